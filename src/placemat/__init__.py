@@ -1,0 +1,1 @@
+"""One durable server for the gRPC APIs of Cloud Bigtable and Cloud Spanner."""

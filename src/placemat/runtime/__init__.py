@@ -1,0 +1,1 @@
+"""What every layer stands on: errors, time, fibers and protobuf wire bytes."""

@@ -1,0 +1,16 @@
+"""Wall-clock time, handed to whatever needs it so that tests can move it."""
+
+import time
+
+
+class Clock:
+    """The system's clock, shifted by an adjustable offset. Like any wall clock, it may step backwards."""
+
+    def __init__(self) -> None:
+        self._offset_micros = 0
+
+    def now_micros(self) -> int:
+        return time.time_ns() // 1000 + self._offset_micros
+
+    def advance(self, seconds: float) -> None:
+        self._offset_micros += round(seconds * 1_000_000)
