@@ -1,0 +1,206 @@
+"""What a product tells the SQL engine: which tables exist, and how their rows can be read.
+
+A table is read in three steps.
+
+1. Names. The analyser asks the `Catalog` for a `Table`, and binds the statement to its columns.
+2. Plans. The planner describes what it wants in a `ScanRequest`: columns, constraints, order. The table answers with
+   the `AccessPath` that it thinks cheapest. This happens once for each cached plan, and knows no parameter values.
+3. Rows. Each execution turns the predicates on the path's key into `KeyRange`s and calls the path's `scan`.
+
+With a key (city, day), `WHERE city IN ('Oslo', @c) AND day > 5` and @c = 'Bern' make the ranges
+
+    KeyRange(prefix=('Bern',), low=Bound(5, inclusive=False))
+    KeyRange(prefix=('Oslo',), low=Bound(5, inclusive=False))
+
+Everything is expressed in SQL values; turning them into key bytes is the product's work. Columns are identified by
+their position in `Table.columns`.
+"""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Protocol
+
+from msgspec import Struct
+
+from placemat.sql.types import Type
+
+Row = tuple[Any, ...]
+
+
+class Column(Struct, frozen=True):
+    name: str
+    type: Type
+    nullable: bool = True
+    hidden: bool = False
+    """Left out of `SELECT *`."""
+    by_entry: bool = False
+    """A MAP whose scan can deliver single entries, so that `column['constant']` needs no map: see `Read`."""
+
+
+class Read(Struct, frozen=True):
+    """One value of a scanned row: a column, or with `entry` the value under that key of a `by_entry` column.
+
+    An absent entry is None. A scan may be asked for a map and for some of its entries at once.
+    """
+
+    column: int
+    entry: Any = None
+
+
+class KeyPart(Struct, frozen=True):
+    """A column of a key or an ordering. Ascending, NULL comes first, then NaN; descending is the exact reverse."""
+
+    column: int
+    descending: bool = False
+
+
+class Bound(Struct, frozen=True):
+    value: Any
+    inclusive: bool
+
+
+class KeyRange(Struct, frozen=True):
+    """The keys that start with `prefix` and whose next column lies between `low` and `high`.
+
+    A missing bound is open, so `KeyRange()` is the whole table, and a prefix as long as the key is one key. `low` is
+    the smaller value even if the column descends. NULL is the least value and appears as None: in a prefix for
+    `IS NULL`, and as `low=Bound(None, inclusive=False)` to skip NULLs. A column that is not nullable never gets either.
+    """
+
+    prefix: Row = ()
+    low: Bound | None = None
+    high: Bound | None = None
+
+
+class Constraint(Struct, frozen=True):
+    """What the predicates say about one column."""
+
+    points: int | None
+    """How many separate values it may have (1 for `=`, a guess for `IN UNNEST`), or None if it lies in ranges."""
+    not_null: bool
+    """No row with NULL here can match. `IS NULL` is a point for which this is false."""
+
+
+class KeyMatch(Struct, frozen=True):
+    """How much of a key the constraints can seek on."""
+
+    equal: int
+    """The number of leading columns that are pinned to points."""
+    ranged: bool
+    """Whether the column after those is confined to ranges."""
+    seeks: int
+    """About how many ranges the scan will be given."""
+
+
+class ScanRequest(Struct, frozen=True):
+    """What a plan wants from one table."""
+
+    reads: tuple[Read, ...]
+    """The values needed, by the filter too. Empty for a bare `COUNT(*)`."""
+    constraints: Mapping[int, Constraint] = {}
+    """By column, whatever can become ranges if the column is part of the chosen key."""
+    not_null: frozenset[int] = frozenset()
+    """Every column whose NULLs the predicates rule out, seekable or not: what a NULL_FILTERED index needs to know."""
+    order: tuple[KeyPart, ...] = ()
+    """The order that would save a sort."""
+    limited: bool = False
+    """Whether a LIMIT will stop the scan early, given that the path yields `order`."""
+    for_update: bool = False
+    """The statement has FOR UPDATE, or is about to change the rows of this very scan."""
+
+    def match(self, key: Sequence[KeyPart]) -> KeyMatch:
+        seeks = 1
+        for position, part in enumerate(key):
+            constraint = self.constraints.get(part.column)
+            if constraint is None or constraint.points is None:
+                return KeyMatch(position, constraint is not None, seeks)
+            seeks *= constraint.points
+        return KeyMatch(len(key), False, seeks)
+
+    def direction(self, yielded: Sequence[KeyPart]) -> int:
+        """Return 1 if rows sorted by `yielded` are in the wanted order, -1 if their reverse is, and 0 if neither."""
+        fixed = {column for column, constraint in self.constraints.items() if constraint.points == 1}
+        wanted = [part for part in self.order if part.column not in fixed]
+        offered = [part for part in yielded if part.column not in fixed][: len(wanted)]
+        if [part.column for part in wanted] != [part.column for part in offered]:
+            return 0
+        flips = {want.descending != offer.descending for want, offer in zip(wanted, offered, strict=True)}
+        return 0 if len(flips) == 2 else -1 if True in flips else 1
+
+
+Scan = Callable[[Any, Sequence[KeyRange], bool, int | None], Iterable[list[Row]]]
+"""`scan(context, ranges, reverse, rows_hint)` yields the rows in the ranges, in batches of any size.
+
+`context` is whatever the product passed to `run`, such as the transaction. There is at least one range. They never
+overlap, and come in key order (minding descending columns) even when `reverse` asks for the rows back to front.
+`rows_hint` is how many rows a LIMIT needs at least: a good size for the first batch, never a reason to stop. The engine
+stops by closing the iterator, and does not modify a batch.
+"""
+
+
+class AccessPath(Struct, frozen=True):
+    """One way to read a table: its own key, an index, or something cleverer."""
+
+    name: str
+    """Shown in plans."""
+    scan: Scan
+    key: tuple[KeyPart, ...] = ()
+    """The columns over which ranges are built. With none, the scan always gets `[KeyRange()]`."""
+    order: tuple[KeyPart, ...] = ()
+    """The order in which rows come, if any."""
+    reversible: bool = False
+    """Whether the scan may be asked for the reverse of `order`."""
+    exact: bool = True
+    """Whether the scan yields nothing outside its ranges. If not, the engine checks every predicate again."""
+    rows: float = 1000.0
+    """An estimate of the rows yielded, which decides between hash and lookup joins."""
+    layout: tuple[Read, ...] | None = None
+    """What each row holds, if not the request's `reads`: any superset in any order, such as whole stored rows."""
+
+
+class Table(Protocol):
+    """Something with rows. Column names match without regard to case, though an exact match wins."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def columns(self) -> Sequence[Column]: ...
+
+    @property
+    def primary_key(self) -> Sequence[int]:
+        """The columns that identify a row. UPDATE and DELETE yield them, and UPDATE may not assign them."""
+
+    def choose_path(self, request: ScanRequest) -> AccessPath:
+        """Pick the cheapest path. It may be asked several times for one plan, so it must have no side effects.
+
+        It may refuse, with InvalidArgument, a request that a forced index cannot serve.
+        """
+
+
+class TableReference(Struct, frozen=True):
+    """A table as a statement names it."""
+
+    path: tuple[str, ...]
+    """As written: `('INFORMATION_SCHEMA', 'TABLES')`. A name in backticks is one part, whatever dots it holds."""
+    arguments: Mapping[str, Any] = {}
+    """The constant values in `t(with_history => TRUE)`, by lower-case name."""
+    hints: Mapping[str, Any] = {}
+    """The values in `t@{force_index=i}`, by lower-case name; a bare word is a str. Performance-only hints that the
+    engine knows, such as `scan_method`, are already gone."""
+    written: bool = False
+    """Whether it is the target of INSERT, UPDATE or DELETE."""
+
+
+class Catalog(Protocol):
+    """An unchanging view of a schema.
+
+    Plans are cached under the catalog that made them, by its hash and equality (identity will do). So use a new one
+    when the schema changes, and a separate one for anything else that sways `choose_path`, such as the caller's region.
+    """
+
+    def find_table(self, reference: TableReference) -> Table | None:
+        """Return the table with its arguments and hints applied, or None if there is none of that name.
+
+        Raise InvalidArgument for an unknown argument, hint or index, or a table that cannot be written; the engine
+        adds the position.
+        """
