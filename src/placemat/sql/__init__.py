@@ -1,0 +1,1 @@
+"""The SQL engine that both products share. It knows no store and neither product."""
