@@ -1,0 +1,350 @@
+"""Fibers: plain synchronous code that can wait without holding up the server.
+
+Every call, and every background job, runs on a greenlet of its own, all on the event loop's thread. A fiber is
+switched out only where it waits (`Signal`, `Future`, `Lock`, `sleep`, `in_thread`) or offers to (`checkpoint`), so
+the code between two such points is atomic. A generator deep inside a query plan can wait for a lock or a remote
+store, which coroutines would allow only if every frame above it were written a second time as `async`.
+
+Cancelling a fiber, or passing its deadline, raises the error at its next *interruptible* wait or checkpoint. Waits
+for work that cannot be taken back, such as a commit, are not interruptible, so clean-up after them always runs.
+"""
+
+import logging
+from asyncio import AbstractEventLoop
+from collections import deque
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from time import monotonic
+from typing import Any, Final, Generic, TypeVar, cast
+
+from greenlet import getcurrent, greenlet
+
+from placemat.runtime.errors import Cancelled, DeadlineExceeded, StatusError
+
+T = TypeVar("T")
+
+NEVER: Final = 1e18
+_TIME_SLICE_SECONDS: Final = 0.002
+_MAX_IDLE_GREENLETS: Final = 256
+_MAX_THREADS: Final = 64
+
+_log: Final = logging.getLogger(__name__)
+
+
+class Fiber:
+    """One task. `deadline` is on the `time.monotonic` scale."""
+
+    def __init__(self, scheduler: "Scheduler", task: Callable[[], object], deadline: float) -> None:
+        self.scheduler = scheduler
+        self.task = task
+        self.deadline = deadline
+        self.runner: Any = None
+        self.parked = False
+        self.interruption: StatusError | None = None
+        self.slice_end = 0.0
+
+    def cancel(self, error: StatusError | None = None) -> None:
+        """Make this fiber's interruptible waits raise `error` from now on."""
+        if self.interruption is None:
+            self.interruption = error or Cancelled("The call was cancelled.")
+            self.wake()
+
+    def wake(self) -> None:
+        """Resume the fiber if it is parked. Waking it needlessly is harmless: every wait checks its condition."""
+        if self.parked:
+            self.parked = False
+            self.scheduler.enqueue(self)
+
+    def park(self) -> None:
+        self.parked = True
+        self.runner.parent.switch()
+        self.slice_end = 0.0
+
+    def park_interruptibly(self, until: float) -> None:
+        self.raise_if_interrupted(monotonic())
+        alarm_at = min(until, self.deadline)
+        # The loop's timers count whole milliseconds and may otherwise fire just short of the time.
+        alarm = self.scheduler.loop.call_later(alarm_at - monotonic() + 0.001, self.wake) if alarm_at < NEVER else None
+        self.park()
+        if alarm is not None:
+            alarm.cancel()
+        self.raise_if_interrupted(monotonic())
+
+    def raise_if_interrupted(self, now: float) -> None:
+        if self.interruption is not None:
+            raise self.interruption
+        if now >= self.deadline:
+            raise DeadlineExceeded("The deadline passed before the call finished.")
+
+
+class Scheduler:
+    """Runs fibers on one event loop."""
+
+    def __init__(self, loop: AbstractEventLoop) -> None:
+        self.loop = loop
+        self.threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="placemat")
+        self._ready: deque[Fiber] = deque()
+        self._run_is_due = False
+        self._idle_runners: list[Any] = []
+        self._live: set[Fiber] = set()
+        self._stopping: StatusError | None = None
+        self._fiber_ended = Signal()
+
+    def spawn(self, task: Callable[[], object], deadline: float = NEVER) -> Fiber:
+        fiber = Fiber(self, task, deadline)
+        fiber.interruption = self._stopping
+        self._live.add(fiber)
+        self.enqueue(fiber)
+        return fiber
+
+    def enqueue(self, fiber: Fiber) -> None:
+        self._ready.append(fiber)
+        if not self._run_is_due:
+            self._run_is_due = True
+            self.loop.call_soon(self._run_ready)
+
+    def stop_others(self, error: StatusError) -> None:
+        """Cancel every other fiber, present and future, and wait until all have ended."""
+        self._stopping = error
+        for fiber in self._live - {current()}:
+            fiber.cancel(error)
+        while len(self._live) > 1:
+            self._fiber_ended.wait_uninterrupted()
+
+    def close(self) -> None:
+        self.threads.shutdown()
+        for runner in self._idle_runners:
+            runner.throw()
+
+    def _run_ready(self) -> None:
+        # Fibers that keep waking each other must still let the loop look at its sockets.
+        stop_at = monotonic() + _TIME_SLICE_SECONDS
+        while self._ready and monotonic() < stop_at:
+            for _ in range(len(self._ready)):
+                fiber = self._ready.popleft()
+                if fiber.runner is None:
+                    fiber.runner = self._idle_runners.pop() if self._idle_runners else greenlet(self._serve)
+                    fiber.runner.fiber = fiber
+                fiber.runner.switch()
+        if self._ready:
+            self.loop.call_soon(self._run_ready)
+        else:
+            self._run_is_due = False
+
+    def _serve(self) -> None:
+        """The body of a greenlet, which is reused because starting one costs more than a small call."""
+        runner: Any = getcurrent()
+        while True:
+            self._run(runner.fiber)
+            runner.fiber = None
+            if len(self._idle_runners) >= _MAX_IDLE_GREENLETS:
+                return
+            self._idle_runners.append(runner)
+            runner.parent.switch()
+
+    def _run(self, fiber: Fiber) -> None:
+        try:
+            fiber.task()
+        except Exception as error:
+            if error is not fiber.interruption:
+                _log.exception("A background job failed")
+        # A task often refers back to its fiber; breaking the cycle spares the garbage collector.
+        fiber.task = _nothing
+        self._live.discard(fiber)
+        self._fiber_ended.notify_all()
+
+
+def _nothing() -> None:
+    pass
+
+
+def current() -> Fiber:
+    runner: Any = getcurrent()
+    return cast(Fiber, runner.fiber)
+
+
+def spawn(task: Callable[[], object]) -> Fiber:
+    """Start a background job. It outlives its parent, and is cancelled when the server stops."""
+    return current().scheduler.spawn(task)
+
+
+def checkpoint() -> None:
+    """Let other calls run if this one has had its time slice, and raise if it was cancelled.
+
+    Call it between the batches of any long loop. Outside a fiber it does nothing.
+    """
+    fiber: Fiber | None = getattr(getcurrent(), "fiber", None)
+    if fiber is not None:
+        fiber.raise_if_interrupted(_share_time(fiber))
+
+
+def share_time() -> None:
+    """Like `checkpoint`, for work that must not stop half-way."""
+    _share_time(current())
+
+
+def _share_time(fiber: Fiber) -> float:
+    now = monotonic()
+    if fiber.slice_end == 0.0:
+        fiber.slice_end = now + _TIME_SLICE_SECONDS
+    elif now >= fiber.slice_end:
+        fiber.scheduler.loop.call_soon(fiber.wake)
+        fiber.park()
+        now = monotonic()
+        fiber.slice_end = now + _TIME_SLICE_SECONDS
+    return now
+
+
+def sleep(seconds: float) -> None:
+    Signal().wait(seconds)
+
+
+def in_thread(work: Callable[[], T]) -> T:
+    """Run blocking `work` on another thread and wait for it, uninterrupted."""
+    scheduler = current().scheduler
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result = work()
+        except Exception as error:
+            scheduler.loop.call_soon_threadsafe(outcome.set_error, error)
+        else:
+            scheduler.loop.call_soon_threadsafe(outcome.set_result, result)
+
+    scheduler.threads.submit(run)
+    return outcome.wait_uninterrupted()
+
+
+class Signal:
+    """A condition variable. No lock goes with it, as nothing runs between testing a condition and waiting."""
+
+    def __init__(self) -> None:
+        self._waiters: list[Fiber] = []
+        self._notifications = 0
+
+    def notify_all(self) -> None:
+        if self._waiters:
+            self._notifications += 1
+            waiters, self._waiters = self._waiters, []
+            for fiber in waiters:
+                fiber.wake()
+
+    def wait(self, timeout_seconds: float | None = None) -> bool:
+        """Wait for the next notification. Return False if the timeout came first."""
+        fiber = current()
+        until = NEVER if timeout_seconds is None else monotonic() + timeout_seconds
+        seen = self._notifications
+        self._waiters.append(fiber)
+        try:
+            while self._notifications == seen and monotonic() < until:
+                fiber.park_interruptibly(until)
+        finally:
+            if self._notifications == seen:
+                self._waiters.remove(fiber)
+        return self._notifications != seen
+
+    def wait_uninterrupted(self) -> None:
+        fiber = current()
+        seen = self._notifications
+        self._waiters.append(fiber)
+        while self._notifications == seen:
+            fiber.park()
+
+
+class Future(Generic[T]):
+    """A result that one fiber sets and any number wait for."""
+
+    def __init__(self) -> None:
+        self.done = False
+        self._result: T | None = None
+        self._error: Exception | None = None
+        self._finished = Signal()
+
+    def set_result(self, result: T) -> None:
+        self._result = result
+        self.done = True
+        self._finished.notify_all()
+
+    def set_error(self, error: Exception) -> None:
+        self._error = error
+        self.done = True
+        self._finished.notify_all()
+
+    def wait(self) -> T:
+        if not self.done:
+            self._finished.wait()
+        return self._outcome()
+
+    def wait_uninterrupted(self) -> T:
+        if not self.done:
+            self._finished.wait_uninterrupted()
+        return self._outcome()
+
+    def _outcome(self) -> T:
+        if self._error is not None:
+            raise self._error
+        return cast(T, self._result)
+
+
+class Lock:
+    """Mutual exclusion across waits. It is not re-entrant, and waiting for it is interruptible."""
+
+    def __init__(self) -> None:
+        self._held = False
+        self._released = Signal()
+
+    def __enter__(self) -> None:
+        while self._held:
+            self._released.wait()
+        self._held = True
+
+    def __exit__(self, *exception: object) -> None:
+        self._held = False
+        self._released.notify_all()
+
+
+def gather(tasks: list[Callable[[], T]]) -> list[T]:
+    """Run `tasks` side by side. Wait for them all, uninterrupted, then return their results or raise the first error."""
+    outcomes = [start(task) for task in tasks]
+    for outcome in outcomes:
+        if not outcome.done:
+            outcome._finished.wait_uninterrupted()
+    return [outcome.wait_uninterrupted() for outcome in outcomes]
+
+
+def start(task: Callable[[], T]) -> Future[T]:
+    """Run `task` on a fiber of its own, which cancelling the caller does not touch."""
+    outcome: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(task())
+        except Exception as error:
+            outcome.set_error(error)
+
+    spawn(run)
+    return outcome
+
+
+def run(loop: AbstractEventLoop, main: Callable[[], T]) -> T:
+    """Run `main` as the first fiber on `loop`, and return its result once every other fiber has been stopped."""
+    scheduler = Scheduler(loop)
+    outcome = loop.create_future()
+
+    def run_main() -> None:
+        try:
+            try:
+                result = main()
+            finally:
+                scheduler.stop_others(Cancelled("The server is stopping."))
+        except BaseException as error:
+            outcome.set_exception(error)
+        else:
+            outcome.set_result(result)
+
+    scheduler.spawn(run_main)
+    try:
+        return cast(T, loop.run_until_complete(outcome))
+    finally:
+        scheduler.close()

@@ -1,0 +1,1 @@
+"""Ordered maps of bytes, and what both products build directly on them."""

@@ -1,0 +1,46 @@
+"""Group commit: whoever arrives while one group is being written joins the next."""
+
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+from placemat.runtime import fibers
+
+T = TypeVar("T")
+
+
+class GroupCommit(Generic[T]):
+    """Hands waiting items to `write` in arrival order, one group at a time.
+
+    An exception from `write` fails every member of the group, so a failure that belongs to one member is recorded
+    on that member instead. `tidy` runs between groups, after the members of the last have been released.
+    """
+
+    def __init__(self, write: Callable[[list[T]], None], tidy: Callable[[], None] | None = None) -> None:
+        self._write = write
+        self._tidy = tidy
+        self._waiting: list[T] = []
+        self._written: fibers.Future[None] = fibers.Future()
+        self._running = False
+
+    def submit(self, item: T) -> None:
+        """Return once the group that holds `item` is written. Cancelling the caller does not interrupt the wait."""
+        self._waiting.append(item)
+        if not self._running:
+            # A new fiber starts after all that are ready, so calls that arrived together share its first group.
+            self._running = True
+            fibers.spawn(self._write_groups)
+        self._written.wait_uninterrupted()
+
+    def _write_groups(self) -> None:
+        while self._waiting:
+            group, written = self._waiting, self._written
+            self._waiting, self._written = [], fibers.Future()
+            try:
+                self._write(group)
+            except Exception as error:
+                written.set_error(error)
+            else:
+                written.set_result(None)
+            if self._tidy is not None:
+                self._tidy()
+        self._running = False

@@ -1,0 +1,182 @@
+"""A store's SQLite file: its format, and every statement that reads or writes it.
+
+The `Writer` blocks on the disk, so it is called on other threads. The `Reader` is called on the event loop's.
+"""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import Any, Final
+
+import apsw
+import msgspec
+
+from placemat.runtime.errors import DataLoss, FailedPrecondition, ResourceExhausted, StatusError, Unavailable
+from placemat.storage.keys import successor
+from placemat.storage.store import Batch, Entry, Page
+
+FORMAT_VERSION: Final = 1
+_APPLICATION_ID: Final = 0x504C4D54  # "PLMT"
+
+# With a rowid, the key index stays small and dense however large the values are.
+_SCHEMA: Final = f"""
+    CREATE TABLE entries (key BLOB NOT NULL UNIQUE, value BLOB NOT NULL);
+    CREATE TABLE log (position INTEGER PRIMARY KEY, writes BLOB NOT NULL);
+    PRAGMA application_id = {_APPLICATION_ID};
+    PRAGMA user_version = {FORMAT_VERSION};
+"""
+_CACHE_KIB: Final = 32 * 1024
+_CHECKPOINT_PAGES: Final = 4096
+_BUSY_TIMEOUT_MS: Final = 10_000
+
+_PUT: Final = "INSERT INTO entries VALUES {} ON CONFLICT DO UPDATE SET value = excluded.value"
+_DELETE: Final = "DELETE FROM entries WHERE key IN ({})"
+_GET_MANY: Final = "SELECT key, value FROM entries WHERE key IN ({})"
+_SCAN: Final = "SELECT key, value FROM entries WHERE key >= ? AND key < ? ORDER BY key"
+_SCAN_REVERSE: Final = _SCAN + " DESC"
+_STATEMENT_ROWS: Final = (2048, 256, 32, 8, 4, 3, 2, 1)
+
+_LOG_RECORD: Final = msgspec.msgpack.Decoder(dict[bytes, bytes | None])
+
+
+def translate(error: Exception, store_name: str) -> StatusError:
+    if isinstance(error, apsw.FullError):
+        return ResourceExhausted(f"Store {store_name} cannot be written: the disk is full.")
+    if isinstance(error, (apsw.CorruptError, apsw.NotADBError)):
+        return DataLoss(f"Store {store_name} is damaged: {error}")
+    return Unavailable(f"Store {store_name} failed: {error}")
+
+
+def connect(path: str, create: bool, vfs: str | None) -> apsw.Connection:
+    flags = apsw.SQLITE_OPEN_READWRITE | (apsw.SQLITE_OPEN_CREATE if create else 0)
+    connection = apsw.Connection(path, flags=flags, vfs=vfs)
+    connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
+    connection.pragma("cache_size", -_CACHE_KIB)
+    return connection
+
+
+class Writer:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+        self._wal_pages = 0
+        connection.pragma("synchronous", "FULL")
+        connection.pragma("fullfsync", True)  # On macOS a plain sync stops at the drive's cache.
+        connection.pragma("temp_store", "MEMORY")  # A store's values are written to no file but its own.
+        connection.pragma("journal_size_limit", 64 << 20)
+        # Setting the hook also turns SQLite's own checkpoints off; the reader's open snapshot would block them.
+        connection.set_wal_hook(self._note_wal_size)
+
+    def initialise(self) -> None:
+        self._connection.pragma("journal_mode", "WAL")
+        with self._connection:
+            self._connection.execute(_SCHEMA)
+
+    def check_format(self, store_name: str) -> None:
+        if self._connection.pragma("application_id") != _APPLICATION_ID:
+            raise DataLoss(f"Store {store_name} is damaged, or is not a Placemat store.")
+        version = self._connection.pragma("user_version")
+        if version != FORMAT_VERSION:
+            raise FailedPrecondition(
+                f"Store {store_name} has format version {version}, and this Placemat reads version {FORMAT_VERSION}."
+            )
+
+    def read_log(self) -> list[dict[bytes, bytes | None]]:
+        records: Any = self._connection.execute("SELECT writes FROM log ORDER BY position")
+        return [_LOG_RECORD.decode(record) for (record,) in records]
+
+    def append_to_log(self, writes: dict[bytes, bytes | None]) -> None:
+        self._connection.execute("INSERT INTO log (writes) VALUES (?)", (msgspec.msgpack.encode(writes),))
+
+    def replace_log(self, batch: Batch) -> None:
+        """Apply `batch`, which includes all that the log holds, to the table, and empty the log."""
+        puts: list[bytes] = []
+        deletes: list[bytes] = []
+        writes = batch.writes
+        for key in sorted(writes):
+            value = writes[key]
+            if value is None:
+                deletes.append(key)
+            else:
+                puts.append(key)
+                puts.append(value)
+        connection = self._connection
+        with connection:
+            # First, so that the table takes over the log's pages before a checkpoint has to copy them.
+            connection.execute("DELETE FROM log")
+            for bounds in batch.cleared:
+                connection.execute("DELETE FROM entries WHERE key >= ? AND key < ?", bounds)
+            for statement, bindings in _statements(_DELETE, deletes, 1):
+                connection.execute(statement, bindings)
+            for statement, bindings in _statements(_PUT, puts, 2):
+                connection.execute(statement, bindings)
+
+    def checkpoint_is_due(self) -> bool:
+        return self._wal_pages >= _CHECKPOINT_PAGES
+
+    def checkpoint(self) -> None:
+        self._wal_pages = 0
+        self._connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_RESTART)
+
+    def close(self) -> None:
+        self._connection.close()
+
+    def _note_wal_size(self, connection: apsw.Connection, database: str, pages: int) -> int:
+        self._wal_pages = pages
+        return apsw.SQLITE_OK
+
+
+class Reader:
+    def __init__(self, connection: apsw.Connection) -> None:
+        self._connection = connection
+        self._cursor: Any = connection.cursor()
+
+    def hold_snapshot(self) -> None:
+        """See the file as it is now until further notice. This also spares each read its two file locks."""
+        self.release_snapshot()
+        self._cursor.execute("BEGIN; SELECT 1 FROM entries WHERE rowid = 0").fetchall()
+
+    def release_snapshot(self) -> None:
+        if self._connection.in_transaction:
+            self._cursor.execute("COMMIT")
+
+    def get(self, key: bytes) -> bytes | None:
+        value: bytes | None = self._cursor.execute("SELECT value FROM entries WHERE key = ?", (key,)).get
+        return value
+
+    def get_many(self, keys: list[bytes]) -> dict[bytes, bytes]:
+        found: dict[bytes, bytes] = {}
+        for statement, bindings in _statements(_GET_MANY, keys, 1):
+            found.update(self._cursor.execute(statement, bindings))
+        return found
+
+    def scan(self, start: bytes, end: bytes, reverse: bool, limit: int, max_bytes: int) -> Page:
+        entries: list[Entry] = []
+        size_bytes = 0
+        cursor: Any = self._connection.execute(_SCAN_REVERSE if reverse else _SCAN, (start, end))
+        for entry in cursor:
+            entries.append(entry)
+            value: bytes = entry[1]
+            size_bytes += len(value)
+            if len(entries) == limit or size_bytes >= max_bytes:
+                cursor.close()
+                return Page(entries, entry[0] if reverse else successor(entry[0]))
+        return Page(entries, None)
+
+    def close(self) -> None:
+        self._connection.close()
+
+
+def _statements(template: str, bindings: list[bytes], width: int) -> Iterator[tuple[str, list[bytes]]]:
+    """Cover rows of `width` bindings with few statements, of a few sizes that stay prepared.
+
+    Each statement gives up the interpreter's lock, and a writer thread can wait milliseconds to get it back.
+    """
+    position = 0
+    for rows in _STATEMENT_ROWS:
+        while len(bindings) - position >= rows * width:
+            yield _statement(template, rows, width), bindings[position : position + rows * width]
+            position += rows * width
+
+
+@cache
+def _statement(template: str, rows: int, width: int) -> str:
+    return template.format(",".join(["(" + ",".join("?" * width) + ")"] * rows))

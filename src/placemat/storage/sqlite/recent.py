@@ -1,0 +1,63 @@
+"""Writes that are durable in a store's log, but not yet in its table."""
+
+from bisect import bisect_left, insort
+from itertools import islice
+
+from placemat.storage.keys import successor
+from placemat.storage.store import Entry, Page
+
+
+class RecentWrites:
+    """A dictionary that can be laid over a scan. None marks a deleted key."""
+
+    def __init__(self) -> None:
+        self.values: dict[bytes, bytes | None] = {}
+        self.logged_bytes = 0
+        # Sorted only when a scan asks. The keys still missing from it are the last of `values`, by insertion order.
+        self._sorted_keys: list[bytes] = []
+
+    def add(self, writes: dict[bytes, bytes | None], size_bytes: int) -> None:
+        self.values.update(writes)
+        self.logged_bytes += size_bytes
+
+    def overlay(self, page: Page, start: bytes, end: bytes, reverse: bool, limit: int, max_bytes: int) -> Page:
+        """Return what a scan should, given the `page` that the table gave for the same arguments."""
+        rest = page.rest
+        if rest is not None:
+            start, end = (rest, end) if reverse else (start, rest)
+        keys = self._keys_in_order()
+        low = bisect_left(keys, start)
+        high = bisect_left(keys, end, low)
+        if low == high:
+            return page
+        if high - low > limit:
+            low, high = (high - limit, high) if reverse else (low, low + limit)
+            rest = keys[low] if reverse else keys[high]
+            start, end = (rest, end) if reverse else (start, rest)
+
+        merged: dict[bytes, bytes | None] = {key: value for key, value in page.entries if start <= key < end}
+        for key in keys[low:high]:
+            merged[key] = self.values[key]
+        entries: list[Entry] = []
+        size_bytes = 0
+        for key in sorted(merged, reverse=reverse):
+            value = merged[key]
+            if value is not None:
+                if len(entries) == limit or size_bytes >= max_bytes:
+                    return Page(entries, successor(key) if reverse else key)
+                entries.append((key, value))
+                size_bytes += len(value)
+        return Page(entries, rest)
+
+    def _keys_in_order(self) -> list[bytes]:
+        keys = self._sorted_keys
+        missing = len(self.values) - len(keys)
+        if missing:
+            added = islice(reversed(self.values.keys()), missing)
+            if missing * 100 < len(keys):
+                for key in added:
+                    insort(keys, key)
+            else:
+                keys.extend(added)
+                keys.sort()
+        return keys

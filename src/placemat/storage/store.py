@@ -1,0 +1,109 @@
+"""The Store protocol: an ordered map of bytes, read and written in batches.
+
+Each single call sees one state of the store, and that state is durable. Any call may suspend the calling fiber.
+"""
+
+from collections.abc import Iterator
+from typing import Final, Protocol
+
+from placemat.runtime import fibers
+from placemat.runtime.errors import Aborted
+
+Entry = tuple[bytes, bytes]
+
+PAGE_ENTRIES: Final = 1024
+PAGE_BYTES: Final = 1 << 20
+UNLIMITED: Final = 1 << 60
+
+
+class ConditionFailed(Aborted):
+    """A batch expected a key to hold something else, so none of it was applied."""
+
+
+class Batch:
+    """Changes that a store applies all together or not at all, with the effect of making them in the order given."""
+
+    def __init__(self) -> None:
+        # The ranges are cleared first; then each key takes its value, or is deleted if that is None.
+        self.cleared: list[tuple[bytes, bytes]] = []
+        self.writes: dict[bytes, bytes | None] = {}
+        self.conditions: dict[bytes, bytes | None] = {}
+
+    def put(self, key: bytes, value: bytes) -> None:
+        self.writes[key] = value
+
+    def delete(self, key: bytes) -> None:
+        self.writes[key] = None
+
+    def delete_range(self, start: bytes, end: bytes) -> None:
+        """Delete from `start` up to but not including `end`. It costs a store far more than deleting one key."""
+        self.writes = {key: value for key, value in self.writes.items() if not start <= key < end}
+        self.cleared.append((start, end))
+
+    def expect(self, key: bytes, value: bytes | None) -> None:
+        """Apply the batch only if `key` holds `value` just before it; None means that the key is absent."""
+        self.conditions[key] = value
+
+    def extend(self, later: "Batch") -> None:
+        """Append the changes of `later`, without its conditions."""
+        for start, end in later.cleared:
+            self.delete_range(start, end)
+        self.writes.update(later.writes)
+
+
+class Page:
+    """The leading entries of a range, in the order asked for.
+
+    `rest` is None if the range is exhausted. Otherwise it is the bound from which to go on: the next start of a
+    forward scan, or the next end of a reverse one. A page with a `rest` may be short, even empty.
+    """
+
+    def __init__(self, entries: list[Entry], rest: bytes | None) -> None:
+        self.entries = entries
+        self.rest = rest
+
+
+class Store(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    def get(self, key: bytes) -> bytes | None: ...
+
+    def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        """Return the value of each key, in order."""
+
+    def scan(
+        self, start: bytes, end: bytes, reverse: bool = False, limit: int = PAGE_ENTRIES, max_bytes: int = PAGE_BYTES
+    ) -> Page:
+        """Read from `start` up to but not including `end`, stopping at `limit` entries or soon after `max_bytes`."""
+
+    def commit(self, batch: Batch) -> None:
+        """Apply `batch`, and return once it is durable and visible. Cancelling the caller does not interrupt it.
+
+        Batches take effect in the order in which `commit` is called.
+        """
+
+    def close(self) -> None: ...
+
+
+def pages(
+    store: Store, start: bytes, end: bytes, reverse: bool = False, first_limit: int = PAGE_ENTRIES
+) -> Iterator[list[Entry]]:
+    """Stream a range as non-empty lists of entries, letting other calls run in between.
+
+    Commits may land between two pages. A caller that expects to stop early passes a small `first_limit`; the pages
+    grow from there.
+    """
+    limit = min(first_limit, PAGE_ENTRIES)
+    while True:
+        page = store.scan(start, end, reverse, limit)
+        if page.entries:
+            yield page.entries
+        if page.rest is None:
+            return
+        if reverse:
+            end = page.rest
+        else:
+            start = page.rest
+        limit = min(limit * 4, PAGE_ENTRIES)
+        fibers.checkpoint()

@@ -1,0 +1,155 @@
+"""One atomic commit over several stores, written once above the Store protocol.
+
+    1. Prepare: each participant durably records its own share, unapplied. No share is copied to another store.
+    2. Decide:  the coordinator applies its share together with a record of the decision. This is the commit point.
+    3. Apply:   each participant applies its share and deletes the prepared record, in one batch.
+
+After a crash, `recover` looks up the decision for every prepared record. Where there is none it writes "aborted",
+on the condition that there still is none, so a former owner that is only slow can no longer commit.
+
+This gives atomicity and no isolation. Until `commit` returns, the caller keeps other writers away from the keys, and
+keeps readers from seeing one store's share without the others'.
+"""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from functools import partial
+from typing import TypeVar
+
+import msgspec
+
+from placemat.runtime import fibers
+from placemat.runtime.errors import StatusError
+from placemat.storage import keys
+from placemat.storage.store import Batch, ConditionFailed, Entry, Store, pages
+
+T = TypeVar("T")
+
+_PREPARED = b"p"
+_DECISION = b"d"
+_COMMITTED = b"committed"
+_ABORTED = b"aborted"
+_RETRY_SECONDS = 0.5
+
+_log = logging.getLogger(__name__)
+
+
+class _Prepared(msgspec.Struct, array_like=True):
+    coordinator: str
+    cleared: list[tuple[bytes, bytes]]
+    writes: dict[bytes, bytes | None]
+
+
+class TwoPhaseCommit:
+    """Commits for one owner, such as a database, which sets aside the keys under `prefix` in each of its stores."""
+
+    def __init__(self, prefix: bytes) -> None:
+        self._prepared_prefix = prefix + _PREPARED
+        self._decision_prefix = prefix + _DECISION
+        # Decisions that every participant has applied. They are deleted along with their store's next decision.
+        self._spent_decisions: dict[str, list[bytes]] = {}
+
+    def commit(self, commit_id: bytes, shares: dict[Store, Batch], coordinator: Store) -> None:
+        """Apply every share or none. `commit_id` is never reused, and `coordinator` is one of the stores.
+
+        If this raises, nothing was applied, unless the server is stopping: then the next `recover` settles it.
+        """
+        participants = [store for store in shares if store is not coordinator]
+        if not participants:
+            coordinator.commit(shares[coordinator])
+            return
+        # On a fiber of its own, so that only the server's stop, and not a caller who gives up, can interrupt it.
+        fibers.start(partial(self._commit, commit_id, shares, coordinator, participants)).wait_uninterrupted()
+
+    def recover(self, stores: list[Store]) -> None:
+        """Finish or undo the commits that a former owner left. Call it before any other use of the data."""
+        by_name = {store.name: store for store in stores}
+        for store in stores:
+            for key, stored in _entries_under(store, self._prepared_prefix):
+                prepared = msgspec.msgpack.decode(stored, type=_Prepared)
+                commit_id = key[len(self._prepared_prefix) :]
+                share = Batch()
+                if self._settle(by_name[prepared.coordinator], commit_id):
+                    share.cleared, share.writes = prepared.cleared, prepared.writes
+                store.commit(self._conclusion(commit_id, share))
+        for store in stores:
+            self._spent_decisions[store.name] = [
+                key for key, decision in _entries_under(store, self._decision_prefix) if decision == _COMMITTED
+            ]
+
+    def _commit(
+        self, commit_id: bytes, shares: dict[Store, Batch], coordinator: Store, participants: list[Store]
+    ) -> None:
+        try:
+            fibers.gather(
+                [partial(self._prepare, store, commit_id, shares[store], coordinator) for store in participants]
+            )
+        except StatusError:
+            self._withdraw(commit_id, participants)
+            raise
+        try:
+            coordinator.commit(self._decision(coordinator, commit_id, shares[coordinator]))
+        except StatusError:
+            # A commit that reports failure may still have reached the disk, so only the record can say.
+            if not _persist(partial(self._settle, coordinator, commit_id)):
+                self._withdraw(commit_id, participants)
+                raise
+        fibers.gather(
+            [
+                partial(_persist, partial(store.commit, self._conclusion(commit_id, shares[store])))
+                for store in participants
+            ]
+        )
+        self._spent_decisions.setdefault(coordinator.name, []).append(self._decision_prefix + commit_id)
+
+    def _prepare(self, store: Store, commit_id: bytes, share: Batch, coordinator: Store) -> None:
+        batch = Batch()
+        batch.conditions = share.conditions
+        prepared = _Prepared(coordinator.name, share.cleared, share.writes)
+        batch.put(self._prepared_prefix + commit_id, msgspec.msgpack.encode(prepared))
+        store.commit(batch)
+
+    def _decision(self, coordinator: Store, commit_id: bytes, share: Batch) -> Batch:
+        batch = Batch()
+        batch.extend(share)
+        batch.conditions = {**share.conditions, self._decision_prefix + commit_id: None}
+        batch.put(self._decision_prefix + commit_id, _COMMITTED)
+        for key in self._spent_decisions.pop(coordinator.name, []):
+            batch.delete(key)
+        return batch
+
+    def _conclusion(self, commit_id: bytes, share: Batch) -> Batch:
+        batch = Batch()
+        batch.extend(share)
+        batch.delete(self._prepared_prefix + commit_id)
+        return batch
+
+    def _settle(self, coordinator: Store, commit_id: bytes) -> bool:
+        """Abort the commit unless it is already decided, and return whether it is committed."""
+        key = self._decision_prefix + commit_id
+        batch = Batch()
+        batch.expect(key, None)
+        batch.put(key, _ABORTED)
+        with suppress(ConditionFailed):
+            coordinator.commit(batch)
+        return coordinator.get(key) == _COMMITTED
+
+    def _withdraw(self, commit_id: bytes, participants: list[Store]) -> None:
+        for store in participants:
+            with suppress(StatusError):  # A record left behind is harmless: recovery finds no decision to apply it.
+                store.commit(self._conclusion(commit_id, Batch()))
+
+
+def _persist(step: Callable[[], T]) -> T:
+    """Repeat a step that must happen for the outcome to be whole."""
+    while True:
+        try:
+            return step()
+        except StatusError as error:
+            _log.warning("A commit across stores is waiting to finish. %s", error.message)
+            fibers.sleep(_RETRY_SECONDS)
+
+
+def _entries_under(store: Store, prefix: bytes) -> list[Entry]:
+    return [entry for entries in pages(store, prefix, keys.prefix_end(prefix)) for entry in entries]
