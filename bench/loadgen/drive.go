@@ -1,0 +1,85 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+)
+
+const callDeadline = time.Minute
+
+// tally counts what a call wrote or read.
+type tally struct{ rows, cells int }
+
+// caller makes the index-th call of a job. If transcript is not nil, it describes there every cell that it reads.
+type caller func(ctx context.Context, index int, transcript *bytes.Buffer) (tally, error)
+
+type measurement struct {
+	Calls      int     `json:"calls"`
+	Rows       int     `json:"rows"`
+	Cells      int     `json:"cells"`
+	Seconds    float64 `json:"seconds"`
+	P50Seconds float64 `json:"p50_seconds"`
+	P99Seconds float64 `json:"p99_seconds"`
+}
+
+// drive makes the calls in a closed loop: each worker starts its next call when its last one ends.
+// The first error ends the job. The transcript is in order of index, whatever order the calls ended in.
+func drive(calls, concurrency int, call caller, transcriptPath string) (measurement, error) {
+	tallies := make([]tally, calls)
+	latencies := make([]time.Duration, calls)
+	transcripts := make([][]byte, calls)
+	jobCtx, fail := context.WithCancelCause(context.Background())
+	defer fail(nil)
+
+	var next atomic.Int64
+	var workers sync.WaitGroup
+	start := time.Now()
+	for range concurrency {
+		workers.Go(func() {
+			for {
+				index := int(next.Add(1) - 1)
+				if index >= calls {
+					return
+				}
+				var transcript *bytes.Buffer
+				if transcriptPath != "" {
+					transcript = new(bytes.Buffer)
+				}
+				ctx, cancel := context.WithTimeout(jobCtx, callDeadline)
+				callStart := time.Now()
+				counted, err := call(ctx, index, transcript)
+				tallies[index], latencies[index] = counted, time.Since(callStart)
+				cancel()
+				if err != nil {
+					fail(err)
+					return
+				}
+				if transcript != nil {
+					transcripts[index] = transcript.Bytes()
+				}
+			}
+		})
+	}
+	workers.Wait()
+	measured := measurement{Calls: calls, Seconds: time.Since(start).Seconds()}
+	if err := context.Cause(jobCtx); err != nil {
+		return measured, err
+	}
+
+	for _, counted := range tallies {
+		measured.Rows += counted.rows
+		measured.Cells += counted.cells
+	}
+	slices.Sort(latencies)
+	measured.P50Seconds = latencies[calls/2].Seconds()
+	measured.P99Seconds = latencies[calls*99/100].Seconds()
+	if transcriptPath == "" {
+		return measured, nil
+	}
+	return measured, os.WriteFile(transcriptPath, slices.Concat(transcripts...), 0o644)
+}

@@ -1,0 +1,155 @@
+"""The method: check that the servers agree, then time them in turn.
+
+Client and server share the machine's cores, so throughput says as much about the client as about the server. The
+headline is therefore rows per second of *server CPU*. A sample starts with the server idle and ends only when it is
+idle again, so work that is put off until after the reply is charged too.
+
+Every round of a write workload gets new processes and an empty data folder: no round inherits a grown heap or free
+pages from the one before. The rounds of a read workload share one loaded table.
+"""
+
+import statistics
+import tempfile
+import uuid
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from itertools import zip_longest
+from pathlib import Path
+
+from bench.servers import Contender, Server, wait_until_idle
+from bench.tools import BUILD_FOLDER, BenchmarkError, Job, Outcome, run_job
+from bench.workloads import Workload
+
+# Fifty steps of the CPU clock. A read job repeats until it has cost this much; a write job cannot, so it is large.
+MIN_SAMPLE_CPU_SECONDS = 0.5
+MAX_REPEATS = 30
+WARM_UP_DIVISOR = 50
+
+
+@dataclass(frozen=True)
+class Sample:
+    cpu_seconds_per_row: float
+    rows_per_second: float
+    p50_seconds: float
+    p99_seconds: float
+
+
+@dataclass(frozen=True)
+class Result:
+    workload: Workload
+    rounds: Sequence[Sequence[Sample]]
+    """Each round has a sample for each contender: ours first, then the peer's if there is one."""
+
+    def median(self, contender: int) -> Sample:
+        samples = [vars(samples[contender]).values() for samples in self.rounds]
+        return Sample(*map(statistics.median, zip(*samples, strict=True)))
+
+    @property
+    def ratios(self) -> list[float]:
+        """For each round, our work per second of CPU over the peer's."""
+        return [peer.cpu_seconds_per_row / ours.cpu_seconds_per_row for ours, peer in self.rounds]
+
+    @property
+    def ratio(self) -> float:
+        return statistics.median(self.ratios)
+
+    def reaches(self, target: float | None) -> bool:
+        return target is None or self.ratio >= target
+
+
+@dataclass(frozen=True)
+class _Table:
+    server: Server
+    name: str
+
+    def run(self, job: Job, transcript: Path | None = None) -> Outcome:
+        return run_job(job, self.server.address, self.name, transcript)
+
+    def perform(self, workload: Workload, transcript: Path | None = None) -> Outcome:
+        outcome = self.run(workload.job, transcript)
+        counted, expected = (outcome.rows, outcome.cells), workload.expected_rows_and_cells
+        if counted != expected:
+            raise BenchmarkError(f"{workload.name}: rows and cells at {self.server.address}: {counted}, not {expected}")
+        return outcome
+
+
+def measure(workload: Workload, contenders: Sequence[Contender], round_count: int) -> Result:
+    with _prepared(workload, contenders) as tables:
+        if len(tables) > 1:
+            _compare(workload, tables)
+        if not workload.writes:
+            return Result(workload, [_round(workload, tables, number) for number in range(round_count)])
+    rounds = []
+    for number in range(round_count):
+        with _prepared(workload, contenders) as tables:
+            rounds.append(_round(workload, tables, number))
+    return Result(workload, rounds)
+
+
+@contextmanager
+def _prepared(workload: Workload, contenders: Sequence[Contender]) -> Iterator[list[_Table]]:
+    """Start and warm up a server for each contender, and give each the table that the workload starts from."""
+    warm_up = workload.shrunk(WARM_UP_DIVISOR)
+    with ExitStack() as stack:
+        tables = []
+        for contender in contenders:
+            server = stack.enter_context(contender.start(in_memory=workload.in_memory))
+            stack.enter_context(_new_table(warm_up, server)).perform(warm_up)
+            tables.append(stack.enter_context(_new_table(workload, server)))
+        yield tables
+
+
+@contextmanager
+def _new_table(workload: Workload, server: Server) -> Iterator[_Table]:
+    table = _Table(server, f"bench-{uuid.uuid4().hex[:8]}")
+    table.run(Job("create-table"))
+    if workload.preload:
+        table.run(workload.preload)
+    yield table
+    if server.outlives_run:
+        table.run(Job("delete-table"))
+
+
+def _compare(workload: Workload, tables: Sequence[_Table]) -> None:
+    """Run the workload untimed, and compare every cell that it read or, if it writes, that the table then holds."""
+    with tempfile.TemporaryDirectory(dir=BUILD_FOLDER) as folder:
+        ours, peers = Path(folder, "ours"), Path(folder, "peer")
+        for table, transcript in zip(tables, (ours, peers), strict=True):
+            if workload.writes:
+                table.perform(workload)
+                table.run(Job("scan"), transcript)
+            else:
+                table.perform(workload, transcript)
+        with ours.open() as our_cells, peers.open() as peer_cells:
+            for our_cell, peer_cell in zip_longest(our_cells, peer_cells, fillvalue="nothing\n"):
+                if our_cell != peer_cell:
+                    raise BenchmarkError(f"{workload.name}: the servers differ\nours: {our_cell}peer: {peer_cell}")
+
+
+def _round(workload: Workload, tables: Sequence[_Table], number: int) -> list[Sample]:
+    """Take a sample of each server. Who goes first alternates, so that drift in the machine favours neither."""
+    wait_until_idle(*(table.server for table in tables))
+    step = -1 if number % 2 else 1
+    return [_sample(workload, table) for table in tables[::step]][::step]
+
+
+def _sample(workload: Workload, table: _Table) -> Sample:
+    server = table.server
+    cpu_before = server.cpu_seconds()
+    outcomes = [table.perform(workload)]
+    for _ in range(0 if workload.writes else MAX_REPEATS):
+        if server.cpu_seconds() - cpu_before >= MIN_SAMPLE_CPU_SECONDS:
+            break
+        outcomes.append(table.perform(workload))
+    wait_until_idle(server)
+    cpu_seconds = server.cpu_seconds() - cpu_before
+    if cpu_seconds <= 0:
+        raise BenchmarkError(f"{workload.name}: process {server.process.pid} used no measurable CPU")
+    rows = sum(outcome.rows for outcome in outcomes)
+    return Sample(
+        cpu_seconds_per_row=cpu_seconds / rows,
+        rows_per_second=rows / sum(outcome.seconds for outcome in outcomes),
+        p50_seconds=statistics.median(outcome.p50_seconds for outcome in outcomes),
+        p99_seconds=max(outcome.p99_seconds for outcome in outcomes),
+    )

@@ -1,0 +1,63 @@
+"""The two Go programs: building them, and running the load generator."""
+
+import subprocess
+from pathlib import Path
+
+import msgspec
+
+SOURCE_FOLDER = Path(__file__).resolve().parent
+BUILD_FOLDER = SOURCE_FOLDER.parent / "build" / "bench"
+EMULATOR = BUILD_FOLDER / "emulator"
+LOADGEN = BUILD_FOLDER / "loadgen"
+EMULATOR_MODULE = "cloud.google.com/go/bigtable"
+
+
+class BenchmarkError(Exception):
+    """The run cannot give figures that mean anything."""
+
+
+class Job(msgspec.Struct, frozen=True, rename="kebab"):
+    """One run of the load generator. The fields are its flags, which `loadgen/main.go` describes."""
+
+    operation: str
+    rows: int = 1
+    cells: int = 1
+    calls: int = 1
+    concurrency: int = 1
+    filter: str = "none"
+    sequential: bool = False
+    version: int = 0
+
+
+class Outcome(msgspec.Struct, frozen=True):
+    """What the client saw of a job. The latencies are those of whole calls."""
+
+    calls: int
+    rows: int
+    cells: int
+    seconds: float
+    p50_seconds: float
+    p99_seconds: float
+
+
+def output_of(*command: str | Path, folder: Path | None = None) -> str:
+    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    if finished.returncode:
+        raise BenchmarkError(f"{command[0]} failed: {finished.stderr.strip()}")
+    return finished.stdout.strip()
+
+
+def build() -> None:
+    """Build the emulator and the load generator, at the versions that `go.mod` pins."""
+    output_of("go", "build", "-o", f"{BUILD_FOLDER}/", "tool", "./loadgen", folder=SOURCE_FOLDER)
+
+
+def emulator_version() -> str:
+    module = output_of("go", "list", "-m", EMULATOR_MODULE, folder=SOURCE_FOLDER)
+    return f"{module}, built with {output_of('go', 'env', 'GOVERSION', folder=SOURCE_FOLDER)}"
+
+
+def run_job(job: Job, address: str, table: str, transcript: Path | None = None) -> Outcome:
+    flags = msgspec.to_builtins(job) | {"address": address, "table": table, "transcript": transcript or ""}
+    printed = output_of(LOADGEN, *(f"-{name}={value}" for name, value in flags.items()))
+    return msgspec.json.decode(printed, type=Outcome)
