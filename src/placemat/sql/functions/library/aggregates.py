@@ -1,0 +1,116 @@
+"""Aggregate functions. A sum may pass out of range on the way, as long as its result does not."""
+
+import operator
+from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
+from math import isfinite
+from typing import Any
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.functions.casts import unchanged
+from placemat.sql.functions.limits import MAX_ELEMENTS, check_size
+from placemat.sql.functions.signatures import Accumulator, Family, Implementation
+from placemat.sql.values.numbers import WIDE, to_int64, to_numeric
+
+family = Family()
+
+
+def _add(names: str, signature: str, accumulator: Accumulator) -> None:
+    family.add_builder(names, signature, lambda _: accumulator, is_aggregate=True)
+
+
+def fold(combine: Implementation, finish: Callable[[Any], Any] = unchanged, template: str | None = None) -> Accumulator:
+    """Combine values two at a time, starting from the first. No rows give NULL."""
+    return Accumulator(
+        lambda: None,
+        lambda state, value: value if state is None else combine(state, value),
+        lambda state: None if state is None else finish(state),
+        template=template and f"{{1}} if {{0}} is None else {template}",
+    )
+
+
+_add("COUNT", "-> INT64", Accumulator(int, lambda count: count + 1, unchanged, skips_nulls=False, template="{0} + 1"))
+_add("COUNT", "ANY -> INT64", Accumulator(int, lambda count, _: count + 1, unchanged, template="{0} + 1"))
+_add("COUNTIF", "BOOL -> INT64", Accumulator(int, operator.add, unchanged, template="{0} + {1}"))
+_add("ANY_VALUE", "T -> T", fold(lambda first, _: first, template="{0}"))
+_add("LOGICAL_AND", "BOOL -> BOOL", fold(operator.and_, template="{0} & {1}"))
+_add("LOGICAL_OR", "BOOL -> BOOL", fold(operator.or_, template="{0} | {1}"))
+_add("BIT_AND", "INT64 -> INT64", fold(operator.and_, template="{0} & {1}"))
+_add("BIT_OR", "INT64 -> INT64", fold(operator.or_, template="{0} | {1}"))
+_add("BIT_XOR", "INT64 -> INT64", fold(operator.xor, template="{0} ^ {1}"))
+
+
+def least(first: Any, second: Any) -> Any:
+    """A NaN wins, here and in `greatest`."""
+    return second if second < first or second != second else first
+
+
+def greatest(first: Any, second: Any) -> Any:
+    return second if second > first or second != second else first
+
+
+_add("MIN", "ORDERED -> ORDERED", fold(least, template="{1} if {1} < {0} or {1} != {1} else {0}"))
+_add("MAX", "ORDERED -> ORDERED", fold(greatest, template="{1} if {1} > {0} or {1} != {1} else {0}"))
+
+
+def _add_floats(total: float | Fraction, value: float) -> float | Fraction:
+    """Add in floating point until that overflows, and from then on exactly."""
+    if isinstance(total, float):
+        result = total + value
+        if isfinite(result) or not isfinite(total):
+            return result
+    return Fraction(total) + Fraction(value) if isfinite(value) else value
+
+
+def _to_float(total: float | Fraction) -> float:
+    try:
+        return float(total)
+    except OverflowError:
+        raise OutOfRange("double overflow") from None
+
+
+def _average(zero: Any, add: Implementation, divide: Implementation) -> Accumulator:
+    return Accumulator(
+        lambda: (zero, 0),
+        lambda state, value: (add(state[0], value), state[1] + 1),
+        lambda state: divide(*state) if state[1] else None,
+    )
+
+
+_add("SUM", "INT64 -> INT64", fold(operator.add, to_int64, "{0} + {1}"))
+_add("SUM", "FLOAT64 -> FLOAT64", fold(_add_floats, _to_float))
+_add("SUM", "NUMERIC -> NUMERIC", fold(WIDE.add, to_numeric))
+_add("AVG", "INT64 -> FLOAT64", _average(0, operator.add, operator.truediv))
+_add("AVG", "FLOAT64 -> FLOAT64", _average(0.0, _add_floats, lambda total, count: _to_float(total / count)))
+_add("AVG", "NUMERIC -> NUMERIC", _average(Decimal(0), WIDE.add, lambda *state: to_numeric(WIDE.divide(*state))))
+
+
+def append(values: list[Any], value: Any) -> list[Any]:
+    values.append(value)
+    return values
+
+
+def _extend(values: list[Any] | None, array: list[Any]) -> list[Any]:
+    values = values or []
+    check_size(len(values) + len(array), "ARRAY_CONCAT_AGG", MAX_ELEMENTS)
+    values += array
+    return values
+
+
+def _append_text(pieces: list[Any], text: Any, *delimiter: Any) -> list[Any]:
+    if None in delimiter:
+        raise OutOfRange("Illegal NULL separator in STRING_AGG")
+    if pieces:
+        pieces += delimiter or ("," if isinstance(text, str) else b",",)
+    return append(pieces, text)
+
+
+def _join(pieces: list[Any]) -> Any:
+    check_size(sum(map(len, pieces)), "STRING_AGG")
+    return pieces[0][:0].join(pieces) if pieces else None
+
+
+_add("ARRAY_AGG", "T -> ARRAY<T>", Accumulator(list, append, lambda values: values or None, skips_nulls=False))
+_add("ARRAY_CONCAT_AGG", "ARRAY<T> -> ARRAY<T>", Accumulator(lambda: None, _extend, unchanged))
+_add("STRING_AGG", "TEXT, [TEXT] -> TEXT", Accumulator(list, _append_text, _join))

@@ -1,0 +1,23 @@
+"""Functions that Google documents and Placemat lacks, so that they can be told from misspellings."""
+
+from placemat.sql.dialect import Dialect
+
+# A name that ends in an underscore or a dot stands for all that start with it.
+_NAMES = {
+    Dialect.SPANNER: """
+        AI. ML. NET. ZSTD_ TOKEN TOKENIZE_ TOKENLIST_CONCAT DEBUG_TOKENLIST SEARCH SEARCH_ SCORE SCORE_NGRAMS SNIPPET
+        APPROX_COSINE_DISTANCE APPROX_DOT_PRODUCT APPROX_EUCLIDEAN_DISTANCE
+        GET_NEXT_SEQUENCE_VALUE GET_INTERNAL_SEQUENCE_STATE GET_TABLE_COLUMN_IDENTITY_STATE NEW_UUID
+        MAKE_INTERVAL JUSTIFY_DAYS JUSTIFY_HOURS JUSTIFY_INTERVAL REPLACE_FIELDS
+        DESTINATION_NODE_ID SOURCE_NODE_ID ELEMENT_ID ELEMENT_DEFINITION_NAME EDGES NODES LABELS PROPERTY_NAMES
+        PATH PATH_FIRST PATH_LAST PATH_LENGTH IS_ACYCLIC IS_SIMPLE IS_TRAIL IS_FIRST
+    """,
+    Dialect.BIGTABLE: """
+        ST_ S2_ HLL_COUNT. CUME_DIST DENSE_RANK NTILE PERCENT_RANK RANK ROW_NUMBER
+        FIRST_VALUE LAST_VALUE NTH_VALUE LAG LEAD PERCENTILE_CONT PERCENTILE_DISC
+    """,
+}
+
+
+def is_unbuilt(name: str, dialect: Dialect) -> bool:
+    return any(name.startswith(entry) if entry[-1] in "_." else name == entry for entry in _NAMES[dialect].split())

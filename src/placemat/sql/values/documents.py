@@ -1,0 +1,85 @@
+"""JSON values. Their normalised text has no white space, sorted member names, and the first of any repeated name."""
+
+import json
+from decimal import Decimal
+from math import isinf
+from typing import Any
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.types import INT64_MIN
+
+MAX_DEPTH = 80
+
+
+def normalize_json(text: str, *, exact: bool = False) -> str:
+    """Check JSON text and return its normal form. With `exact`, refuse a number that would lose digits."""
+    return format_json(parse_json(text, exact=exact))
+
+
+def parse_json(text: str, *, exact: bool = False) -> Any:
+    """Return the document as None, bool, int, float, str, list and dict."""
+    try:
+        return (_EXACT_DECODER if exact else _DECODER).decode(text)
+    except RecursionError:
+        raise _too_deep() from None
+    except (ValueError, ArithmeticError) as error:
+        raise OutOfRange(f"Invalid JSON: {error}") from None
+
+
+def format_json(document: Any, *, sort_names: bool = True) -> str:
+    try:
+        text = (_SORTING_ENCODER if sort_names else _ENCODER).encode(document)
+        text.encode()
+    except RecursionError:
+        raise _too_deep() from None
+    except UnicodeEncodeError:
+        raise OutOfRange("Invalid JSON: a string holds half of a surrogate pair") from None
+    if text.count("[") + text.count("{") > MAX_DEPTH:
+        _check_depth(document)
+    return text
+
+
+def _check_depth(document: Any) -> None:
+    level = [document]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [node for node in level if isinstance(node, list | dict)]
+        if not containers:
+            return
+        level = [child for node in containers for child in (node.values() if isinstance(node, dict) else node)]
+    raise _too_deep()
+
+
+def _too_deep() -> OutOfRange:
+    return OutOfRange(f"Invalid JSON: arrays and objects are nested more than {MAX_DEPTH} deep")
+
+
+def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        members.update(reversed(pairs))
+    return members
+
+
+def _refuse(word: str) -> None:
+    raise ValueError(f"{word} is not a JSON value")
+
+
+def _decoder(exact: bool) -> json.JSONDecoder:
+    def real(text: str) -> float:
+        value = float(text)
+        if isinf(value):
+            raise ValueError(f"number overflow parsing '{text[:100]}'")
+        if exact and Decimal(repr(value)) != Decimal(text):
+            raise ValueError(f"the number {text[:100]} cannot be stored without loss of precision")
+        return value
+
+    def integer(text: str) -> int | float:
+        return value if len(text) <= 20 and INT64_MIN <= (value := int(text)) < 2**64 else real(text)
+
+    return json.JSONDecoder(object_pairs_hook=_members, parse_float=real, parse_int=integer, parse_constant=_refuse)
+
+
+_DECODER = _decoder(exact=False)
+_EXACT_DECODER = _decoder(exact=True)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
+_SORTING_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"), sort_keys=True)

@@ -1,0 +1,97 @@
+"""The ranges and text forms of INT64, FLOAT32, FLOAT64 and NUMERIC."""
+
+import re
+import struct
+from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException
+from math import copysign, inf
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.types import INT64_MAX, INT64_MIN
+
+WIDE = Context(prec=100, rounding=ROUND_HALF_UP)
+"""For NUMERIC arithmetic. Python's own operators on a Decimal, even `-x`, round to 28 digits, and NUMERIC has 38."""
+
+_NUMERIC = Context(prec=38, rounding=ROUND_HALF_UP)
+_NUMERIC_STEP = Decimal("1e-9")
+_FLOAT32 = struct.Struct(">f")
+
+_SPACE = " \t\n\r\v\f"
+_INTEGER = re.compile(r"([+-]?)(?:0[xX]0*([0-9a-fA-F]{1,16})|0*([0-9]{1,19}))")
+_DECIMAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
+_NOT_FINITE = re.compile(r"[+-]?(?:inf|infinity|nan)", re.IGNORECASE | re.ASCII)
+
+
+def to_int64(value: int) -> int:
+    if INT64_MIN <= value <= INT64_MAX:
+        return value
+    raise OutOfRange(f"int64 overflow: {value}")
+
+
+def parse_int64(text: str) -> int:
+    """Read decimal digits, or hexadecimal ones after 0x."""
+    if match := _INTEGER.fullmatch(text.strip(_SPACE)):
+        sign, hexadecimal, decimal = match.groups()
+        value = int(sign + decimal) if decimal else int(sign + hexadecimal, 16)
+        if INT64_MIN <= value <= INT64_MAX:
+            return value
+    raise OutOfRange(f"Bad int64 value: {text[:100]}")
+
+
+def to_float32(value: float) -> float:
+    """Round to 32 bits. What is too large becomes an infinity."""
+    try:
+        rounded: float = _FLOAT32.unpack(_FLOAT32.pack(value))[0]
+    except OverflowError:
+        return copysign(inf, value)
+    return rounded
+
+
+def parse_float64(text: str) -> float:
+    bare = text.strip(_SPACE)
+    if _DECIMAL.fullmatch(bare) or _NOT_FINITE.fullmatch(bare):
+        return float(bare)
+    raise OutOfRange(f"Bad double value: {text[:100]}")
+
+
+def format_float64(value: float) -> str:
+    """Write 15 digits if they read back as the same number, and otherwise 17, as GoogleSQL does."""
+    short = f"{value:.15g}"
+    return short if float(short) == value else f"{value:.17g}"
+
+
+def format_float32(value: float) -> str:
+    for digits in (6, 8):
+        text = f"{value:.{digits}g}"
+        if to_float32(float(text)) == value:
+            return text
+    return f"{value:.9g}"
+
+
+def to_numeric(value: Decimal) -> Decimal:
+    """Round to 9 places, halves away from zero, and check that at most 29 digits come before the point."""
+    try:
+        if value.is_finite():
+            return _NUMERIC.quantize(value, _NUMERIC_STEP) or Decimal(0)
+    except DecimalException:
+        pass
+    raise OutOfRange(f"numeric overflow: {value:.40g}")
+
+
+def parse_numeric(text: str, *, exact: bool = False) -> Decimal:
+    """Read decimal or scientific notation. Digits past the ninth place are rounded, or refused if `exact`."""
+    bare = text.strip(_SPACE)
+    try:
+        if _DECIMAL.fullmatch(bare):
+            written = Decimal(bare)
+            value = to_numeric(written)
+            if not exact or value == written:
+                return value
+    except (DecimalException, OutOfRange):
+        pass
+    raise OutOfRange(f"Invalid NUMERIC value: {text[:100]}")
+
+
+def format_numeric(value: Decimal) -> str:
+    """Write plain digits, with no exponent and no zeros at the end of a fraction."""
+    text = f"{value:f}"
+    return text.rstrip("0").rstrip(".") if "." in text else text
