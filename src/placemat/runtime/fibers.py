@@ -305,7 +305,7 @@ class Lock:
 
 
 def gather(tasks: list[Callable[[], T]]) -> list[T]:
-    """Run `tasks` side by side. Wait for them all, uninterrupted, then return their results or raise the first error."""
+    """Run `tasks` side by side and wait for all, uninterrupted. Return their results, or raise the first error."""
     outcomes = [start(task) for task in tasks]
     for outcome in outcomes:
         if not outcome.done:

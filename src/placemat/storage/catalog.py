@@ -48,12 +48,6 @@ class Records(Generic[T]):
     def delete(self, batch: Batch, name: str) -> None:
         batch.delete(self._key(name))
 
-    def save(self, name: str, record: T) -> None:
-        """Put one record, in a commit of its own."""
-        batch = Batch()
-        self.put(batch, name, record)
-        self._store.commit(batch)
-
     def _key(self, name: str) -> bytes:
         return self._prefix + name.encode()
 
@@ -74,7 +68,7 @@ class Catalog:
         self.store = stores.open(_CATALOG_STORE) if existing else stores.create(_CATALOG_STORE)
         self._last_id = int(self.store.get(_LAST_ID) or 0)
         self._discarded = self.records("discarded", _Discarded)
-        self._changed = fibers.Signal()
+        self.changed = fibers.Signal()
         self._may_have_discarded = True
         fibers.spawn(self._reclaim_forever)
 
@@ -84,7 +78,7 @@ class Catalog:
     def commit(self, batch: Batch) -> None:
         self.store.commit(batch)
         self._may_have_discarded = True
-        self._changed.notify_all()
+        self.changed.notify_all()
 
     def new_id(self) -> int:
         """Return a positive number that no earlier or later call returns."""
@@ -107,7 +101,7 @@ class Catalog:
     def _reclaim_forever(self) -> None:
         while True:
             while not self._may_have_discarded:
-                self._changed.wait()
+                self.changed.wait()
             self._may_have_discarded = False
             # A whole store sorts before its prefixes, which are then gone with it.
             for name, discarded in self._discarded.items():

@@ -1,0 +1,3 @@
+from placemat.cli import main
+
+main()

@@ -1,0 +1,19 @@
+"""What a handler knows of its call, beyond the request."""
+
+from typing import Final
+
+# Clients refuse a larger message by default. Streaming handlers aim at a quarter of it.
+MAX_RESPONSE_BYTES: Final = 4 << 20
+TARGET_RESPONSE_BYTES: Final = 1 << 20
+
+Header = tuple[bytes, bytes]
+
+
+class Call:
+    def __init__(self, headers: dict[bytes, bytes], port_region: str | None) -> None:
+        self.headers = headers
+        # Sent with the status, whether the call succeeds or fails.
+        self.trailers: list[Header] = []
+        named_region = headers.get(b"placemat-region")
+        # Where the caller is, if it has said so or dialled a region's port. The name is not yet validated.
+        self.region = port_region if named_region is None else named_region.decode("latin-1")

@@ -1,0 +1,101 @@
+"""gRPC's conventions on top of HTTP/2: length-prefixed messages, the timeout header, and the status trailers."""
+
+import zlib
+from base64 import b64encode
+from typing import Final
+from urllib.parse import quote
+
+from librt.strings import BytesWriter, read_u32_be, write_u32_be
+from mypy_extensions import i64, u32
+
+from placemat.rpc.call import Header
+from placemat.rpc.messages import status_of
+from placemat.runtime.errors import InvalidArgument, ResourceExhausted, StatusError, Unimplemented
+
+# Room for Bigtable's largest row, and the request around it.
+MAX_REQUEST_BYTES: Final = 260 << 20
+PREFIX_BYTES: Final = 5
+
+# Clients drop the whole status if the trailers pass 8 KiB.
+_MAX_STATUS_MESSAGE_BYTES: Final = 1200
+_PRINTABLE: Final = bytes(range(0x20, 0x7F)).replace(b"%", b"")
+_SECONDS_PER_UNIT: Final = {
+    ord("H"): 3600.0,
+    ord("M"): 60.0,
+    ord("S"): 1.0,
+    ord("m"): 1e-3,
+    ord("u"): 1e-6,
+    ord("n"): 1e-9,
+}
+_GZIP_OR_ZLIB_HEADER: Final = 32 + zlib.MAX_WBITS
+
+
+def frame(message: bytes) -> bytes:
+    out = BytesWriter()
+    out.append(0)
+    write_u32_be(out, u32(len(message)))
+    return out.getvalue() + message
+
+
+def too_large() -> ResourceExhausted:
+    return ResourceExhausted(f"The request is larger than the limit of {MAX_REQUEST_BYTES >> 20} MiB.")
+
+
+def declared_length(body: bytes) -> i64:
+    """The length that a body's prefix announces, or -1 if the prefix is not all there."""
+    return i64(read_u32_be(body, 1)) if len(body) >= PREFIX_BYTES else -1
+
+
+def unframe(body: bytes) -> bytes:
+    """Return the one message in a request's body, still compressed if it was."""
+    if declared_length(body) != len(body) - PREFIX_BYTES or len(body) < PREFIX_BYTES:
+        raise InvalidArgument("The request must hold exactly one whole gRPC message.")
+    return body[PREFIX_BYTES:]
+
+
+def decompress(message: bytes, encoding: bytes) -> bytes:
+    if encoding not in (b"gzip", b"deflate"):
+        raise Unimplemented(f"The compression {encoding.decode('latin-1')!r} is not implemented. Use gzip or deflate.")
+    decompressor = zlib.decompressobj(_GZIP_OR_ZLIB_HEADER)
+    try:
+        plain = decompressor.decompress(message, MAX_REQUEST_BYTES + 1)
+    except zlib.error as error:
+        raise InvalidArgument(f"The request cannot be decompressed: {error}") from error
+    if len(plain) > MAX_REQUEST_BYTES:
+        raise too_large()
+    if not decompressor.eof:
+        raise InvalidArgument("The request cannot be decompressed: it is cut short.")
+    return plain
+
+
+def timeout_seconds(header: bytes) -> float:
+    last: i64 = len(header) - 1
+    unit = _SECONDS_PER_UNIT.get(header[last]) if 1 <= last <= 8 else None
+    count: i64 = 0
+    for index in range(last):
+        digit: i64 = header[index] - 0x30
+        if unit is None or digit < 0 or digit > 9:
+            unit = None
+            break
+        count = count * 10 + digit
+    if unit is None:
+        raise InvalidArgument("The grpc-timeout header is malformed.")
+    return float(count) * unit
+
+
+def error_trailers(error: StatusError) -> list[Header]:
+    text = error.message.encode(errors="replace")
+    if len(text) > _MAX_STATUS_MESSAGE_BYTES:
+        # The end is kept too, as it often holds the position or the cause.
+        kept = _MAX_STATUS_MESSAGE_BYTES // 2
+        text = text[:kept] + b" ... " + text[-kept:]
+    message = text.decode(errors="ignore")
+    trailers = [(b"grpc-status", b"%d" % error.code), (b"grpc-message", quote(message, _PRINTABLE).encode())]
+    if error.details:
+        status = status_of(type(error)(message, *error.details))
+        trailers.append((b"grpc-status-details-bin", b64encode(status.SerializeToString())))
+        # Google's servers also send each detail by itself, and Spanner's clients read only that.
+        for detail in error.details:
+            name = f"{detail.DESCRIPTOR.full_name.lower()}-bin"
+            trailers.append((name.encode(), b64encode(detail.SerializeToString())))
+    return trailers

@@ -1,0 +1,61 @@
+"""Runs a server on the calling thread, from opening its stores to closing them."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+
+import uvloop
+
+from placemat.rpc.health import Health
+from placemat.rpc.listeners import Listeners
+from placemat.rpc.operations import Operations
+from placemat.rpc.router import Router
+from placemat.runtime import fibers
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import Unavailable
+from placemat.server.settings import Addresses, Settings
+from placemat.storage.catalog import Catalog
+from placemat.storage.stores import Stores
+
+
+class Lifecycle:
+    def __init__(self, settings: Settings, clock: Clock) -> None:
+        self._settings = settings
+        self._clock = clock
+        self._stop_requested: fibers.Future[None] = fibers.Future()
+        self.loop = uvloop.new_event_loop()
+
+    def run(self, on_ready: Callable[[Addresses], None]) -> None:
+        """Serve until `stop`. A failure to start is raised as a `StatusError`."""
+        try:
+            fibers.run(self.loop, partial(self._serve, on_ready))
+        finally:
+            self.loop.close()
+
+    def stop(self) -> None:
+        """Ask the server to stop, from any thread. Commits under way finish and are answered first."""
+        self.loop.call_soon_threadsafe(self._stop_requested.set_result, None)
+
+    def _serve(self, on_ready: Callable[[Addresses], None]) -> None:
+        settings = self._settings
+        router = Router()
+        listeners = Listeners(router)
+        with ExitStack() as at_stop:  # Its steps run from the last to the first.
+            stores = Stores(settings.data, settings.sqlite_vfs)
+            at_stop.callback(stores.close)
+            at_stop.callback(listeners.hang_up)
+            at_stop.callback(fibers.current().scheduler.stop_others, Unavailable("The server is stopping."))
+            at_stop.callback(listeners.stop_accepting)
+
+            self._add_services(router, Catalog(stores))
+            on_ready(
+                Addresses(
+                    [listeners.listen(settings.host, port) for port in settings.ports],
+                    {name: listeners.listen(settings.host, port, name) for name, port in settings.region_ports.items()},
+                )
+            )
+            self._stop_requested.wait()
+
+    def _add_services(self, router: Router, catalog: Catalog) -> None:
+        Health(router)
+        operations = Operations(catalog, router)  # noqa: F841

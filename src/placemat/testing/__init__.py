@@ -1,0 +1,1 @@
+"""A server inside the test's own process."""

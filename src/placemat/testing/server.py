@@ -1,0 +1,68 @@
+"""`placemat.Server`: the real server, on a thread of the calling process."""
+
+import os
+import threading
+from collections.abc import Iterable
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Self
+
+from placemat.runtime.clock import Clock
+from placemat.server.lifecycle import Lifecycle
+from placemat.server.settings import Addresses, Settings
+
+EMULATOR_VARIABLES = ("BIGTABLE_EMULATOR_HOST", "SPANNER_EMULATOR_HOST")
+
+
+class Server:
+    """A server on free loopback ports, for the length of a `with` block.
+
+    Inside the block, both emulator variables point at it, so Google's clients need no other set-up. It keeps its data
+    in memory unless given a `data` folder. Each of `regions` gets a port whose callers count as being there.
+    """
+
+    address: str
+    regions: dict[str, str]
+
+    def __init__(
+        self, data: str | os.PathLike[str] | None = None, *, regions: Iterable[str] = (), sqlite_vfs: str | None = None
+    ) -> None:
+        self._settings = Settings(
+            data=None if data is None else Path(data),
+            ports=(0,),
+            region_ports=dict.fromkeys(regions, 0),
+            sqlite_vfs=sqlite_vfs,
+        )
+        self._clock = Clock()
+
+    def __enter__(self) -> Self:
+        self._lifecycle = Lifecycle(self._settings, self._clock)
+        ready: Future[Addresses] = Future()
+        self._thread = threading.Thread(target=self._run, args=(ready,), name="placemat", daemon=True)
+        self._thread.start()
+        addresses = ready.result()
+        self.address, self.regions = addresses.grpc[0], addresses.regions
+        self._former_environment = {name: os.environ.get(name) for name in EMULATOR_VARIABLES}
+        os.environ.update(dict.fromkeys(EMULATOR_VARIABLES, self.address))
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        for name, value in self._former_environment.items():
+            if value is None:
+                os.environ.pop(name, None)
+            else:
+                os.environ[name] = value
+        self._lifecycle.stop()
+        self._thread.join()
+
+    def advance_clock(self, seconds: float) -> None:
+        """Move the server's wall clock on, to age its data without waiting."""
+        self._clock.advance(seconds)
+
+    def _run(self, ready: Future[Addresses]) -> None:
+        try:
+            self._lifecycle.run(ready.set_result)
+        except Exception as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
