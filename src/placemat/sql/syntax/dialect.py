@@ -99,7 +99,7 @@ _SPANNER = Grammar(
     infix={key: precedence for precedence, keys in _GOOGLESQL_INFIX.items() for key in keys.split()},
     typed_literals=frozenset({"DATE", "TIMESTAMP", "NUMERIC", "JSON"}),
     subscript_modes=_ARRAY_SUBSCRIPTS,
-    unbuilt_statements={"GRAPH": "A graph query", "CALL": "CALL", "EXPORT": "EXPORT DATA", "FROM": "Pipe syntax"},
+    unbuilt_statements={"GRAPH": "A graph query", "CALL": "CALL", "EXPORT": "EXPORT DATA"},
     dml=True,
 )
 
@@ -107,7 +107,7 @@ _BIGTABLE = replace(
     _SPANNER,
     dialect=Dialect.BIGTABLE,
     subscript_modes=_ARRAY_SUBSCRIPTS | {"KEY", "SAFE_KEY"},
-    unbuilt_statements={"FROM": "Pipe syntax"},
+    unbuilt_statements={},
     dml=False,
     table_arguments=True,
 )

@@ -91,12 +91,12 @@ class Expression(Node, frozen=True):
 class Hint(Node, frozen=True):
     name: str
     """In lower case, with its qualifier if it has one: `force_index`, `spanner.force_index`."""
-    value: None | bool | int | float | str | bytes
+    value: bool | int | float | str | bytes | None
     """A bare word is a str, as written."""
 
 
 class Literal(Expression, frozen=True):
-    value: None | bool | int | float | str | bytes
+    value: bool | int | float | str | bytes | None
     """An int fits INT64. A minus sign before a number is part of it."""
 
 
@@ -128,7 +128,7 @@ class Path(Expression, frozen=True):
 
 
 class Field(Expression, frozen=True):
-    """`.name` after anything that is not a `Path`."""
+    """`.name` after anything but a bare name: `f(x).name`, `(a).name`."""
 
     operand: Expression
     name: str

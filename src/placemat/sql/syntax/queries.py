@@ -1,0 +1,142 @@
+"""Queries: SELECT, and the clauses and set operations around it."""
+
+from placemat.sql.syntax import tree
+from placemat.sql.syntax.lexer import Kind
+from placemat.sql.syntax.sources import SourceParser
+
+_SET_OPERATORS = ("UNION", "INTERSECT", "EXCEPT")
+_AFTER_SELECT_LIST = ("FROM", ")", ";", "ORDER", "LIMIT", *_SET_OPERATORS)
+_UNBUILT_GROUPINGS = (("ROLLUP",), ("CUBE",), ("GROUPING", "SETS"), ("ALL",), ("(", ")"))
+
+
+class QueryParser(SourceParser):
+    def query(self) -> tree.Query:
+        self.descend()
+        at = self.token.at
+        ctes: tuple[tree.CommonTable, ...] = ()
+        if self.accept("WITH"):
+            if self.sees("RECURSIVE"):
+                raise self.unimplemented("WITH RECURSIVE")
+            ctes = self.comma_list(self._common_table)
+        query = self._rest_of_query(at, ctes, self._query_operand())
+        self.ascend()
+        return query
+
+    def finish_query(self, first: tree.Query) -> tree.Query:
+        self.descend()
+        query = self._rest_of_query(first.at, (), _without_parentheses(first))
+        self.ascend()
+        return query
+
+    def _rest_of_query(self, at: int, ctes: tuple[tree.CommonTable, ...], body: tree.QueryBody) -> tree.Query:
+        if self.token.key in _SET_OPERATORS:
+            body = self._set_operation(body)
+        order_by = self.order_by()
+        limit = self.row_count() if self.accept("LIMIT") else None
+        offset = self.row_count() if limit and self.accept("OFFSET") else None
+        if for_update := self.accept("FOR"):
+            self.expect("UPDATE")
+        if self.sees("|>"):
+            raise self.unimplemented("Pipe syntax")
+        query = tree.Query(at, body, ctes, order_by, limit, offset, for_update)
+        bare = _without_parentheses(query)
+        return bare if isinstance(bare, tree.Query) else query
+
+    def _common_table(self) -> tree.CommonTable:
+        name = self.located_identifier()
+        self.expect("AS")
+        return tree.CommonTable(name.at, name.name, self.parenthesized_query())
+
+    def _query_operand(self) -> tree.QueryBody:
+        if self.sees("SELECT"):
+            return self._select()
+        if self.sees("FROM"):
+            raise self.unimplemented("Pipe syntax (a query that starts with FROM)")
+        if not self.sees("("):
+            raise self.expected('"(" or keyword SELECT')
+        return _without_parentheses(self.parenthesized_query())
+
+    def _set_operation(self, first: tree.QueryBody) -> tree.SetOperation:
+        operands = [first]
+        hints: list[tree.Hint] = []
+        operation = None
+        while self.token.key in _SET_OPERATORS:
+            operator = self.advance()
+            hints += self.hints()
+            written = operator.key, self.expect_any("ALL", "DISTINCT") == "DISTINCT"
+            if operation not in (None, written):
+                message = "Different set operations cannot be used in the same query without using parentheses"
+                raise self.error(f"{message} for grouping", operator.at)
+            operation = written
+            if self.token.key in ("BY", "STRICT", "CORRESPONDING"):
+                raise self.unimplemented("A set operation that matches columns by name")
+            operands.append(self._query_operand())
+        return tree.SetOperation(first.at, *written, tuple(operands), tuple(hints))
+
+    def _select(self) -> tree.Select:
+        at = self.advance().at
+        self.descend()
+        hints = self.hints()
+        distinct = self.accept_any("ALL", "DISTINCT") == "DISTINCT"
+        shape = None
+        if self.accept("AS"):
+            if self.token.kind is Kind.IDENTIFIER and not self.sees("VALUE"):
+                raise self.unimplemented("SELECT AS a protocol buffer type")
+            shape = self.expect_any("STRUCT", "VALUE")
+        if self.sees("FROM"):
+            raise self.error("SELECT list must not be empty")
+        items = self.select_items()
+        source = self.sources() if self.accept("FROM") else None
+        where = self.expression() if self.accept("WHERE") else None
+        group_by: tuple[tree.Expression, ...] = ()
+        if self.accept("GROUP"):
+            hints += self.hints()
+            self.expect("BY")
+            group_by = self.comma_list(self._grouping)
+        having = self.expression() if self.accept("HAVING") else None
+        self.refuse_unbuilt_clause()
+        windows = self.comma_list(self._named_window) if self.accept("WINDOW") else ()
+        self.ascend()
+        return tree.Select(at, items, source, where, group_by, having, windows, distinct, shape, hints)
+
+    def select_items(self) -> tuple[tree.SelectItem, ...]:
+        items = [self._select_item()]
+        while self.accept(",") and self.token.key not in _AFTER_SELECT_LIST and self.token.kind is not Kind.END:
+            items.append(self._select_item())
+        return tuple(items)
+
+    def _select_item(self) -> tree.SelectItem:
+        at = self.token.at
+        operand = None
+        if not self.accept("*"):
+            operand = self.expression()
+            if not self.accept(".", "*"):
+                return tree.Aliased(at, operand, self.alias())
+        excepted: tuple[tree.Identifier, ...] = ()
+        if self.sees("EXCEPT", "("):
+            self.advance()
+            excepted = self.parenthesized_list(self.located_identifier)
+        replaced = self.parenthesized_list(self._replacement) if self.accept("REPLACE") else ()
+        return tree.Star(at, operand, excepted, replaced)
+
+    def _replacement(self) -> tree.Aliased:
+        at = self.token.at
+        expression = self.expression()
+        self.accept("AS")
+        return tree.Aliased(at, expression, self.identifier())
+
+    def _grouping(self) -> tree.Expression:
+        for keys in _UNBUILT_GROUPINGS:
+            if self.sees(*keys):
+                raise self.unimplemented(f"GROUP BY {' '.join(keys)}")
+        return self.expression()
+
+    def _named_window(self) -> tree.NamedWindow:
+        name = self.located_identifier()
+        self.expect("AS")
+        return tree.NamedWindow(name.at, name.name, self.window())
+
+
+def _without_parentheses(query: tree.Query) -> tree.QueryBody:
+    """Return the body alone if the query adds no clause to it."""
+    return query if query.ctes or query.order_by or query.limit or query.for_update else query.body
