@@ -62,6 +62,9 @@ def tokenize(text: str, grammar: Grammar) -> list[Token]:
             tokens.append(Token(symbol, image, image, at, end))
         elif group == "end":
             break
+        elif group == "field" and (tokens[-1].kind is not keyword or not image[1:].isdigit()):
+            # A name after a dot may start with a digit: `totals.2024` holds no number, though `THEN.5` does.
+            tokens += Token(symbol, ".", ".", at, at + 1), Token(identifier, "", image[1:], at + 1, end)
         else:
             kind, value = _decode(text, group, image, at)
             tokens.append(Token(kind, "", value, at, end))
@@ -74,7 +77,7 @@ def syntax_error(text: str, offset: int, message: str) -> StatusError:
 
 
 def _decode(text: str, group: str, image: str, at: int) -> tuple[Kind, Any]:
-    if group in ("integer", "float"):
+    if group in ("integer", "float", "field"):
         return _number(text, group, image, at)
     if group == "string":
         return _string(text, image, at)
@@ -93,7 +96,7 @@ def _number(text: str, group: str, image: str, at: int) -> tuple[Kind, int | flo
     end = at + len(image)
     if text[end : end + 1].isidentifier():
         raise syntax_error(text, end, "Missing whitespace between literal and alias")
-    if group == "float":
+    if group != "integer":
         if (value := float(image)) == float("inf"):
             raise error_at(text, at, f"Invalid floating point literal: {abbreviate(image)}")
         return Kind.FLOAT, value
