@@ -1,0 +1,107 @@
+"""CREATE and DROP INDEX."""
+
+from msgspec.structs import replace
+
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
+from placemat.spanner.schema import rules
+from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Schema, Table
+from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.lexer import abbreviate
+
+MAX_INDEXES = 10_000
+MAX_INDEXES_PER_TABLE = 128
+
+PRIMARY_KEY = "PRIMARY_KEY"
+"""What hints and INFORMATION_SCHEMA call a table's own key."""
+
+
+def create_index(schema: Schema, statement: ddl.CreateIndex) -> Schema:
+    name = statement.name
+    if statement.if_not_exists and schema.find_index(name):
+        return schema
+    rules.check_new_name(schema, "Index", name)
+    if name.upper() == PRIMARY_KEY:
+        raise InvalidArgument(f"The index name {PRIMARY_KEY} is reserved.")
+    table = rules.user_table_named(schema, statement.table)
+    rules.check_limit(len(schema.indexes) + 1, MAX_INDEXES, "indexes in the database")
+    rules.check_limit(len(table.index_ids) + 1, MAX_INDEXES_PER_TABLE, f"indexes on table {table.name}")
+    key = rules.resolve_key(table, statement.key, f"index {name}")
+    index = Index(
+        id=schema.last_id + 1,
+        name=name,
+        table_id=table.id,
+        kind=IndexKind.GLOBAL,
+        key=key,
+        entry_key=_entry_key(name, table, key),
+        unique=statement.unique,
+        null_filtered=statement.null_filtered,
+    )
+    index = _filtered(_storing(index, table, statement.storing), table, statement.where_not_null)
+    if statement.interleave_in:
+        index = _interleaved(index, table, rules.table_named(schema, statement.interleave_in))
+    schema = rules.with_table(schema, replace(table, index_ids=(*table.index_ids, index.id)))
+    return rules.with_index(schema, index)
+
+
+def _entry_key(name: str, table: Table, key: tuple[KeyPart, ...]) -> tuple[KeyPart, ...]:
+    declared = {part.column_id for part in key}
+    entry_key = (*key, *(part for part in table.key if part.column_id not in declared))
+    if len(entry_key) > rules.MAX_KEY_COLUMNS:
+        raise InvalidArgument(
+            f"The key of index {name} has {len(entry_key)} columns, counting the table's key; the limit is "
+            f"{rules.MAX_KEY_COLUMNS}."
+        )
+    return entry_key
+
+
+def _storing(index: Index, table: Table, names: tuple[str, ...]) -> Index:
+    stored = rules.distinct_columns(table, names, f"The STORING of index {index.name}")
+    key_ids = {part.column_id for part in index.key}
+    for column in stored:
+        if column.id in key_ids:
+            raise InvalidArgument(f"Index {index.name} cannot store {column.name}, which is in its key.")
+        if column in table.key_columns:
+            raise FailedPrecondition(f"Index {index.name} cannot store {column.name}, which is in the table's key.")
+    return replace(index, stored_ids=tuple(column.id for column in stored))
+
+
+def _filtered(index: Index, table: Table, names: tuple[str, ...]) -> Index:
+    tested = rules.distinct_columns(table, names, f"The WHERE of index {index.name}")
+    held_ids = set(index.column_ids)
+    for column in tested:
+        if column.id not in held_ids:
+            raise Unimplemented(f"The WHERE of index {index.name} can test only columns it holds, not {column.name}.")
+    return replace(index, where_not_null_ids=tuple(column.id for column in tested))
+
+
+def _interleaved(index: Index, table: Table, parent: Table) -> Index:
+    is_local = parent.id == table.id or parent.id in table.ancestor_ids
+    aspects = ["name", "type", "direction"] if is_local else ["type", "direction"]
+    if not is_local and (table.placed or parent.placed):
+        _check_placed_remote(index, table, parent)
+    elif not index.null_filtered:
+        aspects.append("nullability")
+    rules.check_key_prefix(parent, table, index.key, f"index {index.name}", aspects)
+    return replace(index, kind=IndexKind.LOCAL if is_local else IndexKind.REMOTE, parent_id=parent.id)
+
+
+def _check_placed_remote(index: Index, table: Table, parent: Table) -> None:
+    remote = f"Index {index.name} is remote, as {parent.name} is not an ancestor of {table.name}."
+    if not parent.managed:
+        raise FailedPrecondition(
+            f"{remote} With placements, a remote index can be interleaved only in the root table that the database "
+            "option auto_managed_root_placement_table_name creates."
+        )
+    placement_key = table.placement_key
+    if placement_key is None:
+        raise FailedPrecondition(f"{remote} It can index only a table that has a PLACEMENT KEY of its own.")
+    if index.key[0].column_id != placement_key.id:
+        raise FailedPrecondition(f"{remote} Its key must begin with the PLACEMENT KEY, {placement_key.name}.")
+
+
+def drop_index(schema: Schema, statement: ddl.DropIndex) -> Schema:
+    if index := schema.find_index(statement.name):
+        return rules.without(schema, index)
+    if statement.if_exists:
+        return schema
+    raise NotFound(f"Index not found: {abbreviate(statement.name)}.")

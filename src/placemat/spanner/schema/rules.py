@@ -1,0 +1,148 @@
+"""Checks and edits that several kinds of DDL statement share."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+
+from msgspec.structs import replace
+
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
+from placemat.spanner.schema.model import Column, Index, KeyPart, Schema, Table
+from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.lexer import abbreviate
+from placemat.sql.types import Kind
+
+MAX_KEY_COLUMNS = 16
+
+_NAME = r"[A-Za-z][A-Za-z0-9_]{0,127}"
+
+
+def check_name(kind: str, name: str) -> None:
+    if not re.fullmatch(_NAME, name):
+        raise InvalidArgument(
+            f"{kind} name not valid: `{abbreviate(name)}`. A name is a letter and then at most 127 letters, digits "
+            "and underscores."
+        )
+
+
+def check_new_name(schema: Schema, kind: str, name: str) -> None:
+    check_name(kind, name)
+    if name.lower() in schema.ids_by_name:
+        raise FailedPrecondition(f"Duplicate name in schema: {name}.")
+
+
+def check_limit(count: int, limit: int, what: str) -> None:
+    if count > limit:
+        raise FailedPrecondition(f"Too many {what}: the limit is {limit}.")
+
+
+def check_options(options: ddl.Options, built: Mapping[str, type], unbuilt: Iterable[str], owner: str) -> None:
+    """`built` gives the type of each option that works. NULL suits them all."""
+    for name, value in options.items():
+        if name in unbuilt:
+            raise Unimplemented(f"The {owner} option {name} is not implemented.")
+        if name not in built:
+            raise InvalidArgument(f"Unknown {owner} option {abbreviate(name)}. The options are: {', '.join(built)}.")
+        if value is not None and type(value) is not built[name]:
+            wanted = "a string" if built[name] is str else "TRUE, FALSE"
+            raise InvalidArgument(f"The {owner} option {name} must be {wanted} or NULL.")
+
+
+def table_named(schema: Schema, name: str) -> Table:
+    if table := schema.find_table(name):
+        return table
+    raise NotFound(f"Table not found: {abbreviate(name)}.")
+
+
+def user_table_named(schema: Schema, name: str) -> Table:
+    """Return a table that DDL may alter, index or drop."""
+    table = table_named(schema, name)
+    if table.managed:
+        raise FailedPrecondition(
+            f"Table {table.name} is managed through the database option auto_managed_root_placement_table_name, and "
+            "cannot be altered, indexed or dropped."
+        )
+    return table
+
+
+def column_named(table: Table, name: str) -> Column:
+    if column := table.find_column(name):
+        return column
+    raise NotFound(f"Column not found in table {table.name}: {abbreviate(name)}.")
+
+
+def distinct_columns(table: Table, names: Iterable[str], user: str) -> list[Column]:
+    """Look up the columns that `user`, such as 'The key of index I', lists."""
+    columns: dict[int, Column] = {}
+    for name in names:
+        column = column_named(table, name)
+        if column.id in columns:
+            raise InvalidArgument(f"{user} names column {column.name} more than once.")
+        columns[column.id] = column
+    return list(columns.values())
+
+
+def resolve_key(table: Table, parts: Sequence[ddl.KeyPart], owner: str) -> tuple[KeyPart, ...]:
+    columns = distinct_columns(table, (part.column for part in parts), f"The key of {owner}")
+    for column in columns:
+        if column.type.kind in (Kind.FLOAT32, Kind.JSON, Kind.ARRAY):
+            raise InvalidArgument(f"Column {column.name} has type {column.type}, so cannot be in the key of {owner}.")
+    if len(columns) > MAX_KEY_COLUMNS:
+        raise InvalidArgument(f"The key of {owner} has {len(columns)} columns; the limit is {MAX_KEY_COLUMNS}.")
+    return tuple(KeyPart(column.id, part.descending) for column, part in zip(columns, parts, strict=True))
+
+
+def check_key_prefix(parent: Table, table: Table, key: Sequence[KeyPart], owner: str, aspects: Iterable[str]) -> None:
+    """To be interleaved in `parent`, a `key` of `table`'s columns must begin with the parent's, in these aspects."""
+    wanted = ", ".join(column.name for column in parent.key_columns)
+    rule = f"To be interleaved in {parent.name}, the key of {owner} must begin with that table's key ({wanted})"
+    if len(key) < len(parent.key):
+        raise FailedPrecondition(f"{rule}, but it is shorter.")
+    for number, (parent_part, part) in enumerate(zip(parent.key, key, strict=False), 1):
+        theirs, ours = _aspects(parent, parent_part), _aspects(table, part)
+        for aspect in aspects:
+            if theirs[aspect].lower() != ours[aspect].lower():
+                raise FailedPrecondition(
+                    f"{rule}, but the {aspect} of key column {number} is {ours[aspect]}, not {theirs[aspect]}."
+                )
+
+
+def _aspects(table: Table, part: KeyPart) -> dict[str, str]:
+    column = table.column(part.column_id)
+    return {
+        "name": column.name,
+        "type": str(column.type),
+        "length": str(column.length or "MAX"),
+        "nullability": "NOT NULL" if column.not_null else "nullable",
+        "direction": "DESC" if part.descending else "ASC",
+    }
+
+
+def with_table(schema: Schema, table: Table) -> Schema:
+    """Add a table, or replace the one with its id."""
+    return replace(_with_name(schema, table), tables={**schema.tables, table.id: table})
+
+
+def with_index(schema: Schema, index: Index) -> Schema:
+    """Add an index, or replace the one with its id."""
+    return replace(_with_name(schema, index), indexes={**schema.indexes, index.id: index})
+
+
+def _with_name(schema: Schema, named: Table | Index) -> Schema:
+    if named.id <= schema.last_id:
+        return schema
+    return replace(schema, last_id=named.id, ids_by_name={**schema.ids_by_name, named.name.lower(): named.id})
+
+
+def without(schema: Schema, dropped: Table | Index) -> Schema:
+    """Remove a table or an index, and the reference to it from its parent or its table."""
+    ids_by_name, tables, indexes = schema.ids_by_name.copy(), schema.tables.copy(), schema.indexes.copy()
+    del ids_by_name[dropped.name.lower()]
+    if isinstance(dropped, Index):
+        del indexes[dropped.id]
+        table = tables[dropped.table_id]
+        tables[table.id] = replace(table, index_ids=tuple(id_ for id_ in table.index_ids if id_ != dropped.id))
+    else:
+        del tables[dropped.id]
+        if parent := schema.parent(dropped):
+            tables[parent.id] = replace(parent, child_ids=tuple(id_ for id_ in parent.child_ids if id_ != dropped.id))
+    return replace(schema, ids_by_name=ids_by_name, tables=tables, indexes=indexes)
