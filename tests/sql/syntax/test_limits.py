@@ -78,6 +78,11 @@ def test_chains_within_chains_count_towards_one_limit():
         parse_expression("(" * 20 + "a" + (" + a" * 20 + ")") * 20, Dialect.SPANNER)
 
 
+def test_refusal_does_not_read_to_the_end():
+    with pytest.raises(InvalidArgument, match="nested too deeply"):
+        parse_expression("(" * 1_000_000 + "'unclosed", Dialect.SPANNER)
+
+
 def test_calls_nest_as_deep_as_spanner_allows():
     assert depth(parse_statement("SELECT " + "f(" * 75 + "1" + ")" * 75, Dialect.SPANNER)) == 79
 

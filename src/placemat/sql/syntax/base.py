@@ -5,6 +5,7 @@ as one: `self.accept("ORDER", "BY")`. A name in backticks has no key, so it is n
 """
 
 from collections.abc import Callable
+from itertools import islice
 from typing import TypeVar
 
 from placemat.runtime.errors import StatusError, Unimplemented
@@ -15,12 +16,16 @@ from placemat.sql.syntax.lexer import Kind, Token, abbreviate, syntax_error, tok
 
 T = TypeVar("T")
 
+# Reading in batches lets a huge text that goes wrong early be refused without lexing the rest.
+_BATCH_TOKENS = 1024
+
 
 class TokenParser:
     def __init__(self, text: str, dialect: Dialect) -> None:
         self.text = text
         self.grammar = GRAMMARS[dialect]
-        self.tokens = tokenize(text, self.grammar)
+        self._unread = tokenize(text, self.grammar)
+        self.tokens = list(islice(self._unread, _BATCH_TOKENS))
         self.index = 0
         self.token = self.tokens[0]
         """The next token, not yet consumed."""
@@ -31,14 +36,18 @@ class TokenParser:
     def peek(self, ahead: int = 1) -> Token:
         """Return the token that many places after `token`, or END."""
         index = self.index + ahead
-        return self.tokens[index if index < len(self.tokens) else -1]
+        while index >= len(self.tokens):
+            if self.tokens[-1].kind is Kind.END:
+                return self.tokens[-1]
+            self.tokens += islice(self._unread, _BATCH_TOKENS)
+        return self.tokens[index]
 
     def advance(self) -> Token:
         """Consume and return `token`. END is never used up."""
         token = self.token
-        if self.index + 1 < len(self.tokens):
+        if token.kind is not Kind.END:
+            self.token = self.peek()
             self.index += 1
-            self.token = self.tokens[self.index]
         return token
 
     def sees(self, key: str, *more: str) -> bool:
@@ -50,8 +59,8 @@ class TokenParser:
         """Consume these keys if all of them come next."""
         if self.token.key != key or (more and not self.sees(key, *more)):
             return False
+        self.token = self.peek(1 + len(more))
         self.index += 1 + len(more)
-        self.token = self.tokens[self.index]
         return True
 
     def accept_any(self, *choices: str) -> str | None:

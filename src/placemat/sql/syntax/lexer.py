@@ -1,6 +1,7 @@
 """Text to tokens, in one pass of the dialect's regular expression."""
 
 import re
+from collections.abc import Iterator
 from enum import Enum
 from typing import Any
 
@@ -44,32 +45,34 @@ _UNCLOSED = {"/*": "comment", "'''": "triple-quoted string literal", '"""': "tri
 _MAX_INTEGER_DIGITS = 20
 
 
-def tokenize(text: str, grammar: Grammar) -> list[Token]:
-    """Return the tokens of `text`, the last of which is END."""
+def tokenize(text: str, grammar: Grammar) -> Iterator[Token]:
+    """Yield the tokens of `text`, the last of which is END."""
     if len(text) > MAX_TEXT_CHARS:
         raise error_at(text, 0, f"Statement length of {len(text)} exceeds the limit of {MAX_TEXT_CHARS} characters")
-    tokens: list[Token] = []
     reserved = grammar.reserved
     identifier, keyword, symbol = Kind.IDENTIFIER, Kind.KEYWORD, Kind.SYMBOL
+    keyword_end = None
     for match in re.finditer(grammar.token_pattern, text, re.VERBOSE | re.DOTALL):
         group = match.lastgroup or ""
         at, end = match.span(group)
         image = text[at:end]
         if group == "word":
             key = image.upper()
-            tokens.append(Token(keyword if key in reserved else identifier, key, image, at, end))
+            if key in reserved:
+                keyword_end = end
+            yield Token(keyword if keyword_end == end else identifier, key, image, at, end)
         elif group == "symbol":
-            tokens.append(Token(symbol, image, image, at, end))
+            yield Token(symbol, image, image, at, end)
         elif group == "end":
             break
-        elif group == "field" and (tokens[-1].kind is not keyword or not image[1:].isdigit()):
+        elif group == "field" and (at != keyword_end or not image[1:].isdigit()):
             # A name after a dot may start with a digit: `totals.2024` holds no number, though `THEN.5` does.
-            tokens += Token(symbol, ".", ".", at, at + 1), Token(identifier, "", image[1:], at + 1, end)
+            yield Token(symbol, ".", ".", at, at + 1)
+            yield Token(identifier, "", image[1:], at + 1, end)
         else:
             kind, value = _decode(text, group, image, at)
-            tokens.append(Token(kind, "", value, at, end))
-    tokens.append(Token(Kind.END, "", None, len(text), len(text)))
-    return tokens
+            yield Token(kind, "", value, at, end)
+    yield Token(Kind.END, "", None, len(text), len(text))
 
 
 def syntax_error(text: str, offset: int, message: str) -> StatusError:
