@@ -19,6 +19,16 @@ def unchanged(value: Any) -> Any:
     return value
 
 
+def null_on_error(implementation: Callable[..., Any]) -> Callable[..., Any]:
+    def safe(*values: Any) -> Any:
+        try:
+            return implementation(*values)
+        except OutOfRange:
+            return None
+
+    return safe
+
+
 def find_cast(source: Type, target: Type, dialect: Dialect, *, literal: bool = False) -> Cast | None:
     """Return the conversion, or None if there is none. It must not be given NULL, and it fails with OutOfRange.
 
@@ -69,7 +79,7 @@ def _parse_bool(text: str) -> bool:
     return word == "true"
 
 
-def _round_to_int64(value: float | Decimal) -> int:
+def round_to_int64(value: float | Decimal) -> int:
     if not isfinite(value):
         raise OutOfRange(f"Illegal conversion of non-finite floating point number to an integer: {value}")
     rounded = int(Decimal(value).to_integral_value(ROUND_HALF_UP))
@@ -78,7 +88,7 @@ def _round_to_int64(value: float | Decimal) -> int:
     return rounded
 
 
-def _narrow(value: float | Decimal) -> float:
+def narrow(value: float | Decimal) -> float:
     narrow = numbers.to_float32(float(value))
     if isinf(narrow) and not isinf(value):
         raise OutOfRange(f"float out of range: {value}")
@@ -95,20 +105,20 @@ _CASTS: dict[tuple[Kind, Kind], Cast] = {
     (Kind.BOOL, Kind.INT64): int,
     (Kind.BOOL, Kind.STRING): lambda value: "true" if value else "false",
     (Kind.INT64, Kind.BOOL): bool,
-    (Kind.INT64, Kind.FLOAT32): _narrow,
+    (Kind.INT64, Kind.FLOAT32): narrow,
     (Kind.INT64, Kind.FLOAT64): float,
     (Kind.INT64, Kind.NUMERIC): Decimal,
     (Kind.INT64, Kind.STRING): str,
-    (Kind.FLOAT32, Kind.INT64): _round_to_int64,
+    (Kind.FLOAT32, Kind.INT64): round_to_int64,
     (Kind.FLOAT32, Kind.FLOAT64): unchanged,
     (Kind.FLOAT32, Kind.NUMERIC): _to_numeric,
     (Kind.FLOAT32, Kind.STRING): numbers.format_float32,
-    (Kind.FLOAT64, Kind.INT64): _round_to_int64,
-    (Kind.FLOAT64, Kind.FLOAT32): _narrow,
+    (Kind.FLOAT64, Kind.INT64): round_to_int64,
+    (Kind.FLOAT64, Kind.FLOAT32): narrow,
     (Kind.FLOAT64, Kind.NUMERIC): _to_numeric,
     (Kind.FLOAT64, Kind.STRING): numbers.format_float64,
-    (Kind.NUMERIC, Kind.INT64): _round_to_int64,
-    (Kind.NUMERIC, Kind.FLOAT32): _narrow,
+    (Kind.NUMERIC, Kind.INT64): round_to_int64,
+    (Kind.NUMERIC, Kind.FLOAT32): narrow,
     (Kind.NUMERIC, Kind.FLOAT64): float,
     (Kind.NUMERIC, Kind.STRING): numbers.format_numeric,
     (Kind.STRING, Kind.BOOL): _parse_bool,

@@ -33,8 +33,12 @@ from placemat.sql.functions.signatures import Accumulator, Implementation, Match
 from placemat.sql.functions.unbuilt import is_unbuilt
 from placemat.sql.types import STRING, Type
 
-# A name belongs to one family. They are imported in this order, and only until the name is found.
-_FAMILIES = ("operators", "aggregates")
+# Imported in this order, and only until the name is found: a name belongs to one family, unless it is `_SHARED`.
+_FAMILIES = (
+    *("operators", "aggregates", "text", "arrays", "dates", "maths", "statistics", "encodings"),
+    *("json_reading", "json_writing", "formatting", "regexes", "network"),
+)
+_SHARED = {"STRING": ("dates", "json_reading")}
 
 _WORD_POSITIONS = {
     **dict.fromkeys(("DATE_TRUNC", "TIMESTAMP_TRUNC", "LAST_DAY", "NORMALIZE", "NORMALIZE_AND_CASEFOLD"), 1),
@@ -102,10 +106,12 @@ def resolve_aggregate(name: str, arguments: Sequence[Argument], dialect: Dialect
 
 
 def _overloads(name: str, dialect: Dialect) -> list[Overload]:
-    for family in _FAMILIES:
-        if found := import_module(f"placemat.sql.functions.library.{family}").family.overloads.get(name):
-            return [overload for overload in found if overload.only in (None, dialect)]
-    return []
+    found: list[Overload] = []
+    for family in _SHARED.get(name, _FAMILIES):
+        found += import_module(f"placemat.sql.functions.library.{family}").family.overloads.get(name, ())
+        if found and name not in _SHARED:
+            break
+    return [overload for overload in found if overload.only in (None, dialect)]
 
 
 def _choose(

@@ -33,6 +33,9 @@ from placemat.sql.types import INT64, STRING, Field, Kind, Type
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
 
+BIGTABLE = Dialect.BIGTABLE
+SPANNER = Dialect.SPANNER
+
 
 class Site(Struct, frozen=True):
     """What is known of a call before any row is read."""

@@ -26,9 +26,9 @@ def parse_json(text: str, *, exact: bool = False) -> Any:
         raise OutOfRange(f"Invalid JSON: {error}") from None
 
 
-def format_json(document: Any, *, sort_names: bool = True) -> str:
+def format_json(document: Any) -> str:
     try:
-        text = (_SORTING_ENCODER if sort_names else _ENCODER).encode(document)
+        text = _ENCODER.encode(document)
         text.encode()
     except RecursionError:
         raise _too_deep() from None
@@ -53,11 +53,12 @@ def _too_deep() -> OutOfRange:
     return OutOfRange(f"Invalid JSON: arrays and objects are nested more than {MAX_DEPTH} deep")
 
 
-def _members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    members = dict(pairs)
-    if len(members) < len(pairs):
-        members.update(reversed(pairs))
-    return members
+def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    """Make an object, in which the first of a repeated name wins."""
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        found.update(reversed(pairs))
+    return found
 
 
 def _refuse(word: str) -> None:
@@ -76,10 +77,9 @@ def _decoder(exact: bool) -> json.JSONDecoder:
     def integer(text: str) -> int | float:
         return value if len(text) <= 20 and INT64_MIN <= (value := int(text)) < 2**64 else real(text)
 
-    return json.JSONDecoder(object_pairs_hook=_members, parse_float=real, parse_int=integer, parse_constant=_refuse)
+    return json.JSONDecoder(object_pairs_hook=members, parse_float=real, parse_int=integer, parse_constant=_refuse)
 
 
 _DECODER = _decoder(exact=False)
 _EXACT_DECODER = _decoder(exact=True)
-_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"))
-_SORTING_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"), sort_keys=True)
+_ENCODER = json.JSONEncoder(ensure_ascii=False, check_circular=False, separators=(",", ":"), sort_keys=True)

@@ -8,11 +8,11 @@ from math import isfinite
 from typing import Any, AnyStr
 
 from placemat.runtime.errors import OutOfRange
-from placemat.sql.dialect import Dialect
 from placemat.sql.functions import like
 from placemat.sql.functions.coercion import VARIES
+from placemat.sql.functions.json_paths import MISSING, follow
 from placemat.sql.functions.limits import MAX_ELEMENTS, MAX_LENGTH, check_size
-from placemat.sql.functions.signatures import Family, Implementation, Site
+from placemat.sql.functions.signatures import BIGTABLE, Family, Implementation, Site
 from placemat.sql.types import INT64_MAX, INT64_MIN, Kind, Type
 from placemat.sql.values.documents import format_json, parse_json
 from placemat.sql.values.keys import grouping_key
@@ -196,13 +196,11 @@ _subscript("[], [OFFSET]", 0, safe=False)
 _subscript("[SAFE_OFFSET]", 0, safe=True)
 _subscript("[ORDINAL]", 1, safe=False)
 _subscript("[SAFE_ORDINAL]", 1, safe=True)
-family.add("[], [KEY], [SAFE_KEY]", "MAP<K, V>, K -> V", dict.get, template="{0}.get({1})", only=Dialect.BIGTABLE)
+family.add("[], [KEY], [SAFE_KEY]", "MAP<K, V>, K -> V", dict.get, template="{0}.get({1})", only=BIGTABLE)
 
 
 @family.function("[]", "JSON, INT64 -> JSON")
 @family.function("[]", "JSON, STRING -> JSON")
 def _json_part(text: str, step: int | str) -> str | None:
-    node = parse_json(text)
-    if isinstance(step, str):
-        return format_json(node[step]) if isinstance(node, dict) and step in node else None
-    return format_json(node[step]) if isinstance(node, list) and 0 <= step < len(node) else None
+    node = follow(parse_json(text), (step,))
+    return None if node is MISSING else format_json(node)
