@@ -84,7 +84,8 @@ CONFIGS: dict[str, ReplicaSet] = {
     **{name: ReplicaSet(*(tuple(role.split()) for role in roles)) for name, roles in _MULTI_REGION.items()},
 }
 # Scripts written for Google's emulator use this name. Only a multi-region instance can have partitions.
-CONFIGS["emulator-config"] = CONFIGS["nam3"]
+EMULATOR_CONFIG = "emulator-config"
+CONFIGS[EMULATOR_CONFIG] = CONFIGS["nam3"]
 
 
 def is_multi_region(replicas: ReplicaSet) -> bool:

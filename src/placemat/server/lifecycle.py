@@ -14,6 +14,7 @@ from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Unavailable
 from placemat.server.settings import Addresses, Settings
+from placemat.spanner.service import Spanner
 from placemat.storage.catalog import Catalog
 from placemat.storage.stores import Stores
 
@@ -58,4 +59,5 @@ class Lifecycle:
 
     def _add_services(self, router: Router, catalog: Catalog) -> None:
         Health(router)
-        operations = Operations(catalog, router)  # noqa: F841
+        operations = Operations(catalog, router)
+        Spanner(router, catalog, operations, self._clock)

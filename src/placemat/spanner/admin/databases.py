@@ -1,0 +1,224 @@
+"""Databases: their records, and the live object of each one that has been used since the server started."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from placemat.rpc.operations import Operations
+from placemat.runtime import fibers
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, StatusError
+from placemat.spanner.admin import migrations, names
+from placemat.spanner.admin.changes import Change, Changes
+from placemat.spanner.admin.instances import Instances
+from placemat.spanner.admin.migrations import Migration
+from placemat.spanner.database import Database, Partition
+from placemat.spanner.schema.model import Schema
+from placemat.spanner.schema.placements import Partitions
+from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import parse_ddl
+from placemat.storage.catalog import Catalog
+from placemat.storage.store import Batch
+
+# A migration that ends within this time is answered as done, which spares the client its polling delay.
+_MIGRATION_WAIT_SECONDS = 2.0
+
+Report = Callable[[Batch, Migration, StatusError | None], None]
+"""Adds the state of a migration's operation to a batch."""
+
+
+class DatabaseRecord(Struct, frozen=True):
+    name: str
+    id: int
+    create_micros: int
+    drop_protection: bool = False
+
+
+class _Running(Struct, frozen=True):
+    migration: Migration
+    fiber: fibers.Fiber
+    ended: fibers.Signal
+
+
+class Databases:
+    """A database opens on first use, and then carries on with any migration that a stop interrupted."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        changes: Changes,
+        instances: Instances,
+        operations: Operations,
+        clock: Clock,
+        report: Report,
+    ) -> None:
+        self._catalog = catalog
+        self._changes = changes
+        self._instances = instances
+        self._operations = operations
+        self._clock = clock
+        self._report = report
+        self._records = catalog.records("spanner database", DatabaseRecord)
+        self._migrations = catalog.records("spanner migration", Migration)
+        self._open: dict[str, Database] = {}
+        self._running: dict[str, _Running] = {}
+        # A client that is polling an operation does not touch its database.
+        for name, _ in self._migrations.items():
+            fibers.spawn(partial(self.open, name))
+
+    def find(self, name: str) -> DatabaseRecord | None:
+        self._instances.get(names.parent(names.check(name, names.DATABASE)))
+        return self._records.get(name)
+
+    def get(self, name: str) -> DatabaseRecord:
+        if record := self.find(name):
+            return record
+        raise NotFound(f"Database not found: {name}")
+
+    def under(self, instance_name: str, after: str = "") -> Iterator[tuple[str, DatabaseRecord]]:
+        return self._records.items(f"{self._instances.get(instance_name).name}/", after)
+
+    def open(self, name: str) -> Database:
+        """Return the live database. Within a change, use `open_within`."""
+        if database := self._open.get(name):
+            return database
+        with self._changes.begin() as change:
+            return self.open_within(change, name)
+
+    def open_within(self, change: Change, name: str) -> Database:
+        """Holding a change keeps others from opening or dropping the database meanwhile."""
+        if name not in self._open:
+            record, migration = self.get(name), self._migrations.get(name)
+            self._open[name] = self._new_database(record)
+            if migration:
+                self._start(migration)
+        return self._open[name]
+
+    def create(
+        self, change: Change, instance_name: str, create_statement: str, extra: Sequence[str]
+    ) -> tuple[DatabaseRecord, Database]:
+        statement = parse_ddl(create_statement)
+        if not isinstance(statement, ddl.CreateDatabase):
+            raise InvalidArgument("create_statement must be a CREATE DATABASE statement.")
+        name = f"{names.check(instance_name, names.INSTANCE)}/databases/{names.check_id('database', statement.name)}"
+        if self.find(name):
+            raise AlreadyExists(f"Database already exists: {name}")
+        schema = Schema()
+        for _, changed in migrations.try_out(schema, extra, self._replicas(name)):
+            schema = changed
+        record = DatabaseRecord(name, self._catalog.new_id(), self._clock.now_micros())
+        database = self._new_database(record)
+        if schema.version:
+            self._set_first_schema(database, schema)
+        self._records.put(change.batch, name, record)
+        change.once_committed.append(partial(self._open.update, {name: database}))
+        return record, database
+
+    def _set_first_schema(self, database: Database, schema: Schema) -> None:
+        try:
+            database.change_schema(schema)
+        except StatusError:
+            batch = Batch()
+            database.close()
+            database.discard(batch)
+            self._catalog.commit(batch)
+            raise
+
+    def set_drop_protection(self, change: Change, name: str, enabled: bool) -> DatabaseRecord:
+        record = replace(self.get(name), drop_protection=enabled)
+        self._records.put(change.batch, name, record)
+        return record
+
+    def drop(self, change: Change, record: DatabaseRecord) -> None:
+        check_unprotected(record)
+        database = self.open_within(change, record.name)
+        # Everything that could write stops before the bytes are reclaimed. Should the change fail, it opens afresh.
+        if running := self._running.get(record.name):
+            running.fiber.cancel()
+            running.ended.wait_uninterrupted()
+        self._open.pop(record.name).close()
+        database.discard(change.batch)
+        self._records.delete(change.batch, record.name)
+        self._migrations.delete(change.batch, record.name)
+        self._operations.forget_under(change.batch, record.name)
+
+    def using_partition(self, change: Change, partition_name: str) -> list[str]:
+        """Return the databases with a placement in the partition, or with a migration that is about to make one."""
+
+        def partitions_of(name: str) -> set[str]:
+            used = {placement.partition for placement in self.open_within(change, name).schema.placements}
+            return used | self._running[name].migration.partitions if name in self._running else used
+
+        partition_id = names.short_id(partition_name)
+        return [name for name, _ in self.under(names.parent(partition_name)) if partition_id in partitions_of(name)]
+
+    def migrate(self, name: str, statements: Sequence[str], operation_id: str) -> str:
+        """Start a migration once the one before it has ended, and return the name of its operation."""
+        self.get(name)
+        if not statements:
+            raise InvalidArgument("statements must not be empty.")
+        if operation_id:
+            operation = f"{name}/operations/{names.check_id('operation', operation_id)}"
+        else:
+            operation = self._operations.new_name(name)
+        while not self._try_to_begin(name, statements, operation):
+            self._wait_for_migration(name, None)
+        self._wait_for_migration(name, _MIGRATION_WAIT_SECONDS)
+        return operation
+
+    def _try_to_begin(self, name: str, statements: Sequence[str], operation: str) -> bool:
+        with self._changes.begin() as change:
+            database = self.open_within(change, name)
+            if self._operations.find(operation):
+                raise AlreadyExists(f"Operation already exists: {operation}")
+            if name in self._running:
+                return False
+            migration = migrations.plan(operation, database, statements, self._replicas(name))
+            self._note(change.batch, migration, None)
+            change.once_committed.append(partial(self._start, migration))
+            return True
+
+    def _wait_for_migration(self, name: str, timeout_seconds: float | None) -> None:
+        if running := self._running.get(name):
+            running.ended.wait(timeout_seconds)
+
+    def _start(self, migration: Migration) -> None:
+        name = migration.database
+        database, replicas = self._open[name], self._replicas(name)
+
+        def record(progressed: Migration, error: StatusError | None) -> None:
+            batch = Batch()
+            self._note(batch, progressed, error)
+            self._catalog.commit(batch)
+
+        def run() -> None:
+            try:
+                migrations.run(migration, database, replicas, self._clock, record)
+            finally:
+                self._running.pop(name).ended.notify_all()
+
+        self._running[name] = _Running(migration, fibers.spawn(run), fibers.Signal())
+
+    def _note(self, batch: Batch, migration: Migration, error: StatusError | None) -> None:
+        if error or migration.is_complete:
+            self._migrations.delete(batch, migration.database)
+        else:
+            self._migrations.put(batch, migration.database, migration)
+        self._report(batch, migration, error)
+
+    def _new_database(self, record: DatabaseRecord) -> Database:
+        partitions = self._partitions(record.name)
+        return Database(record.id, record.name, lambda: partitions, self._catalog, self._clock)
+
+    def _partitions(self, database_name: str) -> Mapping[str, Partition]:
+        return self._instances.open_partitions(names.parent(database_name))
+
+    def _replicas(self, database_name: str) -> Partitions:
+        return {short_id: partition.replicas for short_id, partition in self._partitions(database_name).items()}
+
+
+def check_unprotected(record: DatabaseRecord) -> None:
+    if record.drop_protection:
+        raise FailedPrecondition(f"Database {record.name} cannot be dropped while enable_drop_protection is set.")

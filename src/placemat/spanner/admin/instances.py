@@ -1,0 +1,208 @@
+"""Instances and their partitions. Each partition has a store of its own, which the instance's databases share."""
+
+import re
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any, TypeVar
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from placemat.geo.replicas import CONFIGS, EMULATOR_CONFIG, ReplicaSet, is_multi_region
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
+from placemat.spanner.admin import names
+from placemat.spanner.admin.changes import Change
+from placemat.spanner.database import Partition
+from placemat.spanner.schema.model import DEFAULT_PARTITION
+from placemat.storage.catalog import Catalog
+
+UNITS_PER_NODE = 1000
+MAX_NODES = 1_000_000
+MAX_PARTITIONS = 20
+MAX_LABELS = 64
+
+
+class Allocation(Struct, frozen=True, kw_only=True):
+    """What an instance and a partition have in common. Capacity is recorded and reported, and limits nothing."""
+
+    name: str
+    config: str
+    """The short id, a key of `CONFIGS`."""
+    display_name: str
+    processing_units: int
+    store: str = ""
+    create_micros: int = 0
+    update_micros: int = 0
+
+
+class InstanceRecord(Allocation, frozen=True, kw_only=True):
+    """Its config and its store are those of the partition called `default`, which has no record of its own."""
+
+    labels: dict[str, str]
+    edition: int
+
+
+class PartitionRecord(Allocation, frozen=True):
+    @property
+    def etag(self) -> str:
+        return f"{self.update_micros:x}"
+
+
+A = TypeVar("A", bound=Allocation)
+
+
+def replicas_of(config: str) -> ReplicaSet:
+    if config not in CONFIGS:
+        raise NotFound(f"Instance config not found: {config[:64]}. Examples are nam3, eur3 and regional-europe-west1.")
+    return CONFIGS[config]
+
+
+class Instances:
+    def __init__(self, catalog: Catalog, clock: Clock) -> None:
+        self._catalog = catalog
+        self._clock = clock
+        self._instances = catalog.records("spanner instance", InstanceRecord)
+        self._partitions = catalog.records("spanner partition", PartitionRecord)
+        self._open: dict[str, dict[str, Partition]] = {}
+
+    def find(self, name: str) -> InstanceRecord | None:
+        return self._instances.get(names.check(name, names.INSTANCE))
+
+    def get(self, name: str) -> InstanceRecord:
+        if instance := self.find(name):
+            return instance
+        raise NotFound(f"Instance not found: {name}")
+
+    def under(self, project: str, after: str = "") -> Iterator[tuple[str, InstanceRecord]]:
+        return self._instances.items(f"{names.check(project, names.PROJECT)}/", after)
+
+    def create(self, change: Change, instance: InstanceRecord) -> InstanceRecord:
+        if self.find(instance.name):
+            raise AlreadyExists(f"Instance already exists: {instance.name}")
+        _check_instance(instance)
+        instance = self._with_new_store(instance, f"{names.short_id(instance.name)} {DEFAULT_PARTITION}")
+        self._instances.put(change.batch, instance.name, instance)
+        return instance
+
+    def update(self, change: Change, name: str, fields: Mapping[str, Any]) -> InstanceRecord:
+        instance = self._updated(self.get(name), fields)
+        _check_instance(instance)
+        self._instances.put(change.batch, name, instance)
+        return instance
+
+    def delete(self, change: Change, instance: InstanceRecord) -> None:
+        """Its databases must go in the same change."""
+        for _, partition in self.partitions_under(instance.name):
+            self.delete_partition(change, partition)
+        self._instances.delete(change.batch, instance.name)
+        self._catalog.discard(change.batch, instance.store)
+        change.once_committed.append(partial(self._open.pop, instance.name, None))
+
+    def get_partition(self, name: str, etag: str = "") -> PartitionRecord:
+        self.get(names.parent(names.check(name, names.PARTITION)))
+        partition = self._partitions.get(name)
+        if partition is None:
+            raise NotFound(f"Instance partition not found: {name}")
+        if etag and etag != partition.etag:
+            raise Aborted(f"Instance partition {name} has changed since that etag was read.")
+        return partition
+
+    def partitions_under(self, instance_name: str, after: str = "") -> Iterator[tuple[str, PartitionRecord]]:
+        """The instance id `-` stands for all the instances of the project."""
+        every_instance = names.check(instance_name, names.INSTANCE).endswith("/-")
+        owner = names.project(instance_name) if every_instance else self.get(instance_name).name
+        return self._partitions.items(f"{owner}/", after)
+
+    def create_partition(self, change: Change, partition: PartitionRecord) -> PartitionRecord:
+        instance, partition_id = self.get(names.parent(partition.name)), names.short_id(partition.name)
+        configs = {names.short_id(name): other.config for name, other in self.partitions_under(instance.name)}
+        configs[DEFAULT_PARTITION] = instance.config
+        if partition_id in configs:
+            raise AlreadyExists(f"Instance partition already exists: {partition.name}")
+        _check_partition(partition)
+        _check_room(partition, configs)
+        partition = self._with_new_store(partition, f"{names.short_id(instance.name)} {partition_id}")
+        self._partitions.put(change.batch, partition.name, partition)
+        if opened := self._open.get(instance.name):
+            change.once_committed.append(partial(opened.update, {partition_id: self._open_partition(partition)}))
+        return partition
+
+    def update_partition(self, change: Change, name: str, etag: str, fields: Mapping[str, Any]) -> PartitionRecord:
+        partition = self._updated(self.get_partition(name, etag), fields)
+        _check_partition(partition)
+        self._partitions.put(change.batch, name, partition)
+        return partition
+
+    def delete_partition(self, change: Change, partition: PartitionRecord) -> None:
+        """No placement may be using it."""
+        self._partitions.delete(change.batch, partition.name)
+        self._catalog.discard(change.batch, partition.store)
+        if opened := self._open.get(names.parent(partition.name)):
+            change.once_committed.append(partial(opened.pop, names.short_id(partition.name)))
+
+    def open_partitions(self, instance_name: str) -> Mapping[str, Partition]:
+        """Return the instance's partitions by short id, as a view that follows later changes. Call it within one."""
+        if instance_name not in self._open:
+            opened = {DEFAULT_PARTITION: self._open_partition(self.get(instance_name))}
+            for name, partition in self.partitions_under(instance_name):
+                opened[names.short_id(name)] = self._open_partition(partition)
+            self._open[instance_name] = opened
+        return self._open[instance_name]
+
+    def _open_partition(self, allocation: Allocation) -> Partition:
+        return Partition(self._catalog.stores.open(allocation.store), CONFIGS[allocation.config])
+
+    def _with_new_store(self, allocation: A, label: str) -> A:
+        store, now = self._catalog.new_store(f"spanner {label}"), self._clock.now_micros()
+        return replace(allocation, store=store.name, create_micros=now, update_micros=now)
+
+    def _updated(self, allocation: A, fields: Mapping[str, Any]) -> A:
+        if fields.get("config", allocation.config) != allocation.config:
+            raise InvalidArgument(f"The config of {allocation.name} is {allocation.config}, and cannot be updated.")
+        # The time is also the etag, so it moves on even if the clock does not.
+        return replace(allocation, **fields, update_micros=max(self._clock.now_micros(), allocation.update_micros + 1))
+
+
+def _check_capacity(units: int) -> None:
+    if units <= 0 or units % (100 if units < UNITS_PER_NODE else UNITS_PER_NODE):
+        raise InvalidArgument(f"processing_units must be a positive multiple of 100, or from 1000 on of 1000: {units}.")
+    if units > MAX_NODES * UNITS_PER_NODE:
+        raise InvalidArgument(f"The capacity is at most {MAX_NODES} nodes.")
+
+
+def _check_instance(instance: InstanceRecord) -> None:
+    replicas_of(instance.config)
+    _check_capacity(instance.processing_units)
+    if len(instance.labels) > MAX_LABELS:
+        raise InvalidArgument(f"An instance has at most {MAX_LABELS} labels.")
+    for key, value in instance.labels.items():
+        if not (re.fullmatch(r"[a-z][-_a-z0-9]{0,62}", key) and re.fullmatch(r"[-_a-z0-9]{0,63}", value)):
+            raise InvalidArgument(
+                f"Invalid label {key[:64]!r}: keys and values are at most 63 lower-case letters, digits, hyphens and "
+                "underscores, and a key starts with a letter."
+            )
+
+
+def _check_partition(partition: PartitionRecord) -> None:
+    replicas = replicas_of(partition.config)
+    if len(replicas.read_write) > 1 and not is_multi_region(replicas):
+        raise InvalidArgument(f"An instance partition cannot have the dual-region config {partition.config}.")
+    _check_capacity(partition.processing_units)
+    if partition.processing_units < UNITS_PER_NODE:
+        raise InvalidArgument("An instance partition needs a whole number of nodes (1000 processing_units each).")
+
+
+def _check_room(partition: PartitionRecord, configs: Mapping[str, str]) -> None:
+    """`configs` are those of the instance's partitions so far, by short id."""
+    if not is_multi_region(CONFIGS[configs[DEFAULT_PARTITION]]):
+        raise FailedPrecondition(
+            f"Only an instance with a multi-region config, such as nam3, can have partitions; this one has "
+            f"{configs[DEFAULT_PARTITION]}."
+        )
+    if len(configs) > MAX_PARTITIONS:
+        raise FailedPrecondition(f"Too many instance partitions: the limit is {MAX_PARTITIONS}.")
+    for other_id, config in configs.items():
+        # Scripts written for Google's emulator have no second config to choose.
+        if config == partition.config != EMULATOR_CONFIG:
+            raise FailedPrecondition(f"Partition {other_id} already has the config {config}, and no two may share one.")

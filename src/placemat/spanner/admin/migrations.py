@@ -1,0 +1,120 @@
+"""Running the statements of one UpdateDatabaseDdl call: a migration.
+
+The whole list is first tried out on the schema alone, so a statement that could never run fails the call and nothing
+changes. Then the migration is recorded, and runs in the background. From there only the rows can refuse a statement,
+as duplicates refuse a UNIQUE index: those before it stay applied, and those after it never run.
+
+Statements that no row can refuse are merged into one step, with one commit and one timestamp. Here `a` is new:
+
+    CREATE TABLE a;  CREATE INDEX ON a  |  CREATE INDEX ON b  |  DROP TABLE c;  ALTER TABLE a ADD COLUMN
+
+A step commits to the database first and is recorded second. The record lists the schema version that each statement
+leads to, so after a crash in between, the database's version tells how far it got, and nothing runs twice.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from placemat.runtime import fibers
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import Internal, StatusError
+from placemat.spanner.database import Database
+from placemat.spanner.schema.apply import apply
+from placemat.spanner.schema.model import Schema
+from placemat.spanner.schema.placements import Partitions
+from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import parse_ddl
+
+
+class Migration(Struct, frozen=True):
+    operation: str
+    database: str
+    statements: tuple[str, ...]
+    versions: tuple[int, ...]
+    """The schema's version after each statement."""
+    partitions: frozenset[str]
+    """Those that a placement uses at some point on the way, which must not be deleted meanwhile."""
+    commit_micros: tuple[int, ...] = ()
+    """One for each statement that is done."""
+
+    @property
+    def is_complete(self) -> bool:
+        return len(self.commit_micros) == len(self.statements)
+
+
+def try_out(schema: Schema, texts: Iterable[str], partitions: Partitions) -> Iterator[tuple[ddl.Statement, Schema]]:
+    """Yield each statement with the schema that it leads to."""
+    for number, text in enumerate(texts, 1):
+        fibers.checkpoint()
+        try:
+            statement = parse_ddl(text)
+            schema = apply(schema, statement, partitions)
+        except StatusError as error:
+            raise type(error)(f"DDL statement {number}: {error.message}") from None
+        yield statement, schema
+
+
+def plan(operation: str, database: Database, texts: Sequence[str], partitions: Partitions) -> Migration:
+    versions: list[int] = []
+    used: set[str] = set()
+    for _, schema in try_out(database.schema, texts, partitions):
+        versions.append(schema.version)
+        used.update(placement.partition for placement in schema.placements)
+    return Migration(operation, database.name, tuple(texts), tuple(versions), frozenset(used))
+
+
+def run(
+    migration: Migration,
+    database: Database,
+    partitions: Partitions,
+    clock: Clock,
+    record: Callable[[Migration, StatusError | None], None],
+) -> None:
+    """Apply whatever is left of `migration`, calling `record` after each step and with the error that ends it."""
+    try:
+        done = sum(version <= database.schema.version for version in migration.versions)
+        if unrecorded := done - len(migration.commit_micros):
+            migration = _advanced(migration, unrecorded, clock.now_micros())
+            record(migration, None)
+        for length, schema in _steps(database.schema, migration.statements[done:], partitions):
+            unchanged = schema.version == database.schema.version
+            migration = _advanced(
+                migration, length, clock.now_micros() if unchanged else database.change_schema(schema)
+            )
+            record(migration, None)
+    except StatusError as error:
+        # If the server is stopping, the record stays as it is, and the next start carries on from it.
+        if fibers.current().interruption is None:
+            record(migration, error)
+    except Exception:
+        record(migration, Internal("The schema change failed unexpectedly. The server's log has the cause."))
+        raise
+
+
+def _advanced(migration: Migration, statements: int, commit_micros: int) -> Migration:
+    return replace(migration, commit_micros=migration.commit_micros + (commit_micros,) * statements)
+
+
+def _steps(committed: Schema, texts: Sequence[str], partitions: Partitions) -> Iterator[tuple[int, Schema]]:
+    """Yield the number of statements in each step, and the schema after it."""
+    length, pending = 0, committed
+    for statement, schema in try_out(committed, texts, partitions):
+        if _rows_may_refuse(statement, committed):
+            if length:
+                yield length, pending
+            yield 1, schema
+            length, committed = 0, schema
+        else:
+            length, pending = length + 1, schema
+    if length:
+        yield length, pending
+
+
+def _rows_may_refuse(statement: ddl.Statement, committed: Schema) -> bool:
+    match statement:
+        case ddl.CreateIndex(table=name) | ddl.AlterTable(name, action=ddl.SetColumnOptions()):
+            return committed.find_table(name) is not None
+        case _:
+            return isinstance(statement, ddl.DropPlacement)

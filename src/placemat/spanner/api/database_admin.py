@@ -1,0 +1,112 @@
+"""`google.spanner.admin.database.v1.DatabaseAdmin`."""
+
+from functools import partial
+
+from placemat.rpc import paging
+from placemat.rpc.call import Call
+from placemat.rpc.messages import Message, Package, protobuf, refuse_unbuilt, timestamp
+from placemat.rpc.operations import Operations
+from placemat.rpc.router import Router
+from placemat.runtime.errors import InvalidArgument, NotFound, StatusError, Unimplemented
+from placemat.spanner.admin import names
+from placemat.spanner.admin.changes import Change
+from placemat.spanner.admin.databases import DatabaseRecord
+from placemat.spanner.admin.migrations import Migration
+from placemat.spanner.admin.registry import Registry
+from placemat.spanner.database import Database
+from placemat.spanner.schema.options import DEFAULT_RETENTION
+from placemat.spanner.schema.render import render
+from placemat.storage.store import Batch
+
+admin = Package("google.spanner.admin.database.v1")
+
+
+class DatabaseAdmin:
+    def __init__(self, router: Router, registry: Registry, operations: Operations) -> None:
+        self._registry = registry
+        self._databases = registry.databases
+        self._operations = operations
+        router.add("google.spanner.admin.database.v1.DatabaseAdmin", self)
+
+    def create_database(self, request: Message, call: Call) -> Message:
+        refuse_unbuilt(request, "proto_descriptors")
+        refuse_unbuilt(request.encryption_config, "kms_key_name", "kms_key_names")
+        if request.database_dialect == admin.DatabaseDialect.POSTGRESQL:
+            raise Unimplemented("The PostgreSQL dialect is not implemented.")
+        with self._registry.changes.begin() as change:
+            record, database = self._databases.create(
+                change, request.parent, request.create_statement, request.extra_statements
+            )
+            return self._done(change, admin.CreateDatabaseMetadata(database=record.name), _database(record, database))
+
+    def get_database(self, request: Message, call: Call) -> Message:
+        with self._registry.changes.begin() as change:
+            return self._describe(change, self._databases.get(request.name))
+
+    def list_databases(self, request: Message, call: Call) -> Message:
+        with self._registry.changes.begin() as change:
+            records, token = paging.page(request, partial(self._databases.under, request.parent))
+            databases = [self._describe(change, record) for record in records]
+        return admin.ListDatabasesResponse(databases=databases, next_page_token=token)
+
+    def update_database(self, request: Message, call: Call) -> Message:
+        if list(request.update_mask.paths) != ["enable_drop_protection"]:
+            raise InvalidArgument("update_mask must be enable_drop_protection, the only field that can be updated.")
+        given = request.database
+        metadata = admin.UpdateDatabaseMetadata(request=request, progress={"progress_percent": 100})
+        with self._registry.changes.begin() as change:
+            record = self._databases.set_drop_protection(change, given.name, given.enable_drop_protection)
+            return self._done(change, metadata, self._describe(change, record))
+
+    def drop_database(self, request: Message, call: Call) -> Message:
+        self._registry.drop_database(request.database)
+        return protobuf.Empty()
+
+    def update_database_ddl(self, request: Message, call: Call) -> Message:
+        refuse_unbuilt(request, "proto_descriptors")
+        name = self._databases.migrate(request.database, request.statements, request.operation_id)
+        if operation := self._operations.find(name):
+            return operation
+        raise NotFound(f"Database {request.database} was dropped while its schema was being changed.")
+
+    def get_database_ddl(self, request: Message, call: Call) -> Message:
+        schema = self._databases.open(request.database).schema
+        return admin.GetDatabaseDdlResponse(statements=render(schema, names.short_id(request.database)))
+
+    def list_database_operations(self, request: Message, call: Call) -> Message:
+        refuse_unbuilt(request, "filter")
+        prefix = f"{self._registry.instances.get(request.parent).name}/databases/"
+        operations, token = paging.page(request, partial(self._operations.under, prefix))
+        return admin.ListDatabaseOperationsResponse(operations=operations, next_page_token=token)
+
+    def _done(self, change: Change, metadata: Message, database: Message) -> Message:
+        return self._operations.record(change.batch, self._operations.new_name(database.name), metadata, database)
+
+    def _describe(self, change: Change, record: DatabaseRecord) -> Message:
+        return _database(record, self._databases.open_within(change, record.name))
+
+
+def _database(record: DatabaseRecord, database: Database) -> Message:
+    options = database.schema.options
+    return admin.Database(
+        name=record.name,
+        state="READY",
+        create_time=timestamp(record.create_micros),
+        version_retention_period=options.version_retention_period or DEFAULT_RETENTION,
+        earliest_version_time=timestamp(max(record.create_micros, database.earliest_version_micros())),
+        default_leader=options.default_leader,
+        database_dialect="GOOGLE_STANDARD_SQL",
+        enable_drop_protection=record.drop_protection,
+    )
+
+
+def report_migration(operations: Operations, batch: Batch, migration: Migration, error: StatusError | None) -> None:
+    commit_times = [timestamp(micros) for micros in migration.commit_micros]
+    metadata = admin.UpdateDatabaseDdlMetadata(
+        database=migration.database,
+        statements=migration.statements,
+        commit_timestamps=commit_times,
+        progress=[admin.OperationProgress(progress_percent=100, end_time=time) for time in commit_times],
+    )
+    outcome = error or (protobuf.Empty() if migration.is_complete else None)
+    operations.record(batch, migration.operation, metadata, outcome)
