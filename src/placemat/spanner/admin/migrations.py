@@ -8,8 +8,9 @@ Statements that no row can refuse are merged into one step, with one commit and 
 
     CREATE TABLE a;  CREATE INDEX ON a  |  CREATE INDEX ON b  |  DROP TABLE c;  ALTER TABLE a ADD COLUMN
 
-A step commits to the database first and is recorded second. The record lists the schema version that each statement
-leads to, so after a crash in between, the database's version tells how far it got, and nothing runs twice.
+A step commits to the database first and is recorded later. The record lists the schema version that each statement
+leads to, so after a crash in between, the database's version tells how far it got, and nothing runs twice. Such a step
+is reported with the time of the restart, as its own is lost.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -26,6 +27,9 @@ from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.placements import Partitions
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.ddl import parse_ddl
+
+# A record holds every statement, so writing one after each of many steps would take quadratic time.
+_MAX_PROGRESS_RECORDS = 20
 
 
 class Migration(Struct, frozen=True):
@@ -72,18 +76,19 @@ def run(
     clock: Clock,
     record: Callable[[Migration, StatusError | None], None],
 ) -> None:
-    """Apply whatever is left of `migration`, calling `record` after each step and with the error that ends it."""
+    """Apply whatever is left of `migration`, calling `record` as it progresses and when it ends."""
+    recorded = len(migration.commit_micros)
+    done = sum(version <= database.schema.version for version in migration.versions)
+    migration = _advanced(migration, done - recorded, clock.now_micros())
     try:
-        done = sum(version <= database.schema.version for version in migration.versions)
-        if unrecorded := done - len(migration.commit_micros):
-            migration = _advanced(migration, unrecorded, clock.now_micros())
-            record(migration, None)
         for length, schema in _steps(database.schema, migration.statements[done:], partitions):
+            if (len(migration.commit_micros) - recorded) * _MAX_PROGRESS_RECORDS >= len(migration.statements):
+                record(migration, None)
+                recorded = len(migration.commit_micros)
             unchanged = schema.version == database.schema.version
-            migration = _advanced(
-                migration, length, clock.now_micros() if unchanged else database.change_schema(schema)
-            )
-            record(migration, None)
+            commit_micros = clock.now_micros() if unchanged else database.change_schema(schema)
+            migration = _advanced(migration, length, commit_micros)
+        record(migration, None)
     except StatusError as error:
         # If the server is stopping, the record stays as it is, and the next start carries on from it.
         if fibers.current().interruption is None:
