@@ -3,9 +3,12 @@
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
+from random import Random
 
 import uvloop
 
+from placemat.bigtable.service import Bigtable
+from placemat.geo.regions import check_region
 from placemat.rpc.health import Health
 from placemat.rpc.listeners import Listeners
 from placemat.rpc.operations import Operations
@@ -39,6 +42,8 @@ class Lifecycle:
 
     def _serve(self, on_ready: Callable[[Addresses], None]) -> None:
         settings = self._settings
+        for region in settings.region_ports:
+            check_region(region)
         router = Router()
         listeners = Listeners(router)
         with ExitStack() as at_stop:  # Its steps run from the last to the first.
@@ -60,4 +65,5 @@ class Lifecycle:
     def _add_services(self, router: Router, catalog: Catalog) -> None:
         Health(router)
         operations = Operations(catalog, router)
+        Bigtable(router, catalog, operations, self._clock, Random())
         Spanner(router, catalog, operations, self._clock)

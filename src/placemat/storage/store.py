@@ -13,7 +13,7 @@ Entry = tuple[bytes, bytes]
 
 PAGE_ENTRIES: Final = 1024
 PAGE_BYTES: Final = 1 << 20
-UNLIMITED: Final = 1 << 60
+UNLIMITED: Final = 1 << 60  # As both limits of a scan, it gives the whole range in one page.
 
 
 class ConditionFailed(Aborted):
@@ -107,3 +107,10 @@ def pages(
             start = page.rest
         limit = min(limit * 4, PAGE_ENTRIES)
         fibers.checkpoint()
+
+
+def first_entry(store: Store, start: bytes, end: bytes, reverse: bool = False) -> Entry | None:
+    page = store.scan(start, end, reverse, 1)
+    while not page.entries and page.rest is not None:
+        page = store.scan(start, page.rest, True) if reverse else store.scan(page.rest, end)
+    return page.entries[0] if page.entries else None

@@ -1,0 +1,1 @@
+"""Translates between the Bigtable protobuf APIs and the types of the product."""

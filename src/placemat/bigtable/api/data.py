@@ -1,0 +1,174 @@
+"""The row calls of the `google.bigtable.v2.Bigtable` service."""
+
+from collections.abc import Iterator
+from itertools import groupby
+from operator import attrgetter
+from time import monotonic_ns
+from typing import Final
+
+from placemat.bigtable import names
+from placemat.bigtable.api.filters import FilterCompiler, half_open
+from placemat.bigtable.api.routing import route
+from placemat.bigtable.api.row_stream import RowStream
+from placemat.bigtable.api.write_requests import WriteRequest, entry_statuses, read_mutation
+from placemat.bigtable.rows import layout
+from placemat.bigtable.rows.filters import Filter
+from placemat.bigtable.rows.layout import END_OF_TABLE, WHOLE_TABLE, Span
+from placemat.bigtable.tables import Table, Tables
+from placemat.bigtable.writes.mutations import (
+    MAX_MUTATIONS,
+    CheckAndMutate,
+    Modification,
+    Mutation,
+    ReadModifyWrite,
+    check_row_key,
+    too_many_mutations,
+)
+from placemat.rpc.call import Call
+from placemat.rpc.messages import Message, Package, refuse_unbuilt
+from placemat.runtime import fibers, wire
+from placemat.runtime.errors import InvalidArgument
+
+bigtable: Final = Package("google.bigtable.v2")
+
+MAX_READ_REQUEST_BYTES: Final = 512 << 10
+_REQUEST_STATS_FULL: Final = 2
+_PASS_ALL: Final = Filter()
+
+
+class DataApi:
+    def __init__(self, tables: Tables, filters: FilterCompiler) -> None:
+        self._tables = tables
+        self._filters = filters
+
+    def ping_and_warm(self, request: Message, call: Call) -> bytes:
+        names.check_instance_name(request.name)
+        return b""
+
+    def read_rows(self, request: Message, call: Call) -> Iterator[bytes]:
+        if request.ByteSize() > MAX_READ_REQUEST_BYTES:
+            raise InvalidArgument(f"A ReadRows request may be at most {MAX_READ_REQUEST_BYTES >> 10} KiB.")
+        table = self._table(request)
+        rows_limit: int = request.rows_limit
+        if rows_limit < 0:
+            raise InvalidArgument("rows_limit must not be negative.")
+        replica = route(table, call)
+        stream = RowStream(replica, _spans(request.rows), request.reversed, rows_limit)
+        row_filter = self._filter(request.filter, table) if request.HasField("filter") else _PASS_ALL
+        if request.request_stats_view == _REQUEST_STATS_FULL:
+            return _with_statistics(stream, row_filter)
+        if row_filter is _PASS_ALL and not replica.retention.hides_cells:
+            return stream.as_stored()
+        return stream.filtered(row_filter)
+
+    def sample_row_keys(self, request: Message, call: Call) -> Iterator[Message]:
+        table = self._table(request)
+        span = _span(request.row_range)
+        # The last sample is the range's end as it was given, which is empty for the end of the table.
+        end_key = request.row_range.end_key_open or request.row_range.end_key_closed
+        for row_key, offset_bytes in route(table, call).sample(span, table.schema.splits):
+            yield bigtable.SampleRowKeysResponse(
+                row_key=end_key if row_key == span[1] else row_key, offset_bytes=offset_bytes
+            )
+
+    def mutate_row(self, data: bytes, call: Call) -> bytes:
+        request = WriteRequest(data)
+        request.read_mutate_row()
+        route(self._tables.get(request.table_name), call).writer.write_one(request.writes[0])
+        return b""
+
+    def mutate_rows(self, data: bytes, call: Call) -> list[bytes]:
+        request = WriteRequest(data)
+        request.read_mutate_rows()
+        route(self._tables.get(request.table_name), call).writer.write(request.writes)
+        return entry_statuses(request.writes)
+
+    def check_and_mutate_row(self, request: Message, call: Call) -> Message:
+        table = self._table(request)
+        predicate = self._filter(request.predicate_filter, table)
+        write = CheckAndMutate(
+            request.row_key, predicate, _mutations(request.true_mutations), _mutations(request.false_mutations)
+        )
+        route(table, call).writer.write_one(write)
+        return bigtable.CheckAndMutateRowResponse(predicate_matched=write.matched)
+
+    def read_modify_write_row(self, request: Message, call: Call) -> Message:
+        table = self._table(request)
+        write = ReadModifyWrite(request.row_key, [_modification(rule) for rule in _within_limit(request.rules)])
+        route(table, call).writer.write_one(write)
+        response = bigtable.ReadModifyWriteRowResponse()
+        response.row.key = write.row_key
+        for name, cells in groupby(write.written, attrgetter("family")):
+            family = response.row.families.add(name=name)
+            for cell in cells:
+                family.columns.add(qualifier=cell.qualifier).cells.add(
+                    timestamp_micros=cell.timestamp, value=cell.value
+                )
+        return response
+
+    def _table(self, request: Message) -> Table:
+        name: str = request.table_name
+        if not name:
+            refuse_unbuilt(request, "authorized_view_name", "materialized_view_name")
+        elif request.authorized_view_name or getattr(request, "materialized_view_name", ""):
+            raise InvalidArgument("A request names a table or a view, not both.")
+        return self._tables.get(name)
+
+    def _filter(self, message: Message, table: Table) -> Filter:
+        compiled = self._filters.compile(message)
+        for family in compiled.families:
+            table.schema.family(family)
+        return compiled.filter
+
+
+def _spans(row_set: Message) -> list[Span]:
+    spans: list[Span] = []
+    for row_key in row_set.row_keys[:]:
+        check_row_key(row_key)
+        spans.append(layout.span_of_key(row_key))
+    for row_range in row_set.row_ranges[:]:
+        spans.append(_span(row_range))
+    return layout.merged(spans) if len(spans) > 1 else spans or [WHOLE_TABLE]
+
+
+def _span(row_range: Message) -> Span:
+    start, end = half_open(row_range, "key")
+    given_start = row_range.start_key_closed or row_range.start_key_open
+    given_end = row_range.end_key_open or row_range.end_key_closed
+    if end is None or not given_end:  # Clients send an empty key to mean that there is no end.
+        return start, END_OF_TABLE
+    if given_start > given_end or (given_start == given_end and row_range.start_key_open):
+        raise InvalidArgument("Error in field 'row_ranges': start_key must be less than end_key.")
+    return start, end
+
+
+def _with_statistics(stream: RowStream, row_filter: Filter) -> Iterator[bytes]:
+    started_ns = monotonic_ns()
+    yield from stream.filtered(row_filter)
+    response = bigtable.ReadRowsResponse()
+    statistics = response.request_stats.full_read_stats_view
+    counts = statistics.read_iteration_stats
+    counts.rows_seen_count, counts.rows_returned_count = stream.rows_seen, stream.rows_returned
+    counts.cells_seen_count, counts.cells_returned_count = stream.cells_seen, stream.cells_returned
+    statistics.request_latency_stats.frontend_server_latency.FromNanoseconds(monotonic_ns() - started_ns)
+    yield response.SerializeToString()
+
+
+def _within_limit(messages: Message) -> Iterator[Message]:
+    if len(messages) > MAX_MUTATIONS:
+        raise too_many_mutations()
+    for message in messages:
+        fibers.checkpoint()
+        yield message
+
+
+def _mutations(messages: Message) -> list[Mutation]:
+    serialized: list[bytes] = [message.SerializeToString() for message in _within_limit(messages)]
+    return [read_mutation(wire.Reader(data), len(data)) for data in serialized]
+
+
+def _modification(rule: Message) -> Modification:
+    kind = rule.WhichOneof("rule")
+    if kind is None:
+        raise InvalidArgument("A read-modify-write rule must set append_value or increment_amount.")
+    return Modification(rule.family_name.encode(), rule.column_qualifier, getattr(rule, kind))

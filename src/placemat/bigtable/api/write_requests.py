@@ -1,0 +1,175 @@
+"""MutateRow and MutateRows requests, read straight from their bytes: message objects would cost more than the write."""
+
+from typing import Final
+
+from librt.strings import BytesWriter
+from mypy_extensions import i64
+
+from placemat.bigtable.writes.mutations import (
+    DELETE_FROM_COLUMN,
+    DELETE_FROM_FAMILY,
+    MAX_MUTATIONS,
+    MERGE_TO_CELL,
+    SET_CELL,
+    Mutate,
+    Mutation,
+    RowWrite,
+    too_many_mutations,
+)
+from placemat.rpc.call import TARGET_RESPONSE_BYTES
+from placemat.rpc.messages import status_of
+from placemat.runtime import fibers
+from placemat.runtime.errors import InvalidArgument, Unimplemented
+from placemat.runtime.wire import LENGTH_DELIMITED, Reader, blob_size, varint_size, write_blob, write_varint
+
+# A tag is a field's number and its wire type. These are named for the number.
+_BYTES_1: Final = 0x0A
+_BYTES_2: Final = 0x12
+_BYTES_3: Final = 0x1A
+_BYTES_4: Final = 0x22
+_BYTES_5: Final = 0x2A
+_BYTES_6: Final = 0x32
+_NUMBER_1: Final = 0x08
+_NUMBER_2: Final = 0x10
+_NUMBER_3: Final = 0x18
+_NUMBER_7: Final = 0x38
+
+_CLIENT_AUTO_GENERATED: Final = 2
+_MAX_MUTATION_BYTES: Final = 200 << 20
+_ITEMS_PER_CHECKPOINT: Final = 4096
+
+
+class WriteRequest:
+    """Idempotency tokens are passed over: they protect only aggregates, and every other mutation can be repeated."""
+
+    def __init__(self, data: bytes) -> None:
+        self.table_name = ""
+        self.writes: list[RowWrite] = []
+        self._reader = Reader(data)
+        self._mutation_count: i64 = 0
+
+    def read_mutate_row(self) -> None:
+        reader = self._reader
+        end: i64 = len(reader.data)
+        write = Mutate(b"", [])
+        while reader.position < end:
+            tag = reader.varint(end)
+            if tag == _BYTES_3:
+                write.mutations.append(self._read_mutation(reader.span(end)))
+            elif tag == _BYTES_2:
+                write.row_key = reader.blob(end)
+            else:
+                self._read_target(tag, _BYTES_6, end)
+        self.writes.append(write)
+
+    def read_mutate_rows(self) -> None:
+        reader = self._reader
+        end: i64 = len(reader.data)
+        while reader.position < end:
+            tag = reader.varint(end)
+            if tag == _BYTES_2:
+                self.writes.append(self._read_entry(reader.span(end)))
+                if len(self.writes) > MAX_MUTATIONS:
+                    raise too_many_mutations()
+            else:
+                self._read_target(tag, _BYTES_5, end)
+        if not self.writes:
+            raise InvalidArgument("No mutations provided.")
+
+    def _read_target(self, tag: i64, authorized_view_tag: i64, end: i64) -> None:
+        if tag == _BYTES_1:
+            self.table_name = self._reader.blob(end).decode("utf-8", "replace")
+        elif tag != authorized_view_tag:
+            self._reader.skip(tag, end)
+        elif self._reader.blob(end):
+            raise Unimplemented("Authorized views are not implemented.")
+
+    def _read_entry(self, end: i64) -> Mutate:
+        reader = self._reader
+        write = Mutate(b"", [])
+        while reader.position < end:
+            tag = reader.varint(end)
+            if tag == _BYTES_2:
+                write.mutations.append(self._read_mutation(reader.span(end)))
+            elif tag == _BYTES_1:
+                write.row_key = reader.blob(end)
+            else:
+                reader.skip(tag, end)
+        return write
+
+    def _read_mutation(self, end: i64) -> Mutation:
+        self._mutation_count += 1
+        if self._mutation_count > MAX_MUTATIONS:
+            raise too_many_mutations()
+        if self._mutation_count % _ITEMS_PER_CHECKPOINT == 0:
+            fibers.checkpoint()
+        return read_mutation(self._reader, end)
+
+
+def read_mutation(reader: Reader, end: i64) -> Mutation:
+    if end - reader.position > _MAX_MUTATION_BYTES:
+        raise InvalidArgument(f"A mutation exceeds the limit of {_MAX_MUTATION_BYTES >> 20} MiB.")
+    mutation = Mutation()
+    is_automatic = False
+    while reader.position < end:
+        tag = reader.varint(end)
+        kind = tag >> 3  # The kinds are numbered as their fields are.
+        if tag & 7 == LENGTH_DELIMITED and SET_CELL <= kind <= MERGE_TO_CELL:
+            if mutation.kind and mutation.kind != kind:  # Of several fields in a oneof, the last counts.
+                mutation = Mutation()
+            mutation.kind = kind
+            _read_fields(reader, reader.span(end), mutation)
+        elif tag == _NUMBER_7:
+            is_automatic = reader.varint(end) == _CLIENT_AUTO_GENERATED
+        else:
+            reader.skip(tag, end)
+    mutation.timestamp_is_automatic = is_automatic
+    return mutation
+
+
+def _read_fields(reader: Reader, end: i64, mutation: Mutation) -> None:
+    kind = mutation.kind
+    while reader.position < end:
+        tag = reader.varint(end)
+        if tag == _BYTES_1 and kind <= DELETE_FROM_FAMILY:
+            mutation.family = reader.blob(end)
+        elif tag == _BYTES_2 and kind <= DELETE_FROM_COLUMN:
+            mutation.qualifier = reader.blob(end)
+        elif tag == _NUMBER_3 and kind == SET_CELL:
+            mutation.timestamp = reader.varint(end)
+        elif tag == _BYTES_4 and kind == SET_CELL:
+            mutation.value = reader.blob(end)
+        elif tag == _BYTES_3 and kind == DELETE_FROM_COLUMN:
+            _read_time_range(reader, reader.span(end), mutation)
+        else:
+            reader.skip(tag, end)
+
+
+def _read_time_range(reader: Reader, end: i64, mutation: Mutation) -> None:
+    while reader.position < end:
+        tag = reader.varint(end)
+        if tag == _NUMBER_1:
+            mutation.timestamp = reader.varint(end)
+        elif tag == _NUMBER_2:
+            mutation.end_timestamp = reader.varint(end)
+        else:
+            reader.skip(tag, end)
+
+
+def entry_statuses(writes: list[RowWrite]) -> list[bytes]:
+    """The MutateRowsResponse messages that give each entry its status."""
+    messages: list[bytes] = []
+    out = BytesWriter()
+    for index, write in enumerate(writes):
+        status: bytes = b"" if write.error is None else status_of(write.error).SerializeToString()
+        if len(out) >= TARGET_RESPONSE_BYTES:
+            messages.append(out.getvalue())
+            out = BytesWriter()
+            fibers.share_time()
+        out.append(_BYTES_1)
+        write_varint(out, 1 + varint_size(index) + blob_size(len(status)))
+        out.append(_NUMBER_1)
+        write_varint(out, index)
+        write_blob(out, _BYTES_2, status)
+    messages.append(out.getvalue())
+    return messages

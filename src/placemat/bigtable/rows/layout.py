@@ -1,0 +1,132 @@
+"""Where a table's rows lie in a cluster's store, and how they are read.
+
+    table id, "r", row key                          the row's cells, or the one byte 01 if the row is wide
+    table id, "p", row key, position of first cell  a piece of a wide row
+
+A row of more than a few kilobytes is wide: it is cut into pieces, so that writing one cell costs one piece. The first
+byte of a row's value says which form it has, and the other values of that byte are free for later forms.
+"""
+
+from collections.abc import Iterator
+from typing import Final
+
+from placemat.bigtable.rows import cells as encoding
+from placemat.bigtable.rows.cells import Cell
+from placemat.runtime import fibers
+from placemat.runtime.errors import StatusError
+from placemat.storage import keys
+from placemat.storage.store import PAGE_ENTRIES, UNLIMITED, Batch, Entry, Store, pages
+
+MAX_ROW_KEY_BYTES: Final = 4096
+# Sorts after every row key, as it is longer than any.
+END_OF_TABLE: Final = b"\xff" * (MAX_ROW_KEY_BYTES + 1)
+WIDE: Final = b"\x01"
+
+# The row keys from a start up to but not including an end.
+Span = tuple[bytes, bytes]
+WHOLE_TABLE: Final = (b"", END_OF_TABLE)
+
+_KEYS_PER_READ: Final = 128
+
+
+def table_prefix(table_id: int) -> bytes:
+    return keys.encode([table_id])
+
+
+def is_wide(stored: bytes) -> bool:
+    return stored[0] != encoding.CHUNK_TAG
+
+
+def span_of_key(row_key: bytes) -> Span:
+    return row_key, keys.successor(row_key)
+
+
+def span_of_prefix(prefix: bytes) -> Span:
+    return prefix, keys.prefix_end(prefix) if prefix.strip(b"\xff") else END_OF_TABLE
+
+
+def merged(spans: list[Span]) -> list[Span]:
+    """Sort spans, join those that overlap, and drop the empty ones."""
+    result: list[Span] = []
+    for start, end in sorted(spans):
+        if result and start < result[-1][1]:
+            result[-1] = (result[-1][0], max(end, result[-1][1]))
+        elif start < end:
+            result.append((start, end))
+    return result
+
+
+class Rows:
+    """One table's rows in one store. What is read here still includes garbage."""
+
+    def __init__(self, store: Store, table_id: int) -> None:
+        self.store = store
+        # Set when the table is deleted. Its keys then start to vanish, so a read must fail rather than end early.
+        self.gone: StatusError | None = None
+        self._row_prefix = table_prefix(table_id) + b"r"
+        self._piece_prefix = table_prefix(table_id) + b"p"
+
+    def store_key(self, row_key: bytes) -> bytes:
+        return self._row_prefix + row_key
+
+    def row_key(self, store_key: bytes) -> bytes:
+        return store_key[len(self._row_prefix) :]
+
+    def pieces_prefix(self, row_key: bytes) -> bytes:
+        return self._piece_prefix + keys.encode_part(row_key)
+
+    def scan(self, spans: list[Span], reverse: bool = False, first_limit: int = PAGE_ENTRIES) -> Iterator[list[Entry]]:
+        """Yield the store's entries for the rows in sorted, separate spans. Runs of single keys are read together."""
+        single_keys: list[bytes] = []
+        for start, end in spans[::-1] if reverse else spans:
+            is_single = len(end) == len(start) + 1 and end == keys.successor(start)
+            if single_keys and (not is_single or len(single_keys) == _KEYS_PER_READ):
+                yield self._get(single_keys)
+                single_keys = []
+                fibers.checkpoint()
+            if is_single:
+                single_keys.append(self.store_key(start))
+            else:
+                yield from pages(self.store, self.store_key(start), self.store_key(end), reverse, first_limit)
+                fibers.checkpoint()
+        if single_keys:
+            yield self._get(single_keys)
+        self.check_exists()
+
+    def check_exists(self) -> None:
+        if self.gone is not None:
+            raise self.gone
+
+    def cells(self, row_key: bytes, stored: bytes) -> list[Cell]:
+        """The cells of a row whose entry holds `stored`. A wide row may have changed since, but is read whole."""
+        while is_wide(stored):
+            pieces = self.pieces(row_key)
+            if pieces:
+                found: list[Cell] = []
+                for _, piece in pieces:
+                    found += encoding.decode(piece)
+                    fibers.checkpoint()
+                return found
+            latest = self.store.get(self.store_key(row_key))
+            if latest is None:
+                return []
+            stored = latest
+        return encoding.decode(stored)
+
+    def pieces(self, row_key: bytes) -> list[Entry]:
+        """All the pieces of a wide row, in one call to the store so that they belong together."""
+        prefix = self.pieces_prefix(row_key)
+        return self.store.scan(prefix, keys.prefix_end(prefix), False, UNLIMITED, UNLIMITED).entries
+
+    def delete(self, batch: Batch, span: Span) -> None:
+        start, end = span
+        batch.delete_range(self.store_key(start), self.store_key(end))
+        batch.delete_range(self.pieces_prefix(start), self.pieces_prefix(end))
+
+    def _get(self, store_keys: list[bytes]) -> list[Entry]:
+        values = [self.store.get(store_keys[0])] if len(store_keys) == 1 else self.store.get_many(store_keys)
+        entries: list[Entry] = []
+        for index, value in enumerate(values):
+            if value is not None:
+                entries.append((store_keys[index], value))
+        return entries

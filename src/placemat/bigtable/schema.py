@@ -1,0 +1,107 @@
+"""What the catalog records of instances and tables, and the rules for changing a table's families."""
+
+import re
+from collections.abc import Iterable
+from typing import Self
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from placemat.bigtable.rows.cells import MAX_TIMESTAMP
+from placemat.bigtable.rows.garbage import Retention, Term
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
+
+_FAMILY_ID = re.compile(r"[-_.a-zA-Z0-9]{1,64}")
+
+
+class Cluster(Struct, frozen=True):
+    id: str
+    region: str
+    store: str
+
+
+class InstanceRecord(Struct, frozen=True):
+    clusters: tuple[Cluster, ...]
+
+
+class GcTerm(Struct, frozen=True, array_like=True):
+    """The stored form of a `garbage.Term`."""
+
+    newer_versions: int = 0
+    age_micros: int = 0
+    latest: int = MAX_TIMESTAMP
+
+    def both(self, other: Self) -> "GcTerm":
+        return GcTerm(max(self.newer_versions, other.newer_versions), max(self.age_micros, other.age_micros))
+
+    def frozen_at(self, now_micros: int) -> "GcTerm":
+        """The term that condemns, for good, the timestamps that this one condemns now."""
+        return GcTerm(self.newer_versions, 0, now_micros - self.age_micros - 1) if self.age_micros else self
+
+
+def simplified(terms: Iterable[GcTerm]) -> tuple[GcTerm, ...]:
+    """Drop each term that a broader one covers, which keeps an intersection of unions from multiplying out."""
+    kept: list[GcTerm] = []
+    for term in sorted(terms, key=lambda term: (term.newer_versions, term.age_micros)):
+        if not kept or term.age_micros < kept[-1].age_micros:
+            kept.append(term)
+    return tuple(kept)
+
+
+class Family(Struct, frozen=True):
+    description: bytes = b""
+    """The ColumnFamily message as it was given, for GetTable to give back."""
+    gc_terms: tuple[GcTerm, ...] = ()
+
+
+class TableSchema(Struct, frozen=True):
+    id: int
+    """Prefixes the table's keys in each cluster's store."""
+    families: dict[str, Family] = {}
+    granularity_micros: int = 1000
+    deletion_protection: bool = False
+    splits: tuple[bytes, ...] = ()
+    retiring: dict[str, tuple[GcTerm, ...]] = {}
+    """Former rules that stay in force until a sweep has removed what they hid, so that it never reappears."""
+
+    def with_family(self, name: str, family: Family) -> Self:
+        if not _FAMILY_ID.fullmatch(name):
+            raise InvalidArgument(f"Invalid column family id {name!r}: use 1 to 64 letters, digits, '-', '_' or '.'.")
+        if name in self.families:
+            raise AlreadyExists(f"Column family {name!r} already exists.")
+        return replace(self, families={**self.families, name: family})
+
+    def with_updated_family(self, name: str, family: Family, now_micros: int) -> Self:
+        former = self.family(name).gc_terms
+        updated = replace(self, families={**self.families, name: family})
+        return (
+            updated if former == family.gc_terms else updated._retire(name, [t.frozen_at(now_micros) for t in former])
+        )
+
+    def without_family(self, name: str) -> Self:
+        self.family(name)
+        if self.deletion_protection:
+            raise FailedPrecondition(f"Column family {name!r} cannot be dropped: the table has deletion protection.")
+        families = {other: family for other, family in self.families.items() if other != name}
+        return replace(self, families=families)._retire(name, [_EVERYTHING])
+
+    def family(self, name: str) -> Family:
+        if name not in self.families:
+            raise NotFound(f"Requested column family not found: {name!r}.")
+        return self.families[name]
+
+    def writable_families(self) -> set[bytes]:
+        """A family that was dropped and made again takes no writes until its old cells are gone."""
+        return {name.encode() for name in self.families if _EVERYTHING not in self.retiring.get(name, ())}
+
+    def retention(self) -> Retention:
+        terms: dict[bytes, list[Term]] = {}
+        for name, gc_terms in [*((name, f.gc_terms) for name, f in self.families.items()), *self.retiring.items()]:
+            terms.setdefault(name.encode(), []).extend(Term(t.newer_versions, t.age_micros, t.latest) for t in gc_terms)
+        return Retention(terms, swept=not self.retiring)
+
+    def _retire(self, name: str, terms: list[GcTerm]) -> Self:
+        return replace(self, retiring={**self.retiring, name: (*self.retiring.get(name, ()), *terms)})
+
+
+_EVERYTHING = GcTerm()

@@ -1,0 +1,186 @@
+"""A row while a group of writes changes it.
+
+The draft is a sorted list of pieces, each holding the cells from its own start up to the next piece's. A narrow row
+is one piece. Of a wide row only the pieces that the writes touch are loaded, so a draft never costs the whole row
+unless a write asks for all of it. A position is a `Cell` whose value does not matter.
+"""
+
+from typing import Final
+
+from mypy_extensions import i64
+
+from placemat.bigtable.rows import cells as encoding
+from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
+from placemat.bigtable.rows.layout import WIDE, Rows, is_wide
+from placemat.runtime import fibers
+from placemat.storage import keys
+from placemat.storage.store import UNLIMITED, Batch, first_entry
+
+ROW_START: Final = Cell(b"", b"", MAX_TIMESTAMP)
+ROW_END: Final = Cell(b"\xff", b"", MAX_TIMESTAMP)
+
+# A narrow row or a piece that outgrows this is cut into pieces of half the size, which leaves them room to grow.
+_MAX_PIECE_BYTES: Final = 8192
+# Keeps insertion cheap in a call that sets very many cells.
+_MAX_PIECE_CELLS: Final = 1024
+
+
+class _Piece:
+    def __init__(self, start: Cell, cells: list[Cell]) -> None:
+        self.start = start
+        self.cells = cells
+
+    def count_before(self, position: Cell) -> i64:
+        cells = self.cells
+        low: i64 = 0
+        high: i64 = len(cells)
+        if high == 0 or cells[high - 1].precedes(position):  # Writes mostly come in order.
+            return high
+        while low < high:
+            middle = (low + high) >> 1
+            if cells[middle].precedes(position):
+                low = middle + 1
+            else:
+                high = middle
+        return low
+
+
+class Draft:
+    def __init__(self, rows: Rows, row_key: bytes, store_key: bytes, stored: bytes | None) -> None:
+        self.row_key = row_key
+        self._store_key = store_key
+        self.changed = False
+        self._rows = rows
+        # The pieces read from the store so far, by key; None if the stored row is not wide.
+        self._loaded: dict[bytes, bytes] | None = None
+        self._is_whole = stored is None or not is_wide(stored)
+        if self._is_whole:
+            self._pieces = [_Piece(ROW_START, [] if stored is None else encoding.decode(stored))]
+        else:
+            self._pieces = [_Piece(ROW_START, [])]
+            self._loaded = {}
+
+    def put(self, cell: Cell) -> None:
+        if not self._is_whole:
+            self._load(cell, cell)
+        piece_index = self._piece_index(cell)
+        piece = self._pieces[piece_index]
+        cells = piece.cells
+        index = piece.count_before(cell)
+        if index == len(cells):
+            cells.append(cell)
+        elif cell.precedes(cells[index]):
+            cells.insert(index, cell)
+        else:
+            cells[index] = cell
+        self.changed = True
+        if len(cells) > _MAX_PIECE_CELLS:
+            half = len(cells) // 2
+            piece.cells = cells[:half]
+            self._pieces.insert(piece_index + 1, _Piece(cells[half], cells[half:]))
+            fibers.share_time()
+
+    def between(self, start: Cell, end: Cell) -> list[Cell]:
+        """The cells from `start` up to but not including `end`."""
+        found: list[Cell] = []
+        for piece in self._pieces_between(start, end):
+            found += piece.cells[piece.count_before(start) : piece.count_before(end)]
+        return found
+
+    def newest(self, family: bytes, qualifier: bytes) -> list[Cell]:
+        """A column's newest cell, if it has one, without loading all its versions."""
+        start, end = Cell(family, qualifier, MAX_TIMESTAMP), Cell(family, qualifier, -1)
+        if not self._is_whole:
+            # The cell is in the piece that covers the column's start or in the next, unless the draft emptied them.
+            following = first_entry(self._rows.store, self._key_after(start), self._key_after(end))
+            if following is not None:
+                first = encoding.decode(following[1])[0]
+                found = self.between(start, Cell(first.family, first.qualifier, first.timestamp - 1))
+                if found and found[0].shares_column(start):
+                    return found[:1]
+        return self.between(start, end)[:1]
+
+    def remove(self, start: Cell, end: Cell) -> None:
+        for piece in self._pieces_between(start, end):
+            low, high = piece.count_before(start), piece.count_before(end)
+            if low < high:
+                del piece.cells[low:high]
+                self.changed = True
+
+    def save(self, batch: Batch) -> None:
+        loaded = self._loaded
+        if self._is_whole:
+            cells = self._pieces[0].cells if len(self._pieces) == 1 else self.between(ROW_START, ROW_END)
+            if encoding.size_bytes(cells) <= _MAX_PIECE_BYTES:
+                batch.writes[self._store_key] = encoding.encode(self.row_key, cells) if cells else None
+                if loaded is not None:
+                    for key in loaded:
+                        batch.delete(key)
+                return
+        self._save_pieces(batch, loaded or {})
+
+    def _save_pieces(self, batch: Batch, loaded: dict[bytes, bytes]) -> None:
+        prefix = self._rows.pieces_prefix(self.row_key)
+        saved: dict[bytes, bytes] = {}
+        for piece in self._pieces:
+            fits = encoding.size_bytes(piece.cells) <= _MAX_PIECE_BYTES
+            for index, run in enumerate(
+                encoding.runs(piece.cells, _MAX_PIECE_BYTES if fits else _MAX_PIECE_BYTES // 2)
+            ):
+                start = run[0] if index else piece.start
+                saved[prefix + keys.encode(start.position())] = encoding.encode(b"", run)
+            fibers.share_time()
+        for key in loaded:
+            if key not in saved:
+                batch.delete(key)
+        for key, value in saved.items():
+            if loaded.get(key) != value:
+                batch.put(key, value)
+        if self._loaded is None:
+            batch.put(self._store_key, WIDE)
+        elif not saved:
+            stored = self._rows.store.scan(prefix, keys.prefix_end(prefix), False, len(loaded) + 1, UNLIMITED)
+            if stored.rest is None and len(stored.entries) == len(loaded):
+                batch.delete(self._store_key)
+
+    def _pieces_between(self, start: Cell, end: Cell) -> list[_Piece]:
+        if not self._is_whole:
+            self._load(start, end)
+            self._is_whole = start is ROW_START and end is ROW_END
+        return self._pieces[self._piece_index(start) : self._piece_index(end) + 1]
+
+    def _piece_index(self, position: Cell) -> i64:
+        """The last piece that starts at or before `position`."""
+        low: i64 = 0
+        high: i64 = len(self._pieces) - 1
+        while low < high:
+            middle = (low + high + 1) >> 1
+            if position.precedes(self._pieces[middle].start):
+                high = middle - 1
+            else:
+                low = middle
+        return low
+
+    def _key_after(self, position: Cell) -> bytes:
+        return keys.successor(self._rows.pieces_prefix(self.row_key) + keys.encode(position.position()))
+
+    def _load(self, first: Cell, last: Cell) -> None:
+        """Load the stored pieces that cover the positions from `first` to `last`."""
+        store, loaded = self._rows.store, self._loaded
+        assert loaded is not None
+        prefix = self._rows.pieces_prefix(self.row_key)
+        after_first = self._key_after(first)
+        covering = first_entry(store, prefix, after_first, reverse=True)
+        entries = [] if covering is None else [covering]
+        if last is not first:
+            entries += store.scan(after_first, self._key_after(last), False, UNLIMITED, UNLIMITED).entries
+        for key, value in entries:
+            if key not in loaded:
+                loaded[key] = value
+                family, qualifier, negated_timestamp = keys.decode(key, len(prefix))
+                piece = _Piece(Cell(family, qualifier, -negated_timestamp), encoding.decode(value))
+                if ROW_START.precedes(piece.start):
+                    self._pieces.insert(self._piece_index(piece.start) + 1, piece)
+                else:
+                    self._pieces[0] = piece
+            fibers.share_time()
