@@ -1,0 +1,62 @@
+# Everything here needs only Python 3.11 or later and a C compiler; `make bench` also needs Go.
+PYTHON ?= python3
+
+# Two environments: .venv runs the source as it is, and build/venv holds the compiled wheel.
+SOURCE := .venv/bin
+COMPILED := build/venv/bin
+SOURCES := $(shell find src/placemat tools -name '*.py') setup.py pyproject.toml
+PIP := pip --disable-pip-version-check --quiet
+
+.PHONY: demo test test-compiled lint format bench wheel lock clean
+
+demo: $(COMPILED)/.placemat
+	$(COMPILED)/placemat demo
+
+test: $(SOURCE)/.placemat
+	$(SOURCE)/pytest -q -n auto
+
+test-compiled: $(COMPILED)/.placemat
+	$(COMPILED)/pytest -q -n auto
+
+lint: $(SOURCE)/.placemat
+	$(SOURCE)/ruff check
+	$(SOURCE)/ruff format --check
+	$(SOURCE)/mypy
+	$(SOURCE)/lint-imports
+
+format: $(SOURCE)/.placemat
+	$(SOURCE)/ruff check --fix
+	$(SOURCE)/ruff format
+
+bench: $(COMPILED)/.placemat
+	$(COMPILED)/python -m bench $(BENCH)
+
+wheel: build/.wheel
+
+lock: $(SOURCE)/.dependencies
+	$(SOURCE)/$(PIP) install uv
+	$(SOURCE)/uv pip compile --quiet --universal --python-version 3.11 --all-extras --no-header --no-annotate \
+		pyproject.toml --output-file requirements.lock
+
+clean:
+	rm -rf .venv build dist
+
+%/bin/.dependencies: requirements.lock
+	$(PYTHON) -m venv $*
+	$*/bin/$(PIP) install --no-compile --requirement requirements.lock
+	touch $@
+
+$(SOURCE)/.placemat: $(SOURCE)/.dependencies setup.py pyproject.toml tools/extract_descriptors.py
+	$(SOURCE)/$(PIP) install --no-deps --editable .
+	touch $@
+
+# Rebuilt after any edit, so that the compiled environment never runs a stale binary.
+build/.wheel: $(SOURCES) | $(COMPILED)/.dependencies
+	@echo "Compiling Placemat. This takes a minute or two."
+	rm -rf dist
+	$(COMPILED)/$(PIP) wheel --no-deps --wheel-dir dist .
+	touch $@
+
+$(COMPILED)/.placemat: build/.wheel $(COMPILED)/.dependencies
+	$(COMPILED)/$(PIP) install --no-deps --force-reinstall dist/placemat-*.whl
+	touch $@

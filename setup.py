@@ -1,0 +1,63 @@
+"""The two build steps that pyproject.toml cannot state: extracting the API descriptors, and compiling with mypyc.
+
+Only a wheel is compiled, each time in a fresh folder. An editable install runs the source, so no stale binary can
+shadow an edit.
+"""
+
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from setuptools import setup
+from setuptools.command.build_py import build_py
+
+# The per-call, per-row and per-cell loops. They define no msgspec structs, which mypyc cannot compile.
+COMPILED = [
+    "runtime/fibers",
+    "runtime/wire",
+    "storage/group",
+    "storage/keys",
+    "storage/store",
+    "storage/sqlite/file",
+    "storage/sqlite/recent",
+    "storage/sqlite/store",
+    "rpc/call",
+    "rpc/connection",
+    "rpc/framing",
+    "rpc/router",
+    "bigtable/api/data",
+    "bigtable/api/row_stream",
+    "bigtable/api/write_requests",
+    "bigtable/replica",
+    "bigtable/rows/cells",
+    "bigtable/rows/filters",
+    "bigtable/rows/garbage",
+    "bigtable/rows/layout",
+    "bigtable/writes/draft",
+    "bigtable/writes/mutations",
+    "bigtable/writes/writer",
+]
+
+
+class BuildWithDescriptors(build_py):
+    def run(self) -> None:
+        super().run()
+        output = Path("src" if self.editable_mode else self.build_lib, "placemat/rpc/descriptors.binpb")
+        subprocess.run([sys.executable, "tools/extract_descriptors.py", output], check=True)
+
+
+with tempfile.TemporaryDirectory() as scratch:
+    extensions = []
+    if "bdist_wheel" in sys.argv:
+        from mypyc.build import mypycify
+
+        # The build has few of the run-time dependencies; `make lint` is where types are checked in full.
+        options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", f"--cache-dir={scratch}"]
+        sources = [f"src/placemat/{module}.py" for module in COMPILED]
+        extensions = mypycify([*options, *sources], group_name="placemat.compiled", target_dir=scratch, debug_level="0")
+    setup(
+        ext_modules=extensions,
+        cmdclass={"build_py": BuildWithDescriptors},
+        options={"build": {"build_base": scratch}},
+    )
