@@ -1,144 +1,64 @@
-"""The SQL engine's front door: text in, a prepared statement out."""
+"""The SQL engine's front door: text in, a prepared statement out.
 
-from collections.abc import Iterator, Mapping, Sequence
-from enum import Enum
+    text --syntax--> tree --analysis--> typed tree --planning--> plan --execution--> generated Python
+
+All of that happens once for a statement, and its result is cached. What a product must supply is in `catalog`, and what
+it gets back is in `execution.statements`.
+"""
+
+from collections import OrderedDict
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from msgspec import Struct
-
 from placemat.runtime.clock import Clock
-from placemat.sql.catalog import Catalog, Read, Row, Table
+from placemat.runtime.errors import InvalidArgument
+from placemat.sql.analysis.changes import Analyser, ChangeKind, Placeholder
+from placemat.sql.analysis.scope import Scope
+from placemat.sql.analysis.sources import Selection
+from placemat.sql.analysis.typed import Given, Relation, Scan, Slot, Sort, Term, free_slots, map_children, rewrite, walk
+from placemat.sql.catalog import Catalog, Column, TableReference
 from placemat.sql.dialect import Dialect
-from placemat.sql.types import Type
+from placemat.sql.execution.relations import PlanWriter
+from placemat.sql.execution.statements import (
+    Change,
+    OutputColumn,
+    Parameter,
+    Program,
+    Query,
+    Returning,
+    Scalar,
+    SortColumn,
+    Statement,
+    TableUse,
+    View,
+)
+from placemat.sql.planning.explain import PlanNode
+from placemat.sql.planning.planner import PASSES, SIMPLIFYING_PASSES, Pass, plan
+from placemat.sql.planning.rewrites import Output
+from placemat.sql.syntax import tree
+from placemat.sql.syntax.parser import parse_expression, parse_statement
+from placemat.sql.types import INT64, Type
 
+__all__ = [
+    "Change",
+    "ChangeKind",
+    "Engine",
+    "OutputColumn",
+    "Parameter",
+    "Placeholder",
+    "PlanNode",
+    "Query",
+    "Returning",
+    "Scalar",
+    "SortColumn",
+    "Statement",
+    "TableUse",
+    "View",
+]
 
-class OutputColumn(Struct, frozen=True):
-    name: str
-    """Empty if the statement gives it none."""
-    type: Type
-
-
-class Parameter(Struct, frozen=True):
-    name: str
-    """Spelled as in `parameter_types`, if it is there."""
-    type: Type
-    inferred: bool
-    """The caller gave no type, so it comes from how the statement uses it."""
-
-
-class TableUse(Struct, frozen=True):
-    table: Table
-    filtered: frozenset[int]
-    """The columns that a WHERE clause names."""
-
-
-class Placeholder(Enum):
-    """Stands in a row of a `Change` for a value that only the product can supply."""
-
-    DEFAULT = "DEFAULT"
-    COMMIT_TIMESTAMP = "PENDING_COMMIT_TIMESTAMP()"
-
-
-class Statement:
-    """A prepared statement. It holds no state of any execution, so many may run at once."""
-
-    parameters: tuple[Parameter, ...]
-    """Those that the statement uses. `run` takes their values in this order."""
-    tables: tuple[TableUse, ...]
-
-    def run(self, values: Sequence[Any] = (), context: Any = None) -> Iterator[list[Row]]:
-        """Yield the rows in batches, none empty. `context` goes to every scan. Evaluation errors are OutOfRange."""
-        raise NotImplementedError
-
-    def explain(self) -> "PlanNode":
-        raise NotImplementedError
-
-
-class PlanNode(Struct, frozen=True):
-    """A plan for people. `str()` draws the tree."""
-
-    name: str
-    detail: str
-    children: tuple["PlanNode", ...]
-
-
-class Query(Statement):
-    columns: tuple[OutputColumn, ...]
-    for_update: bool
-
-
-class ChangeKind(Enum):
-    INSERT = "INSERT"
-    INSERT_OR_IGNORE = "INSERT OR IGNORE"
-    INSERT_OR_UPDATE = "INSERT OR UPDATE"
-    UPDATE = "UPDATE"
-    DELETE = "DELETE"
-
-
-class Returning:
-    """THEN RETURN."""
-
-    columns: tuple[OutputColumn, ...]
-    reads: frozenset[int]
-    """The table's columns that it looks at."""
-
-    def run(self, rows: list[Row], values: Sequence[Any] = (), context: Any = None, action: str = "") -> list[Row]:
-        """Project written (or deleted) rows, which hold all the table's columns in order. `action` is WITH ACTION's."""
-        raise NotImplementedError
-
-
-class Change(Statement):
-    """INSERT, UPDATE or DELETE, as a query for what to write. Drain `run` before writing anything.
-
-    An INSERT yields the values of `assigned`; an UPDATE the primary key and then the values of `assigned`; a DELETE the
-    primary key. Assigned values have their column's type, or are a `Placeholder`. Constraints are the product's.
-    """
-
-    kind: ChangeKind
-    table: Table
-    assigned: tuple[int, ...]
-    returning: Returning | None
-
-
-class SortColumn(Struct, frozen=True):
-    output: int | None
-    """The position in the select list, or None if it is not selected."""
-    descending: bool
-    at: str
-    """`[at 1:8]`, ready for the end of a message."""
-
-
-class View:
-    """A SELECT over one table, taken apart so that a product can keep its result up to date row by row."""
-
-    table: Table
-    columns: tuple[OutputColumn, ...]
-    sources: tuple[int | None, ...]
-    """For each output, the table's column that it is an unchanged copy of, if any."""
-    order: tuple[SortColumn, ...]
-    features: Mapping[str, str]
-    """Where (`[at 1:8]`) each of these first appears, if it does: 'SELECT *', 'DISTINCT', 'GROUP BY', 'aggregate',
-    'HAVING', 'LIMIT', 'JOIN' (UNNEST is not one), 'subquery', 'WITH', 'set operation', 'non-deterministic function'."""
-    reads: tuple[Read, ...]
-    """What a source row given to `apply` must hold."""
-
-    def apply(self, row: Row) -> list[Row]:
-        """Return the outputs of one source row, by WHERE, UNNEST and the select list, or raise OutOfRange.
-
-        It is for a view without `features`, other than 'SELECT *'.
-        """
-        raise NotImplementedError
-
-
-class Scalar:
-    """An expression over one table's columns, such as a default or a check."""
-
-    type: Type
-    reads: frozenset[int]
-
-    def evaluate(self, row: Row) -> Any:
-        """`row` holds all the table's columns in order."""
-        raise NotImplementedError
+# A plan's size follows that of its text, so long statements count for more.
+_CHARACTERS_PER_PLAN = 2000
 
 
 class Engine:
@@ -147,8 +67,14 @@ class Engine:
     Mistakes in a statement are InvalidArgument, ending in `[at line:column]`. What is not built is Unimplemented.
     """
 
-    def __init__(self, dialect: Dialect, clock: Clock, *, cached_plans: int = 1024) -> None:
-        raise NotImplementedError
+    def __init__(
+        self, dialect: Dialect, clock: Clock, *, cached_plans: int = 1024, passes: Sequence[Pass] = PASSES
+    ) -> None:
+        self._dialect = dialect
+        self._clock = clock
+        self._passes = passes
+        self._cache: OrderedDict[tuple[str, Catalog, bool, Hashable], Query | Change] = OrderedDict()
+        self._cache_room = cached_plans
 
     def prepare(
         self,
@@ -163,12 +89,118 @@ class Engine:
         Parameter names match without regard to case. A type of None is inferred. A parameter that is not listed is an
         error, unless `infer_missing` (PLAN mode) has it inferred too.
         """
-        raise NotImplementedError
+        key = (sql, catalog, infer_missing, frozenset(parameter_types.items()) if parameter_types else None)
+        if (statement := self._cache.get(key)) is not None:
+            self._cache.move_to_end(key)
+            return statement
+        with _bounded_nesting():
+            statement = self._prepare(Analyser(sql, self._dialect, catalog, parameter_types or {}, infer_missing))
+        # The catalog may have waited, and another call prepared the same statement meanwhile.
+        if self._cache.setdefault(key, statement) is statement:
+            self._cache_room -= _weight(sql)
+        while self._cache_room < 0:
+            (evicted, *_), _ = self._cache.popitem(last=False)
+            self._cache_room += _weight(evicted)
+        return statement
 
     def prepare_view(self, sql: str, catalog: Catalog) -> View:
         """Analyse a view's query, which has no parameters and must read a table. Not cached."""
-        raise NotImplementedError
+        analyser = Analyser(sql, self._dialect, catalog, {})
+        node = parse_statement(sql, self._dialect)
+        if not isinstance(node, tree.Query):
+            raise analyser.error(node, "A view must be defined by a query")
+        with _bounded_nesting():
+            root, columns = _output(analyser, node, analyser.query(node, None))
+            if not analyser.scans:
+                raise analyser.error(node, "A view must read a table")
+            whole = analyser.scans[0]
+            sources = tuple(whole.slots.index(slot) if slot in whole.slots else None for slot in root.slots)
+            order = tuple(
+                SortColumn(output, item.descending, tree.position(sql, item.at))
+                for item, output in zip(node.order_by, analyser.ordered_outputs, strict=True)
+            )
+            features = {feature: tree.position(sql, at) for feature, at in analyser.features.items()}
+            root = plan(_unordered(root), analyser.slots, SIMPLIFYING_PASSES)
+            reads = next(
+                (term.reads for term in walk(root) if isinstance(term, Scan) and term.table is whole.table), ()
+            )
+            program = self._compile(rewrite(root, _given_for_scan), analyser)
+        return View(whole.table, columns, sources, order, features, reads, program)
 
-    def prepare_scalar(self, sql: str, columns: Sequence[Any], result: Type | None = None) -> Scalar:
-        """Compile an expression over `columns` (each a `catalog.Column`), coerced to `result` if that is given."""
-        raise NotImplementedError
+    def prepare_scalar(self, sql: str, columns: Sequence[Column], result: Type | None = None) -> Scalar:
+        """Compile an expression over `columns`, coerced to `result` if that is given. It can read no table."""
+        analyser = Analyser(sql, self._dialect, _NoTables(), {})
+        node = parse_expression(sql, self._dialect)
+        slots, names = analyser.column_slots(columns)
+        with _bounded_nesting():
+            value = analyser.expression(node, Scope(names))
+            value = analyser.coerce(node, value, result or value.type, "The expression")
+            program = self._compile(Output(*analyser.slots.compute(Given(slots), [value])), analyser)
+        return Scalar(program, value.type, _positions(slots, free_slots(value)))
+
+    def _prepare(self, analyser: Analyser) -> Query | Change:
+        node = parse_statement(analyser.text, self._dialect)
+        if isinstance(node, tree.Query):
+            root, columns = _output(analyser, node, analyser.query(node, None))
+            return Query(self._compile(root, analyser), *_uses(analyser), columns, "FOR UPDATE" in analyser.features)
+        change = analyser.change(node)
+        returning = None
+        if node.returning:
+            slots, selection = analyser.returning(node.returning, node.table, change.table)
+            reads = _positions(slots, free_slots(*[column.value for column in selection.columns]))
+            root, columns = _output(analyser, node.returning, selection)
+            returning = Returning(self._compile(root, analyser), columns, reads)
+        program = self._compile(Output(change.relation, change.outputs), analyser)
+        return Change(program, *_uses(analyser), change.kind, change.table, change.assigned, returning)
+
+    def _compile(self, root: Output, analyser: Analyser) -> Program:
+        root = plan(root, analyser.slots, self._passes)
+        writer = PlanWriter()
+        return Program(root, writer.load(writer.rows(root.relation, root.slots)), self._clock)
+
+
+class _NoTables:
+    def find_table(self, reference: TableReference) -> None:
+        return None
+
+
+@contextmanager
+def _bounded_nesting() -> Iterator[None]:
+    """The parser bounds the depth of the text, but names can stack one part on another, as a chain of WITH does."""
+    try:
+        yield
+    except RecursionError:
+        raise InvalidArgument("The statement is too deeply nested") from None
+
+
+def _weight(sql: str) -> int:
+    return 1 + len(sql) // _CHARACTERS_PER_PLAN
+
+
+def _output(analyser: Analyser, node: tree.Node, selection: Selection) -> tuple[Output, tuple[OutputColumn, ...]]:
+    root = Output(*analyser.computed(node, selection))
+    return root, tuple(
+        OutputColumn(column.name, slot.type) for column, slot in zip(selection.columns, root.slots, strict=True)
+    )
+
+
+def _uses(analyser: Analyser) -> tuple[tuple[Parameter, ...], tuple[TableUse, ...]]:
+    parameters = tuple(Parameter(use.name, use.type or INT64, use.inferred) for use in analyser.parameters.values())
+    return parameters, tuple(
+        TableUse(scan.table, _positions(scan.slots, analyser.named_in_where)) for scan in analyser.scans
+    )
+
+
+def _positions(slots: Sequence[Slot], chosen: set[Slot]) -> frozenset[int]:
+    return frozenset(position for position, slot in enumerate(slots) if slot in chosen)
+
+
+def _unordered(term: Term) -> Any:
+    """Drop the outermost ORDER BY. Those inside expressions decide values, and stay."""
+    if isinstance(term, Sort):
+        return term.input
+    return map_children(term, lambda child: _unordered(child) if isinstance(child, Relation) else child)
+
+
+def _given_for_scan(term: Term) -> Term:
+    return Given(term.slots) if isinstance(term, Scan) else term

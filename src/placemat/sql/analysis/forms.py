@@ -1,0 +1,75 @@
+"""Calls that no registry holds, because they work on the shape of a value and not on its type."""
+
+from collections.abc import Callable, Sequence
+from operator import itemgetter, not_
+from typing import Any
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.analysis.typed import Call, Expr, Function
+from placemat.sql.types import BOOL, INT64, Type, array_of, struct_of
+
+_NOT = Function("NOT", not_, "not {0}")
+
+
+def negation(value: Expr, negated: bool = True) -> Expr:
+    return Call(BOOL, (value,), _NOT) if negated else value
+
+
+def is_(value: Expr, constant: bool | None) -> Expr:
+    """`IS NULL`, `IS TRUE` or `IS FALSE`."""
+    name = "IS NULL" if constant is None else f"IS {constant}".upper()
+    return Call(BOOL, (value,), Function(name, lambda given: given is constant, f"{{0}} is {constant}", strict=False))
+
+
+def field(struct: Expr, position: int) -> Expr:
+    function = Function(f"FIELD {position}", itemgetter(position), f"{{0}}[{position}]")
+    return Call(struct.type.fields[position].type, (struct,), function)
+
+
+def struct(names: Sequence[str], values: Sequence[Expr]) -> Expr:
+    type_ = struct_of(zip(names, (value.type for value in values), strict=True))
+    return Call(type_, tuple(values), Function("STRUCT", lambda *fields: fields, f"({_holes(values)})", strict=False))
+
+
+def array(element: Type, values: Sequence[Expr]) -> Expr:
+    function = Function("ARRAY", lambda *elements: list(elements), f"[{_holes(values)}]", strict=False)
+    return Call(array_of(element), tuple(values), function)
+
+
+def _holes(values: Sequence[Expr]) -> str:
+    return "".join(f"{{{position}}}, " for position in range(len(values)))
+
+
+def arguments_of(value: Expr, name: str) -> tuple[Expr, ...] | None:
+    """Return the arguments, if the value is a call of that function."""
+    return value.arguments if isinstance(value, Call) and value.function.name == name else None
+
+
+def row_count(*counts: Expr) -> Expr:
+    """The sum of a LIMIT and its OFFSET, which parameters may yet make invalid."""
+    return Call(INT64, counts, Function("ROWS", _add_counts, strict=False))
+
+
+def _add_counts(*counts: Any) -> Any:
+    if any(count is None or count < 0 for count in counts):
+        raise OutOfRange("LIMIT and OFFSET must be neither negative nor NULL")
+    return sum(counts)
+
+
+def safely(implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """Make NULL of an implementation's errors. Those of its arguments still count."""
+
+    def safe(*arguments: Any) -> Any:
+        try:
+            return implementation(*arguments)
+        except OutOfRange:
+            return None
+
+    return safe
+
+
+def evaluate(call: Call, values: Sequence[Any]) -> Any:
+    """Apply a call's function to known arguments."""
+    if call.function.strict and any(value is None for value in values):
+        return None
+    return call.function.implementation(*values)

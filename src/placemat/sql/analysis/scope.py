@@ -1,0 +1,83 @@
+"""What names mean at one place in a statement."""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from placemat.runtime.errors import InvalidArgument
+from placemat.sql.analysis import forms
+from placemat.sql.analysis.typed import Aggregation, Expr, Slot
+from placemat.sql.types import Kind
+
+
+class Name(Struct, frozen=True):
+    """A column. An empty name matches nothing."""
+
+    name: str
+    value: Expr
+    hidden: bool = False
+    """Left out of `*`."""
+
+
+class Range(Struct, frozen=True):
+    """What a table's alias stands for."""
+
+    columns: Sequence[Name]
+    value: Expr | None = None
+    """The row, where it is one value, such as an array's element."""
+
+    def as_value(self) -> Expr:
+        shown = [column for column in self.columns if not column.hidden]
+        return self.value or forms.struct([column.name for column in shown], [column.value for column in shown])
+
+
+def fields_of(struct: Expr) -> list[Name]:
+    return [Name(field.name, forms.field(struct, position)) for position, field in enumerate(struct.type.fields)]
+
+
+def value_range(alias: str | None, value: Expr) -> Range:
+    """A struct's fields are columns too; any other value is a column itself."""
+    return Range(fields_of(value) if value.type.kind is Kind.STRUCT else [Name(alias or "", value)], value)
+
+
+def find_column(columns: Sequence[Name], name: str) -> Name | None:
+    """Match without regard to case. Of several, that very spelling wins, as families may differ only in case."""
+    folded = name.lower()
+    found = [column for column in columns if column.name.lower() == folded]
+    found = [column for column in found if column.name == name] or found
+    if any(column.value != found[0].value for column in found[1:]):
+        raise InvalidArgument(f"Column name {name} is ambiguous")
+    return found[0] if found else None
+
+
+class Aggregates:
+    """Collects the aggregate calls of one SELECT."""
+
+    def __init__(self, scope: "Scope") -> None:
+        self.scope = scope
+        """For their arguments."""
+        self.inputs: dict[Slot, Expr] = {}
+        """What must be computed for each row before it is grouped."""
+        self.calls: list[Aggregation] = []
+
+
+class Scope(Struct, frozen=True):
+    columns: Sequence[Name] = ()
+    ranges: Mapping[str, Range] = {}
+    """By lower-case alias. An alias hides a column of the same name."""
+    outer: "Scope | None" = None
+    aggregates: Aggregates | None = None
+    """None where aggregate functions are not allowed."""
+    clause: str = "this expression"
+    """For messages."""
+
+    def find(self, name: str) -> Range | Name | None:
+        found = self.ranges.get(name.lower()) or find_column(self.columns, name)
+        return found or (self.outer.find(name) if self.outer else None)
+
+    def within(self, clause: str, aggregates: Aggregates | None = None) -> "Scope":
+        return Scope(self.columns, self.ranges, self.outer, aggregates, clause)
+
+    def with_names(self, names: Sequence[Name]) -> "Scope":
+        """Put more names in front of these."""
+        return Scope(names, {}, self, self.aggregates, self.clause)

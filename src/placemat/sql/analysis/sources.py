@@ -1,0 +1,240 @@
+"""FROM: tables, arrays, subqueries and joins."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.analysis import forms
+from placemat.sql.analysis.calls import CallAnalyser
+from placemat.sql.analysis.scope import Name, Range, Scope, find_column, value_range
+from placemat.sql.analysis.typed import (
+    ONE_ROW,
+    TRUE,
+    Call,
+    Coalesce,
+    CommonScan,
+    CommonTable,
+    Constant,
+    Expr,
+    Join,
+    Logical,
+    Relation,
+    Scan,
+    Slot,
+    Unnest,
+    conjuncts,
+    filtered,
+    free_slots,
+    is_volatile,
+)
+from placemat.sql.catalog import Catalog, Column, Read, TableReference
+from placemat.sql.dialect import Dialect
+from placemat.sql.syntax import tree
+from placemat.sql.types import BOOL, INT64, Kind, Type
+
+
+class Selection(Struct, frozen=True):
+    """An analysed query. Its columns are not computed yet, so whoever takes them may still coerce a literal."""
+
+    relation: Relation
+    columns: Sequence[Name]
+    is_value: bool = False
+    """SELECT AS STRUCT or AS VALUE: the one column is the row."""
+
+
+class Sourced(Struct, frozen=True):
+    """An analysed FROM clause, or part of one."""
+
+    relation: Relation
+    columns: Sequence[Name] = ()
+    ranges: Mapping[str, Range] = {}
+
+    def scope(self, outer: Scope | None, clause: str) -> Scope:
+        return Scope(self.columns, self.ranges, outer, clause=clause)
+
+
+class SourceAnalyser(CallAnalyser):
+    def __init__(
+        self,
+        text: str,
+        dialect: Dialect,
+        catalog: Catalog,
+        parameter_types: Mapping[str, Type | None],
+        infer_missing: bool = False,
+    ) -> None:
+        super().__init__(text, dialect, parameter_types, infer_missing)
+        self.catalog = catalog
+        self.scans: list[Scan] = []
+        self.named_in_where: set[Slot] = set()
+        self.common_tables: dict[str, tuple[CommonTable, Selection]] = {}
+        self.locks_rows = False
+        self.join_method: str | None = None
+
+    @abstractmethod
+    def query(self, node: tree.Query, outer: Scope | None) -> Selection: ...
+
+    def computed(self, node: tree.Node, selection: Selection) -> tuple[Relation, tuple[Slot, ...]]:
+        return self.slots.compute(selection.relation, [self.settle(node, column.value) for column in selection.columns])
+
+    def where(self, node: tree.Expression, source: Sourced, outer: Scope | None) -> Relation:
+        condition = self.condition(node, source.scope(outer, "WHERE clause"))
+        self.named_in_where |= free_slots(condition)
+        return filtered(source.relation, conjuncts(condition))
+
+    def source(self, node: tree.Source, outer: Scope | None) -> Sourced:
+        if array := self._as_array(node, Scope(outer=outer)):
+            return self._unnest(array, Sourced(ONE_ROW), outer)
+        match node:
+            case tree.Table(path=(name,)) if name.lower() in self.common_tables and not node.arguments:
+                return self._common_table(node, *self.common_tables[name.lower()])
+            case tree.Table():
+                return self.table(node)
+            case tree.Join():
+                return self._join(node, outer)
+            case tree.DerivedTable():
+                self.note(node, "subquery")
+                selection = self.query(node.query, outer)
+                return _derived(*self.computed(node, selection), selection, node.alias)
+            case tree.TableFunction():
+                raise self.unimplemented(node, f"The table function {node.name}")
+        raise self.unimplemented(node, "TABLESAMPLE")
+
+    # Tables
+
+    def table(self, node: tree.Table, *, written: bool = False) -> Sourced:
+        if node.offset_alias:
+            raise self.error(node, "WITH OFFSET can only be used with array scans")
+        arguments = {argument.name.lower(): self._table_argument(argument) for argument in node.arguments}
+        if len(arguments) < len(node.arguments):
+            raise self.error(node, "A table argument is given twice")
+        reference = TableReference(node.path, arguments, self.split_hints(node.hints)[1], written)
+        table = self.located(node, self.catalog.find_table, reference)
+        if table is None:
+            raise self.error(node, f"Table not found: {'.'.join(node.path)}")
+        slots, columns = self.column_slots(table.columns)
+        scan = Scan(slots, tuple(map(Read, range(len(slots)))), table, written or self.locks_rows)
+        self.scans.append(scan)
+        return Sourced(scan, columns, {(node.alias or node.path[-1]).lower(): Range(columns)})
+
+    def column_slots(self, columns: Sequence[Column]) -> tuple[tuple[Slot, ...], list[Name]]:
+        slots = tuple([self.slots.new(column.type, column.name) for column in columns])
+        return slots, [Name(column.name, slot, column.hidden) for column, slot in zip(columns, slots, strict=True)]
+
+    def _table_argument(self, argument: tree.NamedArgument) -> Any:
+        def evaluate(value: Expr) -> Any:
+            if isinstance(value, Constant):
+                return value.value
+            if not isinstance(value, Call) or value.function.takes_time or is_volatile(value):
+                raise self.unimplemented(argument, "A table argument that is not constant")
+            return forms.evaluate(value, [evaluate(part) for part in value.arguments])
+
+        try:
+            return evaluate(self.settled(argument.value, Scope(clause="a table argument")))
+        except OutOfRange as error:
+            raise self.error(argument, error.message) from None
+
+    def _common_table(self, node: tree.Table, table: CommonTable, selection: Selection) -> Sourced:
+        self.hints(node.hints)
+        table.references += 1
+        own = {slot: slot if table.references == 1 else self.slots.new(slot.type, slot.name) for slot in table.slots}
+        slots = [own[column.value] for column in selection.columns if isinstance(column.value, Slot)]
+        return _derived(CommonScan(tuple(own.values()), table), slots, selection, node.alias or node.path[0])
+
+    # Arrays
+
+    def _as_array(self, node: tree.Source, scope: Scope) -> tree.Unnest | None:
+        """`FROM t, t.tags` is short for `UNNEST(t.tags) AS tags`."""
+        if isinstance(node, tree.Table) and len(node.path) > 1 and self.located(node, scope.find, node.path[0]):
+            alias = node.alias or node.path[-1]
+            return tree.Unnest(node.at, tree.Path(node.at, node.path), alias, node.offset_alias, node.hints)
+        return node if isinstance(node, tree.Unnest) else None
+
+    def _unnest(self, node: tree.Unnest, left: Sourced, outer: Scope | None, join: tree.Join | None = None) -> Sourced:
+        self.hints(node.hints)
+        array = self.settled(node.array, left.scope(outer, "UNNEST"))
+        if array.type.kind is not Kind.ARRAY:
+            raise self.error(node.array, f"Values referenced in UNNEST must be arrays, but this is {array.type}")
+        element = self.slots.new(array.type.element, node.alias or "")
+        offset = self.slots.new(INT64, node.offset_alias) if node.offset_alias else None
+        elements = value_range(node.alias, element)
+        columns = [*elements.columns, Name(offset.name, offset)] if offset else elements.columns
+        right = Sourced(
+            Unnest(ONE_ROW, array, element, offset), columns, {node.alias.lower(): elements} if node.alias else {}
+        )
+        if join is None:
+            return right
+        if join.kind in ("RIGHT", "FULL"):
+            if free_slots(array):
+                raise self.error(node, f"An array that depends on other tables is not allowed in a {join.kind} JOIN")
+            return self._join_tables(join, left, right, outer)
+        columns, ranges, condition = self._match(join, left, right, outer)
+        if join.kind == "LEFT":
+            return Sourced(Unnest(left.relation, array, element, offset, True, condition), columns, ranges)
+        return Sourced(filtered(Unnest(left.relation, array, element, offset), conjuncts(condition)), columns, ranges)
+
+    # Joins
+
+    def _join(self, node: tree.Join, outer: Scope | None) -> Sourced:
+        self.hints(node.hints)
+        left = self.source(node.left, outer)
+        if array := self._as_array(node.right, left.scope(outer, "FROM")):
+            return self._unnest(array, left, outer, node)
+        return self._join_tables(node, left, self.source(node.right, outer), outer)
+
+    def _join_tables(self, node: tree.Join, left: Sourced, right: Sourced, outer: Scope | None) -> Sourced:
+        self.note(node.right, "JOIN")
+        if node.kind != "CROSS" and not (node.on or node.using):
+            raise self.error(node.right, f"{node.kind} JOIN must have an ON or USING clause")
+        columns, ranges, condition = self._match(node, left, right, outer)
+        if node.kind == "RIGHT":
+            left, right = right, left
+        kind = {"CROSS": "INNER", "RIGHT": "LEFT"}.get(node.kind, node.kind)
+        method = self.hints(node.hints).get("join_method", self.join_method)
+        return Sourced(Join(kind, left.relation, right.relation, conjuncts(condition), method), columns, ranges)
+
+    def _match(
+        self, node: tree.Join, left: Sourced, right: Sourced, outer: Scope | None
+    ) -> tuple[Sequence[Name], Mapping[str, Range], Expr]:
+        """Return the names that a join makes visible, and its condition."""
+        if repeated := left.ranges.keys() & right.ranges.keys():
+            raise self.error(node.right, f"Duplicate table alias {min(repeated)} in the same FROM clause")
+        ranges = {**left.ranges, **right.ranges}
+        columns = [*left.columns, *right.columns]
+        if not node.using:
+            return (
+                columns,
+                ranges,
+                self.condition(node.on, Scope(columns, ranges, outer, clause="ON clause")) if node.on else TRUE,
+            )
+        merged = []
+        equalities = []
+        for name in node.using:
+            pair = [self._using(name, left, "left"), self._using(name, right, "right")]
+            if pair[0] not in columns:
+                raise self.error(name, f"Duplicate column {name.name} in USING clause")
+            columns = [column for column in columns if column not in pair]
+            values = [column.value for column in pair]
+            equalities.append(self.apply(name, "=", values))
+            if node.kind == "FULL":
+                values = self.unify(name, values, "USING")
+                merged.append(Name(name.name, Coalesce(values[0].type, tuple(values))))
+            else:
+                merged.append(Name(name.name, values[node.kind == "RIGHT"]))
+        return merged + columns, ranges, Logical(BOOL, tuple(equalities), "AND")
+
+    def _using(self, name: tree.Identifier, side: Sourced, which: str) -> Name:
+        column = self.located(name, find_column, side.columns, name.name)
+        if column is None:
+            raise self.error(name, f"Column {name.name} in USING clause not found on {which} side of join")
+        return column
+
+
+def _derived(relation: Relation, slots: Sequence[Slot], selection: Selection, alias: str | None) -> Sourced:
+    if selection.is_value:
+        rows = value_range(alias, slots[0])
+    else:
+        rows = Range([Name(column.name, slot) for column, slot in zip(selection.columns, slots, strict=True)])
+    return Sourced(relation, rows.columns, {alias.lower(): rows} if alias else {})

@@ -1,0 +1,151 @@
+"""Python for SQL expressions.
+
+Each becomes one Python expression, in which None is NULL: `a + 1 > b` is
+
+    (None if (t1 := (None if c1 is None else k0(c1, k1))) is None or c2 is None else (t1 > c2))
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.analysis import typed
+from placemat.sql.analysis.typed import Constant, Expr, Relation, Slot, free_slots, is_volatile
+from placemat.sql.execution import operators
+from placemat.sql.execution.writer import Writer, function_of
+
+# Both are far inside the limits of Python's parser, even taken together.
+_MAX_DEPTH = 12
+_MAX_INLINE_ARMS = 8
+
+
+class ExpressionWriter(Writer, ABC):
+    @abstractmethod
+    def rows(self, relation: Relation, slots: Sequence[Slot]) -> str:
+        """Return an expression for the relation's batches, whose rows hold those slots."""
+
+    def value(self, expr: Expr) -> str:
+        """Return a name, a call, or something in parentheses."""
+        match expr:
+            case Slot():
+                return self.name(expr)
+            case Constant():
+                return self.bind(expr.value)
+            case typed.Parameter():
+                return self.parameter(expr)
+        return self._nested(expr, self._compound)
+
+    def truth(self, *conditions: Expr) -> str:
+        """Return what is true if all conditions are. It need not tell false from NULL, which is cheaper."""
+        return " and ".join(
+            self._nested(condition, self._logical_truth)
+            if isinstance(condition, typed.Logical)
+            else self.value(condition)
+            for condition in conditions
+        )
+
+    def once(self, write: Callable[[], str]) -> str:
+        """Evaluate an expression that uses no outer slot at most once in an execution."""
+        with self.function() as call:
+            self.line(f"return {write()}")
+        return f"x.once({function_of(call)})"
+
+    def _nested(self, expr: Expr, write: Callable[[Expr], str]) -> str:
+        if self.body.depth == _MAX_DEPTH:
+            with self.function(free_slots(expr)) as call:
+                self.line(f"return {write(expr)}")
+            return call
+        self.body.depth += 1
+        text = write(expr)
+        self.body.depth -= 1
+        return f"({text})"
+
+    def _logical_truth(self, expr: Expr) -> str:
+        assert isinstance(expr, typed.Logical)
+        return f" {expr.operator.lower()} ".join(map(self.truth, expr.arguments))
+
+    def _held(self, expr: Expr) -> tuple[str, str]:
+        """Return the text that evaluates an expression, and a name for its value from then on."""
+        text = self.value(expr)
+        if text.isidentifier():
+            return text, text
+        name = self.temporary()
+        return f"({name} := {text})", name
+
+    def _compound(self, expr: Expr) -> str:
+        match expr:
+            case typed.Call():
+                return self._call(expr)
+            case typed.Logical():
+                decisive = expr.operator == "OR"
+                held = [self._held(argument) for argument in expr.arguments]
+                decided = " or ".join(f"{first} is {decisive}" for first, _ in held)
+                unknown = " or ".join(f"{name} is None" for _, name in held)
+                return f"{decisive} if {decided} else None if {unknown} else {not decisive}"
+            case typed.Case():
+                return self._case(expr)
+            case typed.Coalesce():
+                name = self.temporary()
+                found = " or ".join(f"({name} := {self.value(argument)}) is not None" for argument in expr.arguments)
+                return f"{name} if {found} else None"
+            case typed.In():
+                return self._in(*expr.arguments)
+            case typed.Let(arguments=(value, body)):
+                first = self.value(value)
+                enclosing, self.lets = self.lets, {**self.lets, expr.slot: self.temporary()}
+                text = f"(({self.lets[expr.slot]} := {first}), {self.value(body)})[1]"
+                self.lets = enclosing
+                return text
+            case typed.Try(arguments=(attempt, fallback)):
+                with self.function(free_slots(expr)) as call:
+                    with self.block("try"):
+                        self.line(f"return {self.value(attempt)}")
+                    with self.block(f"except {self.bind(OutOfRange)}"):
+                        self.line(f"return {self.value(fallback)}")
+                return call
+        assert isinstance(expr, typed.Subquery)
+        return self._subquery(expr) if free_slots(expr) else self.once(lambda: self._subquery(expr))
+
+    def _call(self, call: typed.Call) -> str:
+        function = call.function
+        arguments = []
+        nulls = []
+        for argument in call.arguments:
+            if function.strict and not (isinstance(argument, Constant) and argument.value is not None):
+                first, name = self._held(argument)
+                nulls.append(f"{first} is None")
+                arguments.append(name)
+            else:
+                arguments.append(self.value(argument))
+        if function.takes_time:
+            arguments.insert(0, f"x.once({self.bind(operators.statement_time)})")
+        text = (
+            function.template.format(*arguments)
+            if function.template
+            else self.call(function.implementation, *arguments)
+        )
+        return f"None if {' or '.join(nulls)} else ({text})" if nulls else text
+
+    def _case(self, case: typed.Case) -> str:
+        *parts, otherwise = case.arguments
+        arms = list(zip(parts[::2], parts[1::2], strict=True))
+        if len(arms) <= _MAX_INLINE_ARMS:
+            chosen = "".join(f"{self.value(result)} if {self.truth(condition)} else " for condition, result in arms)
+            return chosen + self.value(otherwise)
+        with self.function(free_slots(case)) as call:
+            for condition, result in arms:
+                self.line(f"if {self.truth(condition)}: return {self.value(result)}")
+            self.line(f"return {self.value(otherwise)}")
+        return call
+
+    def _in(self, operand: Expr, array: Expr) -> str:
+        type_ = self.bind(operand.type)
+        if isinstance(array, Constant):
+            return self.call(operators.searcher(array.value, operand.type), self.value(operand))
+        if free_slots(array) or is_volatile(array):
+            return self.call(operators.search, self.value(operand), self.value(array), type_)
+        return f"{self.once(lambda: self.call(operators.searcher, self.value(array), type_))}({self.value(operand)})"
+
+    def _subquery(self, subquery: typed.Subquery) -> str:
+        finish = {"SCALAR": operators.scalar_of, "ARRAY": operators.array_of_rows, "EXISTS": any}[subquery.kind]
+        return self.call(finish, self.rows(subquery.relation, subquery.outputs))

@@ -1,0 +1,135 @@
+"""Prepared statements, as the products see them. None holds the state of an execution, so many may run at once."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from placemat.runtime.clock import Clock
+from placemat.sql.analysis.changes import ChangeKind
+from placemat.sql.catalog import Read, Row, Table
+from placemat.sql.execution.operators import Execution, collect
+from placemat.sql.planning.explain import PlanNode, explain
+from placemat.sql.planning.rewrites import Output
+from placemat.sql.types import Type
+
+
+class OutputColumn(Struct, frozen=True):
+    name: str
+    """Empty if the statement gives it none."""
+    type: Type
+
+
+class Parameter(Struct, frozen=True):
+    name: str
+    """Spelled as in `parameter_types`, if it is there."""
+    type: Type
+    inferred: bool
+    """The caller gave no type, so it comes from how the statement uses it."""
+
+
+class TableUse(Struct, frozen=True):
+    table: Table
+    filtered: frozenset[int]
+    """The columns that a WHERE clause names."""
+
+
+class Program(Struct, frozen=True):
+    """A plan, and the code that was generated for it."""
+
+    plan: Output
+    start: Callable[[Execution], Iterator[list[Row]]]
+    clock: Clock
+
+    def over(self, rows: list[Row], values: Sequence[Any] = (), context: Any = None) -> list[Row]:
+        """Run a plan whose source is rows that the product hands in."""
+        return collect(self.start(Execution(values, context, self.clock, (rows,))))
+
+
+class Statement(Struct, frozen=True, eq=False):
+    program: Program
+    parameters: tuple[Parameter, ...]
+    """Those that the statement uses. `run` takes their values in this order."""
+    tables: tuple[TableUse, ...]
+
+    def run(self, values: Sequence[Any] = (), context: Any = None) -> Iterator[list[Row]]:
+        """Yield the rows in batches, none empty. `context` goes to every scan. Evaluation errors are OutOfRange."""
+        program = self.program
+        return program.start(Execution(values, context, program.clock))
+
+    def explain(self) -> PlanNode:
+        return explain(self.program.plan.relation)
+
+
+class Query(Statement, frozen=True, eq=False):
+    columns: tuple[OutputColumn, ...]
+    for_update: bool
+
+
+class Returning(Struct, frozen=True):
+    """THEN RETURN."""
+
+    program: Program
+    columns: tuple[OutputColumn, ...]
+    reads: frozenset[int]
+    """The table's columns that it looks at."""
+
+    def run(self, rows: list[Row], values: Sequence[Any] = (), context: Any = None, action: str = "") -> list[Row]:
+        """Project written (or deleted) rows, which hold all the table's columns in order. `action` is WITH ACTION's."""
+        return self.program.over([(*row, action) for row in rows], values, context)
+
+
+class Change(Statement, frozen=True, eq=False):
+    """INSERT, UPDATE or DELETE, as a query for what to write. Drain `run` before writing anything.
+
+    An INSERT yields the values of `assigned`; an UPDATE the primary key and then the values of `assigned`; a DELETE the
+    primary key. Assigned values have their column's type, or are a `Placeholder`. Constraints are the product's.
+    """
+
+    kind: ChangeKind
+    table: Table
+    assigned: tuple[int, ...]
+    returning: Returning | None
+
+
+class SortColumn(Struct, frozen=True):
+    output: int | None
+    """The position in the select list, or None if it is not selected."""
+    descending: bool
+    at: str
+    """`[at 1:8]`, ready for the end of a message."""
+
+
+class View(Struct, frozen=True):
+    """A SELECT over one table, taken apart so that a product can keep its result up to date row by row."""
+
+    table: Table
+    columns: tuple[OutputColumn, ...]
+    sources: tuple[int | None, ...]
+    """For each output, the table's column that it is an unchanged copy of, if any."""
+    order: tuple[SortColumn, ...]
+    features: Mapping[str, str]
+    """Where (`[at 1:8]`) each of these first appears, if it does: 'SELECT *', 'DISTINCT', 'GROUP BY', 'aggregate',
+    'HAVING', 'LIMIT', 'JOIN' (UNNEST is not one), 'subquery', 'WITH', 'set operation', 'non-deterministic function'."""
+    reads: tuple[Read, ...]
+    """What a source row given to `apply` must hold."""
+    program: Program
+
+    def apply(self, row: Row) -> list[Row]:
+        """Return the outputs of one source row, by WHERE, UNNEST and the select list, or raise OutOfRange.
+
+        It is for a view without `features`, other than 'SELECT *'.
+        """
+        return self.program.over([row])
+
+
+class Scalar(Struct, frozen=True):
+    """An expression over one table's columns, such as a default or a check."""
+
+    program: Program
+    type: Type
+    reads: frozenset[int]
+
+    def evaluate(self, row: Row) -> Any:
+        """`row` holds all the table's columns in order."""
+        return self.program.over([row])[0][0]

@@ -1,0 +1,145 @@
+"""What a scan's conditions say about its columns, and which of them a seek makes needless."""
+
+from collections.abc import Mapping, Sequence
+
+from placemat.sql.analysis import forms
+from placemat.sql.analysis.typed import TRUE, Call, Constant, Expr, In, Logical, Scan, Slot, free_slots, is_volatile
+from placemat.sql.catalog import AccessPath, Constraint
+from placemat.sql.functions import like
+from placemat.sql.planning.physical import Seek, Test, Tests, tests_in
+
+_MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
+_PREFIXES = ("STARTS_WITH", "LIKE")
+_GUESSED_POINTS = 10
+
+
+class Conditions:
+    """The conditions on one scan. `lookup` is a join's test for the keys of its other side."""
+
+    def __init__(self, scan: Scan, conditions: Sequence[Expr], lookup: Test | None = None) -> None:
+        self._slots = set(scan.slots)
+        self._columns = {
+            slot: read.column for slot, read in zip(scan.slots, scan.reads, strict=True) if read.entry is None
+        }
+        self._seeks = [(condition, self._seek(condition)) for condition in conditions]
+        self._lookup = lookup
+        found = [_constraints(seek) for _, seek in self._seeks if seek]
+        self.not_null = frozenset().union(*map(self._not_null, conditions))
+        if lookup:
+            found.append(dict.fromkeys(lookup.columns, 1))
+            self.not_null |= set(lookup.columns)
+        self.constraints = {
+            column: Constraint(points, column in self.not_null) for column, points in _all_of(found).items()
+        }
+
+    def split(self, path: AccessPath) -> tuple[Seek | None, list[Expr]]:
+        """Return what to seek on the path's key, and the conditions that must still be checked on each row."""
+        usable = []
+        for part in path.key:
+            if part.column not in self.constraints:
+                break
+            usable.append(part.column)
+            if self.constraints[part.column].points is None:
+                break
+        # Past the first column with several values, ranges multiply, and an execution may settle for wider ones.
+        single = next((n for n, column in enumerate(usable) if self.constraints[column].points != 1), len(usable))
+        exact = usable[: single + 1] if path.exact and not self._lookup else []
+        seeks: list[Seek] = [self._lookup] if self._lookup else []
+        remaining = []
+        for condition, seek in self._seeks:
+            seeks += [seek] if seek else []
+            if not (seek and any(self._says_exactly(condition, seek, column) for column in exact)):
+                remaining.append(condition)
+        return _restrict(Tests("AND", tuple(seeks)), usable), remaining
+
+    def _says_exactly(self, condition: Expr, seek: Seek, column: int) -> bool:
+        tests = tests_in(seek)
+        is_whole = len(tests) == _count_predicates(condition)
+        return is_whole and all(test.columns == (column,) and test.operator != "LIKE" for test in tests)
+
+    def _seek(self, condition: Expr) -> Seek | None:
+        """Return tests that every matching row passes."""
+        match condition:
+            case Logical():
+                return _combine(condition.operator, [self._seek(argument) for argument in condition.arguments])
+            case Slot():
+                return self._test((condition,), "=", TRUE)
+            case In(arguments=(operand, array)):
+                fields = forms.arguments_of(operand, "STRUCT") or ()
+                return self._test(fields if len(fields) > 1 else (operand,), "IN", array)
+            case Call(arguments=(operand,)) if condition.function.name == "IS NULL":
+                return self._test((operand,), "IS NULL", TRUE)
+            case Call(arguments=(left, right)) if (name := condition.function.name) in _MIRRORED:
+                return self._test((left,), name, right) or self._test((right,), _MIRRORED[name], left)
+            case Call(arguments=(left, right)) if (name := condition.function.name) in _PREFIXES:
+                pattern = right.value if name == "LIKE" and isinstance(right, Constant) else None
+                if pattern is None or (like.is_valid(pattern) and like.fixed_prefix(pattern)):
+                    return self._test((left,), name, right)
+        return None
+
+    def _test(self, operands: Sequence[Expr], operator: str, value: Expr) -> Test | None:
+        columns = [self._columns[each] for each in operands if isinstance(each, Slot) and each in self._columns]
+        if len(set(columns)) < len(operands) or not all(operand.type.is_orderable for operand in operands):
+            return None
+        return None if free_slots(value) & self._slots or is_volatile(value) else Test(tuple(columns), operator, value)
+
+    def _not_null(self, condition: Expr) -> frozenset[int]:
+        """Return the columns that cannot be NULL where the condition is true."""
+        if isinstance(condition, Logical):
+            first, *rest = map(self._not_null, condition.arguments)
+            return first.union(*rest) if condition.operator == "AND" else first.intersection(*rest)
+        if isinstance(condition, In):
+            operand = condition.arguments[0]
+            return frozenset().union(*map(self._nullifying, forms.arguments_of(operand, "STRUCT") or (operand,)))
+        negated = forms.arguments_of(condition, "NOT")
+        tested = forms.arguments_of(negated[0], "IS NULL") if negated else None
+        return self._nullifying(tested[0] if tested else condition)
+
+    def _nullifying(self, value: Expr) -> frozenset[int]:
+        """Return the columns of which any one being NULL makes the value NULL."""
+        if isinstance(value, Call) and value.function.strict:
+            return frozenset().union(*map(self._nullifying, value.arguments))
+        return frozenset([self._columns[value]] if isinstance(value, Slot) and value in self._columns else [])
+
+
+def _count_predicates(condition: Expr) -> int:
+    return sum(map(_count_predicates, condition.arguments)) if isinstance(condition, Logical) else 1
+
+
+def _combine(operator: str, parts: Sequence[Seek | None]) -> Seek | None:
+    """None stands for a part that any row may pass."""
+    known = tuple(part for part in parts if part)
+    if not known or (operator == "OR" and len(known) < len(parts)):
+        return None
+    return Tests(operator, known) if known[1:] else known[0]
+
+
+def _restrict(seek: Seek, columns: Sequence[int]) -> Seek | None:
+    if isinstance(seek, Test):
+        return seek if any(column in columns for column in seek.columns) else None
+    return _combine(seek.operator, [_restrict(part, columns) for part in seek.parts])
+
+
+def _constraints(seek: Seek) -> Mapping[int, int | None]:
+    """Return, for each column that the seek confines, the number of its points."""
+    if isinstance(seek, Test):
+        points = 1 if seek.operator in ("=", "IS NULL") else _length(seek.value) if seek.operator == "IN" else None
+        return dict.fromkeys(seek.columns, points)
+    parts = [_constraints(part) for part in seek.parts]
+    if seek.operator == "AND":
+        return _all_of(parts)
+    shared = {column: [part[column] for part in parts] for column in parts[0] if all(column in part for part in parts)}
+    return {column: None if None in counts else sum(filter(None, counts)) for column, counts in shared.items()}
+
+
+def _all_of(parts: Sequence[Mapping[int, int | None]]) -> Mapping[int, int | None]:
+    merged: dict[int, int | None] = {}
+    for part in parts:
+        for column, points in part.items():
+            merged[column] = min(filter(None, (points, merged.get(column))), default=None)
+    return merged
+
+
+def _length(array: Expr) -> int:
+    elements = (array.value or ()) if isinstance(array, Constant) else forms.arguments_of(array, "ARRAY")
+    return _GUESSED_POINTS if elements is None else max(len(elements), 1)

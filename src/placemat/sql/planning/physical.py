@@ -1,0 +1,65 @@
+"""The relations that only a plan has."""
+
+from placemat.sql.analysis.typed import Expr, Relation, Slot, Source, Step, Term
+from placemat.sql.catalog import AccessPath, Read, Table
+
+
+class Test(Term, frozen=True):
+    """A predicate that compares columns with a value that is known before the scan starts."""
+
+    columns: tuple[int, ...]
+    """Several only for a struct of columns IN an array of structs."""
+    operator: str
+    """One of `= < <= > >=`, IN, IS NULL, STARTS_WITH and LIKE."""
+    value: Expr
+
+
+class Tests(Term, frozen=True):
+    operator: str
+    """AND or OR."""
+    parts: tuple["Test | Tests", ...]
+
+
+Seek = Test | Tests
+
+
+def tests_in(seek: Seek) -> list[Test]:
+    return [seek] if isinstance(seek, Test) else [test for part in seek.parts for test in tests_in(part)]
+
+
+class PathScan(Source, frozen=True):
+    reads: tuple[Read, ...]
+    table: Table
+    path: AccessPath
+    seek: Seek | None
+    """On the path's key alone."""
+    reverse: bool
+    rows_hint: Expr | None
+
+
+class HashJoin(Relation, frozen=True):
+    """Hold the right rows by key, and pass the left rows by them in order. With no keys, every pair is tried."""
+
+    kind: str
+    left: Relation
+    right: Relation
+    left_keys: tuple[Slot, ...]
+    right_keys: tuple[Slot, ...]
+    conditions: tuple[Expr, ...]
+    wanted_keys: Slot | None = None
+    """Makes it a lookup join. The right side runs for each batch of the left, and seeks the keys that this holds."""
+
+    @property
+    def defines(self) -> tuple[Slot, ...]:
+        return (self.wanted_keys,) if self.wanted_keys else ()
+
+    @property
+    def inputs(self) -> tuple[Relation, ...]:
+        return self.left, self.right
+
+
+class Probe(Step, frozen=True):
+    """The rows whose keys equal the values. The input is read only once, however often a subquery asks."""
+
+    keys: tuple[Slot, ...]
+    values: tuple[Expr, ...]

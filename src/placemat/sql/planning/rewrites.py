@@ -1,0 +1,221 @@
+"""The passes that restate a relation without knowing how tables are read."""
+
+from collections.abc import Sequence, Sized
+from contextlib import suppress
+from typing import Any
+
+from msgspec.structs import replace
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.analysis import forms
+from placemat.sql.analysis.typed import (
+    Call,
+    CommonScan,
+    Compute,
+    Constant,
+    Expr,
+    Filter,
+    Group,
+    Join,
+    Limit,
+    Operation,
+    Relation,
+    Scan,
+    Slot,
+    Slots,
+    Sort,
+    Term,
+    Unnest,
+    filtered,
+    free_slots,
+    is_volatile,
+    local_slots,
+    map_children,
+    own_slots,
+    rewrite,
+    walk,
+)
+from placemat.sql.catalog import Read
+from placemat.sql.planning.physical import Probe
+
+_MAP_SUBSCRIPTS = ("[]", "[KEY]", "[SAFE_KEY]")
+# Plans are cached, so a short statement must not leave a large value in one.
+_MAX_FOLDED_GROWTH = 1024
+
+
+class Output(Term, frozen=True):
+    """The root of a tree: a relation, and the slots that are wanted from it."""
+
+    relation: Relation
+    slots: tuple[Slot, ...]
+
+
+def inline_common_tables(root: Output, _: Slots) -> Any:
+    """A WITH entry that is named once is just a subquery, so filters can reach its tables."""
+
+    def inline(term: Term) -> Term:
+        if isinstance(term, CommonScan) and term.table.references == 1:
+            return inline(term.table.relation)
+        return map_children(term, inline)
+
+    return inline(root)
+
+
+def fold_constants(root: Output, _: Slots) -> Any:
+    """A call that fails is left in place, as no row may ever reach it."""
+
+    def fold(term: Term) -> Term:
+        if isinstance(term, Call) and not (term.function.volatile or term.function.takes_time):
+            values = [argument.value for argument in term.arguments if isinstance(argument, Constant)]
+            if len(values) == len(term.arguments):
+                with suppress(OutOfRange):
+                    result = forms.evaluate(term, values)
+                    if _size(result) <= sum(map(_size, values)) + _MAX_FOLDED_GROWTH:
+                        return Constant(term.type, result)
+        return term
+
+    return rewrite(root, fold)
+
+
+def _size(value: Any) -> int:
+    return 1 + len(value) if isinstance(value, Sized) else 1
+
+
+def push_filters(root: Output, _: Slots) -> Any:
+    """Move each condition as near to its tables as it can go. One on both sides of an inner join becomes its ON."""
+
+    def push(term: Term) -> Term:
+        if isinstance(term, Filter):
+            return _sink(term.input, term.conditions)
+        return _sink(term, ()) if isinstance(term, Join) else term
+
+    return rewrite(root, push)
+
+
+def _sink(relation: Relation, conditions: Sequence[Expr]) -> Relation:
+    if isinstance(relation, Join):
+        return _sink_into_join(relation, conditions)
+    if not conditions:
+        return relation
+    if isinstance(relation, Filter):
+        return _sink(relation.input, (*relation.conditions, *conditions))
+    if isinstance(relation, Compute | Unnest | Sort) or (isinstance(relation, Group) and relation.keys):
+        below, above = _split(conditions, set(relation.defines))
+        return filtered(replace(relation, input=_sink(relation.input, below)), above)
+    return filtered(relation, conditions)
+
+
+def _sink_into_join(join: Join, conditions: Sequence[Expr]) -> Relation:
+    if join.kind == "FULL":
+        return filtered(join, conditions)
+    left_slots, right_slots = local_slots(join.left), local_slots(join.right)
+    if join.kind == "INNER":
+        left, on = _split((*join.conditions, *conditions), right_slots)
+        above: Sequence[Expr] = ()
+    else:
+        left, above = _split(conditions, right_slots)
+        on = join.conditions
+    right, on = _split(on, left_slots)
+    sides = [_sink(side, moved) if moved else side for side, moved in ((join.left, left), (join.right, right))]
+    return filtered(Join(join.kind, sides[0], sides[1], on, join.method), above)
+
+
+def _split(conditions: Sequence[Expr], barred: set[Slot]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    """Return the conditions that can move to where the barred slots do not exist, and those that must stay."""
+    moving: list[Expr] = []
+    staying: list[Expr] = []
+    for condition in conditions:
+        (staying if barred & free_slots(condition) or is_volatile(condition) else moving).append(condition)
+    return tuple(moving), tuple(staying)
+
+
+def read_map_entries(root: Output, slots: Slots) -> Any:
+    """Have the scan deliver `family['qualifier']`, where it can, so that it need not build the map."""
+    entries: dict[Slot, dict[Any, Slot]] = {
+        slot: {}
+        for scan in walk(root)
+        if isinstance(scan, Scan)
+        for slot, column in zip(scan.slots, scan.table.columns, strict=True)
+        if column.by_entry
+    }
+
+    def use_entry(term: Term) -> Term:
+        match term:
+            case Call(arguments=(Slot() as whole, Constant(value=key))) if whole in entries and key is not None:
+                if term.function.name in _MAP_SUBSCRIPTS:
+                    return entries[whole].setdefault(key, slots.new(term.type, f"{whole.name}[{key!r}]"))
+        return term
+
+    def add_reads(term: Term) -> Term:
+        if not isinstance(term, Scan):
+            return term
+        added = {
+            Read(column, key): slot
+            for column, whole in enumerate(term.slots)
+            for key, slot in entries.get(whole, {}).items()
+        }
+        return replace(term, slots=(*term.slots, *added.values()), reads=(*term.reads, *added))
+
+    return rewrite(rewrite(root, use_entry), add_reads) if entries else root
+
+
+def prune_columns(root: Output, _: Slots) -> Any:
+    """Neither read nor compute what nothing uses. Users are visited before the inputs that they use."""
+    used: set[Slot] = set()
+
+    def prune(term: Term) -> Term:
+        if isinstance(term, Scan | Compute):
+            kept = [position for position, slot in enumerate(term.slots) if slot in used]
+            slots = tuple([term.slots[position] for position in kept])
+            if isinstance(term, Scan):
+                return replace(term, slots=slots, reads=tuple([term.reads[position] for position in kept]))
+            if not kept:
+                return prune(term.input)
+            term = Compute(term.input, slots, tuple([term.values[position] for position in kept]))
+        if not isinstance(term, Operation):
+            used.update(own_slots(term))
+        return map_children(term, prune)
+
+    return prune(root)
+
+
+def limit_sorts(root: Output, _: Slots) -> Any:
+    """A sort under LIMIT needs to hold only the best rows so far."""
+
+    def limit(term: Term) -> Term:
+        if isinstance(term, Limit) and isinstance(term.input, Sort):
+            return replace(term, input=replace(term.input, keep=term.stop))
+        return term
+
+    return rewrite(root, limit)
+
+
+def hash_correlated_filters(root: Output, _: Slots) -> Any:
+    """Where a subquery would filter the same rows again for each outer row, hash them once by the compared columns."""
+
+    def probe(term: Term) -> Term:
+        if not isinstance(term, Filter):
+            return term
+        local = local_slots(term.input)
+        pairs: dict[Slot, Expr] = {}
+        rest = []
+        for condition in term.conditions:
+            for key, value in equated(condition):
+                outer = free_slots(value)
+                if isinstance(key, Slot) and key in local and key not in pairs and outer and not outer & local:
+                    pairs[key] = value
+                    break
+            else:
+                rest.append(condition)
+        if not pairs or free_slots(term.input) or is_volatile(term):
+            return term
+        below, above = _split(rest, free_slots(*rest) - local)
+        return filtered(Probe(filtered(term.input, below), tuple(pairs), tuple(pairs.values())), above)
+
+    return rewrite(root, probe)
+
+
+def equated(condition: Expr) -> list[tuple[Expr, Expr]]:
+    """Return the sides of an equality both ways round, if a hash table can decide it."""
+    sides = forms.arguments_of(condition, "=")
+    return [(sides[0], sides[1]), (sides[1], sides[0])] if sides and sides[0].type.is_orderable else []
