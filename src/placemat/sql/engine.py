@@ -117,7 +117,7 @@ class Engine:
             sources = tuple(whole.slots.index(slot) if slot in whole.slots else None for slot in root.slots)
             order = tuple(
                 SortColumn(output, item.descending, tree.position(sql, item.at))
-                for item, output in zip(node.order_by, analyser.ordered_outputs, strict=True)
+                for item, output in zip(node.order_by, analyser.ordered_outputs, strict=False)
             )
             features = {feature: tree.position(sql, at) for feature, at in analyser.features.items()}
             root = plan(_unordered(root), analyser.slots, SIMPLIFYING_PASSES)

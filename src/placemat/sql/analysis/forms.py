@@ -4,9 +4,12 @@ from collections.abc import Callable, Sequence
 from operator import itemgetter, not_
 from typing import Any
 
-from placemat.runtime.errors import OutOfRange
+from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.analysis.typed import Call, Expr, Function
 from placemat.sql.types import BOOL, INT64, Type, array_of, struct_of
+
+_MAX_TYPE_SIZE = 10_000
+_MAX_TYPE_DEPTH = 64
 
 _NOT = Function("NOT", not_, "not {0}")
 
@@ -28,7 +31,20 @@ def field(struct: Expr, position: int) -> Expr:
 
 def struct(names: Sequence[str], values: Sequence[Expr]) -> Expr:
     type_ = struct_of(zip(names, (value.type for value in values), strict=True))
+    _check_size(type_)
     return Call(type_, tuple(values), Function("STRUCT", lambda *fields: fields, f"({_holes(values)})", strict=False))
+
+
+def _check_size(type_: Type) -> None:
+    """Through names, a short statement could otherwise build a type that doubles in size at each step."""
+    level, size = [type_], 0
+    for _ in range(_MAX_TYPE_DEPTH):
+        level = [part for whole in level for part in whole.parts]
+        size += len(level)
+        if not level or size > _MAX_TYPE_SIZE:
+            break
+    if level:
+        raise InvalidArgument(f"A struct may have {_MAX_TYPE_SIZE} fields in all, nested {_MAX_TYPE_DEPTH} deep")
 
 
 def array(element: Type, values: Sequence[Expr]) -> Expr:

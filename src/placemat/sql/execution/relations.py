@@ -131,7 +131,7 @@ class PlanWriter(ExpressionWriter):
                 slots = dict(zip(relation.reads, relation.slots, strict=True))
                 return self._scan(relation), [slots.get(read) for read in relation.path.layout or relation.reads]
             case typed.Values():
-                rows = ", ".join(tuple_of(map(self.value, row)) for row in relation.rows)
+                rows = ", ".join(map(self._values_row, relation.rows))
                 return f"[[{rows}]]", relation.slots
             case typed.Given():
                 return "x.given", relation.slots
@@ -161,6 +161,10 @@ class PlanWriter(ExpressionWriter):
                 return self._aggregate(relation), (*relation.keys, *relation.defines)
         assert _is_fusible(relation)
         return self.rows(relation, needed), needed
+
+    def _values_row(self, row: Sequence[typed.Expr]) -> str:
+        constants = tuple([value.value for value in row if isinstance(value, typed.Constant)])
+        return self.bind(constants) if len(constants) == len(row) else tuple_of(map(self.value, row))
 
     def _collect(self, relation: Relation, slots: Sequence[Slot]) -> str:
         return self.call(operators.collect, self.rows(relation, slots))

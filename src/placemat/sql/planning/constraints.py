@@ -50,7 +50,10 @@ class Conditions:
             seeks += [seek] if seek else []
             if not (seek and any(self._says_exactly(condition, seek, column) for column in exact)):
                 remaining.append(condition)
-        return _restrict(Tests("AND", tuple(seeks)), usable), remaining
+        key = [part.column for part in path.key]
+        # One arm of an OR may reach further into the key than all do, as in `a > 1 OR (a = 1 AND b > 2)`.
+        useful = [_restrict(seek, key) for seek in seeks if _restrict(seek, usable)]
+        return _combine("AND", useful), remaining
 
     def _says_exactly(self, condition: Expr, seek: Seek, column: int) -> bool:
         tests = tests_in(seek)

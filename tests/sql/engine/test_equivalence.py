@@ -1,0 +1,196 @@
+"""Random statements must give the same rows however they are planned, and the same as SQLite gives."""
+
+from random import Random
+
+import apsw
+import pytest
+
+from placemat.runtime.clock import Clock
+from placemat.sql.catalog import Column
+from placemat.sql.dialect import Dialect
+from placemat.sql.engine import Engine
+from placemat.sql.execution import ranges
+from placemat.sql.planning.access import choose_paths, scan_everything
+from placemat.sql.planning.planner import PASSES
+from placemat.sql.types import BYTES, FLOAT64, INT64, STRING, array_of
+from tests.sql.engine.memory import MemoryCatalog, MemoryTable
+
+NAIVE = Engine(Dialect.SPANNER, Clock(), passes=[scan_everything])
+FULL = Engine(Dialect.SPANNER, Clock())
+LESS_ONE_PASS = [
+    Engine(Dialect.SPANNER, Clock(), passes=[each for each in PASSES if each is not omitted])
+    for omitted in PASSES
+    if omitted is not choose_paths
+]
+
+DOMAINS = {
+    "a": (INT64, [None, 0, 1, 2, 3]),
+    "b": (INT64, [None, 0, 1, 2, 3]),
+    "s": (STRING, [None, "", "a", "a%", "ab", "b", "\ud7ff", "\ue000", "\U0010ffff", "\U0010ffffa"]),
+    "y": (BYTES, [None, b"", b"a", b"a\xff", b"a\xff\x00", b"b", b"\xff", b"\xff\xff"]),
+    "f": (FLOAT64, [None, float("nan"), float("-inf"), -1.5, 0.0, 2.0, float("inf")]),
+}
+
+
+def random_table(random, name, names, size):
+    columns = [Column("id", INT64, nullable=False), *(Column(each, DOMAINS[each][0]) for each in names)]
+    rows = [(number, *(random.choice(DOMAINS[each][1]) for each in names)) for number in range(size)]
+    keys = {"pk": "id"}
+    for index in range(3):
+        keys[f"i{index}"] = " ".join(random.choice(("", "-")) + each for each in [*random.sample(names, 3), "id"])
+    return MemoryTable(name, columns, keys, rows, batch_rows=random.choice((1, 7, 100)))
+
+
+def run(engine, sql, catalog, parameters=None):
+    parameters = parameters or {}
+    statement = engine.prepare(sql, catalog, {name: type_ for name, (type_, _) in parameters.items()})
+    batches = statement.run([parameters[each.name][1] for each in statement.parameters])
+    return [row for batch in batches for row in batch]
+
+
+class Predicates:
+    def __init__(self, random, columns):
+        self.random, self.columns, self.parameters = random, columns, {}
+
+    def value(self, column, count=None):
+        type_, values = DOMAINS[column]
+        value = self.random.choice(values) if count is None else self.random.choices(values, k=count)
+        if count is None and type_ != FLOAT64 and self.random.random() < 0.5:
+            return "NULL" if value is None else ascii(value)
+        name = f"p{len(self.parameters)}"
+        self.parameters[name] = (type_ if count is None else array_of(type_), value)
+        return f"@{name}"
+
+    def make(self, depth):
+        random = self.random
+        if depth and random.random() < 0.8:
+            joiner = random.choice((" AND ", " AND ", " OR "))
+            parts = joiner.join(self.make(depth - 1) for _ in range(random.randint(2, 3)))
+            return f"{'NOT ' * (random.random() < 0.05)}({parts})"
+        column, other = random.sample(self.columns, 2)
+        forms = [
+            *[lambda: f"{column} = {self.value(column)}"] * 2,
+            lambda: f"{column} {random.choice(['<', '<=', '>', '>=', '!='])} {self.value(column)}",
+            lambda: f"{self.value(column)} {random.choice(['<', '<=', '>', '>=', '='])} {column}",
+            lambda: f"{column} BETWEEN {self.value(column)} AND {self.value(column)}",
+            lambda: f"{column} IN ({self.value(column)}, {self.value(column)}, {self.value(column)})",
+            lambda: f"{column} IN UNNEST({self.value(column, random.randrange(8))})",
+            lambda: f"{column} IS {random.choice(['', 'NOT '])}NULL",
+            lambda: (
+                f"({column}, {other}) IN ({', '.join(f'({self.value(column)}, {self.value(other)})' for _ in 'abc')})"
+            ),
+        ]
+        if column in "sy":
+            wildcard = f"{'b' * (column == 'y')}'{random.choice(['%', '_%', ''])}'"
+            forms.append(lambda: f"STARTS_WITH({column}, {self.value(column)})")
+            forms.append(lambda: f"{column} LIKE {self.value(column)} || {wildcard}")
+        return random.choice(forms)()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_seeks_and_orders_change_no_rows(seed, monkeypatch):
+    random = Random(seed)
+    if seed % 4 == 0:
+        monkeypatch.setattr(ranges, "_MAX_PRODUCT", 3)
+    table = random_table(random, "t", list(DOMAINS), 80)
+    catalog = MemoryCatalog(table)
+    found = 0
+    for _ in range(40):
+        key = table.keys[index := f"i{random.randrange(3)}"]
+        names = [table.columns[part.column].name for part in key]
+        predicates = Predicates(random, names[: random.randint(2, 3)])
+        flip = random.random() < 0.5
+        order = [name + " DESC" * (part.descending != flip) for name, part in zip(names, key, strict=True)]
+        hint = random.choice(("", f"@{{force_index={index}}}"))
+        sql = (
+            f"SELECT id FROM t{hint} WHERE {predicates.make(random.randrange(3))} "
+            f"ORDER BY {', '.join(order[random.randrange(2) :])} {random.choice(('', '', 'LIMIT 5 OFFSET 1'))}"
+        )
+        expected = run(NAIVE, sql, catalog, predicates.parameters)
+        found += len(expected)
+        for engine in (FULL, random.choice(LESS_ONE_PASS)):
+            assert run(engine, sql, catalog, predicates.parameters) == expected, (sql, predicates.parameters)
+    assert found
+
+
+class Queries:
+    """Writes what both GoogleSQL and SQLite accept, and mean alike."""
+
+    def __init__(self, random):
+        self.random, self.aliases = random, 0
+
+    def column(self, aliases):
+        return f"{self.random.choice(aliases)}.{self.random.choice(['id', 'a', 'b'])}"
+
+    def number(self, aliases):
+        first, second = self.column(aliases), self.column(aliases)
+        computed = [f"{first} + 1", f"COALESCE({first}, {second})", f"NULLIF({first} - 1, {second})"]
+        return self.random.choice([first] * 6 + [str(self.random.randrange(4))] * 3 + computed)
+
+    def condition(self, aliases, depth):
+        random = self.random
+        column, number = self.column(aliases), self.number(aliases)
+        match random.randrange(9 if depth else 4):
+            case 0 | 1:
+                return f"{column} = {number}"
+            case 2:
+                return f"{column} {random.choice(['<', '>=', '!='])} {number}"
+            case 3:
+                return f"{column} IS {random.choice(['', 'NOT '])}NULL"
+            case 4 | 5:
+                operator = random.choice(("AND", "OR", "AND NOT"))
+                return f"({self.condition(aliases, depth - 1)} {operator} {self.condition(aliases, depth - 1)})"
+        source, inner = self.source(0)
+        rest = f"FROM {source} WHERE {self.condition(inner + aliases * random.randrange(2), depth - 1)}"
+        return random.choice(
+            (
+                f"{random.choice(['', 'NOT '])}EXISTS (SELECT 1 {rest} AND {self.column(inner)} = {column})",
+                f"{column} {random.choice(['', 'NOT '])}IN (SELECT {self.number(inner)} {rest})",
+                f"{column} <= (SELECT {random.choice(['MAX', 'COUNT'])}({self.column(inner)}) {rest})",
+            )
+        )
+
+    def source(self, joins, depth=0):
+        self.aliases += 1
+        alias = f"r{self.aliases}"
+        table = f"({self.select(depth - 1)})" if depth and self.random.random() < 0.3 else self.random.choice("tuw")
+        if not joins:
+            return f"{table} AS {alias}", [alias]
+        left, aliases = self.source(joins - 1, depth)
+        on = [f"{self.column([alias])} = {self.number(aliases)}" for _ in range(self.random.choice((0, 1, 1, 2)))]
+        on += [self.condition([*aliases, alias], 0)] * (not on or self.random.random() < 0.3)
+        kind = self.random.choice(("INNER", "INNER", "LEFT", "LEFT", "RIGHT", "FULL"))
+        return f"{left} {kind} JOIN {table} AS {alias} ON {' AND '.join(on)}", [*aliases, alias]
+
+    def select(self, depth):
+        random = self.random
+        source, aliases = self.source(random.randrange(2 + depth), depth)
+        first, second, third = self.column(aliases), self.number(aliases), self.number(aliases)
+        rest = f"FROM {source}" + f" WHERE {self.condition(aliases, 1 + depth)}" * (random.random() < 0.7)
+        plain = f"{first} AS id, {second} AS a, {third} AS b {rest}"
+        return random.choice(
+            (
+                f"SELECT {plain}",
+                f"SELECT DISTINCT {plain}",
+                f"SELECT {plain} ORDER BY 1 DESC, 2, 3 LIMIT 6",
+                f"SELECT {plain} UNION ALL SELECT id, a, b FROM u",
+                f"SELECT {first} AS id, SUM({second}) AS a, COUNT(DISTINCT {third}) AS b {rest} GROUP BY {first}",
+            )
+        )
+
+
+@pytest.mark.parametrize("seed", range(15))
+def test_joins_and_subqueries_agree_with_sqlite(seed):
+    random = Random(seed)
+    tables = [random_table(random, name, ["a", "b", "s"], size) for name, size in (("t", 9), ("u", 4))]
+    catalog = MemoryCatalog(*tables)
+    referee = apsw.Connection(":memory:")
+    for table in tables:
+        referee.execute(f"CREATE TABLE {table.name} (id, a, b, s)")
+        referee.executemany(f"INSERT INTO {table.name} VALUES (?, ?, ?, ?)", table.rows)
+    for _ in range(25):
+        sql = f"WITH w AS (SELECT id, a, b + 1 AS b FROM t WHERE id > 2) {Queries(random).select(1)}"
+        expected = sorted(referee.execute(sql), key=repr)
+        hint = random.choice(("", "@{join_method=apply_join} "))
+        for engine in (FULL, NAIVE, random.choice(LESS_ONE_PASS)):
+            assert sorted(run(engine, hint + sql, catalog), key=repr) == expected, hint + sql
