@@ -42,6 +42,7 @@ _LAZY = {
     "ARRAY_TRANSFORM": (2, 2),
 }
 _ORDERED_AGGREGATES = ("ARRAY_AGG", "ARRAY_CONCAT_AGG", "STRING_AGG")
+_ZERO = Constant(INT64, 0)
 COMMIT_TIMESTAMP = "PENDING_COMMIT_TIMESTAMP"
 
 
@@ -56,6 +57,8 @@ class CallAnalyser(ExpressionAnalyser):
             raise self.error(node, f"{COMMIT_TIMESTAMP}() may only be the whole value of a column in INSERT or UPDATE")
         if node.name in _LAZY:
             value = self._lazy(node, scope)
+        elif node.name == "ARRAY_INCLUDES" and len(node.arguments) == 2 and isinstance(node.arguments[1], tree.Lambda):
+            value = self.apply(node, ">", [self.apply(node, "ARRAY_LENGTH", [self._over_elements(node, scope)]), _ZERO])
         else:
             names = [argument.name.lower() for argument in node.named]
             value = self.apply(node, node.name, self._arguments(node, scope), names, safe=node.safe)
@@ -114,7 +117,7 @@ class CallAnalyser(ExpressionAnalyser):
         return Coalesce(first.type, tuple(values))
 
     def _over_elements(self, node: tree.Call, scope: Scope) -> Expr:
-        """Make ARRAY_FILTER or ARRAY_TRANSFORM a subquery over the array's elements."""
+        """Apply a lambda by a subquery over the array's elements, which it either transforms or filters."""
         array = self.settled(node.arguments[0], scope)
         function = node.arguments[1]
         if array.type.kind is not Kind.ARRAY or not isinstance(function, tree.Lambda):
@@ -127,7 +130,7 @@ class CallAnalyser(ExpressionAnalyser):
             inner = scope.with_names([Name(slot.name, slot) for slot in slots]).within("a lambda")
             rows: Relation = Unnest(ONE_ROW, array, slots[0], slots[1] if slots[1:] else None)
             outputs: tuple[Slot, ...] = (slots[0],)
-            if node.name == "ARRAY_FILTER":
+            if node.name != "ARRAY_TRANSFORM":
                 rows = Filter(rows, (self.condition(function.body, inner),))
             else:
                 rows, outputs = self.slots.compute(rows, [self.settled(function.body, inner)])

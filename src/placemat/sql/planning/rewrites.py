@@ -135,8 +135,8 @@ def read_map_entries(root: Output, slots: Slots) -> Any:
         slot: {}
         for scan in walk(root)
         if isinstance(scan, Scan)
-        for slot, column in zip(scan.slots, scan.table.columns, strict=True)
-        if column.by_entry
+        for slot, read in zip(scan.slots, scan.reads, strict=True)
+        if read.entry is None and scan.table.columns[read.column].by_entry
     }
 
     def use_entry(term: Term) -> Term:
@@ -150,8 +150,8 @@ def read_map_entries(root: Output, slots: Slots) -> Any:
         if not isinstance(term, Scan):
             return term
         added = {
-            Read(column, key): slot
-            for column, whole in enumerate(term.slots)
+            Read(read.column, key): slot
+            for whole, read in zip(term.slots, term.reads, strict=True)
             for key, slot in entries.get(whole, {}).items()
         }
         return replace(term, slots=(*term.slots, *added.values()), reads=(*term.reads, *added))
