@@ -43,7 +43,7 @@ class ChangeLog:
         """The position of the last record that is committed."""
         self._trimmed = (self._edge_position(last=False) or self.end + 1) - 1
         self.changed = fibers.Signal()
-        """Notified when a record is appended, and when a cursor moves."""
+        """Notified when a record is appended, and whenever else a follower may have something to do."""
 
     def commit(self, batch: Batch, commit_micros: int, row_keys: list[bytes], dropped: Span | None) -> None:
         """Commit the writer's batch, with a record of it if anything follows the table."""
@@ -59,12 +59,13 @@ class ChangeLog:
     def cursor(self, follower: str) -> int | None:
         return self._cursors.get(follower)
 
-    def follow(self, follower: str) -> None:
-        """Start keeping changes for `follower`. Its cursor becomes durable with its first `advance`.
+    def follow(self, follower: str) -> int:
+        """Start keeping changes for `follower`, and return its cursor, which its first `advance` makes durable.
 
         A commit already under way may go unrecorded, so wait for the writer's earlier writes before reading the rows.
         """
         self._cursors[follower] = self.end
+        return self.end
 
     def unfollow(self, follower: str) -> None:
         if self._cursors.pop(follower, None) is not None:
@@ -82,7 +83,6 @@ class ChangeLog:
         effect.put(self._cursor_prefix + follower.encode(), msgspec.msgpack.encode({_SERVER: position}))
         self._commit_and_trim(effect, min({**self._cursors, follower: position}.values()))
         self._cursors[follower] = position
-        self.changed.notify_all()
 
     def _commit_and_trim(self, batch: Batch, through: int) -> None:
         for position in range(self._trimmed + 1, through + 1):

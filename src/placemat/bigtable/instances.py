@@ -16,6 +16,10 @@ class Instances:
         record = self._records.get(instance_name)
         return () if record is None else record.clusters
 
+    def first_region(self, instance_name: str) -> str:
+        clusters = self.clusters(instance_name)
+        return clusters[0].region if clusters else _DEFAULT_REGION
+
     def ensure(self, batch: Batch, instance_name: str) -> None:
         """Have an instance that was never created spring up with one cluster, as users of the emulator expect."""
         if not self.clusters(instance_name):

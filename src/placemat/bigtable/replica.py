@@ -31,6 +31,7 @@ class Replica:
         """Switch to a new schema, and return once no write that was checked against the old one is under way."""
         self.writer.rules = _rules_of(schema)
         self.retention = self.writer.rules.retention
+        self.log.changed.notify_all()  # Views keep track of when cells age out.
         self.writer.wait_for_earlier_writes()
 
     def read(self, spans: list[Span], reverse: bool = False, first_limit: int = PAGE_ENTRIES) -> Iterator[list[Row]]:

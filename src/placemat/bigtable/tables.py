@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 
 from msgspec.structs import replace
 
@@ -12,6 +12,7 @@ from placemat.bigtable.instances import Instances
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.rows.layout import table_prefix
 from placemat.bigtable.schema import TableSchema
+from placemat.bigtable.views.records import ViewRecords, view_name
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, NotFound, ResourceExhausted
@@ -43,6 +44,7 @@ class Tables:
         self._instances = instances
         self._clock = clock
         self._records = catalog.records("bigtable table", TableSchema)
+        self.views = ViewRecords(catalog)
         self._open: dict[str, Table] = {}
         self._opening = fibers.Lock()
         self.membership = fibers.Lock()
@@ -52,6 +54,10 @@ class Tables:
     def get(self, name: str) -> Table:
         return self._open.get(name) or self._load(name)
 
+    def find(self, instance_name: str, table_id: str) -> Table | None:
+        name = f"{instance_name}/tables/{table_id}"
+        return self.get(name) if self._records.get(name) is not None else None
+
     def schemas(self, instance_name: str, after: str = "") -> Iterator[tuple[str, TableSchema]]:
         return self._records.items(f"{names.check_instance_name(instance_name)}/tables/", after)
 
@@ -59,15 +65,30 @@ class Tables:
         """Create a table with `schema`, whose id is assigned here."""
         name = names.new_table_name(instance_name, table_id)
         with self.membership:
-            if self._records.get(name) is not None:
-                raise AlreadyExists(f"Table already exists: {name}")
-            if next(islice(self.schemas(instance_name), MAX_TABLES_PER_INSTANCE - 1, None), None):
-                raise ResourceExhausted(f"An instance may have at most {MAX_TABLES_PER_INSTANCE:,} tables.")
+            self.check_room(instance_name, table_id)
             batch = Batch()
             self._instances.ensure(batch, instance_name)
             self._records.put(batch, name, replace(schema, id=self._catalog.new_id()))
             self._catalog.commit(batch)
             return self.get(name)
+
+    def check_room(self, instance_name: str, new_id: str) -> None:
+        """Tables and materialized views share their ids, as SQL names both alike, and their quota."""
+        if self._records.get(name := f"{instance_name}/tables/{new_id}") is not None:
+            raise AlreadyExists(f"Table already exists: {name}")
+        if self.views.get(name := view_name(instance_name, new_id)) is not None:
+            raise AlreadyExists(f"Materialized view already exists: {name}")
+        existing = chain(self.schemas(instance_name), self.views.of_instance(instance_name))
+        if next(islice(existing, MAX_TABLES_PER_INSTANCE - 1, None), None):
+            raise ResourceExhausted(
+                f"An instance may have at most {MAX_TABLES_PER_INSTANCE:,} tables, materialized views included."
+            )
+
+    def finish_sweep(self, table: Table) -> None:
+        """Return once the cells that earlier changes of schema condemned are gone."""
+        if table.schema.retiring:
+            with suppress(NotFound):
+                self._alter(table, lambda schema: schema)
 
     def alter(self, name: str, change: Callable[[TableSchema], TableSchema]) -> TableSchema:
         """Apply `change` to a table's schema, and return once the cells that it condemns are gone."""
@@ -80,6 +101,8 @@ class Tables:
             table.check_exists()
             if table.schema.deletion_protection:
                 raise FailedPrecondition(f"Table {name} cannot be deleted: it has deletion protection.")
+            if readers := self.views.reading(name):
+                raise FailedPrecondition(f"Table {name} cannot be deleted: materialized view {readers[0]} reads it.")
             batch = Batch()
             self._records.delete(batch, name)
             try:

@@ -1,6 +1,7 @@
 """Runs a server on the calling thread, from opening its stores to closing them."""
 
 from collections.abc import Callable
+from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from random import Random
@@ -40,8 +41,31 @@ class Lifecycle:
         """Ask the server to stop, from any thread. Commits under way finish and are answered first."""
         self.loop.call_soon_threadsafe(self._stop_requested.set_result, None)
 
+    def settle(self) -> None:
+        """Wait, on any other thread, until every materialized view is filled and has caught up."""
+        self._call(self._bigtable.views.settle)
+
+    def notice_time(self) -> None:
+        """Say, from any other thread, that the clock has jumped."""
+        self._call(self._bigtable.views.notice_time)
+
+    def _call(self, task: Callable[[], None]) -> None:
+        outcome: Future[None] = Future()
+
+        def run() -> None:
+            try:
+                task()
+            except Exception as error:
+                outcome.set_exception(error)
+            else:
+                outcome.set_result(None)
+
+        self.loop.call_soon_threadsafe(self._scheduler.spawn, run)
+        outcome.result()
+
     def _serve(self, on_ready: Callable[[Addresses], None]) -> None:
         settings = self._settings
+        self._scheduler = fibers.current().scheduler
         for region in settings.region_ports:
             check_region(region)
         router = Router()
@@ -50,7 +74,7 @@ class Lifecycle:
             stores = Stores(settings.data, settings.sqlite_vfs)
             at_stop.callback(stores.close)
             at_stop.callback(listeners.hang_up)
-            at_stop.callback(fibers.current().scheduler.stop_others, Unavailable("The server is stopping."))
+            at_stop.callback(self._scheduler.stop_others, Unavailable("The server is stopping."))
             at_stop.callback(listeners.stop_accepting)
 
             self._add_services(router, Catalog(stores))
@@ -65,5 +89,5 @@ class Lifecycle:
     def _add_services(self, router: Router, catalog: Catalog) -> None:
         Health(router)
         operations = Operations(catalog, router)
-        Bigtable(router, catalog, operations, self._clock, Random())
+        self._bigtable = Bigtable(router, catalog, operations, self._clock, Random())
         Spanner(router, catalog, operations, self._clock)

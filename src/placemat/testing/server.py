@@ -34,6 +34,7 @@ class Server:
             sqlite_vfs=sqlite_vfs,
         )
         self._clock = Clock()
+        self._is_running = False
 
     def __enter__(self) -> Self:
         self._lifecycle = Lifecycle(self._settings, self._clock)
@@ -44,6 +45,7 @@ class Server:
         self.address, self.regions = addresses.grpc[0], addresses.regions
         self._former_environment = {name: os.environ.get(name) for name in EMULATOR_VARIABLES}
         os.environ.update(dict.fromkeys(EMULATOR_VARIABLES, self.address))
+        self._is_running = True
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -52,12 +54,19 @@ class Server:
                 os.environ.pop(name, None)
             else:
                 os.environ[name] = value
+        self._is_running = False
         self._lifecycle.stop()
         self._thread.join()
 
     def advance_clock(self, seconds: float) -> None:
         """Move the server's wall clock on, to age its data without waiting."""
         self._clock.advance(seconds)
+        if self._is_running:
+            self._lifecycle.notice_time()
+
+    def settle(self) -> None:
+        """Return once every index has finished its backfill, and reflects all earlier writes and the present time."""
+        self._lifecycle.settle()
 
     def _run(self, ready: Future[Addresses]) -> None:
         try:

@@ -37,6 +37,11 @@ class Retention:
         self._terms = terms
         self.ages = any(term.age_micros for family in terms.values() for term in family)
         self.hides_cells = self.ages or not swept
+        # For each family whose newest cells age out, the age at which they do.
+        self.lifetimes_micros: dict[bytes, int] = {}
+        for name in terms:
+            if ages := [int(term.age_micros) for term in terms[name] if term.age_micros and not term.newer_versions]:
+                self.lifetimes_micros[name] = min(ages)
         self.versioned_families = {name for name in terms if any(term.newer_versions for term in terms[name])}
 
     def visible(self, cells: list[Cell], now_micros: i64) -> list[Cell]:

@@ -1,0 +1,62 @@
+"""A table's temporal arguments, as in `t(with_history => TRUE, latest_n => 3)`: which versions a query sees."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from msgspec import Struct
+
+from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
+from placemat.runtime.errors import InvalidArgument, OutOfRange
+from placemat.sql.dialect import Dialect
+from placemat.sql.types import INT64_MAX
+from placemat.sql.values import times
+
+_NEED_HISTORY = ("after", "after_or_equal", "before", "before_or_equal", "latest_n")
+
+
+class Versions(Struct, frozen=True):
+    with_history: bool = False
+    earliest_nanos: int = 0
+    latest_nanos: int = MAX_TIMESTAMP * 1000
+    latest_n: int = INT64_MAX
+
+    def within(self, cells: list[Cell]) -> list[Cell]:
+        return [cell for cell in cells if self.earliest_nanos <= cell.timestamp * 1000 <= self.latest_nanos]
+
+
+NEWEST = Versions()
+
+
+def versions_of(arguments: Mapping[str, Any]) -> Versions:
+    with_history = arguments.get("with_history", False)
+    if not isinstance(with_history, bool):
+        raise InvalidArgument("The table argument with_history must be TRUE or FALSE")
+    earliest, latest, latest_n = NEWEST.earliest_nanos, NEWEST.latest_nanos, NEWEST.latest_n
+    for name, value in arguments.items():
+        if name in _NEED_HISTORY and not with_history:
+            raise InvalidArgument(f"The table argument {name} needs with_history => TRUE")
+        match name:
+            case "as_of" if with_history:
+                raise InvalidArgument("The table argument as_of cannot be combined with with_history")
+            case "after" | "after_or_equal":
+                earliest = max(earliest, _nanos(name, value) + (name == "after"))
+            case "before" | "before_or_equal" | "as_of":
+                latest = min(latest, _nanos(name, value) - (name == "before"))
+            case "latest_n":
+                if type(value) is not int or value < 1:
+                    raise InvalidArgument("The table argument latest_n must be an INT64 of at least 1")
+                latest_n = value
+            case _ if name != "with_history":
+                raise InvalidArgument(f"Unknown table argument {name}")
+    return Versions(with_history, earliest, latest, latest_n)
+
+
+def _nanos(name: str, value: object) -> int:
+    if type(value) is int:
+        return value
+    if not isinstance(value, str):
+        raise InvalidArgument(f"The table argument {name} must be a TIMESTAMP")
+    try:
+        return times.parse_timestamp(value, times.default_zone(Dialect.BIGTABLE))
+    except OutOfRange as error:
+        raise InvalidArgument(error.message) from None

@@ -1,0 +1,1 @@
+"""Continuous materialized views, which serve as asynchronous secondary indexes."""
