@@ -13,14 +13,13 @@ import msgspec
 from placemat.runtime import fibers
 from placemat.runtime.errors import DataLoss
 from placemat.storage import keys
-from placemat.storage.store import Batch, Store, pages
+from placemat.storage.store import Batch, Store, delete_gradually, pages
 from placemat.storage.stores import Stores
 
 T = TypeVar("T")
 
 _CATALOG_STORE = "catalog"
 _LAST_ID = keys.encode(["last id"])
-_RECLAIM_ENTRIES = 4096
 
 
 class Records(Generic[T]):
@@ -108,21 +107,8 @@ class Catalog:
                 if not discarded.prefix:
                     self.stores.remove(discarded.store)
                 elif discarded.store in self.stores.names():
-                    _delete_gradually(self.stores.open(discarded.store), discarded.prefix)
+                    store = self.stores.open(discarded.store)
+                    delete_gradually(store, discarded.prefix, keys.prefix_end(discarded.prefix))
                 batch = Batch()
                 self._discarded.delete(batch, name)
                 self.store.commit(batch)
-
-
-def _delete_gradually(store: Store, prefix: bytes) -> None:
-    """Delete in small commits, between which the store's other writers get their turn."""
-    start: bytes | None = prefix
-    end = keys.prefix_end(prefix)
-    while start is not None:
-        fibers.checkpoint()
-        page = store.scan(start, end, limit=_RECLAIM_ENTRIES)
-        if page.entries:
-            batch = Batch()
-            batch.delete_range(start, page.rest or end)
-            store.commit(batch)
-        start = page.rest
