@@ -114,3 +114,16 @@ def first_entry(store: Store, start: bytes, end: bytes, reverse: bool = False) -
     while not page.entries and page.rest is not None:
         page = store.scan(start, page.rest, True) if reverse else store.scan(page.rest, end)
     return page.entries[0] if page.entries else None
+
+
+def delete_gradually(store: Store, start: bytes, end: bytes) -> None:
+    """Delete a range in small commits, between which the store's other writers get their turn."""
+    rest: bytes | None = start
+    while rest is not None:
+        fibers.checkpoint()
+        page = store.scan(rest, end, limit=4 * PAGE_ENTRIES)
+        if page.entries:
+            batch = Batch()
+            batch.delete_range(rest, page.rest or end)
+            store.commit(batch)
+        rest = page.rest
