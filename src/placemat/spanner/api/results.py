@@ -1,0 +1,84 @@
+"""The answer to a read or a statement, as one ResultSet or as a stream of PartialResultSets.
+
+Serialised protobuf messages merge when joined, so a response is its hand-written rows between a head (the metadata)
+and a tail (statistics and token) that the message classes make. No resume token is sent: a client whose stream breaks
+asks again from the start.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
+from functools import lru_cache
+from typing import Final
+
+from msgspec import Struct
+
+from placemat.rpc.call import TARGET_RESPONSE_BYTES
+from placemat.rpc.messages import Message
+from placemat.runtime.errors import FailedPrecondition, Unimplemented
+from placemat.spanner.api.values import spanner, type_message
+from placemat.spanner.api.wire_rows import Codec, ValueStream, whole_rows
+from placemat.sql.catalog import Row
+from placemat.sql.engine import OutputColumn
+from placemat.sql.types import Kind
+
+_MAX_RESULT_SET_BYTES: Final = 10 << 20
+_LAST: Final = b"\x48\x01"
+
+
+class Result(Struct):
+    columns: tuple[OutputColumn, ...]
+    batches: Iterable[list[Row]]
+    statistics: Callable[[int], Message] | None = None
+    """Makes the ResultSetStats, once the rows have been counted."""
+    metadata: Message | None = None
+    """Whatever the metadata holds besides the row type."""
+    precommit_token: Message | None = None
+
+
+def whole(result: Result) -> bytes:
+    codecs, head = _begin(result)
+    parts, size_bytes, row_count = [head], 0, 0
+    for rows in result.batches:
+        parts.append(whole_rows(codecs, rows))
+        size_bytes += len(parts[-1])
+        row_count += len(rows)
+        if size_bytes > _MAX_RESULT_SET_BYTES:
+            raise FailedPrecondition("The result is larger than 10 MiB. Use StreamingRead or ExecuteStreamingSql.")
+    return b"".join([*parts, _tail(spanner.ResultSet, result, row_count)])
+
+
+def stream(result: Result) -> Iterator[bytes]:
+    codecs, head = _begin(result)
+    values = ValueStream(codecs, TARGET_RESPONSE_BYTES // 2)
+    row_count = 0
+    for rows in result.batches:
+        row_count += len(rows)
+        for message in values.add(rows):
+            yield head + message
+            head = b""
+    yield head + values.take() + _tail(spanner.PartialResultSet, result, row_count) + _LAST
+
+
+def _begin(result: Result) -> tuple[list[Codec], bytes]:
+    codecs, head = _describe(result.columns)
+    if result.metadata is not None:
+        head += spanner.ResultSet(metadata=result.metadata).SerializeToString()
+    return codecs, head
+
+
+@lru_cache(1024)
+def _describe(columns: tuple[OutputColumn, ...]) -> tuple[list[Codec], bytes]:
+    """Both kinds of result have the metadata as their first field."""
+    head = spanner.ResultSet()
+    head.metadata.row_type.SetInParent()
+    for column in columns:
+        if column.type.kind is Kind.STRUCT:
+            raise Unimplemented("A STRUCT cannot be returned as a column. Select its fields, or put it in an ARRAY.")
+        head.metadata.row_type.fields.add(name=column.name, type=type_message(column.type))
+    return [Codec(column.type) for column in columns], head.SerializeToString()
+
+
+def _tail(response_class: Message, result: Result, row_count: int) -> bytes:
+    if result.statistics is None and result.precommit_token is None:
+        return b""
+    stats = None if result.statistics is None else result.statistics(row_count)
+    return bytes(response_class(stats=stats, precommit_token=result.precommit_token).SerializeToString())

@@ -1,0 +1,157 @@
+"""SQL requests: binding their parameters, running them, and describing how they ran."""
+
+from time import monotonic
+from typing import Any, Final
+
+from placemat.geo.ledger import Ledger
+from placemat.rpc.messages import Message
+from placemat.runtime.errors import InvalidArgument
+from placemat.spanner.api.results import Result
+from placemat.spanner.api.scope import Scope
+from placemat.spanner.api.values import UNPARSABLE, decoder, natural_type, spanner, type_from, type_message
+from placemat.spanner.data.layout import Layout
+from placemat.spanner.query.statements import DmlResult, run_dml, run_partitioned_dml, run_query
+from placemat.spanner.query.tables import catalog_for
+from placemat.spanner.transactions.read_write import ReadWrite
+from placemat.spanner.transactions.registry import OpenTransaction
+from placemat.spanner.transactions.snapshot import Snapshot
+from placemat.sql.engine import Change, OutputColumn, PlanNode, Query
+from placemat.sql.types import Type
+
+_NORMAL: Final = 0
+_PLAN: Final = 1
+_WITH_STATS: Final = 3
+_LAST_MODE: Final = 4
+_MAX_PARAMETERS: Final = 950
+LAST_STATEMENT: Final = "an earlier one was marked as the last of the transaction"
+
+
+def execute(request: Message, scope: Scope) -> Result:
+    """Run an ExecuteSqlRequest. The rows of a query are read as the result is consumed."""
+    mode, started = request.query_mode, monotonic()
+    if not _NORMAL <= mode <= _LAST_MODE:
+        raise InvalidArgument(f"Unknown query_mode {mode}.")
+    transaction = scope.select(request.transaction)
+    if transaction is None:
+        if mode != _NORMAL:
+            raise InvalidArgument("Partitioned DML can run only in the NORMAL query mode.")
+        return scope.transactions.run(lambda attempt: _execute_partitioned(request, scope, attempt))
+    if mode == _PLAN:
+        return _plan(request, scope, transaction.layout)
+    statement, values = bind(request, scope, transaction.layout)
+    if isinstance(statement, Query):
+        result = Result(statement.columns, run_query(statement, values, transaction, scope.ledger))
+    else:
+        result = _execute_dml(request, statement, values, transaction, scope.ledger)
+    if mode != _NORMAL:
+        counted = result.statistics
+
+        def statistics(row_count: int) -> Message:
+            stats = spanner.ResultSetStats() if counted is None else counted(row_count)
+            stats.query_stats.update(_query_stats(request.sql, row_count, monotonic() - started, scope.ledger))
+            if mode != _WITH_STATS:
+                _add_plan(stats.query_plan.plan_nodes, statement.explain())
+            return stats
+
+        result.statistics = statistics
+    return result
+
+
+def bind(request: Message, scope: Scope, layout: Layout) -> tuple[Query | Change, list[Any]]:
+    """Prepare a request's `sql`, and decode its `params` in the order that the statement wants them."""
+    catalog, given, types = catalog_for(layout, scope.ledger.region), request.params.fields, _declared_types(request)
+    while True:
+        statement = scope.database.engine.prepare(request.sql, catalog, types)
+        values = []
+        for parameter in statement.parameters:
+            if parameter.name not in given:
+                raise InvalidArgument(f"No value was given for the parameter @{parameter.name}.")
+            try:
+                values.append(decoder(parameter.type)(given[parameter.name]))
+            except UNPARSABLE:
+                # An inferred type may be only a guess, as in `SELECT @p`. The value's own form is the next best.
+                natural = natural_type(given[parameter.name]) if types[parameter.name] is None else None
+                if natural is None:
+                    raise InvalidArgument(
+                        f"Invalid value for the parameter @{parameter.name}: expected {parameter.type}."
+                    ) from None
+                types[parameter.name] = natural
+                break
+        else:
+            return statement, values
+
+
+def dml_result(change: Change, done: DmlResult) -> Result:
+    return Result(_columns(change), [done.returned], lambda _: spanner.ResultSetStats(row_count_exact=done.row_count))
+
+
+def _declared_types(request: Message) -> dict[str, Type | None]:
+    types: dict[str, Type | None] = dict.fromkeys(sorted(request.params.fields))
+    declared = request.param_types
+    for name in sorted(declared):
+        types[name] = type_from(declared[name])
+    if len(types) > _MAX_PARAMETERS:
+        raise InvalidArgument(f"A statement can have at most {_MAX_PARAMETERS} parameters.")
+    return types
+
+
+def _columns(statement: Query | Change) -> tuple[OutputColumn, ...]:
+    if isinstance(statement, Query):
+        return statement.columns
+    return () if statement.returning is None else statement.returning.columns
+
+
+def _execute_dml(
+    request: Message, change: Change, values: list[Any], transaction: Snapshot | OpenTransaction, ledger: Ledger
+) -> Result:
+    if isinstance(transaction, Snapshot):
+        raise InvalidArgument("DML statements can run only in a read-write transaction.")
+
+    def run() -> DmlResult:
+        done = run_dml(change, values, transaction, ledger)
+        if request.last_statement:
+            transaction.no_more_statements = LAST_STATEMENT
+        return done
+
+    return dml_result(change, transaction.once(request.seqno, (request.sql, request.params), run))
+
+
+def _execute_partitioned(request: Message, scope: Scope, transaction: ReadWrite) -> Result:
+    statement, values = bind(request, scope, transaction.layout)
+    if isinstance(statement, Query):
+        raise InvalidArgument("A partitioned DML transaction cannot run a query.")
+    done = run_partitioned_dml(statement, values, transaction, scope.ledger)
+    return Result((), [], lambda _: spanner.ResultSetStats(row_count_lower_bound=done.row_count))
+
+
+def _plan(request: Message, scope: Scope, layout: Layout) -> Result:
+    catalog = catalog_for(layout, scope.ledger.region)
+    statement = scope.database.engine.prepare(request.sql, catalog, _declared_types(request), infer_missing=True)
+    metadata = spanner.ResultSetMetadata()
+    for parameter in statement.parameters:
+        metadata.undeclared_parameters.fields.add(name=parameter.name, type=type_message(parameter.type))
+    stats = spanner.ResultSetStats(row_count_exact=0 if isinstance(statement, Change) else None)
+    _add_plan(stats.query_plan.plan_nodes, statement.explain())
+    return Result(_columns(statement), [], lambda _: stats, metadata)
+
+
+def _add_plan(nodes: Message, root: PlanNode) -> None:
+    waiting: list[tuple[PlanNode, Message | None]] = [(root, None)]
+    while waiting:
+        plan, parent = waiting.pop()
+        node = nodes.add(index=len(nodes), kind=spanner.PlanNode.RELATIONAL, display_name=plan.name)
+        if plan.detail:
+            node.metadata["description"] = plan.detail
+        if parent is not None:
+            parent.child_links.add(child_index=node.index)
+        waiting += [(child, node) for child in reversed(plan.children)]
+
+
+def _query_stats(sql: str, row_count: int, elapsed_seconds: float, ledger: Ledger) -> dict[str, str]:
+    return {
+        "query_text": sql[:65536],
+        "rows_returned": str(row_count),
+        "elapsed_time": f"{elapsed_seconds * 1000:.2f} msecs",
+        "network_ms": f"{ledger.network_ms:.1f}",
+        "partitions": ",".join(ledger.partitions),
+    }

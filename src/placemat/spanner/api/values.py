@@ -1,0 +1,152 @@
+"""Types and values as requests carry them, in `google.spanner.v1.Type` and `google.protobuf.Value`."""
+
+import re
+from base64 import b64decode
+from collections.abc import Callable
+from functools import lru_cache, partial
+from typing import Any, Final
+
+from placemat.rpc.messages import Message, Package
+from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
+from placemat.sql import types
+from placemat.sql.types import Kind, Type
+from placemat.sql.values import documents, numbers, times
+
+spanner: Final = Package("google.spanner.v1")
+
+Decoder = Callable[[Message], Any]
+"""Returns the SQL value, or raises one of `UNPARSABLE`."""
+UNPARSABLE: Final = (ValueError, OutOfRange)
+
+_NOT_FINITE: Final = {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}
+_INTEGER: Final = re.compile(r"[+-]?[0-9]{1,40}")
+_NATURAL_TYPES: Final = {"bool_value": types.BOOL, "number_value": types.FLOAT64, "string_value": types.STRING}
+
+
+def type_from(message: Message) -> Type | None:
+    """Return None if the type is left unspecified."""
+    if not message.code:
+        return None
+    if message.code not in spanner.TypeCode.values():
+        raise InvalidArgument(f"Unknown type code {message.code}.")
+    if message.type_annotation:
+        raise Unimplemented("The types of the PostgreSQL dialect are not implemented.")
+    name = spanner.TypeCode.Name(message.code)
+    if name == "ARRAY":
+        element = _specified(message.array_element_type)
+        if element.kind is Kind.ARRAY:
+            raise InvalidArgument("An ARRAY cannot hold ARRAYs.")
+        return types.array_of(element)
+    if name == "STRUCT":
+        return types.struct_of((field.name, _specified(field.type)) for field in message.struct_type.fields)
+    return types.scalar_named(name)
+
+
+def _specified(message: Message) -> Type:
+    type_ = type_from(message)
+    if type_ is None:
+        raise InvalidArgument("The type of an ARRAY's elements, and of each field of a STRUCT, must be given.")
+    return type_
+
+
+def type_message(type_: Type) -> Message:
+    message = spanner.Type(code=type_.kind.value)
+    if type_.kind is Kind.ARRAY:
+        message.array_element_type.CopyFrom(type_message(type_.element))
+    elif type_.kind is Kind.STRUCT:
+        message.struct_type.SetInParent()
+        for field in type_.fields:
+            message.struct_type.fields.add(name=field.name, type=type_message(field.type))
+    return message
+
+
+def natural_type(value: Message) -> Type | None:
+    """The type that a value has on its face, for a parameter of which nothing else is known."""
+    if value.HasField("list_value"):
+        element = next(filter(None, map(natural_type, value.list_value.values)), None)
+        return None if element is None or element.kind is Kind.ARRAY else types.array_of(element)
+    return _NATURAL_TYPES.get(value.WhichOneof("kind"))
+
+
+@lru_cache(1024)
+def decoder(type_: Type) -> Decoder:
+    kind = type_.kind
+    if kind is Kind.BOOL:
+        return _decode_bool
+    if kind is Kind.FLOAT64:
+        return _decode_float64
+    if kind is Kind.FLOAT32:
+        return _decode_float32
+    if kind is Kind.ARRAY:
+        return partial(_decode_array, decoder(type_.element))
+    if kind is Kind.STRUCT:
+        return partial(_decode_struct, [decoder(part) for part in type_.parts])
+    return text_decoder(_PARSERS[kind])
+
+
+def text_decoder(parse: Callable[[str], Any]) -> Decoder:
+    def decode(value: Message) -> Any:
+        text = value.string_value
+        return parse(text) if text or _is(value, "string_value") else None
+
+    return decode
+
+
+def _is(value: Message, expected_kind: str) -> bool:
+    """Whether the value is of that kind, rather than NULL. Any other kind is an error."""
+    kind = value.WhichOneof("kind")
+    if kind != expected_kind and kind != "null_value":
+        raise ValueError(kind)
+    return bool(kind == expected_kind)
+
+
+def _decode_bool(value: Message) -> bool | None:
+    return bool(value.bool_value) if _is(value, "bool_value") else None
+
+
+def _decode_float64(value: Message) -> float | None:
+    number: float = value.number_value
+    if number:
+        return number
+    if value.string_value in _NOT_FINITE:
+        return _NOT_FINITE[value.string_value]
+    return number if _is(value, "number_value") else None
+
+
+def _decode_float32(value: Message) -> float | None:
+    number = _decode_float64(value)
+    if number is None:
+        return None
+    rounded = numbers.to_float32(number)
+    if abs(rounded) == _NOT_FINITE["Infinity"] and rounded != number:
+        raise ValueError(number)
+    return rounded
+
+
+def _decode_array(element: Decoder, value: Message) -> list[Any] | None:
+    return list(map(element, value.list_value.values)) if _is(value, "list_value") else None
+
+
+def _decode_struct(fields: list[Decoder], value: Message) -> tuple[Any, ...] | None:
+    if not _is(value, "list_value"):
+        return None
+    return tuple(decode(field) for decode, field in zip(fields, value.list_value.values, strict=True))
+
+
+def _parse_int64(text: str) -> int:
+    if len(text) < 19 and text.isascii() and text.isdigit():
+        return int(text)
+    if not _INTEGER.fullmatch(text):
+        raise ValueError(text)
+    return numbers.to_int64(int(text))
+
+
+_PARSERS: Final[dict[Kind, Callable[[str], Any]]] = {
+    Kind.INT64: _parse_int64,
+    Kind.STRING: str,
+    Kind.BYTES: partial(b64decode, altchars=b"-_", validate=True),
+    Kind.DATE: times.parse_date,
+    Kind.TIMESTAMP: times.parse_rfc3339,
+    Kind.NUMERIC: partial(numbers.parse_numeric, exact=True),
+    Kind.JSON: documents.normalize_json,
+}

@@ -1,0 +1,1 @@
+"""Rows and index entries: where they live, their versions, and the rules for reading and changing them."""

@@ -1,0 +1,67 @@
+"""What a column may hold, checked for many rows at a time."""
+
+from collections.abc import Sequence
+from typing import Any, Final
+
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument
+from placemat.spanner.data.edits import COMMIT_TIMESTAMP
+from placemat.spanner.data.layout import Keyspace
+from placemat.spanner.schema.model import MAX_BYTES, MAX_STRING_CHARS, Column, Table
+from placemat.sql.catalog import Row
+from placemat.sql.types import Kind
+from placemat.sql.values import times
+
+MAX_KEY_BYTES: Final = 8192
+
+_SIZED: Final = (Kind.STRING, Kind.BYTES, Kind.JSON)
+_FIXED_ELEMENT_BYTES: Final = 8
+# Tags and terminators, which the limit does not count.
+_KEY_PART_OVERHEAD_BYTES: Final = 3
+
+
+def check_values(table: Table, column: Column, values: Sequence[Any], now_micros: int) -> None:
+    name = f"{table.name}.{column.name}"
+    if None in values:
+        if column.not_null:
+            raise FailedPrecondition(f"Cannot write NULL to {name}, which is NOT NULL.")
+        values = [value for value in values if value is not None]
+    kind = column.type.kind
+    if kind is Kind.ARRAY:
+        kind = column.type.element.kind
+        for array in values:
+            if (
+                sum(map(len, filter(None, array))) if kind in _SIZED else len(array) * _FIXED_ELEMENT_BYTES
+            ) > MAX_BYTES:
+                raise FailedPrecondition(f"An array for {name} is over the limit of {MAX_BYTES} bytes for a cell.")
+        values = [element for array in values for element in array if element is not None]
+    if kind in _SIZED:
+        limit = column.length or (MAX_STRING_CHARS if kind is Kind.STRING else MAX_BYTES)
+        if (longest := max(map(len, values), default=0)) > limit:
+            raise FailedPrecondition(f"A value of length {longest} exceeds the limit of {limit} for {name}.")
+    elif kind is Kind.TIMESTAMP and not column.allow_commit_timestamp:
+        if COMMIT_TIMESTAMP in values:
+            raise FailedPrecondition(f"Cannot write the commit timestamp to {name} without allow_commit_timestamp.")
+    elif kind is Kind.TIMESTAMP and any(now_micros < value // 1000 for value in values if value != COMMIT_TIMESTAMP):
+        raise FailedPrecondition(f"Cannot write a timestamp in the future to {name}, which has allow_commit_timestamp.")
+
+
+def check_key_sizes(keyspace: Keyspace, keys: Sequence[bytes]) -> None:
+    longest = max(keys, key=len, default=b"")
+    if len(longest) > MAX_KEY_BYTES:
+        size = max(len(key) - key.count(b"\x00\xff") for key in keys) - _KEY_PART_OVERHEAD_BYTES * len(keyspace.key)
+        if size > MAX_KEY_BYTES:
+            raise InvalidArgument(f"A key of {keyspace.name} has {size} bytes, over the limit of {MAX_KEY_BYTES}.")
+
+
+def describe_key(keyspace: Keyspace, row: Row) -> str:
+    """Write a row's key for a message."""
+    parts = []
+    for part, value in zip(keyspace.key, keyspace.key_values(row), strict=True):
+        kind = keyspace.table.column(part.column_id).type.kind
+        if value is None:
+            parts.append("NULL")
+        elif kind is Kind.TIMESTAMP:
+            parts.append("the commit timestamp" if value == COMMIT_TIMESTAMP else times.format_rfc3339(value))
+        else:
+            parts.append(times.format_date(value) if kind is Kind.DATE else str(value)[:100])
+    return f"[{', '.join(parts)}]"

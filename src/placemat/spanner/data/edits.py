@@ -1,0 +1,127 @@
+"""The changes that a transaction has made and not yet committed."""
+
+from bisect import bisect_left, insort
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Final
+
+from msgspec import Struct
+
+from placemat.spanner.data import records, spans
+from placemat.spanner.data.layout import Shard
+from placemat.spanner.data.records import ALL_COLUMNS
+from placemat.spanner.data.spans import Page
+from placemat.sql.catalog import Row
+from placemat.sql.values.times import TIMESTAMP_MAX
+
+COMMIT_TIMESTAMP: Final = TIMESTAMP_MAX + 1
+"""Stands for the commit timestamp until there is one. It is an int, so that it can be part of a key meanwhile."""
+
+
+class Edit(Struct, gc=False):
+    row: Row | None
+    """None deletes."""
+    columns: int
+    """Unless it is all of them, other transactions may yet change the rest, so only these values of `row` count."""
+    is_new: bool
+    """The key is known not to be stored, and locks keep it so."""
+
+    def applied_to(self, stored: Row | None) -> Row | None:
+        if self.columns == ALL_COLUMNS or self.row is None or stored is None:
+            return self.row
+        return records.overwrite(stored, self.row, self.columns)
+
+
+class ShardEdits:
+    def __init__(self) -> None:
+        self.by_key: dict[bytes, Edit] = {}
+        self._sorted_keys: list[bytes] | None = None  # Kept only once a scan has needed it.
+
+    def set(self, key: bytes, edit: Edit | None) -> None:
+        if edit is None:
+            del self.by_key[key]
+            self._sorted_keys = None
+            return
+        if self._sorted_keys is not None and key not in self.by_key:
+            insort(self._sorted_keys, key)
+        self.by_key[key] = edit
+
+    def over_rows(self, keys: list[bytes], stored: list[Row | None]) -> list[Row | None]:
+        edits = self.by_key
+        return [edits[key].applied_to(row) if key in edits else row for key, row in zip(keys, stored, strict=True)]
+
+    def over_pages(self, pages: Iterator[Page], start: bytes, end: bytes, reverse: bool) -> Iterator[Page]:
+        """Lay the edits, as they are now, over a scan of what is stored."""
+        if self._sorted_keys is None:
+            self._sorted_keys = sorted(self.by_key)
+        inside = self._sorted_keys[bisect_left(self._sorted_keys, start) : bisect_left(self._sorted_keys, end)]
+        if not inside:
+            return pages
+        edits = {key: self.by_key[key] for key in (reversed(inside) if reverse else inside)}
+        replaced = {key: edit.row for key, edit in edits.items() if edit.columns == ALL_COLUMNS}
+
+        def others() -> Iterator[Page]:
+            for page in pages:
+                yield from spans.page_of(
+                    (key, edits[key].applied_to(row) if key in edits else row)
+                    for key, row in zip(*page, strict=True)
+                    if key not in replaced
+                )
+
+        return spans.merge([others(), spans.page_of(replaced.items())], reverse)
+
+
+class Edits:
+    def __init__(self) -> None:
+        self.by_shard: dict[Shard, ShardEdits] = {}
+        self.stamped_columns: dict[int, int] = {}
+        """By table id, the columns that hold `COMMIT_TIMESTAMP` in some row."""
+        self._undo: list[tuple[ShardEdits, bytes, Edit | None]] | None = None
+
+    def put(self, shard: Shard, key: bytes, row: Row | None, columns: int = ALL_COLUMNS, is_new: bool = False) -> None:
+        """Change a row, as the transaction sees it: `is_new` says that it sees none under this key."""
+        edits = self.by_shard.get(shard)
+        if edits is None:
+            edits = self.by_shard[shard] = ShardEdits()
+        earlier = edits.by_key.get(key)
+        if earlier is not None:
+            columns, is_new = columns | earlier.columns, earlier.is_new
+        if self._undo is not None:
+            self._undo.append((edits, key, earlier))
+        edits.set(key, Edit(row, columns, is_new))
+
+    @contextmanager
+    def all_or_nothing(self) -> Iterator[None]:
+        """Take back whatever the block did, if it raises."""
+        stamped_columns = self.stamped_columns.copy()
+        self._undo = []
+        try:
+            yield
+        except Exception:
+            for edits, key, earlier in reversed(self._undo):
+                edits.set(key, earlier)
+            self.by_shard = {shard: edits for shard, edits in self.by_shard.items() if edits.by_key}
+            self.stamped_columns = stamped_columns
+            raise
+        finally:
+            self._undo = None
+
+    def stamped(self, commit_micros: int) -> dict[Shard, dict[bytes, Edit]]:
+        """Return the edits with the commit timestamp filled in, in their keys too."""
+        final: dict[Shard, dict[bytes, Edit]] = {}
+        for shard, edits in self.by_shard.items():
+            if shard.keyspace.table.id not in self.stamped_columns:
+                final[shard] = edits.by_key
+                continue
+            final[shard] = {}
+            for key, edit in edits.by_key.items():
+                if edit.row is not None and COMMIT_TIMESTAMP in edit.row:
+                    row = tuple(
+                        [
+                            commit_micros * 1000 if value == COMMIT_TIMESTAMP and type(value) is int else value
+                            for value in edit.row
+                        ]
+                    )
+                    key, edit = shard.keyspace.key_of(row), Edit(row, edit.columns, edit.is_new)
+                final[shard][key] = edit
+        return final

@@ -1,0 +1,190 @@
+"""Where a schema puts its rows.
+
+Each table and each index is a *keyspace*, each placement is a *home*, and a keyspace has a *shard* in every home that
+can hold some of it. A shard is one run of keys in the store of its placement's partition:
+
+    database id | table or index id | rows or routes | placement id | ...
+
+An interleaved row's key begins with its parent's, and it lives in its parent's home. So a row's descendants are one
+short range in each child table's shard of the same store, and yet a scan of the parent table never meets them.
+
+    keyspace                            shards
+    unplaced table, global index        one, in the default home
+    placed table, local or remote index one in each home; an entry lives where its row does
+    routes of an entity table           one in each home, or with per_placement_routing_metadata off, the default's
+
+An *entity table* is a placement table whose placement key is not in its primary key. A key alone does not say where
+such a row is, so each has a routing entry: its key and its placement.
+"""
+
+from collections.abc import Mapping, Sequence
+
+from msgspec import Struct
+
+from placemat.geo.ledger import Site
+from placemat.geo.replicas import ReplicaSet
+from placemat.runtime.errors import FailedPrecondition
+from placemat.spanner.data import records
+from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Placement, Schema, Table
+from placemat.sql.catalog import Row
+from placemat.sql.types import Kind
+from placemat.storage import keys
+from placemat.storage.store import Store
+
+_ROWS = b"r"
+_ROUTES = b"w"
+
+
+class Partition(Struct, frozen=True):
+    """An instance partition. All the databases of an instance share its store."""
+
+    store: Store
+    replicas: ReplicaSet
+
+
+class Home:
+    def __init__(self, placement: Placement, partition: Partition) -> None:
+        self.id = placement.id
+        self.name = placement.name
+        self.store = partition.store
+        replicas = partition.replicas.with_options(placement.default_leader, placement.read_lease_regions)
+        self.site = Site(placement.partition, replicas)
+        self.leader = replicas.leader
+
+
+class Shard:
+    """Its `prefix` is the same in every version of the schema, and so names it in locks."""
+
+    def __init__(self, keyspace: "Keyspace", home: Home) -> None:
+        self.keyspace = keyspace
+        self.home = home
+        self.store = home.store
+        self.prefix = keyspace.prefix + keys.encode_part(home.id)
+
+
+class Keyspace:
+    """Rows of `table`, or the part of each that an index or a routing entry holds, in the order of `key`."""
+
+    def __init__(
+        self,
+        layout: "Layout",
+        prefix: bytes,
+        table: Table,
+        key: tuple[KeyPart, ...],
+        column_ids: Sequence[int],
+        placed: bool,
+        index: Index | None = None,
+    ) -> None:
+        self.name = table.name if index is None else index.name
+        self.prefix = prefix
+        self.table = table
+        self.index = index
+        self.key = key
+        self.placed = placed
+        self.shards = {home: Shard(self, home) for home in (layout.homes if placed else layout.homes[:1])}
+        self.columns = records.column_set(column_ids) | records.EXISTENCE
+        self.width = (table.last_column_id if index is None else max(column_ids)) + 1
+        self.descending = [part.descending for part in key]
+        key_ids = [part.column_id for part in key]
+        self.key_values = records.picker(key_ids)
+
+        root = layout.schema.root(table)
+        self.placement_column_id = _placement_column_id(table, root)
+        """The column of `table` that names a row's placement, if it has one."""
+        self.placement_at = key_ids.index(self.placement_column_id) if self.placement_column_id in key_ids else None
+        """That column's place in `key`, if it is there."""
+        under_root = index is None or index.kind is IndexKind.LOCAL
+        self.entity_parts = len(root.key) if placed and under_root and is_entity_table(root) else None
+        """How many parts of `key` are the key of an entity, and so lead to a routing entry."""
+
+        self._required_ids = () if index is None else tuple(index.required_ids)
+        self._has_numeric = any(table.column(column_id).type.contains(Kind.NUMERIC) for column_id in column_ids)
+        self._held = records.picker([slot if self.columns >> slot & 1 else 0 for slot in range(1, self.width)])
+
+    def key_of(self, row: Row) -> bytes:
+        return keys.encode(self.key_values(row), self.descending)
+
+    def includes(self, row: Row) -> bool:
+        """Whether a row of the table has an entry here."""
+        return not self._required_ids or all(row[column_id] is not None for column_id in self._required_ids)
+
+    def record_of(self, row: Row, commit_micros: int) -> bytes:
+        """What to store for a row of the table. Nothing of the columns that are not held gets into it."""
+        return records.encode((commit_micros, *self._held((None, *row[1:]))), self._has_numeric)
+
+
+class Layout:
+    """The keyspaces and homes of one version of a schema."""
+
+    def __init__(self, prefix: bytes, schema: Schema, partitions: Mapping[str, Partition]) -> None:
+        self.schema = schema
+        self._prefix = prefix
+        for placement in schema.placements:
+            if placement.partition not in partitions:
+                raise FailedPrecondition(
+                    f"The instance partition {placement.partition}, of placement {placement.name}, does not exist."
+                )
+        self.homes = [Home(placement, partitions[placement.partition]) for placement in schema.placements]
+        self.default_home = self.homes[0]
+        self.homes_by_name = {home.name: home for home in self.homes}
+        self._keyspaces: dict[int, Keyspace] = {}
+        self._routes: dict[int, Keyspace] = {}
+
+    def rows(self, table: Table) -> Keyspace:
+        if table.id not in self._keyspaces:
+            prefix = object_prefix(self._prefix, table.id) + _ROWS
+            self._keyspaces[table.id] = Keyspace(self, prefix, table, table.key, list(table.positions), table.placed)
+        return self._keyspaces[table.id]
+
+    def entries(self, index: Index) -> Keyspace:
+        """A UNIQUE index is keyed by its own columns alone, so that checking one, or looking one up, is a get."""
+        if index.id not in self._keyspaces:
+            table = self.schema.tables[index.table_id]
+            prefix = object_prefix(self._prefix, index.id) + _ROWS
+            key = index.key if index.unique else index.entry_key
+            placed = table.placed and index.kind is not IndexKind.GLOBAL
+            self._keyspaces[index.id] = Keyspace(self, prefix, table, key, index.column_ids, placed, index)
+        return self._keyspaces[index.id]
+
+    def routes(self, root: Table) -> Keyspace:
+        """The routing entries of an entity table."""
+        if root.id not in self._routes:
+            assert root.placement_key_id is not None
+            prefix = object_prefix(self._prefix, root.id) + _ROUTES
+            column_ids = [*(part.column_id for part in root.key), root.placement_key_id]
+            placed = self.schema.options.per_placement_routing_metadata is not False
+            self._routes[root.id] = Keyspace(self, prefix, root, root.key, column_ids, placed)
+        return self._routes[root.id]
+
+    def indexes_on(self, table: Table) -> list[Keyspace]:
+        return [self.entries(index) for index in self.schema.indexes_on(table)]
+
+    def shards(self) -> list[Shard]:
+        keyspaces: list[Keyspace] = []
+        for table in self.schema.tables.values():
+            keyspaces += [self.rows(table), *self.indexes_on(table)]
+            if is_entity_table(table):
+                keyspaces.append(self.routes(table))
+        return [shard for keyspace in keyspaces for shard in keyspace.shards.values()]
+
+
+def object_prefix(database_prefix: bytes, object_id: int) -> bytes:
+    """What all the keys of a table or an index begin with, in any store."""
+    return database_prefix + keys.encode_part(object_id)
+
+
+def shard_prefixes(database_prefix: bytes, object_id: int, placement_id: int) -> list[bytes]:
+    """What the keys that a table or an index may have in one placement begin with."""
+    prefix = object_prefix(database_prefix, object_id)
+    return [prefix + kind + keys.encode_part(placement_id) for kind in (_ROWS, _ROUTES)]
+
+
+def is_entity_table(table: Table) -> bool:
+    return table.placement_key_id is not None and all(part.column_id != table.placement_key_id for part in table.key)
+
+
+def _placement_column_id(table: Table, root: Table) -> int | None:
+    for root_part, part in zip(root.key, table.key, strict=False):
+        if root_part.column_id == root.placement_key_id:
+            return part.column_id
+    return table.placement_key_id

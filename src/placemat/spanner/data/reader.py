@@ -1,0 +1,214 @@
+"""Finding rows among the placements, for one call, and noting in its ledger where that took it.
+
+A key says where its row is in one of three ways. It holds the placement key, and the reader goes straight there. It
+holds the key of an entity, and the reader asks around. Or it says nothing, and every home is read side by side.
+
+A call pays for one trip to each site that it needs: further pages, and the rows behind an index in the same place,
+come back on the same stream.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain, groupby
+from operator import attrgetter
+from typing import Protocol
+
+from placemat.geo.ledger import Ledger, ReadMode, Site
+from placemat.runtime import fibers
+from placemat.spanner.data import spans
+from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard
+from placemat.spanner.data.records import EXISTENCE
+from placemat.spanner.data.spans import Page, Span
+from placemat.sql.catalog import Row
+from placemat.storage import keys as key_bytes
+from placemat.storage.store import PAGE_ENTRIES
+
+Located = tuple[Home, Row]
+
+
+class Source(Protocol):
+    """A transaction's view of the shards. Only the values in `columns` can be relied on."""
+
+    layout: Layout
+    mode: ReadMode
+
+    def get(self, shard: Shard, keys: list[bytes], columns: int) -> list[Row | None]: ...
+
+    def scan(
+        self, shard: Shard, start: bytes, end: bytes, columns: int, reverse: bool, first_limit: int
+    ) -> Iterator[Page]: ...
+
+    def check_readable(self, keyspace: Keyspace, columns: int) -> None:
+        """Raise if the user may not read these columns in this transaction."""
+
+
+class Reader:
+    def __init__(self, source: Source, ledger: Ledger, visited: Iterable[Site] = ()) -> None:
+        self.source = source
+        self.layout = source.layout
+        self.ledger = ledger
+        self.visited = set(visited)
+
+    def read(
+        self,
+        keyspace: Keyspace,
+        wanted: list[Span],
+        columns: int,
+        ordered: bool = False,
+        reverse: bool = False,
+        first_limit: int = PAGE_ENTRIES,
+    ) -> Iterator[Page]:
+        """Yield what a user asks for. If an index lacks some of the columns, its table's rows come in its place."""
+        self.source.check_readable(keyspace, columns)
+        streams = [
+            self._join_table(keyspace, home, stream, columns) if columns & ~keyspace.columns else stream
+            for home, stream in self.streams(keyspace, wanted, columns, reverse, first_limit).items()
+        ]
+        if len(streams) == 1:
+            return streams[0]
+        return spans.merge(streams, reverse, first_limit) if ordered else chain.from_iterable(streams)
+
+    def streams(
+        self,
+        keyspace: Keyspace,
+        wanted: list[Span],
+        columns: int,
+        reverse: bool = False,
+        first_limit: int = PAGE_ENTRIES,
+    ) -> dict[Home, Iterator[Page]]:
+        """Start reading in each home that may have rows. Within a home, `wanted` is in order and does not overlap."""
+        if reverse:
+            wanted = wanted[::-1]
+        if self._is_own_route(keyspace) and all(span.is_point and span.home is None for span in wanted):
+            found: dict[Home, list[tuple[bytes, Row | None]]] = {}
+            keys = [span.start for span in wanted]
+            for key, located in zip(keys, self._ask_around(keyspace, keys, columns), strict=True):
+                if located is not None:
+                    found.setdefault(located[0], []).append((key, located[1]))
+            return {home: spans.page_of(pairs) for home, pairs in found.items()}
+        by_home = self._by_home(keyspace, wanted)
+        self._visit(by_home)
+        return {
+            home: self._stream(keyspace.shards[home], [wanted[at] for at in positions], columns, reverse, first_limit)
+            for home, positions in by_home.items()
+        }
+
+    def find(self, keyspace: Keyspace, rows: Sequence[Row], keys: list[bytes], columns: int) -> list[Located | None]:
+        """Look up the stored rows that have the same keys as `rows`."""
+        if not keyspace.placed:
+            home = self.layout.default_home
+            return [None if row is None else (home, row) for row in self.get(keyspace.shards[home], keys, columns)]
+        if self._is_own_route(keyspace):
+            return self._ask_around(keyspace, keys, columns)
+        found: list[Located | None] = [None] * len(keys)
+        by_home = self._by_home(keyspace, [Span(b"", b"", keyspace.key_values(row)) for row in rows])
+        self._visit(by_home)
+        for home, positions in by_home.items():
+            stored = self.get(keyspace.shards[home], [keys[at] for at in positions], columns)
+            for at, row in zip(positions, stored, strict=True):
+                if row is not None:
+                    found[at] = home, row
+        return found
+
+    def get(self, shard: Shard, keys: list[bytes], columns: int) -> list[Row | None]:
+        if shard.home.site not in self.visited:
+            self._visit([shard.home])
+        if len(keys) <= PAGE_ENTRIES:
+            return self.source.get(shard, keys, columns | EXISTENCE)
+        rows: list[Row | None] = []
+        for offset in range(0, len(keys), PAGE_ENTRIES):
+            rows += self.source.get(shard, keys[offset : offset + PAGE_ENTRIES], columns | EXISTENCE)
+            fibers.checkpoint()
+        return rows
+
+    def _visit(self, homes: Iterable[Home]) -> None:
+        if sites := [home.site for home in homes if home.site not in self.visited]:
+            self.visited.update(sites)
+            self.ledger.read(self.source.mode, *sites)
+
+    def _is_own_route(self, keyspace: Keyspace) -> bool:
+        """Whether these are entities with their routing entries beside them, so that one get does for both."""
+        table = keyspace.table
+        return (
+            keyspace.entity_parts is not None
+            and keyspace.index is None
+            and table.parent_id is None
+            and self.layout.routes(table).placed
+        )
+
+    def _by_home(self, keyspace: Keyspace, wanted: list[Span]) -> dict[Home, Sequence[int]]:
+        """Return, for each home to be read, the positions of the spans that may have rows there."""
+        if not keyspace.placed:
+            return {self.layout.default_home: range(len(wanted))} if wanted else {}
+        homes: list[Sequence[Home | None]] = []
+        entities: dict[int, Row] = {}
+        for at, span in enumerate(wanted):
+            if span.home is not None:
+                homes.append([span.home])
+            elif keyspace.placement_at is not None and len(span.prefix) > keyspace.placement_at:
+                homes.append([self.layout.homes_by_name.get(span.prefix[keyspace.placement_at])])
+            else:
+                homes.append(self.layout.homes)
+                if keyspace.entity_parts is not None and len(span.prefix) >= keyspace.entity_parts:
+                    entities[at] = span.prefix[: keyspace.entity_parts]
+        if entities:
+            for at, home in zip(entities, self.route(keyspace, list(entities.values())), strict=True):
+                homes[at] = [home]
+        by_home: dict[Home, list[int]] = {}
+        for at, candidates in enumerate(homes):
+            for home in filter(None, candidates):
+                by_home.setdefault(home, []).append(at)
+        return dict(by_home)
+
+    def route(self, keyspace: Keyspace, entities: list[Row]) -> list[Home | None]:
+        """Return the home of each entity, by its key, or None if there is no such entity."""
+        routes = self.layout.routes(self.layout.schema.root(keyspace.table))
+        keys = [key_bytes.encode(entity, routes.descending) for entity in entities]
+        distinct = list(dict.fromkeys(keys))
+        homes = {
+            key: self.layout.homes_by_name[located[1][routes.table.placement_key_id or 0]]
+            for key, located in zip(distinct, self._ask_around(routes, distinct, EXISTENCE), strict=True)
+            if located is not None
+        }
+        return [homes.get(key) for key in keys]
+
+    def _ask_around(self, keyspace: Keyspace, keys: list[bytes], columns: int) -> list[Located | None]:
+        """Look where the call has already been, then in the caller's region, and only then everywhere else."""
+        rounds: tuple[list[Home], ...] = ([], [], [])
+        for home in keyspace.shards:
+            rounds[0 if home.site in self.visited else 1 if home.leader == self.ledger.region else 2].append(home)
+        found: list[Located | None] = [None] * len(keys)
+        missing: Sequence[int] = range(len(keys))
+        for homes in filter(None, rounds):
+            if not missing:
+                break
+            self._visit(homes)
+            for home in homes:
+                stored = self.get(keyspace.shards[home], [keys[at] for at in missing], columns)
+                for at, row in zip(missing, stored, strict=True):
+                    if row is not None:
+                        found[at] = home, row
+            missing = [at for at in missing if found[at] is None]
+        return found
+
+    def _stream(
+        self, shard: Shard, wanted: list[Span], columns: int, reverse: bool, first_limit: int
+    ) -> Iterator[Page]:
+        for are_points, run in groupby(wanted, attrgetter("is_point")):
+            if are_points:
+                keys = [span.start for span in run]
+                yield from spans.page_of(zip(keys, self.get(shard, keys, columns), strict=True))
+                continue
+            for span in run:
+                yield from self.source.scan(shard, span.start, span.end, columns | EXISTENCE, reverse, first_limit)
+                fibers.checkpoint()
+
+    def _join_table(self, index: Keyspace, home: Home, entries: Iterator[Page], columns: int) -> Iterator[Page]:
+        """Replace each entry by its row, keeping the entry's key."""
+        table = self.layout.rows(index.table)
+        for entry_keys, found in entries:
+            keys = [table.key_of(entry) for entry in found]
+            if index.placed or not table.placed:
+                rows = self.get(table.shards[home], keys, columns)
+            else:
+                rows = [located and located[1] for located in self.find(table, found, keys, columns)]
+            yield from spans.page_of(zip(entry_keys, rows, strict=True))

@@ -1,0 +1,84 @@
+"""Rows in memory and in a store.
+
+A row is a tuple indexed by column id, so adding or dropping a column rewrites nothing: a dropped column is a slot that
+nobody looks at, and a record older than a column is just short. Ids start at 1, which leaves slot 0 for the commit
+timestamp of the version. An index entry is a row too, with None for the columns that it does not hold.
+
+A set of columns is an int with a bit for each id. Bit 0 stands for the row's existence.
+
+A record is the tuple in MessagePack, which lets a whole page be decoded in one call.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+from decimal import Decimal
+from operator import itemgetter
+from typing import Any, Final
+
+from msgspec import msgpack
+
+from placemat.sql.catalog import Row
+from placemat.sql.types import INT64_MAX, INT64_MIN
+
+EXISTENCE: Final = 1
+ALL_COLUMNS: Final = -1
+
+_DECIMAL: Final = 1
+_WIDE_INT: Final = 2
+_ARRAY_32: Final = b"\xdd"
+
+
+def column_set(column_ids: Iterable[int]) -> int:
+    return sum({1 << column_id for column_id in column_ids})
+
+
+def picker(slots: Sequence[int]) -> Callable[[Row], Row]:
+    """Return a function that takes these slots from a row, always as a tuple."""
+    if len(slots) > 1:
+        return itemgetter(*slots)
+    return itemgetter(slice(slots[0], slots[0] + 1) if slots else slice(0))
+
+
+def overwrite(row: Row, changed: Row, columns: int) -> Row:
+    """Return `row` with the values that `changed` has in these columns."""
+    return tuple([changed[slot] if columns >> slot & 1 else row[slot] for slot in range(len(changed))])
+
+
+def encode(row: Row, has_numeric: bool) -> bytes:
+    if not has_numeric:
+        try:
+            return _encode(row)
+        except OverflowError:  # A timestamp centuries away has too many nanoseconds for 64 bits.
+            pass
+    return _encode([_portable(value) for value in row])
+
+
+def decode(record: bytes, width: int) -> Row:
+    row: Row = _decode_one(record)
+    return row + (None,) * (width - len(row))
+
+
+def decode_all(records: list[bytes], width: int) -> list[Row]:
+    rows: list[Row] = _decode_many(b"".join([_ARRAY_32, len(records).to_bytes(4, "big"), *records]))
+    if min(map(len, rows), default=width) < width:
+        return [row + (None,) * (width - len(row)) for row in rows]
+    return rows
+
+
+def _portable(value: Any) -> Any:
+    if isinstance(value, Decimal):
+        return msgpack.Ext(_DECIMAL, str(value).encode())
+    if isinstance(value, int) and not INT64_MIN <= value <= INT64_MAX:
+        return msgpack.Ext(_WIDE_INT, b"%d" % value)
+    if isinstance(value, list):
+        return [_portable(element) for element in value]
+    return value
+
+
+def _from_extension(code: int, data: memoryview) -> Any:
+    text = str(data, "ascii")
+    return Decimal(text) if code == _DECIMAL else int(text)
+
+
+_encode: Final = msgpack.Encoder().encode
+_decode_one: Final = msgpack.Decoder(tuple, ext_hook=_from_extension).decode
+_decode_many: Final = msgpack.Decoder(list[tuple], ext_hook=_from_extension).decode  # type: ignore[type-arg]

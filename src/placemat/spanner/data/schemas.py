@@ -1,0 +1,123 @@
+"""A database's schema through time.
+
+Each version is stored as its difference from the one before, in the default partition, by the same commit that writes
+any rows which the change needs. When a version can no longer be read, it is folded into the next.
+"""
+
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from msgspec import Struct, msgpack
+from msgspec.structs import asdict, replace
+
+from placemat.runtime import fibers
+from placemat.spanner.data.layout import Layout, Partition
+from placemat.spanner.data.spans import AFTER
+from placemat.spanner.data.versions import time_bytes
+from placemat.spanner.schema.model import Schema
+from placemat.storage.store import Batch, Entry, Store, pages
+
+_VERSIONS = b"v"
+
+
+class _Difference(Struct):
+    micros: int
+    schema: Schema
+    """Its dicts hold only what is new or changed."""
+    removed: dict[str, list[Any]]
+
+
+class _Version:
+    def __init__(self, micros: int, schema: Schema, layout: Layout | None = None) -> None:
+        self.micros = micros
+        self.schema = schema
+        self.layout = layout
+
+
+class Schemas:
+    def __init__(self, prefix: bytes, store: Store, partitions: Callable[[], Mapping[str, Partition]]) -> None:
+        self._prefix = prefix
+        self._store = store
+        self._partitions = partitions
+        self._space = prefix + _VERSIONS
+        self._versions = [_Version(0, Schema())]
+        for entries in pages(store, self._space, self._space + AFTER):
+            for _, record in entries:
+                difference = msgpack.decode(record, type=_Difference)
+                self._versions.append(_Version(difference.micros, _patch(self._versions[-1].schema, difference)))
+        self._publishing_micros: int | None = None
+        self._published = fibers.Signal()
+        self.latest = self._layout(self._versions[-1])
+
+    def is_current(self, layout: Layout) -> bool:
+        """Whether a commit that takes its timestamp now would fall under this version."""
+        return layout is self.latest and self._publishing_micros is None
+
+    def at(self, micros: int) -> Layout:
+        """Return the version in force at a time. As with rows, this waits for a change pending at or before it."""
+        while self._publishing_micros is not None and self._publishing_micros <= micros:
+            self._published.wait()
+        if micros >= self._versions[-1].micros:
+            return self.latest
+        return self._layout(self._versions[self._position_at(micros)])
+
+    def lay_out(self, schema: Schema) -> Layout:
+        return Layout(self._prefix, schema, self._partitions())
+
+    @contextmanager
+    def publishing(self, layout: Layout, micros: int) -> Iterator[Entry]:
+        """Make a version the latest, if the block manages to commit the entry that it is given."""
+        self._publishing_micros = micros
+        try:
+            yield self._entry(micros, self.latest.schema, layout.schema)
+            self._versions[-1].layout = None
+            self._versions.append(_Version(micros, layout.schema, layout))
+            self.latest = layout
+        finally:
+            self._publishing_micros = None
+            self._published.notify_all()
+
+    def until(self, micros: int) -> list[Schema]:
+        """The versions up to and including the one in force at a time, oldest first."""
+        return [version.schema for version in self._versions[: self._position_at(micros) + 1]]
+
+    def forget_before(self, micros: int) -> None:
+        """Drop the versions that were out of force by then."""
+        position = self._position_at(micros)
+        if position > 1:
+            kept = self._versions[position]
+            batch = Batch()
+            batch.writes = dict.fromkeys(self._space + time_bytes(old.micros) for old in self._versions[1:position])
+            batch.put(*self._entry(kept.micros, Schema(), kept.schema))
+            self._store.commit(batch)
+            del self._versions[1:position]
+
+    def _position_at(self, micros: int) -> int:
+        return bisect_right(self._versions, micros, key=lambda version: version.micros) - 1
+
+    def _layout(self, version: _Version) -> Layout:
+        if version.layout is None:
+            version.layout = self.lay_out(version.schema)
+        return version.layout
+
+    def _entry(self, micros: int, old: Schema, new: Schema) -> Entry:
+        changed, removed = {}, {}
+        for field, before in _dicts(old).items():
+            after = getattr(new, field)
+            changed[field] = {key: value for key, value in after.items() if before.get(key) is not value}
+            removed[field] = [key for key in before if key not in after]
+        return self._space + time_bytes(micros), msgpack.encode(_Difference(micros, replace(new, **changed), removed))
+
+
+def _dicts(schema: Schema) -> dict[str, dict[Any, Any]]:
+    return {field: value for field, value in asdict(schema).items() if isinstance(value, dict)}
+
+
+def _patch(old: Schema, difference: _Difference) -> Schema:
+    merged = {field: before | getattr(difference.schema, field) for field, before in _dicts(old).items()}
+    for field, keys in difference.removed.items():
+        for key in keys:
+            del merged[field][key]
+    return replace(difference.schema, **merged)

@@ -1,0 +1,228 @@
+"""The versions of rows in the stores, and the commits that add to them.
+
+A shard has three spaces. A record carries the timestamp at which it began; an old one has that of its end in its key.
+
+    current    key          the latest version of each row that exists
+    replaced   key | end    versions that an update ended
+    deleted    key | end    versions that a delete ended
+
+Say that row a was written at 10 and 30, and b at 20 and deleted at 40:
+
+    current    a = @30      replaced   a | 30 = @10      deleted   b | 40 = @20
+
+Reading the present touches `current` alone, however much has been overwritten or deleted. A read at 25 finds that a is
+too new, and seeks to the first version of it that ended after 25. It scans `deleted` as well, but only because the
+shard has had a delete since 25. The current space is always read first: a commit that lands in between can then only
+make a version appear twice, never not at all.
+
+A commit is *pending* from the moment it has a timestamp until every store has applied it. A read at T first waits for
+the pending commits at or below T that write what it reads, and any later commit gets more than T. So a snapshot never
+sees part of a commit, and never waits for one that does not concern it.
+"""
+
+from collections.abc import Iterator
+from typing import Final
+
+from placemat.runtime import fibers
+from placemat.runtime.errors import FailedPrecondition
+from placemat.spanner.data import records, spans
+from placemat.spanner.data.edits import Edit
+from placemat.spanner.data.layout import Shard
+from placemat.spanner.data.records import ALL_COLUMNS
+from placemat.spanner.data.spans import AFTER, Page
+from placemat.sql.catalog import Row
+from placemat.storage.store import PAGE_ENTRIES, Batch, Entry, Store, pages
+from placemat.storage.two_phase import TwoPhaseCommit
+
+_CURRENT: Final = b"c"
+_DELETED: Final = b"d"
+_REPLACED: Final = b"h"
+_TIME_BYTES: Final = 8
+
+
+def time_bytes(micros: int) -> bytes:
+    return micros.to_bytes(_TIME_BYTES, "big")
+
+
+def current_key(shard: Shard, key: bytes) -> bytes:
+    return shard.prefix + _CURRENT + key
+
+
+def get_latest(shard: Shard, keys: list[bytes]) -> list[Row | None]:
+    width = shard.keyspace.width
+    return [None if record is None else records.decode(record, width) for record in _latest_records(shard, keys)]
+
+
+def scan_latest(
+    shard: Shard, start: bytes = b"", end: bytes = AFTER, reverse: bool = False, first_limit: int = PAGE_ENTRIES
+) -> Iterator[Page]:
+    space = shard.prefix + _CURRENT
+    skip = len(space)
+    for entries in pages(shard.store, space + start, space + end, reverse, first_limit):
+        rows = records.decode_all([record for _, record in entries], shard.keyspace.width)
+        yield [key[skip:] for key, _ in entries], rows
+
+
+class _Pending:
+    def __init__(self, micros: int) -> None:
+        self.micros = micros
+        self.applied: fibers.Future[None] = fibers.Future()
+
+
+class Versions:
+    def __init__(self, two_phase: TwoPhaseCommit, opened_micros: int, horizon_micros: int) -> None:
+        self.horizon_micros = horizon_micros
+        """Versions that ended at or before this may be gone."""
+        self._two_phase = two_phase
+        self._opened_micros = opened_micros
+        self._pending: dict[bytes, dict[_Pending, dict[bytes, Edit]]] = {}
+        self._last_delete_micros: dict[bytes, int] = {}
+
+    def get(self, shard: Shard, keys: list[bytes], micros: int) -> list[Row | None]:
+        for pending in self._pending_on(shard, keys, micros):
+            pending.applied.wait()
+        rows = get_latest(shard, keys)
+        for position, row in enumerate(rows):
+            if self._has_deleted_since(shard, micros) if row is None else row[0] > micros:
+                rows[position] = _old_version(shard, keys[position], micros)
+        self._check_retained(micros)
+        return rows
+
+    def scan(
+        self, shard: Shard, start: bytes, end: bytes, reverse: bool, first_limit: int, micros: int
+    ) -> Iterator[Page]:
+        for pending, edits in list(self._pending.get(shard.prefix, {}).items()):
+            if pending.micros <= micros and any(start <= key < end for key in edits):
+                pending.applied.wait()
+        for page in scan_latest(shard, start, end, reverse, first_limit):
+            if reverse:
+                yield from self._rewind(shard, page, page[0][-1], end, reverse, micros)
+                end = page[0][-1]
+            else:
+                yield from self._rewind(shard, page, start, page[0][-1] + AFTER, reverse, micros)
+                start = page[0][-1] + AFTER
+        yield from self._rewind(shard, ([], []), start, end, reverse, micros)
+
+    def wait_for_commits(self) -> None:
+        for pending in {pending for commits in self._pending.values() for pending in commits}:
+            pending.applied.wait_uninterrupted()
+
+    def oldest_pending_micros(self) -> int | None:
+        return min((pending.micros for commits in self._pending.values() for pending in commits), default=None)
+
+    def commit(
+        self, micros: int, edits: dict[Shard, dict[bytes, Edit]], coordinator: Store, note: Entry | None
+    ) -> None:
+        """Apply edits atomically, with a note in the coordinator. Do not wait between getting `micros` and this."""
+        pending = _Pending(micros)
+        for shard, by_key in edits.items():
+            self._pending.setdefault(shard.prefix, {})[pending] = by_key
+        try:
+            shares = {coordinator: Batch()}
+            for shard, by_key in edits.items():
+                # Writers of a row's different columns, and blind writers of one, do not lock each other out.
+                for earlier in self._pending_on(shard, list(by_key), micros - 1):
+                    earlier.applied.wait_uninterrupted()
+                self._write(shares.setdefault(shard.store, Batch()), shard, by_key, micros)
+            if note is not None:
+                shares[coordinator].put(*note)
+            self._two_phase.commit(time_bytes(micros), shares, coordinator)
+        finally:
+            for shard in edits:
+                del self._pending[shard.prefix][pending]
+            pending.applied.set_result(None)
+
+    def reclaim(self, shard: Shard) -> None:
+        """Delete the versions that no read at or after the horizon can see."""
+        horizon = time_bytes(self.horizon_micros)
+        for space in (shard.prefix + _DELETED, shard.prefix + _REPLACED):
+            for entries in pages(shard.store, space, space + AFTER):
+                batch = Batch()
+                batch.writes = dict.fromkeys(key for key, _ in entries if key[-_TIME_BYTES:] <= horizon)
+                if batch.writes:
+                    shard.store.commit(batch)
+
+    def _pending_on(self, shard: Shard, keys: list[bytes], micros: int) -> list[_Pending]:
+        commits = self._pending.get(shard.prefix)
+        if not commits:
+            return []
+        return [p for p, edits in commits.items() if p.micros <= micros and not edits.keys().isdisjoint(keys)]
+
+    def _has_deleted_since(self, shard: Shard, micros: int) -> bool:
+        return self._last_delete_micros.get(shard.prefix, self._opened_micros) > micros
+
+    def _check_retained(self, micros: int) -> None:
+        if micros < self.horizon_micros:
+            raise FailedPrecondition("The read timestamp is older than the database's version_retention_period.")
+
+    def _rewind(self, shard: Shard, page: Page, start: bytes, end: bytes, reverse: bool, micros: int) -> Iterator[Page]:
+        """Turn the current rows of a range into those that it held at an earlier time."""
+        keys, rows = page
+        rewound: Iterator[Page] = iter([page] if rows else [])
+        if rows and max([row[0] for row in rows]) > micros:
+            rewound = spans.page_of(
+                (key, row if row[0] <= micros else _old_version(shard, key, micros))
+                for key, row in zip(keys, rows, strict=True)
+            )
+        if self._has_deleted_since(shard, micros):
+            rewound = spans.merge([rewound, _since_deleted(shard, start, end, reverse, micros, set(keys))], reverse)
+        for visible in rewound:
+            self._check_retained(micros)
+            yield visible
+        self._check_retained(micros)
+
+    def _write(self, batch: Batch, shard: Shard, edits: dict[bytes, Edit], micros: int) -> None:
+        keyspace, writes, end = shard.keyspace, batch.writes, time_bytes(micros)
+        current, replaced, deleted = shard.prefix + _CURRENT, shard.prefix + _REPLACED, shard.prefix + _DELETED
+        keys = list(edits)
+        for offset in range(0, len(keys), PAGE_ENTRIES):
+            if offset:
+                fibers.share_time()
+            chunk = keys[offset : offset + PAGE_ENTRIES]
+            old_keys = [key for key in chunk if not edits[key].is_new]
+            stored = dict(zip(old_keys, _latest_records(shard, old_keys), strict=True))
+            for key in chunk:
+                edit, before = edits[key], stored.get(key)
+                row = edit.row
+                if before is not None:
+                    writes[(deleted if row is None else replaced) + key + end] = before
+                    if row is None:
+                        writes[current + key] = None
+                        last_delete = self._last_delete_micros.get(shard.prefix, 0)
+                        self._last_delete_micros[shard.prefix] = max(last_delete, micros)
+                    elif edit.columns != ALL_COLUMNS:
+                        row = edit.applied_to(records.decode(before, keyspace.width))
+                if row is not None:
+                    writes[current + key] = keyspace.record_of(row, micros)
+
+
+def _latest_records(shard: Shard, keys: list[bytes]) -> list[bytes | None]:
+    space = shard.prefix + _CURRENT
+    if len(keys) > 1:
+        return shard.store.get_many([space + key for key in keys])
+    return [shard.store.get(space + key) for key in keys]
+
+
+def _old_version(shard: Shard, key: bytes, micros: int) -> Row | None:
+    for space in (_REPLACED, _DELETED):
+        versions = shard.prefix + space + key
+        first = next(pages(shard.store, versions + time_bytes(micros + 1), versions + AFTER, first_limit=1), None)
+        if first is not None and (row := records.decode(first[0][1], shard.keyspace.width))[0] <= micros:
+            return row
+    return None
+
+
+def _since_deleted(
+    shard: Shard, start: bytes, end: bytes, reverse: bool, micros: int, seen: set[bytes]
+) -> Iterator[Page]:
+    """Yield the rows that a range held at `micros` and has lost, but for the keys already seen."""
+    space, then = shard.prefix + _DELETED, time_bytes(micros)
+    previous = None
+    for entries in pages(shard.store, space + start, space + end, reverse):
+        found = []
+        for stored_key, _ in entries:
+            key = stored_key[len(space) : -_TIME_BYTES]
+            if stored_key[-_TIME_BYTES:] > then and key != previous and key not in seen:
+                found.append((key, _old_version(shard, key, micros)))
+                previous = key
+        yield from spans.page_of(found)

@@ -1,0 +1,205 @@
+"""The ways to read a table for a query, and the choice among them.
+
+Each keyspace that can serve the query is offered as it is, and if it is placed, in up to two more shapes:
+
+    in placement      The query gives the location, but the key does not lead with it. The location is put in front of
+                      the key for the planner, and picks the shard.
+    each placement    The key leads with the location, but the query does not give it. Every placement's name is put in
+                      front of the query's ranges: a fan-out of seeks.
+
+The *local-first lookup* pairs a global UNIQUE index with a keyspace keyed by (location, the same columns). It seeks in
+the placements led from the caller's region. A hit is final, as no other row can have the value; and under locks none
+can gain it, as this row would have to give it up first. Only misses go to the global index.
+
+A path costs its round trips from the caller's region, plus its rows. There are no statistics: every table is taken to
+be of one middling size, at which scanning a nearby placement beats crossing an ocean, and a seek beats a fan-out scan.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from statistics import fmean
+from typing import Final
+
+from msgspec import Struct
+
+from placemat.geo.ledger import ReadMode, read_ms
+from placemat.runtime.errors import InvalidArgument
+from placemat.spanner.data import records, spans
+from placemat.spanner.data.layout import Keyspace, Layout
+from placemat.spanner.data.reader import Reader
+from placemat.spanner.data.spans import Span
+from placemat.spanner.schema.model import IndexKind, Table
+from placemat.sql.catalog import AccessPath, KeyPart, KeyRange, Row, ScanRequest
+from placemat.storage.store import PAGE_ENTRIES
+
+_TABLE_ROWS: Final = 10_000.0
+_EQUALITY_SELECTIVITY: Final = 0.02
+_RANGE_SELECTIVITY: Final = 0.15
+_LIMITED_ROWS: Final = 10.0
+_ROW_MS: Final = 0.005
+_SEEK_MS: Final = 0.015
+_LOCAL_HIT_RATE: Final = 0.9
+"""Rows are placed where they are used, so most lookups are for one in the caller's region."""
+
+_ToSpans = Callable[[Sequence[KeyRange]], list[Span]]
+
+
+class _Option(Struct, frozen=True):
+    path: AccessPath
+    cost_ms: float
+
+
+class PathChooser:
+    """Chooses for one request."""
+
+    def __init__(self, layout: Layout, table: Table, region: str, request: ScanRequest) -> None:
+        self._layout = layout
+        self._table = table
+        self._request = request
+        self._near_homes = [home for home in layout.homes if home.leader == region]
+        self._trips_ms = [read_ms(ReadMode.STRONG, region, home.site) for home in layout.homes]
+        read_ids = [table.columns[read.column].id for read in request.reads]
+        self._columns = records.column_set(read_ids)
+        self._project = records.picker(read_ids)
+
+    def choose(self, forced: Keyspace | None) -> AccessPath:
+        if forced is None:
+            keyspaces = [self._layout.rows(self._table), *filter(self._can_serve, self._layout.indexes_on(self._table))]
+        elif self._can_serve(forced):
+            keyspaces = [forced]
+        else:
+            raise InvalidArgument(
+                f"The index {forced.name} cannot be used: it leaves out rows with NULLs that the query may need."
+            )
+        options: list[_Option] = []
+        for keyspace in keyspaces:
+            options += self._shapes(keyspace)
+            if keyspace.index is not None and keyspace.index.unique and keyspace.index.kind is IndexKind.GLOBAL:
+                options += self._local_first_lookups(keyspace, options[-1], keyspaces)
+        return min(options, key=lambda option: option.cost_ms).path
+
+    def _can_serve(self, keyspace: Keyspace) -> bool:
+        index, table = keyspace.index, self._table
+        return index is None or (
+            not index.building
+            and all(
+                table.column(column_id).not_null or table.positions[column_id] in self._request.not_null
+                for column_id in index.required_ids
+            )
+        )
+
+    def _key(self, keyspace: Keyspace) -> tuple[KeyPart, ...]:
+        return tuple(KeyPart(self._table.positions[part.column_id], part.descending) for part in keyspace.key)
+
+    def _shapes(self, keyspace: Keyspace) -> Iterator[_Option]:
+        key, homes, trips_ms = self._key(keyspace), self._layout.homes, self._trips_ms
+        pinned, at = self._request.match(key).equal, keyspace.placement_at
+
+        def as_given(ranges: Sequence[KeyRange]) -> list[Span]:
+            return [_span(keyspace, part.prefix, part) for part in ranges]
+
+        def in_placement(ranges: Sequence[KeyRange]) -> list[Span]:
+            found = []
+            for part in ranges:
+                if home := self._layout.homes_by_name.get(part.prefix[0]):
+                    found.append(_span(keyspace, part.prefix[1:], part))
+                    found[-1].home = home
+            return found
+
+        def each_placement(ranges: Sequence[KeyRange]) -> list[Span]:
+            return [_span(keyspace, (home.name, *part.prefix), part) for home in homes for part in ranges]
+
+        if not keyspace.placed:
+            # The rows behind a global index may be anywhere, but finding them is never worse than asking everywhere.
+            joins_far = self._table.placed and self._columns & ~keyspace.columns
+            trip_ms = min(trips_ms[0] + fmean(trips_ms), max(trips_ms)) if joins_far else trips_ms[0]
+            yield self._option(keyspace, "", key, as_given, trip_ms)
+        elif at is not None and pinned > at:
+            yield self._option(keyspace, "", key, as_given, min(trips_ms), location_at=at)
+        else:
+            is_routed = keyspace.entity_parts is not None and pinned >= keyspace.entity_parts
+            hit_rate = _LOCAL_HIT_RATE if is_routed and self._near_homes else 0
+            yield self._option(keyspace, "", key, as_given, hit_rate * min(trips_ms) + (1 - hit_rate) * max(trips_ms))
+            if at == 0:
+                yield self._option(keyspace, " in each placement", key[1:], each_placement, max(trips_ms), len(homes))
+            elif keyspace.placement_column_id is not None:
+                located = (KeyPart(self._table.positions[keyspace.placement_column_id]), *key[:at])
+                if self._request.match(located).equal:
+                    yield self._option(keyspace, " in placement", located, in_placement, min(trips_ms), location_at=0)
+
+    def _option(
+        self,
+        keyspace: Keyspace,
+        shape: str,
+        key: tuple[KeyPart, ...],
+        to_spans: _ToSpans,
+        trip_ms: float,
+        seeks_per_range: int = 1,
+        location_at: int | None = None,
+    ) -> _Option:
+        request, columns, project = self._request, self._columns, self._project
+        match, order = request.match(key), self._key(keyspace)
+        if {part.column for part in order} <= {part.column for part in key[: match.equal]}:
+            rows = float(match.seeks)
+        else:
+            share = _EQUALITY_SELECTIVITY ** (match.equal - (location_at is not None))
+            share *= (_RANGE_SELECTIVITY if match.ranged else 1) / (1 if location_at is None else len(self._trips_ms))
+            rows = min(match.seeks * max(_TABLE_ROWS * share, 2.0), _TABLE_ROWS)
+        ordered = bool(request.order) and request.direction(order) != 0
+        rows_read = min(rows, _LIMITED_ROWS) if request.limited and (ordered or not request.order) else rows
+        row_ms = _ROW_MS * (2 if request.order and not ordered else 1) + (
+            _SEEK_MS if columns & ~keyspace.columns else 0
+        )
+
+        def scan(reader: Reader, ranges: Sequence[KeyRange], reverse: bool, hint: int | None) -> Iterator[list[Row]]:
+            for _, found in reader.read(keyspace, to_spans(ranges), columns, ordered, reverse, hint or PAGE_ENTRIES):
+                yield list(map(project, found))
+
+        is_sorted = ordered or not keyspace.placed
+        path = AccessPath(keyspace.name + shape, scan, key, order if is_sorted else (), is_sorted, rows=rows)
+        return _Option(path, trip_ms + match.seeks * seeks_per_range * _SEEK_MS + rows_read * row_ms)
+
+    def _local_first_lookups(self, unique: Keyspace, fallback: _Option, keyspaces: list[Keyspace]) -> list[_Option]:
+        unique_ids = [part.column_id for part in unique.key]
+        if not self._near_homes or self._request.match(fallback.path.key).equal < len(unique_ids):
+            return []
+        options = []
+        for local in keyspaces:
+            local_ids = [part.column_id for part in local.key[1 : len(unique_ids) + 1]]
+            if local.placed and local.placement_at == 0 and {*local_ids} == {*unique_ids}:
+                path = self._local_first(local, unique, records.picker(list(map(unique_ids.index, local_ids))))
+                join_ms = _SEEK_MS if self._columns & ~local.columns else 0
+                options.append(_Option(path, min(self._trips_ms) + join_ms + (1 - _LOCAL_HIT_RATE) * fallback.cost_ms))
+        return options
+
+    def _local_first(self, local: Keyspace, unique: Keyspace, reorder: Callable[[Row], Row]) -> AccessPath:
+        near_homes, project = self._near_homes, self._project
+        columns = self._columns | records.column_set(part.column_id for part in unique.key)
+
+        def scan(reader: Reader, ranges: Sequence[KeyRange], reverse: bool, hint: int | None) -> Iterator[list[Row]]:
+            nearby = [spans.under(local, (home.name, *reorder(part.prefix))) for home in near_homes for part in ranges]
+            hits: set[bytes] = set()
+            for _, found in reader.read(local, spans.in_order(nearby), columns):
+                hits.update(map(unique.key_of, found))
+                yield list(map(project, found))
+            if len(hits) < len(ranges):
+                lookups = [spans.under(unique, part.prefix) for part in ranges]
+                for _, found in reader.read(unique, [span for span in lookups if span.start not in hits], columns):
+                    yield list(map(project, found))
+
+        key = self._key(unique)
+        return AccessPath(f"{local.name} nearby, then {unique.name}", scan, key, rows=self._request.match(key).seeks)
+
+
+def _span(keyspace: Keyspace, prefix: Row, bounds: KeyRange) -> Span:
+    first, last = bounds.low, bounds.high
+    if first is None and last is None:
+        return spans.under(keyspace, prefix)
+    if keyspace.descending[len(prefix)]:
+        first, last = last, first
+    return spans.between(
+        keyspace,
+        prefix if first is None else (*prefix, first.value),
+        first is None or first.inclusive,
+        prefix if last is None else (*prefix, last.value),
+        last is None or last.inclusive,
+    )

@@ -1,0 +1,1 @@
+"""Timestamps, locks, and the transactions built on them."""

@@ -1,0 +1,132 @@
+"""Locks on cells and ranges, with wound-wait.
+
+A lock covers some columns (see `records`) of some keys of a shard, for reading or for writing. Readers share, and so do
+writers, whom their timestamps put in order. A reader and a writer of the same cell conflict, so whoever has read a cell
+and then writes it has it alone. A lock on a key or a range also covers the rows that are not there.
+
+In a conflict the older transaction wins: it aborts ("wounds") a younger holder, and a younger one waits for it. Waits
+therefore only point from young to old, or at a transaction that has its commit timestamp and needs no more locks, and
+there can be no deadlock. A holder that has been idle for ten seconds is aborted by anyone who would wait for it.
+"""
+
+from bisect import bisect_left, bisect_right
+from typing import Final
+
+from placemat.runtime import fibers
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import Aborted, StatusError
+
+_IDLE_MICROS: Final = 10_000_000
+
+
+class Cells:
+    """Some columns of some keys and ranges."""
+
+    def __init__(self, points: dict[bytes, int]) -> None:
+        self.points = points
+        # By set of columns, the bounds of disjoint ranges in order: start, end, start, end...
+        self.ranges: dict[int, list[bytes]] = {}
+
+    def add_range(self, start: bytes, end: bytes, columns: int) -> "Cells":
+        if start < end:
+            bounds = self.ranges.setdefault(columns, [])
+            low, high = bisect_left(bounds, start), bisect_right(bounds, end)
+            bounds[low:high] = [bound for bound, at in ((start, low), (end, high)) if at % 2 == 0]
+        return self
+
+    def add(self, other: "Cells") -> None:
+        points = self.points
+        for key, columns in other.points.items():
+            points[key] = points.get(key, 0) | columns
+        for columns, bounds in other.ranges.items():
+            for at in range(0, len(bounds), 2):
+                self.add_range(bounds[at], bounds[at + 1], columns)
+
+    def overlaps(self, other: "Cells") -> bool:
+        ours, theirs = self.points, other.points
+        if not ours.keys().isdisjoint(theirs.keys()) and any(
+            ours[key] & theirs[key] for key in ours.keys() & theirs.keys()
+        ):
+            return True
+        return bool(self.ranges and self._ranges_meet(other)) or bool(other.ranges and other._ranges_meet(self))
+
+    def _ranges_meet(self, other: "Cells") -> bool:
+        for columns, bounds in self.ranges.items():
+            if any(columns & theirs and bisect_right(bounds, key) % 2 for key, theirs in other.points.items()):
+                return True
+            # Of two ranges that overlap, one starts inside the other.
+            for theirs, their_bounds in other.ranges.items():
+                if columns & theirs and any(bisect_right(bounds, start) % 2 for start in their_bounds[::2]):
+                    return True
+        return False
+
+
+class Owner:
+    """A transaction, as the locks see it. The lower its `age`, the older it is."""
+
+    def __init__(self, age: tuple[int, int], now_micros: int) -> None:
+        self.age = age
+        self.calls_running = 0
+        self.last_active_micros = now_micros
+        self.is_sealed = False
+        """It has its commit timestamp, and nobody can abort it any more."""
+        self.ending: StatusError | None = None
+        """Once it has ended, what any further use of it is told."""
+        self.held: list[dict[Owner, Cells]] = []
+        self.waiters: list[Owner] = []
+        self.woken = fibers.Signal()
+
+    def check(self) -> None:
+        if self.ending is not None:
+            raise type(self.ending)(self.ending.message)
+
+    def idle_micros(self, now_micros: int) -> int:
+        return 0 if self.calls_running else now_micros - self.last_active_micros
+
+    def end(self, ending: StatusError) -> None:
+        """Release every lock, for good."""
+        if self.ending is None:
+            self.ending = ending
+            for holders in self.held:
+                del holders[self]
+            for owner in (self, *self.waiters):
+                owner.woken.notify_all()
+            self.held, self.waiters = [], []
+
+
+class Locks:
+    def __init__(self, clock: Clock) -> None:
+        self._clock = clock
+        self._readers_and_writers: dict[bytes, tuple[dict[Owner, Cells], dict[Owner, Cells]]] = {}
+
+    def acquire(self, owner: Owner, shard_prefix: bytes, wanted: Cells, writing: bool) -> None:
+        """Return once `owner` holds the cells, which it may keep and add to. Raise if it ends first."""
+        sides = self._readers_and_writers.get(shard_prefix)
+        if sides is None:
+            sides = self._readers_and_writers[shard_prefix] = ({}, {})
+        holders, opponents = sides[writing], sides[not writing]
+        owner.check()
+        while opponents and (blocker := self._wound_or_find_blocker(owner, wanted, opponents)) is not None:
+            blocker.waiters.append(owner)
+            owner.woken.wait((_IDLE_MICROS - blocker.idle_micros(self._clock.now_micros())) / 1e6)
+            owner.check()
+        if owner in holders:
+            holders[owner].add(wanted)
+        else:
+            holders[owner] = wanted
+            owner.held.append(holders)
+
+    def _wound_or_find_blocker(self, owner: Owner, wanted: Cells, opponents: dict[Owner, Cells]) -> Owner | None:
+        rivals = [rival for rival, cells in opponents.items() if rival is not owner and wanted.overlaps(cells)]
+        now_micros = self._clock.now_micros()
+        for rival in rivals:
+            if rival.is_sealed or (rival.age < owner.age and rival.idle_micros(now_micros) < _IDLE_MICROS):
+                return rival
+        for rival in rivals:
+            cause = (
+                "it was idle while another needed its locks"
+                if rival.age < owner.age
+                else "an older one needed its locks"
+            )
+            rival.end(Aborted(f"The transaction was aborted because {cause}."))
+        return None

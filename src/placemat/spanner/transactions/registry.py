@@ -1,0 +1,214 @@
+"""A database's transactions, by the ids that clients hold.
+
+An id carries its own timestamp. That is all there is to a read-only transaction, so those cost no memory and outlive a
+restart. A read-write id also carries its age, which a retry inherits so that it cannot lose for ever.
+
+Clients repeat a Commit whose answer was lost, and run the whole transaction again if told ABORTED. So each commit
+stores its outcome along with its rows, and an id that is no longer open is looked up there before it is called aborted.
+"""
+
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+from enum import IntEnum
+from itertools import count
+from typing import Any, Final, TypeVar
+
+import msgspec
+from msgspec import Struct, msgpack
+
+from placemat.geo.ledger import ReadMode
+from placemat.runtime import fibers
+from placemat.runtime.errors import (
+    Aborted,
+    Cancelled,
+    DeadlineExceeded,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    StatusError,
+)
+from placemat.spanner.data.versions import time_bytes
+from placemat.spanner.transactions.read_write import Outcome, ReadWrite, Shared
+from placemat.spanner.transactions.snapshot import Snapshot
+from placemat.storage.store import Store, delete_gradually
+
+T = TypeVar("T")
+
+_OUTCOMES: Final = b"o"
+_MEMORY_MICROS: Final = 3600 * 1_000_000
+"""For how long an outcome is kept, and a transaction may be idle when nobody wants its locks."""
+_REMEMBERED_ENDINGS: Final = 4096
+
+
+class IdKind(IntEnum):
+    STRONG = 0
+    STALE = 1
+    READ_WRITE = 2
+    PARTITIONED_DML = 3
+
+
+class TransactionId(Struct, frozen=True, array_like=True):
+    kind: IdKind
+    database_id: int
+    micros: int
+    age_micros: int = 0
+
+
+class OpenTransaction(ReadWrite):
+    """A read-write transaction that spans calls."""
+
+    def __init__(self, shared: Shared, identity: TransactionId, outcome_key: bytes) -> None:
+        super().__init__(shared, (identity.age_micros, identity.micros), outcome_key)
+        self.id = msgpack.encode(identity)
+        self.precommit_numbers = count(1)
+        self._answers: dict[int, tuple[object, Any]] = {}
+        self._last_seqno = -1
+
+    def once(self, seqno: int, request: object, run: Callable[[], T]) -> T:
+        """Run a DML request, unless it is a replay: that gets the first answer again, be it an error."""
+        with self.changing:
+            self.check()
+            if seqno not in self._answers:
+                if seqno <= self._last_seqno:
+                    raise InvalidArgument(f"seqno {seqno} is out of order: it must be above {self._last_seqno}.")
+                try:
+                    self._answers[seqno] = request, run()
+                except (Aborted, Cancelled, DeadlineExceeded):
+                    raise
+                except StatusError as error:
+                    self._answers[seqno] = request, error
+                self._last_seqno = seqno
+            answer: T | StatusError
+            first_request, answer = self._answers[seqno]
+            if first_request != request:
+                raise InvalidArgument(f"seqno {seqno} has already been used for a different request.")
+            if isinstance(answer, StatusError):
+                raise answer
+            return answer
+
+
+class Transactions:
+    def __init__(self, shared: Shared, database_id: int, prefix: bytes, stores: Callable[[], Iterable[Store]]) -> None:
+        self._shared = shared
+        self._database_id = database_id
+        self._outcomes = prefix + _OUTCOMES
+        self._stores = stores
+        self._open: dict[bytes, OpenTransaction] = {}
+        self._endings: OrderedDict[bytes, Outcome | StatusError] = OrderedDict()
+
+    def strong_snapshot(self) -> Snapshot:
+        return self._snapshot(self._shared.timestamps.for_strong_read(), ReadMode.STRONG)
+
+    def snapshot_at(self, micros: int, mode: ReadMode = ReadMode.STALE) -> Snapshot:
+        if micros < self.earliest_readable_micros():
+            raise FailedPrecondition("The read timestamp is older than the database's version_retention_period.")
+        self._shared.timestamps.fence(micros)
+        return self._snapshot(micros, mode)
+
+    def snapshot_since(self, earliest_micros: int) -> Snapshot:
+        """Choose the latest timestamp that needs no waiting, if the bound allows."""
+        micros = self._shared.timestamps.for_strong_read()
+        pending_micros = self._shared.versions.oldest_pending_micros()
+        return self.snapshot_at(max(earliest_micros, micros if pending_micros is None else pending_micros - 1))
+
+    def earliest_readable_micros(self) -> int:
+        shared = self._shared
+        retention_micros = shared.schemas.latest.schema.retention_seconds * 1_000_000
+        return max(shared.versions.horizon_micros, shared.timestamps.now() - retention_micros)
+
+    def id_of(self, snapshot: Snapshot) -> bytes:
+        kind = IdKind.STRONG if snapshot.mode is ReadMode.STRONG else IdKind.STALE
+        return msgpack.encode(TransactionId(kind, self._database_id, snapshot.micros))
+
+    def begin_partitioned_dml(self) -> bytes:
+        return msgpack.encode(TransactionId(IdKind.PARTITIONED_DML, self._database_id, self._shared.timestamps.now()))
+
+    def begin(self, retried_id: bytes = b"") -> OpenTransaction:
+        micros = self._shared.timestamps.for_commit()
+        age_micros = (self._parse(retried_id).age_micros if retried_id else 0) or micros
+        identity = TransactionId(IdKind.READ_WRITE, self._database_id, micros, age_micros)
+        transaction = OpenTransaction(self._shared, identity, self._outcomes + time_bytes(micros))
+        self._open[transaction.id] = transaction
+        return transaction
+
+    def run(self, body: Callable[[ReadWrite], T]) -> T:
+        """Run a transaction that lives within one call, again and at the same age whenever it is aborted."""
+        micros = self._shared.timestamps.for_commit()
+        while True:
+            transaction = ReadWrite(self._shared, (micros, micros))
+            try:
+                with transaction:
+                    return body(transaction)
+            except Aborted:
+                fibers.checkpoint()
+            finally:
+                transaction.owner.end(FailedPrecondition("The transaction has ended."))
+
+    def find(self, transaction_id: bytes) -> OpenTransaction | Snapshot | Outcome | None:
+        """Return what an id stands for: an `Outcome` if it has been committed, and None for partitioned DML."""
+        if transaction := self._open.get(transaction_id):
+            return transaction
+        ending = self._endings.get(transaction_id)
+        if isinstance(ending, StatusError):
+            raise type(ending)(ending.message)
+        if ending is not None:
+            return ending
+        identity = self._parse(transaction_id)
+        if identity.kind is IdKind.PARTITIONED_DML:
+            return None
+        if identity.kind is not IdKind.READ_WRITE:
+            return self.snapshot_at(
+                identity.micros, ReadMode.STRONG if identity.kind is IdKind.STRONG else ReadMode.STALE
+            )
+        for store in self._stores():
+            if stored := store.get(self._outcomes + time_bytes(identity.micros)):
+                return msgpack.decode(stored, type=Outcome)
+        if identity.micros < self._shared.timestamps.now() - _MEMORY_MICROS:
+            raise NotFound("Transaction not found: it began over an hour ago.")
+        raise Aborted("The transaction was aborted, or the server has restarted since it began.")
+
+    def abandon(self, transaction_id: bytes) -> bool:
+        """Roll a transaction back if it is still open, and return whether it had been aborted."""
+        transaction = self._open.get(transaction_id)
+        if transaction is None or transaction.owner.is_sealed:
+            return isinstance(self._endings.get(transaction_id), Aborted)
+        transaction.roll_back()
+        self.retire(transaction)
+        return isinstance(transaction.owner.ending, Aborted)
+
+    def retire(self, transaction: OpenTransaction) -> None:
+        """Forget a transaction if it has ended, but for how."""
+        ending = transaction.outcome or transaction.owner.ending
+        if ending is not None and self._open.pop(transaction.id, None):
+            self._endings[transaction.id] = ending
+            if len(self._endings) > _REMEMBERED_ENDINGS:
+                self._endings.popitem(last=False)
+
+    def expire_idle(self) -> None:
+        now_micros = self._shared.clock.now_micros()
+        for transaction in list(self._open.values()):
+            if transaction.owner.idle_micros(now_micros) > _MEMORY_MICROS:
+                transaction.owner.end(Aborted("The transaction was aborted because it was idle for an hour."))
+            self.retire(transaction)
+
+    def reclaim_outcomes(self) -> None:
+        end = self._outcomes + time_bytes(self._shared.timestamps.now() - _MEMORY_MICROS)
+        for store in self._stores():
+            delete_gradually(store, self._outcomes, end)
+
+    def end_all(self, error: StatusError) -> None:
+        for transaction in self._open.values():
+            if not transaction.owner.is_sealed:
+                transaction.owner.end(error)
+
+    def _snapshot(self, micros: int, mode: ReadMode) -> Snapshot:
+        return Snapshot(self._shared.versions, self._shared.schemas.at(micros), micros, mode)
+
+    def _parse(self, transaction_id: bytes) -> TransactionId:
+        try:
+            identity = msgpack.decode(transaction_id, type=TransactionId)
+        except msgspec.DecodeError:
+            identity = None
+        if identity is None or identity.database_id != self._database_id or not 0 <= identity.micros < 1 << 63:
+            raise NotFound("Transaction not found: its id is not one that this database gave out.")
+        return identity

@@ -1,0 +1,28 @@
+"""Read-only transactions: a timestamp, and no locks or other state."""
+
+from collections.abc import Iterator
+
+from placemat.geo.ledger import ReadMode
+from placemat.spanner.data.layout import Keyspace, Layout, Shard
+from placemat.spanner.data.spans import Page
+from placemat.spanner.data.versions import Versions
+from placemat.sql.catalog import Row
+
+
+class Snapshot:
+    def __init__(self, versions: Versions, layout: Layout, micros: int, mode: ReadMode) -> None:
+        self.layout = layout
+        self.micros = micros
+        self.mode = mode
+        self._versions = versions
+
+    def get(self, shard: Shard, keys: list[bytes], columns: int) -> list[Row | None]:
+        return self._versions.get(shard, keys, self.micros)
+
+    def scan(
+        self, shard: Shard, start: bytes, end: bytes, columns: int, reverse: bool, first_limit: int
+    ) -> Iterator[Page]:
+        return self._versions.scan(shard, start, end, reverse, first_limit, self.micros)
+
+    def check_readable(self, keyspace: Keyspace, columns: int) -> None:
+        """Everything in a snapshot is."""

@@ -1,0 +1,8 @@
+import pytest
+
+from tests.spanner.world import World
+
+
+@pytest.fixture(scope="module")
+def world(server):
+    return World()
