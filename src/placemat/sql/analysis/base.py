@@ -13,14 +13,14 @@ Like the parser, the analyser is one object written as a stack of classes:
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ParamSpec, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from placemat.runtime.errors import InvalidArgument, OutOfRange, StatusError, Unimplemented
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.hints import PERFORMANCE_HINTS
 from placemat.sql.analysis.typed import Call, Constant, Expr, Function, Parameter, Slots
 from placemat.sql.dialect import Dialect
-from placemat.sql.functions.casts import find_cast, unchanged
+from placemat.sql.functions.casts import find_cast, null_on_error, unchanged
 from placemat.sql.functions.coercion import Argument, Source, coerces, supertype
 from placemat.sql.syntax import tree
 from placemat.sql.types import INT64, Kind, Type, array_of, map_of, scalar_named, struct_of
@@ -46,6 +46,8 @@ def describe(value: Expr, name: str = "") -> Argument:
         return Argument(type_, Source.LITERAL if value.literal else Source.EXPRESSION, value.value, name)
     if isinstance(value, Parameter):
         return Argument(None if value.untyped else value.type, Source.PARAMETER, name=name)
+    if forms.arguments_of(value, "ERROR"):
+        return Argument(None, name=name)
     return Argument(value.type, name=name, fields=tuple(map(describe, forms.arguments_of(value, "STRUCT") or ())))
 
 
@@ -130,7 +132,7 @@ class BaseAnalyser:
             case tree.StructType():
                 return struct_of((field.name or "", self.type_named(field.type)) for field in node.fields)
         type_ = self.located(node, scalar_named, node.name)
-        if type_ is None:
+        if type_ is None or (self.dialect is Dialect.BIGTABLE and type_.kind in (Kind.NUMERIC, Kind.JSON)):
             raise self.error(node, f"Type not found: {node.name}")
         if node.parameters:
             raise self.error(node, "Parameterized types are not allowed in expressions")
@@ -168,6 +170,8 @@ class BaseAnalyser:
             return self.coerce(node, Parameter(use.type, value.position, value.name), target, f"@{use.name}")
         if isinstance(value, Constant) and value.literal:
             return self._convert_literal(node, value, target, safe)
+        if forms.arguments_of(value, "ERROR"):
+            return structs.replace(value, type=target)
         fields = forms.arguments_of(value, "STRUCT")
         if fields and not safe and len(fields) == len(target.fields):
             converted = [self.convert(node, *pair) for pair in zip(fields, target.parts, strict=True)]
@@ -176,7 +180,7 @@ class BaseAnalyser:
             return value
         cast = self._find_cast(node, value.type, target, literal=False)
         if safe:
-            return Call(target, (value,), Function("SAFE_CAST", forms.safely(cast)))
+            return Call(target, (value,), Function("SAFE_CAST", null_on_error(cast)))
         return Call(target, (value,), Function("CAST", cast, "{0}" if cast is unchanged else None))
 
     def _convert_literal(self, node: tree.Node, literal: Constant, target: Type, safe: bool) -> Expr:

@@ -10,6 +10,7 @@ from placemat.sql.analysis.base import BaseAnalyser, describe
 from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column
 from placemat.sql.analysis.typed import Call, Case, Constant, Expr, Function, In, Let, Logical, Parameter, Slot
 from placemat.sql.functions import registry
+from placemat.sql.functions.casts import null_on_error
 from placemat.sql.functions.coercion import Argument, supertype
 from placemat.sql.syntax import tree
 from placemat.sql.types import BOOL, BYTES, FLOAT64, INT64, STRING, Kind, Type, array_of
@@ -106,7 +107,7 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
             self.note(node, "non-deterministic function")
         function = Function(
             " ".join((f"SAFE.{name}" if safe else name, *names)),
-            forms.safely(found.implementation) if safe else found.implementation,
+            null_on_error(found.implementation) if safe else found.implementation,
             None if safe else found.template,
             strict=found.strict,
             deterministic=found.deterministic,
@@ -244,7 +245,7 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
         if type_.kind is not Kind.JSON:
             return self.convert(node, Constant(STRING, node.text, literal=True), type_)
         try:
-            return Constant(type_, normalize_json(node.text))
+            return Constant(type_, normalize_json(node.text, exact=True))
         except OutOfRange as error:
             raise self.error(node, f"Invalid JSON literal: {error.message}") from None
 

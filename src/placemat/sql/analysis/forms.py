@@ -1,6 +1,6 @@
 """Calls that no registry holds, because they work on the shape of a value and not on its type."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from operator import itemgetter, not_
 from typing import Any
 
@@ -70,18 +70,6 @@ def _add_counts(*counts: Any) -> Any:
     if any(count is None or count < 0 for count in counts):
         raise OutOfRange("LIMIT and OFFSET must be neither negative nor NULL")
     return sum(counts)
-
-
-def safely(implementation: Callable[..., Any]) -> Callable[..., Any]:
-    """Make NULL of an implementation's errors. Those of its arguments still count."""
-
-    def safe(*arguments: Any) -> Any:
-        try:
-            return implementation(*arguments)
-        except OutOfRange:
-            return None
-
-    return safe
 
 
 def evaluate(call: Call, values: Sequence[Any]) -> Any:

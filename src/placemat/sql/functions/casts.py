@@ -20,6 +20,8 @@ def unchanged(value: Any) -> Any:
 
 
 def null_on_error(implementation: Callable[..., Any]) -> Callable[..., Any]:
+    """Make NULL of an implementation's errors. Those of its arguments still count."""
+
     def safe(*values: Any) -> Any:
         try:
             return implementation(*values)

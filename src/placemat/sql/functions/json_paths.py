@@ -12,7 +12,7 @@ Step = str | int
 MISSING: Any = object()
 """What a path finds where there is nothing, since None is JSON's null."""
 
-_NAME = r"\.(?P<name>[\w\-: \t]+)|\[ *(?P<index>[0-9]{1,18}) *\]"
+_NAME = r"\.(?P<name>[\w\-: \t]+)|\[ *(?P<index>-?[0-9]{1,18}) *\]"
 _STANDARD = re.compile(rf'{_NAME}|\."(?P<quoted>(?:\\"|[^"])*+)"')
 _LEGACY = re.compile(rf"{_NAME}|\[ *'(?P<quoted>(?:\\'|[^'])*+)' *\]")
 
@@ -25,7 +25,7 @@ def parse_path(path: str, legacy: bool = False) -> tuple[Step, ...]:
     pattern, quote = (_LEGACY, "'") if legacy else (_STANDARD, '"')
     steps: list[Step] = []
     position = 1
-    while path[position : position + 2] not in ("", "."):
+    while position < len(path):
         if not (match := pattern.match(path, position)):
             raise OutOfRange(f"Invalid token in JSONPath at: {path[position : position + 100]}")
         index, name = match["index"], match["name"]

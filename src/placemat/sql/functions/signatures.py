@@ -149,7 +149,7 @@ class Match(Struct, frozen=True):
 
 class Signature(Struct, frozen=True):
     parameters: str
-    """As declared, for messages."""
+    """For messages."""
     required: tuple[_Pattern, ...]
     optional: tuple[_Pattern, ...]
     repeated: tuple[_Pattern, ...]
@@ -224,7 +224,8 @@ def read_signature(text: str) -> tuple[Signature, ...]:
             named[patterns[0].label] = patterns[0]
         else:
             (repeated if item.endswith("...") else optional if item.startswith("[") else required).extend(patterns)
-    return (Signature(parameters, tuple(required), tuple(optional), tuple(repeated), named, _read_pattern(result)),)
+    shown = re.sub("ORDERED|EQUATABLE|GROUPABLE", "ANY", parameters)
+    return (Signature(shown, tuple(required), tuple(optional), tuple(repeated), named, _read_pattern(result)),)
 
 
 def _read_pattern(text: str) -> _Pattern:

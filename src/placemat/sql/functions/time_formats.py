@@ -21,7 +21,7 @@ _MONTHS = (
     *("January", "February", "March", "April", "May", "June"),
     *("July", "August", "September", "October", "November", "December"),
 )
-_ELEMENT = re.compile(r"(%(?:E(?:\*|\d{1,3})S|E4Y|Ez|[EO]?.)?)", re.DOTALL | re.ASCII)
+_ELEMENT = re.compile(r"(%(?:E(?:\*|\d\d?)S|E4Y|Ez|[EO]?.)?)", re.DOTALL | re.ASCII)
 _COMPOSITES = {
     "%c": "%a %b %e %H:%M:%S %Y",
     "%D": "%m/%d/%y",
@@ -89,7 +89,7 @@ _WRITERS: dict[str, Callable[[_Moment], str]] = {
     "%B": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1],
     "%b": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1][:3],
     "%h": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1][:3],
-    "%C": lambda at: f"{FIELDS['YEAR'](at.days) // 100:02}",
+    "%C": lambda at: str(FIELDS["YEAR"](at.days) // 100),
     "%d": _field("DAY", "02"),
     "%e": _field("DAY", "2"),
     "%G": _field("ISOYEAR", ""),
@@ -199,7 +199,7 @@ _READERS = {
     "%s": _Reader("epoch_seconds", r"-?\d{1,19}", int),
     "%Z": _Reader("zone", r"\S+", times.find_zone),
     "%z": _Reader("zone", r"Z|[+-]\d\d(?:\d\d)?", _read_offset),
-    "%Ez": _Reader("zone", r"Z|[+-]\d\d?(?::\d\d)?", _read_offset),
+    "%Ez": _Reader("zone", r"Z|[+-]\d\d(?::?\d\d)?", _read_offset),
 }
 # The last element read wins, so each field displaces those that say the same thing in another way.
 _DISPLACED = {

@@ -9,6 +9,7 @@ from placemat.runtime.errors import OutOfRange
 from placemat.sql.types import INT64_MIN
 
 MAX_DEPTH = 80
+_MAX_CHARACTERS = 100 << 20
 
 
 def normalize_json(text: str, *, exact: bool = False) -> str:
@@ -34,6 +35,8 @@ def format_json(document: Any) -> str:
         raise _too_deep() from None
     except UnicodeEncodeError:
         raise OutOfRange("Invalid JSON: a string holds half of a surrogate pair") from None
+    if len(text) > _MAX_CHARACTERS:
+        raise OutOfRange(f"Invalid JSON: it is longer than {_MAX_CHARACTERS} characters")
     if text.count("[") + text.count("{") > MAX_DEPTH:
         _check_depth(document)
     return text
@@ -61,7 +64,8 @@ def members(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _refuse(word: str) -> None:
+def refuse_constant(word: str) -> None:
+    """Python would read NaN and Infinity."""
     raise ValueError(f"{word} is not a JSON value")
 
 
@@ -77,7 +81,9 @@ def _decoder(exact: bool) -> json.JSONDecoder:
     def integer(text: str) -> int | float:
         return value if len(text) <= 20 and INT64_MIN <= (value := int(text)) < 2**64 else real(text)
 
-    return json.JSONDecoder(object_pairs_hook=members, parse_float=real, parse_int=integer, parse_constant=_refuse)
+    return json.JSONDecoder(
+        object_pairs_hook=members, parse_float=real, parse_int=integer, parse_constant=refuse_constant
+    )
 
 
 _DECODER = _decoder(exact=False)

@@ -55,13 +55,13 @@ def parse_float64(text: str) -> float:
 
 def format_float64(value: float) -> str:
     """Write 15 digits if they read back as the same number, and otherwise 17, as GoogleSQL does."""
-    short = f"{value:.15g}"
+    short = f"{value:z.15g}"
     return short if float(short) == value else f"{value:.17g}"
 
 
 def format_float32(value: float) -> str:
     for digits in (6, 8):
-        text = f"{value:.{digits}g}"
+        text = f"{value:z.{digits}g}"
         if to_float32(float(text)) == value:
             return text
     return f"{value:.9g}"

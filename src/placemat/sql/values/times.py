@@ -24,12 +24,13 @@ TIMESTAMP_MAX = (DATE_MAX + 1) * DAY_NANOS - 1
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
 _DAYS_IN_400_YEARS = 146_097
+# Spanner's is documented. Bigtable's is assumed to be BigQuery's.
 _DEFAULT_ZONES = {Dialect.SPANNER: "America/Los_Angeles", Dialect.BIGTABLE: "UTC"}
 
 _DATE = re.compile(r"(\d{4})-(\d\d?)-(\d\d?)", re.ASCII)
 _RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d)[Tt](\d\d):(\d\d):(\d\d)(?:\.(\d{1,9}))?Z", re.ASCII)
 _TIMESTAMP = re.compile(
-    r"(\d{4,5})-(\d\d?)-(\d\d?)(?:[ Tt](\d\d?):(\d\d?):(\d\d?)(?:\.(\d{1,9}))?)?(?:([Zz]| ?[+-][\d:]+)| (\S+))?",
+    r"(\d{4,5})-(\d\d?)-(\d\d?)(?:[ Tt](\d\d?):(\d\d?):(\d\d?)(?:\.(\d{1,9}))?(?:([Zz]|[+-][\d:]+)| ([A-Za-z]\S*))?)?",
     re.ASCII,
 )
 _OFFSET = re.compile(r"(?:UTC)?([+-])(\d\d?)(?::(\d\d?)|(\d\d))?", re.ASCII)
@@ -138,10 +139,10 @@ def format_date(days: int) -> str:
 
 
 def time_of_day(hour: int, minute: int, second: int, fraction: str | None) -> int:
-    """Return nanoseconds since midnight, or raise ValueError. A leap second is the start of the next minute."""
+    """Return nanoseconds since midnight, or raise ValueError. A leap second runs into the next minute."""
     if hour > 23 or minute > 59 or second > 60:
         raise ValueError
-    nanos = int(fraction.ljust(9, "0")) if fraction and second < 60 else 0
+    nanos = int(fraction.ljust(9, "0")) if fraction else 0
     return (hour * 3600 + minute * 60 + second) * SECOND_NANOS + nanos
 
 
@@ -165,13 +166,13 @@ def format_rfc3339(timestamp: int) -> str:
 
 
 def parse_timestamp(text: str, zone: tzinfo, *, may_name_zone: bool = True) -> int:
-    """Read a timestamp as SQL writes it: a date, perhaps a time, and perhaps a zone that overrides `zone`."""
+    """Read a timestamp as SQL writes it: a date, perhaps a time, and with that perhaps a zone that overrides `zone`."""
     if match := _TIMESTAMP.fullmatch(text):
         year, month, day, hour, minute, second = (int(digits or 0) for digits in match.groups()[:6])
         if named := match[8] or match[9]:
             if not may_name_zone:
                 raise OutOfRange(f"Timezone is not allowed in '{text[:100]}'")
-            zone = UTC if named in ("Z", "z") else find_zone(named.lstrip())
+            zone = UTC if match[8] in ("Z", "z") else find_zone(named)
         try:
             return from_local(days_of(year, month, day) * DAY_NANOS + time_of_day(hour, minute, second, match[7]), zone)
         except ValueError:

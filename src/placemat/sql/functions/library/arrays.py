@@ -4,7 +4,7 @@ import operator
 from collections.abc import Callable
 from decimal import Decimal
 from functools import reduce
-from math import isinf
+from math import isfinite, isnan
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
@@ -139,8 +139,8 @@ def sequence(first: Any, last: Any, step: Any, advance: Implementation) -> list[
 @family.function("GENERATE_ARRAY", "INT64, INT64, [INT64] -> ARRAY<INT64>")
 @family.function("GENERATE_ARRAY", "FLOAT64, FLOAT64, [FLOAT64] -> ARRAY<FLOAT64>")
 def _generate(first: float, last: float, step: float = 1) -> list[Any]:
-    if step != step or isinf(step):
-        raise OutOfRange("Sequence step cannot be NaN or infinite.")
+    if isnan(first) or isnan(last) or not isfinite(step):
+        raise OutOfRange("Sequence start, end, and step cannot be NaN, nor the step infinite.")
     return sequence(first, last, step, operator.add)
 
 

@@ -67,7 +67,7 @@ _add_zoned("FORMAT_TIMESTAMP", "STRING, TIMESTAMP", "STRING", time_formats.forma
 _add_zoned("PARSE_TIMESTAMP", "STRING, STRING", "TIMESTAMP", time_formats.parse_timestamp)
 family.add("FORMAT_DATE", "STRING, DATE -> STRING", time_formats.format_date)
 family.add("PARSE_DATE", "STRING, STRING -> DATE", time_formats.parse_date)
-family.add("DATE", "DATE -> DATE", to_date)
+family.add("DATE", "DATE -> DATE", to_date, only=BIGTABLE)
 family.add("UNIX_DATE", "DATE -> INT64", to_date)
 family.add("DATE_FROM_UNIX_DATE", "INT64 -> DATE", to_date)
 
@@ -78,7 +78,7 @@ def _timestamp(site: Site) -> Implementation:
     return _in_zone(site, 1, lambda text, zone: times.parse_timestamp(text, zone, may_name_zone=may_name_zone))
 
 
-family.add("TIMESTAMP", "TIMESTAMP -> TIMESTAMP", to_timestamp)
+family.add("TIMESTAMP", "TIMESTAMP -> TIMESTAMP", to_timestamp, only=BIGTABLE)
 
 
 @family.function("DATE", "INT64, INT64, INT64 -> DATE")
@@ -91,9 +91,9 @@ def _date(year: int, month: int, day: int) -> int:
 
 def _unix(unit: str, nanos: int) -> None:
     family.add(f"UNIX_{unit}", "TIMESTAMP -> INT64", lambda timestamp: timestamp // nanos)
-    names = f"TIMESTAMP_{unit}, TIMESTAMP_FROM_UNIX_{unit}"
-    family.add(names, "INT64 -> TIMESTAMP", lambda count: to_timestamp(count * nanos))
-    family.add(f"TIMESTAMP_FROM_UNIX_{unit}", "TIMESTAMP -> TIMESTAMP", to_timestamp)
+    for name, only in ((f"TIMESTAMP_{unit}", None), (f"TIMESTAMP_FROM_UNIX_{unit}", BIGTABLE)):
+        family.add(name, "INT64 -> TIMESTAMP", lambda count: to_timestamp(count * nanos), only=only)
+    family.add(f"TIMESTAMP_FROM_UNIX_{unit}", "TIMESTAMP -> TIMESTAMP", to_timestamp, only=BIGTABLE)
 
 
 _unix("SECONDS", SECOND_NANOS)

@@ -71,8 +71,8 @@ def _padded(text: str, block: int) -> str:
 
 
 def _from_base64(text: str) -> bytes:
-    """Both alphabets are read, and white space and padding are optional."""
-    return base64.b64decode(_padded(re.sub(r"[ \t-\r]", "", text), 4), altchars="-_", validate=True)
+    """White space and padding are optional."""
+    return base64.b64decode(_padded(re.sub(r"[ \t-\r]", "", text), 4), validate=True)
 
 
 _codec("BASE32", base64.b32encode, lambda text: base64.b32decode(_padded(text, 8), casefold=True))
@@ -126,6 +126,7 @@ def _hash(name: str, result: str, digest: Callable[[bytes], Any]) -> None:
     family.add(name, f"BYTES -> {result}", digest, only=SPANNER)
 
 
+_hash("MD5", "BYTES", lambda data: hashlib.md5(data, usedforsecurity=False).digest())
 _hash("SHA1", "BYTES", lambda data: hashlib.sha1(data).digest())
 _hash("SHA256", "BYTES", lambda data: hashlib.sha256(data).digest())
 _hash("SHA512", "BYTES", lambda data: hashlib.sha512(data).digest())

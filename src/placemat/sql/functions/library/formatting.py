@@ -5,10 +5,11 @@ import re
 from collections.abc import Iterator
 from datetime import UTC
 from decimal import Decimal, localcontext
+from functools import lru_cache
 from math import isfinite
 from typing import Any
 
-from placemat.runtime.errors import OutOfRange
+from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.functions.signatures import Family, Implementation, Site
 from placemat.sql.types import Kind, Type
@@ -34,62 +35,84 @@ class _NullArgument(Exception):
 
 @family.builder("FORMAT", "STRING, ANY... -> STRING", strict=False)
 def _build(site: Site) -> Implementation:
+    # A bare NULL has no type to check.
+    types = [None if value is None else type_ for value, type_ in zip(site.values[1:], site.types[1:], strict=True)]
+    find_mistake = lru_cache(maxsize=16)(lambda template: _find_mistake(template, types))
+    if isinstance(site.values[0], str) and (mistake := find_mistake(site.values[0])):
+        raise InvalidArgument(mistake)
+
     def run(template: str | None, *values: Any) -> str | None:
         if template is None:
             return None
+        if mistake := find_mistake(template):
+            raise OutOfRange(mistake)
         arguments = iter(zip(values, site.types[1:], strict=True))
+        size = len(template)
+
+        def substitute(match: re.Match[str]) -> str:
+            nonlocal size
+            text = _substitute(match, arguments)
+            size += len(text)
+            check_size(size, "FORMAT")
+            return text
+
         try:
-            text = _SPECIFIER.sub(lambda match: _substitute(match, arguments), template)
+            return _SPECIFIER.sub(substitute, template)
         except _NullArgument:
             return None
-        if next(arguments, None):
-            raise OutOfRange(f'Too many arguments to FORMAT for pattern "{template[:100]}"')
-        check_size(len(text), "FORMAT")
-        return text
 
     return run
 
 
-def _take(arguments: Iterator[tuple[Any, Type]], code: str) -> tuple[Any, Type]:
-    if (argument := next(arguments, None)) is None:
-        raise OutOfRange("Too few arguments to FORMAT for its pattern")
-    value, type_ = argument
-    if value is None and code not in "tT":
-        raise _NullArgument
-    if type_.kind not in _ACCEPTED_KINDS[code]:
-        raise OutOfRange(f"Invalid type for an argument to FORMAT; %{code} cannot take {type_}")
-    return argument
+def _find_mistake(template: str, types: list[Type | None]) -> str | None:
+    """Check that the template is well formed, and that the arguments are those that it asks for."""
+    codes: list[str] = []
+    for match in _SPECIFIER.finditer(template):
+        if match[0] != "%%":
+            if match["code"] not in _ACCEPTED_KINDS or match["code"] == "*":
+                return f'Invalid format specifier character "{match["code"]}" in FORMAT string: {template[:100]}'
+            codes += "*" * match[0].count("*") + match["code"]
+    if len(codes) != len(types):
+        return (
+            f'Too {"few" if len(codes) > len(types) else "many"} arguments to FORMAT for pattern "{template[:100]}"; '
+            f"Expected {len(codes) + 1}; Got {len(types) + 1}"
+        )
+    for position, (code, type_) in enumerate(zip(codes, types, strict=True), start=2):
+        if type_ is not None and type_.kind not in _ACCEPTED_KINDS[code]:
+            expected = " or ".join(kind.value for kind in _ACCEPTED_KINDS[code])
+            return f"Invalid type for argument {position} to FORMAT; Expected {expected}; Got {type_}"
+    return None
 
 
 def _size(written: str | None, arguments: Iterator[tuple[Any, Type]]) -> int | None:
     if written is None:
         return None
-    size: int = _take(arguments, "*")[0] if written == "*" else int(written[:20] or 0)
+    size: int | None = next(arguments)[0] if written == "*" else int(written[:20] or 0)
+    if size is None:
+        raise _NullArgument
     check_size(abs(size), "FORMAT", MAX_PADDED_LENGTH)
     return size
 
 
 def _substitute(match: re.Match[str], arguments: Iterator[tuple[Any, Type]]) -> str:
     flags, code = match["flags"], match["code"]
-    if match[0] == "%%":
+    if code == "%":
         return "%"
-    if code not in _ACCEPTED_KINDS or code == "*":
-        raise OutOfRange(f'Invalid format specifier character "{code}" in FORMAT string')
     width, precision = _size(match["width"], arguments) or 0, _size(match["precision"], arguments)
     if precision is not None and precision < 0:
         precision = None
-    value, type_ = _take(arguments, code)
+    value, type_ = next(arguments)
+    if value is None and code not in "tT":
+        raise _NullArgument
     is_left = "-" in flags or width < 0
-    if code in "stTpP":
-        if code == "P":
-            text = json.dumps(json.loads(value), indent=2, ensure_ascii=False)
-        else:
-            text = _literal(value, type_) if code == "T" else _readable(value, type_)
-        text = text[:precision]
+    if code == "P":
+        text = json.dumps(json.loads(value), indent=2, ensure_ascii=False)[:precision]
+    elif code in "stTp":
+        text = (_literal if code == "T" else _readable)(value, type_)[:precision]
     else:
         is_integer = type_.kind is Kind.INT64
         prefix, digits = (_integer if is_integer else _real)(value, code, flags, precision)
-        prefix = ("-" if str(value)[0] == "-" else "+" if "+" in flags else " " if " " in flags else "") + prefix
+        prefix = ("-" if value < 0 else "+" if "+" in flags else " " if " " in flags else "") + prefix
         is_zero_padded = "0" in flags and not is_left and (precision is None if is_integer else isfinite(value))
         text = prefix + (digits.rjust(width - len(prefix), "0") if is_zero_padded else digits)
     return text.ljust(abs(width)) if is_left else text.rjust(width)
@@ -160,7 +183,7 @@ def _readable(value: Any, type_: Type) -> str:
             return "true" if value else "false"
         case Kind.FLOAT32 | Kind.FLOAT64:
             text = (numbers.format_float32 if type_.kind is Kind.FLOAT32 else numbers.format_float64)(value)
-            return text + ".0" if text.lstrip("-").isdigit() else text
+            return f"{value:.1f}" if text.lstrip("-").isdigit() else text
         case Kind.NUMERIC:
             return numbers.format_numeric(value)
         case Kind.BYTES:

@@ -1,6 +1,6 @@
 """Functions that take values out of JSON, or out of a STRING that holds JSON.
 
-The two differ. A STRING keeps its order of members and its spelling of numbers, gives NULL if it is not JSON, and
+The two differ. A STRING keeps its members as written and its spelling of numbers, gives NULL if it is not JSON, and
 turns JSON's null into SQL's.
 """
 
@@ -14,7 +14,7 @@ from placemat.sql.functions.casts import narrow, null_on_error, round_to_int64
 from placemat.sql.functions.json_paths import MISSING, follow, parse_path
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation
 from placemat.sql.types import INT64_MAX, INT64_MIN
-from placemat.sql.values.documents import MAX_DEPTH, format_json, members, parse_json
+from placemat.sql.values.documents import MAX_DEPTH, format_json, members, parse_json, refuse_constant
 from placemat.sql.values.numbers import format_float64, parse_float64, parse_numeric
 
 family = Family()
@@ -24,14 +24,24 @@ class _Spelling(str):
     """A number, as it was written."""
 
 
-_TEXT_DECODER = json.JSONDecoder(object_pairs_hook=members, parse_float=_Spelling, parse_int=_Spelling)
+class _Members(dict[str, Any]):
+    """An object, which remembers even its repeated names."""
+
+    def __init__(self, pairs: list[tuple[str, Any]]) -> None:
+        super().__init__(members(pairs))
+        self.pairs = pairs
+
+
+_TEXT_DECODER = json.JSONDecoder(
+    object_pairs_hook=_Members, parse_float=_Spelling, parse_int=_Spelling, parse_constant=refuse_constant
+)
 
 
 def _respell(node: Any) -> str:
     if isinstance(node, list):
         return f"[{','.join(map(_respell, node))}]"
-    if isinstance(node, dict):
-        return "{" + ",".join(f"{format_json(name)}:{_respell(child)}" for name, child in node.items()) + "}"
+    if isinstance(node, _Members):
+        return "{" + ",".join(f"{format_json(name)}:{_respell(child)}" for name, child in node.pairs) + "}"
     return str(node) if isinstance(node, _Spelling) else format_json(node)
 
 
@@ -173,7 +183,13 @@ def _contains(whole: Any, part: Any) -> bool:
     if isinstance(part, dict):
         return all(name in whole and _contains(whole[name], child) for name, child in part.items())
     if isinstance(part, list):
-        return all(any(_contains(candidate, child) for candidate in whole) for child in part)
+        scalars = {(_type_name(each), each) for each in whole if not isinstance(each, list | dict)}
+        return all(
+            any(_contains(each, child) for each in whole)
+            if isinstance(child, list | dict)
+            else (_type_name(child), child) in scalars
+            for child in part
+        )
     return bool(whole == part)
 
 

@@ -185,6 +185,8 @@ def _editor(name: str, flag: str, edit: Implementation) -> None:
                 if path is not None:
                     steps = parse_path(path)
                     check_size(len(steps), "a JSONPath", MAX_DEPTH)
+                    if any(isinstance(step, int) and step < 0 for step in steps):
+                        raise OutOfRange(f"Invalid negative index in JSONPath: {path[:100]}")
                     is_array = type_.kind is Kind.ARRAY and value is not None
                     document = edit(document, steps, _node(value, type_), is_array, option)
             return format_json(document)

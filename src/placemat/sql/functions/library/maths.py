@@ -15,7 +15,7 @@ from placemat.sql.functions.library import operators
 from placemat.sql.functions.library.aggregates import greatest, least
 from placemat.sql.functions.library.operators import nonzero
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation, Overload
-from placemat.sql.values.numbers import WIDE, to_int64, to_numeric
+from placemat.sql.values.numbers import WIDE, format_numeric, to_int64, to_numeric
 
 family = Family()
 
@@ -112,8 +112,9 @@ def _exact(names: str, function: Implementation, parameters: str = "NUMERIC") ->
     def checked(*values: Decimal) -> Decimal:
         try:
             return to_numeric(function(*values))
-        except ArithmeticError:
-            raise OutOfRange(f"{names.split(',')[0]} has no NUMERIC value for {', '.join(map(str, values))}") from None
+        except (ArithmeticError, OutOfRange):
+            given = ", ".join(map(format_numeric, values))
+            raise OutOfRange(f"{names.split(',')[0]} has no NUMERIC value for {given}") from None
 
     family.add(names, f"{parameters} -> NUMERIC", checked)
 
@@ -189,6 +190,10 @@ def _dot_product(first: list[float], second: list[float]) -> float:
     return sum(x * y for x, y in zip(first, second, strict=True))
 
 
+def _euclidean_distance(first: list[float], second: list[float]) -> float:
+    return math.sqrt(sum((x - y) * (x - y) for x, y in zip(first, second, strict=True)))
+
+
 def _cosine_distance(first: list[float], second: list[float]) -> float:
     lengths = math.sqrt(_dot_product(first, first)) * math.sqrt(_dot_product(second, second))
     if lengths == 0:
@@ -197,7 +202,7 @@ def _cosine_distance(first: list[float], second: list[float]) -> float:
 
 
 _vectors("COSINE_DISTANCE", _cosine_distance, "FLOAT")
-_vectors("EUCLIDEAN_DISTANCE", math.dist, "FLOAT")
+_vectors("EUCLIDEAN_DISTANCE", _euclidean_distance, "FLOAT")
 _vectors("DOT_PRODUCT", _dot_product, "INT64", "FLOAT", only=SPANNER)
 
 # Bits

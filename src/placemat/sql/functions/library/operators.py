@@ -70,6 +70,12 @@ def _like(site: Site) -> Implementation:
     return lambda text, pattern: compiled(pattern)(text)
 
 
+@family.function("ERROR", "STRING -> T", strict=False)
+def _error(message: str | None) -> None:
+    """It never yields a value, so the analyser lets it stand for any type."""
+    raise OutOfRange("ERROR function called with NULL value" if message is None else message)
+
+
 # Arithmetic
 
 
@@ -102,9 +108,9 @@ _arithmetic("+", operator.add, WIDE.add)
 _arithmetic("-", operator.sub, WIDE.subtract)
 _arithmetic("*", operator.mul, WIDE.multiply)
 _arithmetic("/", lambda left, right: left / nonzero(right), lambda left, right: WIDE.divide(left, nonzero(right)))
-family.add("+", "DATE, INT64 -> DATE", lambda date, days: to_date(date + days))
-family.add("+", "INT64, DATE -> DATE", lambda days, date: to_date(date + days))
-family.add("-", "DATE, INT64 -> DATE", lambda date, days: to_date(date - days))
+family.add("+", "DATE, INT64 -> DATE", lambda date, days: to_date(date + days), only=BIGTABLE)
+family.add("+", "INT64, DATE -> DATE", lambda days, date: to_date(date + days), only=BIGTABLE)
+family.add("-", "DATE, INT64 -> DATE", lambda date, days: to_date(date - days), only=BIGTABLE)
 family.add("+", "NUMBER -> NUMBER", lambda value: value, template="{0}")
 family.add("+", "FLOAT32 -> FLOAT32", lambda value: value, template="{0}")
 

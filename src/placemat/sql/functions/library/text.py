@@ -13,7 +13,7 @@ family = Family()
 # Python also strips U+001C to U+001F, which Unicode does not count as white space.
 _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _WORD_DELIMITERS = _WHITE_SPACE + '[](){}/|\\<>!?@"^#$&~_,.:;*%+-'
-_SOUNDEX_DIGITS = str.maketrans("ABCDEFGIJKLMNOPQRSTUVXYZ", "012301202245501262301202", "HW")
+_SOUNDEX_DIGITS = str.maketrans("BCDFGJKLMNPQRSTVXZ", "123122245512623122", "AEHIOUWY")
 
 family.add("LENGTH", "TEXT -> INT64", len, template="len({0})")
 family.add("CHAR_LENGTH, CHARACTER_LENGTH", "STRING -> INT64", len, template="len({0})")
@@ -137,7 +137,7 @@ def _initcap(text: str, delimiters: str = _WORD_DELIMITERS) -> str:
 
 @family.builder("NORMALIZE, NORMALIZE_AND_CASEFOLD", "STRING, [WORD] -> STRING")
 def _normalize(site: Site) -> Implementation:
-    form = site.values[1] if len(site.values) > 1 else "NFC"
+    form: Any = site.values[1] if len(site.values) > 1 else "NFC"
     if form not in ("NFC", "NFKC", "NFD", "NFKD"):
         raise InvalidArgument(f"Argument is not a valid NORMALIZE mode: {form}")
     if site.name == "NORMALIZE":
@@ -147,9 +147,10 @@ def _normalize(site: Site) -> Implementation:
 
 @family.function("SOUNDEX", "STRING -> STRING")
 def _soundex(text: str) -> str:
+    """Unlike the census rule, Google's merges equal digits even across a vowel."""
     letters = re.sub("[^A-Za-z]", "", text)
     if not letters:
         return ""
     digits = re.sub(r"(.)\1+", r"\1", letters.upper().translate(_SOUNDEX_DIGITS))
-    after_first = digits if letters[0] in "HWhw" else digits[1:]
-    return (letters[0] + after_first.replace("0", "") + "000")[:4]
+    after_first = digits[1:] if letters[0].upper().translate(_SOUNDEX_DIGITS) else digits
+    return (letters[0] + after_first + "000")[:4]
