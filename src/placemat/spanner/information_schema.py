@@ -149,9 +149,9 @@ def _indexes(schema: Schema) -> Iterator[catalog.Row]:
         yield table.name, PRIMARY_KEY, PRIMARY_KEY, "", True, False, None, None
         for index in schema.indexes_on(table):
             parent_name = "" if index.parent_id is None else schema.tables[index.parent_id].name
-            state = "WRITE_ONLY" if index.building else "READ_WRITE"
             condition = render.index_filter(table, index) or None
-            yield table.name, index.name, "INDEX", parent_name, index.unique, index.null_filtered, state, condition
+            properties = index.unique, index.null_filtered, "READ_WRITE", condition
+            yield table.name, index.name, "INDEX", parent_name, *properties
 
 
 @_view(

@@ -4,6 +4,7 @@ import threading
 
 import pytest
 from google.api_core import exceptions
+from google.cloud.spanner import KeySet
 
 import placemat
 from placemat.runtime import fibers
@@ -27,6 +28,32 @@ def test_rows_that_refuse_a_statement_end_the_migration_there(admin):
     assert len(operation.metadata.commit_timestamps) == 1
     assert admin.ddl(database) == ["CREATE TABLE Item", "CREATE TABLE a"]
     admin.migrate(database, *STEPS[1:]).result()
+
+
+def test_alterations_check_and_carry_the_rows(admin):
+    part = "CREATE TABLE Part (id INT64, n INT64, note STRING(MAX)) PRIMARY KEY (id, n), INTERLEAVE IN Item"
+    admin.database(admin.instance(), "shop", TABLE, part, "CREATE INDEX ByN ON Part (n)")
+    database = admin.client.instance("main").database("shop")
+    with database.batch() as batch:
+        batch.insert("Item", ["id", "label"], [(1, "côté"), (2, None)])
+        batch.insert("Part", ["id", "n", "note"], [(3, 1, "orphan")])
+    for refused in (
+        "ALTER TABLE Item ALTER COLUMN label STRING(MAX) NOT NULL",
+        "ALTER TABLE Item ALTER COLUMN label STRING(3)",
+        "ALTER TABLE Item ALTER COLUMN label BYTES(4)",
+        "ALTER TABLE Part SET INTERLEAVE IN PARENT Item",
+    ):
+        with pytest.raises(exceptions.FailedPrecondition):
+            admin.migrate(database, refused).result()
+
+    admin.migrate(database, "ALTER TABLE Item ALTER label BYTES(6)", "ALTER INDEX ByN ADD STORED COLUMN note").result()
+    with database.snapshot(multi_use=True) as snapshot:
+        assert list(snapshot.execute_sql("SELECT BYTE_LENGTH(label) FROM Item ORDER BY id")) == [[6], [None]]
+        assert list(snapshot.read("Part", ["note"], KeySet(all_=True), index="ByN")) == [["orphan"]]
+
+    admin.migrate(database, "ALTER INDEX ByN DROP STORED COLUMN note").result()
+    with database.snapshot() as snapshot:
+        assert list(snapshot.read("Part", ["n", "id"], KeySet(all_=True), index="ByN")) == [[1, 3]]
 
 
 def hang_at_index(monkeypatch, *, after_commit):

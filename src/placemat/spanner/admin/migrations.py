@@ -119,7 +119,9 @@ def _steps(committed: Schema, texts: Sequence[str], partitions: Partitions) -> I
 
 def _rows_may_refuse(statement: ddl.Statement, committed: Schema) -> bool:
     match statement:
-        case ddl.CreateIndex(table=name) | ddl.AlterTable(name, action=ddl.SetColumnOptions()):
+        case ddl.AlterTable(action=ddl.AddColumn() | ddl.DropColumn() | ddl.SetOnDelete()):
+            return False
+        case ddl.CreateIndex(table=name) | ddl.AlterTable(name):
             return committed.find_table(name) is not None
         case _:
-            return isinstance(statement, ddl.DropPlacement)
+            return isinstance(statement, ddl.AlterIndex | ddl.DropPlacement)

@@ -186,7 +186,7 @@ def _keyspace(layout: Layout, table_name: str, index_name: str) -> Keyspace:
     if not index_name or index_name.upper() == "PRIMARY_KEY":
         return layout.rows(table)
     index = layout.schema.find_index(index_name)
-    if index is None or index.table_id != table.id or index.building:
+    if index is None or index.table_id != table.id:
         raise NotFound(f"Index not found on table {table.name}: {index_name}")
     return layout.entries(index)
 

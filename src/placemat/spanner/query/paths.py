@@ -79,12 +79,9 @@ class PathChooser:
 
     def _can_serve(self, keyspace: Keyspace) -> bool:
         index, table = keyspace.index, self._table
-        return index is None or (
-            not index.building
-            and all(
-                table.column(column_id).not_null or table.positions[column_id] in self._request.not_null
-                for column_id in index.required_ids
-            )
+        return index is None or all(
+            table.column(column_id).not_null or table.positions[column_id] in self._request.not_null
+            for column_id in index.required_ids
         )
 
     def _key(self, keyspace: Keyspace) -> tuple[KeyPart, ...]:

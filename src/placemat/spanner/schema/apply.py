@@ -23,6 +23,8 @@ def apply(schema: Schema, statement: ddl.Statement, partitions: placements.Parti
             changed = tables.drop_table(schema, statement)
         case ddl.CreateIndex():
             changed = indexes.create_index(schema, statement)
+        case ddl.AlterIndex():
+            changed = indexes.alter_index(schema, statement)
         case ddl.DropIndex():
             changed = indexes.drop_index(schema, statement)
         case ddl.CreatePlacement():

@@ -1,4 +1,4 @@
-"""CREATE and DROP INDEX."""
+"""CREATE, ALTER and DROP INDEX."""
 
 from msgspec.structs import replace
 
@@ -99,9 +99,29 @@ def _check_placed_remote(index: Index, table: Table, parent: Table) -> None:
         raise FailedPrecondition(f"{remote} Its key must begin with the PLACEMENT KEY, {placement_key.name}.")
 
 
+def alter_index(schema: Schema, statement: ddl.AlterIndex) -> Schema:
+    index = _index_named(schema, statement.name)
+    table = schema.tables[index.table_id]
+    column = rules.column_named(table, statement.column)
+    stored = [table.column(column_id).name for column_id in index.stored_ids]
+    if statement.adds:
+        stored.append(column.name)
+    elif column.id not in index.stored_ids:
+        raise NotFound(f"Index {index.name} does not store {column.name}.")
+    elif column.id in index.where_not_null_ids:
+        raise FailedPrecondition(f"Index {index.name} must keep {column.name}, which its WHERE tests.")
+    else:
+        stored.remove(column.name)
+    return rules.with_index(schema, _storing(index, table, tuple(stored)))
+
+
 def drop_index(schema: Schema, statement: ddl.DropIndex) -> Schema:
-    if index := schema.find_index(statement.name):
-        return rules.without(schema, index)
-    if statement.if_exists:
+    if statement.if_exists and not schema.find_index(statement.name):
         return schema
-    raise NotFound(f"Index not found: {abbreviate(statement.name)}.")
+    return rules.without(schema, _index_named(schema, statement.name))
+
+
+def _index_named(schema: Schema, name: str) -> Index:
+    if index := schema.find_index(name):
+        return index
+    raise NotFound(f"Index not found: {abbreviate(name)}.")

@@ -128,8 +128,6 @@ class Index(Struct, frozen=True, omit_defaults=True):
     unique: bool = False
     null_filtered: bool = False
     where_not_null_ids: tuple[int, ...] = ()
-    building: bool = False
-    """Writes must keep it up to date, but its backfill is not finished, so nothing may read it."""
 
     @property
     def column_ids(self) -> tuple[int, ...]:
@@ -198,7 +196,6 @@ class Schema(Struct, frozen=True):
         return [self.tables[child_id] for child_id in table.child_ids]
 
     def indexes_on(self, table: Table) -> list[Index]:
-        """Those that are still being built too."""
         return [self.indexes[index_id] for index_id in table.index_ids]
 
     @property

@@ -18,7 +18,7 @@ def render(schema: Schema, database_id: str) -> list[str]:
     for placement in schema.placements[1:]:
         statements.append(f"CREATE PLACEMENT {_quote(placement.name)} {_options(placement_options(placement))}")
     by_id = {table.id: _create_table(schema, table) for table in schema.tables.values() if not table.managed}
-    by_id |= {index.id: _create_index(schema, index) for index in schema.indexes.values() if not index.building}
+    by_id |= {index.id: _create_index(schema, index) for index in schema.indexes.values()}
     return statements + [by_id[id_] for id_ in sorted(by_id)]
 
 

@@ -12,6 +12,8 @@ MAX_TABLES = 5000
 MAX_COLUMNS = 1024
 MAX_INTERLEAVING_DEPTH = 7
 
+_CONVERTIBLE_TYPES = ({types.STRING, types.BYTES}, {types.array_of(types.STRING), types.array_of(types.BYTES)})
+
 
 def create_table(schema: Schema, statement: ddl.CreateTable) -> Schema:
     name = statement.name
@@ -95,9 +97,12 @@ def alter_table(schema: Schema, statement: ddl.AlterTable) -> Schema:
             table = _add_column(table, definition)
         case ddl.DropColumn(name):
             table = _drop_column(schema, table, rules.column_named(table, name))
+        case ddl.RedefineColumn(definition):
+            table = _replace_column(table, _redefined(schema, table, definition))
         case ddl.SetColumnOptions(name, options):
-            altered = _with_options(rules.column_named(table, name), options)
-            table = replace(table, columns=tuple(altered if old.id == altered.id else old for old in table.columns))
+            table = _replace_column(table, _with_options(rules.column_named(table, name), options))
+        case ddl.Interleave(parent_name, on_delete):
+            table = _set_interleave(table, rules.table_named(schema, parent_name), on_delete)
         case ddl.SetOnDelete(on_delete):
             if table.interleave in (None, Interleave.LOOSE):
                 raise FailedPrecondition(f"SET ON DELETE needs INTERLEAVE IN PARENT, which table {table.name} lacks.")
@@ -114,6 +119,54 @@ def _add_column(table: Table, definition: ddl.ColumnDefinition) -> Table:
     if definition.not_null:
         raise Unimplemented(f"Cannot add NOT NULL column {definition.name} to the existing table {table.name}.")
     return extended
+
+
+def _replace_column(table: Table, column: Column) -> Table:
+    return replace(table, columns=tuple(column if old.id == column.id else old for old in table.columns))
+
+
+def _redefined(schema: Schema, table: Table, definition: ddl.ColumnDefinition) -> Column:
+    old = rules.column_named(table, definition.name)
+    new = replace(_column(old.id, definition), name=old.name)
+    if not definition.options:
+        new = replace(new, allow_commit_timestamp=old.allow_commit_timestamp)
+    refusal = f"Cannot change column {table.name}.{old.name}"
+    if definition.primary_key or (definition.placement_key and old.id != table.placement_key_id):
+        raise InvalidArgument(f"{refusal} into a key.")
+    if new.type != old.type and {old.type, new.type} not in _CONVERTIBLE_TYPES:
+        raise InvalidArgument(f"{refusal} from {old.type} to {new.type}: only STRING and BYTES can be exchanged.")
+    if reason := _what_pins(schema, table, old, new):
+        raise FailedPrecondition(f"{refusal}: {reason}.")
+    return new
+
+
+def _what_pins(schema: Schema, table: Table, old: Column, new: Column) -> str | None:
+    """Say why the column must stay as it is, if it must."""
+    retyped, renulled = new.type != old.type, new.not_null != old.not_null
+    if old.id == table.placement_key_id and (retyped or renulled):
+        return "a PLACEMENT KEY is a STRING that is NOT NULL"
+    if new.not_null and renulled and new.type.kind is types.Kind.ARRAY:
+        return "an ARRAY can be made NOT NULL only when its table is created"
+    if old in table.key_columns:
+        parent = schema.parent(table)
+        is_shared = table.child_ids or (parent and table.key_columns.index(old) < len(parent.key))
+        if renulled or retyped:
+            return "only the length of a key column can change"
+        if is_shared and new.length != old.length:
+            return "interleaved tables share it"
+    for index in schema.indexes_on(table):
+        if (retyped and old.id in index.column_ids) or (renulled and any(old.id == p.column_id for p in index.key)):
+            return f"index {index.name} uses it"
+    return None
+
+
+def _set_interleave(table: Table, parent: Table, on_delete: str | None) -> Table:
+    interleave = Interleave(on_delete) if on_delete else Interleave.LOOSE
+    if parent.id != table.parent_id:
+        raise FailedPrecondition(f"Table {table.name} is not interleaved in {parent.name}, and cannot be moved there.")
+    if table.interleave is Interleave.LOOSE and interleave is Interleave.CASCADE:
+        raise FailedPrecondition("Going from INTERLEAVE IN to ON DELETE CASCADE takes two steps: first set NO ACTION.")
+    return replace(table, interleave=interleave)
 
 
 def _drop_column(schema: Schema, table: Table, column: Column) -> Table:

@@ -30,7 +30,7 @@ _UNBUILT_STATEMENTS = {
     words: words
     for words in (
         *(f"{verb} {noun}" for verb in ("CREATE", "CREATE OR REPLACE", "ALTER", "DROP") for noun in _UNBUILT_OBJECTS),
-        *("ALTER INDEX", "ALTER PLACEMENT", "ALTER STATISTICS", "ANALYZE", "GRANT", "RENAME TABLE", "REVOKE"),
+        *("ALTER PLACEMENT", "ALTER STATISTICS", "ANALYZE", "GRANT", "RENAME TABLE", "REVOKE"),
     )
 }
 _UNBUILT_CONSTRAINTS = {"FOREIGN KEY": "A foreign key", "CHECK (": "A check constraint", "SYNONYM (": "A table synonym"}
@@ -42,11 +42,11 @@ _UNBUILT_COLUMN_CLAUSES = {
     "HIDDEN": "A hidden column",
 }
 _UNBUILT_TABLE_CLAUSES = {", ROW DELETION POLICY": "A row deletion policy", ", OPTIONS": "OPTIONS on a table"}
-_UNBUILT_INDEX_CLAUSES = dict.fromkeys(("OPTIONS", ", OPTIONS"), "OPTIONS on an index")
+_UNBUILT_INDEX_CLAUSES = dict.fromkeys(("OPTIONS", ", OPTIONS", "SET OPTIONS"), "OPTIONS on an index")
 _UNBUILT_TABLE_ACTIONS = {
     **{f"{verb} ROW DELETION POLICY": "A row deletion policy" for verb in ("ADD", "DROP", "REPLACE")},
     **{f"{verb} SYNONYM": "A table synonym" for verb in ("ADD", "DROP")},
-    **{words: f"ALTER TABLE {words}" for words in ("DROP CONSTRAINT", "RENAME TO", "SET INTERLEAVE", "SET OPTIONS")},
+    **{words: f"ALTER TABLE {words}" for words in ("DROP CONSTRAINT", "RENAME TO", "SET OPTIONS")},
 }
 _UNBUILT_COLUMN_ACTIONS = {
     **dict.fromkeys(("SET DEFAULT", "DROP DEFAULT"), "A column default"),
@@ -79,6 +79,8 @@ class _DdlParser(TokenParser):
             return ddl.AlterTable(self._name(), if_exists, self._table_action())
         if self.sees("CREATE") and self.peek().key in ("UNIQUE", "NULL_FILTERED", "INDEX"):
             return self._create_index()
+        if self.accept("ALTER", "INDEX"):
+            return self._alter_index()
         if self.accept("CREATE", "PLACEMENT"):
             if_not_exists = self.accept("IF", "NOT", "EXISTS")
             return ddl.CreatePlacement(self.identifier(), if_not_exists, self._optional_options())
@@ -98,18 +100,19 @@ class _DdlParser(TokenParser):
         name = self._name()
         columns = self.parenthesized_list(self._table_element, allow_empty=True, trailing_comma=True)
         key = self._primary_key(columns)
-        interleave = None
-        if self.accept(",", "INTERLEAVE"):
-            self.expect("IN")
-            # PARENT is not reserved, so a table may have that name.
-            if self.peek().kind is Kind.IDENTIFIER and self.accept("PARENT"):
-                interleave = ddl.Interleave(self._name(), self._on_delete() if self.sees("ON") else "NO ACTION")
-            else:
-                interleave = ddl.Interleave(self._name(), None)
-                if self.sees("ON", "DELETE"):
-                    raise self.error("ON DELETE needs INTERLEAVE IN PARENT")
+        interleave = self._interleave() if self.accept(",", "INTERLEAVE") else None
         self._refuse(_UNBUILT_TABLE_CLAUSES)
         return ddl.CreateTable(name, if_not_exists, columns, key, interleave)
+
+    def _interleave(self) -> ddl.Interleave:
+        self.expect("IN")
+        # PARENT is not reserved, so a table may have that name.
+        if self.peek().kind is Kind.IDENTIFIER and self.accept("PARENT"):
+            return ddl.Interleave(self._name(), self._on_delete() if self.sees("ON") else "NO ACTION")
+        parent = self._name()
+        if self.sees("ON", "DELETE"):
+            raise self.error("ON DELETE needs INTERLEAVE IN PARENT")
+        return ddl.Interleave(parent, None)
 
     def _primary_key(self, columns: tuple[ddl.ColumnDefinition, ...]) -> tuple[ddl.KeyPart, ...]:
         inline = tuple(ddl.KeyPart(column.name) for column in columns if column.primary_key)
@@ -124,7 +127,7 @@ class _DdlParser(TokenParser):
 
     def _table_element(self) -> ddl.ColumnDefinition:
         self._refuse_constraint()
-        return self._column()
+        return self._column(self.identifier())
 
     def _refuse_constraint(self) -> None:
         if self.sees("CONSTRAINT") and self.peek(2).key in ("FOREIGN", "CHECK"):
@@ -132,8 +135,7 @@ class _DdlParser(TokenParser):
             self.identifier()
         self._refuse(_UNBUILT_CONSTRAINTS)
 
-    def _column(self) -> ddl.ColumnDefinition:
-        name = self.identifier()
+    def _column(self, name: str) -> ddl.ColumnDefinition:
         type_, length = self._column_type()
         not_null = self.accept("NOT", "NULL")
         self._refuse(_UNBUILT_COLUMN_CLAUSES)
@@ -178,21 +180,19 @@ class _DdlParser(TokenParser):
         self._refuse(_UNBUILT_TABLE_ACTIONS)
         verb = self.expect_any("ADD", "DROP", "ALTER", "SET")
         if verb == "SET":
-            return ddl.SetOnDelete(self._on_delete())
+            return self._interleave() if self.accept("INTERLEAVE") else ddl.SetOnDelete(self._on_delete())
         if verb == "ADD":
             self._refuse_constraint()
         self.accept("COLUMN")
         if verb == "ADD":
-            return ddl.AddColumn(self.accept("IF", "NOT", "EXISTS"), self._column())
+            return ddl.AddColumn(self.accept("IF", "NOT", "EXISTS"), self._column(self.identifier()))
         name = self.identifier()
         if verb == "DROP":
             return ddl.DropColumn(name)
         if self.accept("SET", "OPTIONS"):
             return ddl.SetColumnOptions(name, self._options())
         self._refuse(_UNBUILT_COLUMN_ACTIONS)
-        at = self.token.at
-        self._column_type()
-        raise self.unimplemented("Changing a column's type or nullability", at)
+        return ddl.RedefineColumn(self._column(name))
 
     # Indexes
 
@@ -219,6 +219,15 @@ class _DdlParser(TokenParser):
             raise self.expected('"," before INTERLEAVE')
         self._refuse(_UNBUILT_INDEX_CLAUSES)
         return ddl.CreateIndex(name, if_not_exists, unique, null_filtered, table, key, storing, tuple(not_null), parent)
+
+    def _alter_index(self) -> ddl.AlterIndex:
+        name = self._name()
+        self._refuse(_UNBUILT_INDEX_CLAUSES)
+        adds = self.expect_any("ADD", "DROP") == "ADD"
+        self.expect("STORED", "COLUMN")
+        statement = ddl.AlterIndex(name, adds, self.identifier())
+        self._refuse(_UNBUILT_INDEX_CLAUSES)
+        return statement
 
     # Shared pieces
 

@@ -57,6 +57,10 @@ class DropColumn(Struct, frozen=True):
     name: str
 
 
+class RedefineColumn(Struct, frozen=True):
+    column: ColumnDefinition
+
+
 class SetColumnOptions(Struct, frozen=True):
     name: str
     options: Options
@@ -66,7 +70,7 @@ class SetOnDelete(Struct, frozen=True):
     on_delete: str
 
 
-TableAction = AddColumn | DropColumn | SetColumnOptions | SetOnDelete
+TableAction = AddColumn | DropColumn | RedefineColumn | SetColumnOptions | SetOnDelete | Interleave
 
 
 class AlterTable(Struct, frozen=True):
@@ -92,6 +96,14 @@ class CreateIndex(Struct, frozen=True):
     interleave_in: str | None
 
 
+class AlterIndex(Struct, frozen=True):
+    """ADD or DROP STORED COLUMN."""
+
+    name: str
+    adds: bool
+    column: str
+
+
 class DropIndex(Struct, frozen=True):
     name: str
     if_exists: bool
@@ -115,6 +127,7 @@ Statement = (
     | AlterTable
     | DropTable
     | CreateIndex
+    | AlterIndex
     | DropIndex
     | CreatePlacement
     | DropPlacement
