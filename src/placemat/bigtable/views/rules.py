@@ -12,14 +12,11 @@ from placemat.sql.types import BYTES, Kind
 if TYPE_CHECKING:
     from placemat.sql.engine import View
 
+# Joins and the like are absent, as the dialect has none.
 _FORBIDDEN = {
     "SELECT *": "SELECT *",
     "DISTINCT": "DISTINCT",
     "LIMIT": "LIMIT or OFFSET",
-    "JOIN": "JOIN",
-    "WITH": "WITH",
-    "set operation": "a set operation",
-    "expression subquery": "a subquery in an expression",
     "non-deterministic function": "a non-deterministic function",
 }
 _STORED_KINDS = (Kind.BOOL, Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.STRING, Kind.BYTES, Kind.TIMESTAMP, Kind.MAP)

@@ -1,0 +1,150 @@
+"""The materialized view calls of the instance admin service."""
+
+import pytest
+from google.api_core import exceptions
+
+from tests.bigtable.clients import INSTANCE
+from tests.bigtable.query.helpers import create_index, select, start_index, view_name, watched_server, write
+
+
+def by_value(table):
+    return f"SELECT a['q'] AS v, _key AS k FROM {table.table_id} ORDER BY v, k"
+
+
+def update(bigtable, view_id, *paths, **fields):
+    view = {"name": view_name(view_id), **fields}
+    return bigtable.instances.update_materialized_view(materialized_view=view, update_mask={"paths": paths}).result()
+
+
+def test_the_life_of_a_view(bigtable, table):
+    write(bigtable, table, {"r": {"a:q": "1"}})
+    view_id, operation = start_index(bigtable, by_value(table), deletion_protection=True)
+    created, name = operation.result(), view_name(view_id)
+    assert operation.metadata.original_request.materialized_view_id == view_id
+    assert (created.name, created.query, created.deletion_protection) == (name, by_value(table), True)
+    assert bigtable.instances.get_materialized_view(name=name) == created
+    assert select(bigtable, f"SELECT * FROM {view_id}") == [(b"1", b"r")]
+
+    with pytest.raises(exceptions.FailedPrecondition, match="deletion protection"):
+        bigtable.instances.delete_materialized_view(name=name)
+    with pytest.raises(exceptions.FailedPrecondition, match=view_id):
+        bigtable.tables.delete_table(name=table.table_name)
+    updated = update(bigtable, view_id, "deletion_protection", etag=created.etag)
+    assert not updated.deletion_protection
+    with pytest.raises(exceptions.Aborted):
+        update(bigtable, view_id, "deletion_protection", etag=created.etag)
+    with pytest.raises(exceptions.Aborted):
+        bigtable.instances.delete_materialized_view({"name": name, "etag": created.etag})
+
+    bigtable.instances.delete_materialized_view({"name": name, "etag": updated.etag})
+    for call in (bigtable.instances.get_materialized_view, bigtable.instances.delete_materialized_view):
+        with pytest.raises(exceptions.NotFound):
+            call(name=name)
+    with pytest.raises(exceptions.InvalidArgument, match="Table not found"):
+        select(bigtable, f"SELECT * FROM {view_id}")
+    bigtable.tables.delete_table(name=table.table_name)
+
+
+def test_a_view_made_again_starts_afresh(bigtable, table):
+    write(bigtable, table, {"r": {"a:q": "1", "b:q": "2"}})
+    view_id = create_index(bigtable, by_value(table))
+    assert select(bigtable, f"SELECT v FROM {view_id}") == [(b"1",)]
+    bigtable.instances.delete_materialized_view(name=view_name(view_id))
+    create_index(bigtable, by_value(table).replace("a['q']", "b['q']"), view_id)
+    assert select(bigtable, f"SELECT v FROM {view_id}") == [(b"2",)]
+
+
+def test_only_deletion_protection_can_change(bigtable, table):
+    view_id = create_index(bigtable, by_value(table))
+    assert update(bigtable, view_id, query=by_value(table), deletion_protection=True).deletion_protection
+    with pytest.raises(exceptions.InvalidArgument, match="query cannot be changed"):
+        update(bigtable, view_id, "query", query=by_value(table) + " ")
+    with pytest.raises(exceptions.InvalidArgument, match="etag"):
+        update(bigtable, view_id, "etag")
+
+
+def test_tables_and_views_share_their_ids(bigtable, table):
+    view_id = create_index(bigtable, by_value(table))
+    for taken in (view_id, table.table_id):
+        with pytest.raises(exceptions.AlreadyExists):
+            create_index(bigtable, by_value(table), taken)
+    with pytest.raises(exceptions.AlreadyExists):
+        bigtable.create_table(table_id=view_id)
+    with pytest.raises(exceptions.InvalidArgument, match="Invalid materialized view id"):
+        create_index(bigtable, by_value(table), "a/b")
+
+
+def test_limits_and_listing():
+    with watched_server() as (_, clients, _):
+        tables = [clients.create_table("a") for _ in range(11)]
+        names = [view_name(create_index(clients, by_value(table))) for table in tables[:10] for _ in range(5)]
+        with pytest.raises(exceptions.ResourceExhausted, match="table may have at most 5"):
+            create_index(clients, by_value(tables[0]))
+        with pytest.raises(exceptions.ResourceExhausted, match="instance may have at most 50"):
+            create_index(clients, by_value(tables[10]))
+        listed = clients.instances.list_materialized_views({"parent": INSTANCE, "page_size": 7})
+        assert [view.name for view in listed] == sorted(names)
+
+
+@pytest.fixture(scope="module")
+def _sources(bigtable):
+    bigtable.create_table("a", table_id="t")
+    bigtable.tables.create_table(parent=INSTANCE, table_id="fine", table={"granularity": "MICROS"})
+    create_index(bigtable, "SELECT _key FROM t ORDER BY _key", "v")
+
+
+@pytest.mark.usefixtures("_sources")
+@pytest.mark.parametrize(
+    ("query", "message"),
+    [
+        ("SELECT ^* FROM t ORDER BY _key", r"SELECT \*"),
+        ("^SELECT _key FROM t", "must have GROUP BY or ORDER BY"),
+        ("SELECT _key FROM t ORDER BY ^_key DESC", "DESC"),
+        ("SELECT _key FROM t ORDER BY _key, ^a['q']", "must also be selected"),
+        ("SELECT _key FROM t ORDER BY 1, ^_key", "twice"),
+        ("SELECT _key, a['q'] AS v FROM t ORDER BY ^v", "must include the source table's _key"),
+        ("SELECT REVERSE(_key) AS k FROM t ORDER BY ^k", "unchanged"),
+        ("SELECT _key FROM t ORDER BY _key LIMIT ^1", "LIMIT"),
+        ("^SELECT DISTINCT _key FROM t ORDER BY _key", "DISTINCT"),
+        ("SELECT _key, ^RAND() AS r FROM t ORDER BY _key", "non-deterministic"),
+        ("SELECT _key FROM t WHERE ^CURRENT_TIMESTAMP() IS NULL ORDER BY _key", "non-deterministic"),
+        ("SELECT _key, ^a['q'] FROM t ORDER BY _key", "needs a name"),
+        ("SELECT _key AS k, ^a AS K FROM t ORDER BY 1", "two columns named K"),
+        ("SELECT _key, ^MAP_KEYS(a) AS qs FROM t ORDER BY _key", "ARRAY<BYTES>"),
+        ("SELECT _key, ^DATE '2020-01-01' AS day FROM t ORDER BY _key", "DATE"),
+        ("SELECT _key AS k, ^1 AS _key FROM t ORDER BY k", "must be BYTES"),
+        ("SELECT _key, COUNT(*) AS n FROM t GROUP BY _key ORDER BY ^_key", "not both"),
+        ("SELECT ^COUNT(*) AS n FROM t", "must have GROUP BY"),
+        ("SELECT _key FROM t WHERE _key = ^@p ORDER BY _key", "p"),
+        ("SELECT _key FROM ^v ORDER BY _key", "another view"),
+        ("SELECT _key FROM ^fine ORDER BY _key", "microsecond"),
+        ("SELECT _key FROM ^absent ORDER BY _key", "Table not found"),
+        ("^SELECT 1 AS one ORDER BY one", "must read a table"),
+    ],
+)
+def test_a_refusal_gives_the_rule_and_the_position(bigtable, query, message):
+    with pytest.raises(exceptions.InvalidArgument, match=rf"{message}.* \[at 1:{query.index('^') + 1}\]"):
+        create_index(bigtable, query.replace("^", ""))
+
+
+@pytest.mark.usefixtures("_sources")
+@pytest.mark.parametrize(
+    ("query", "feature"),
+    [
+        ("SELECT a['q'] AS v, COUNT(*) AS n FROM t GROUP BY v", "GROUP BY"),
+        ("SELECT k FROM (SELECT _key AS k FROM t) ORDER BY k", "subquery"),
+        ("SELECT _key FROM t(with_history => TRUE) ORDER BY _key", "table argument"),
+        ("SELECT _key, TIMESTAMP_SECONDS(1) AS _timestamp FROM t ORDER BY _key", "_timestamp"),
+    ],
+)
+def test_what_is_not_built_says_so(bigtable, query, feature):
+    with pytest.raises(exceptions.MethodNotImplemented, match=feature):
+        create_index(bigtable, query)
+
+
+@pytest.mark.usefixtures("_sources")
+def test_a_view_is_read_only_through_sql(bigtable):
+    with pytest.raises(exceptions.MethodNotImplemented, match="materialized_view_name"):
+        list(bigtable.raw.read_rows({"materialized_view_name": view_name("v")}))
+    with pytest.raises(exceptions.NotFound):
+        write(bigtable, bigtable.table("v"), {"r": {"a:q": "1"}})

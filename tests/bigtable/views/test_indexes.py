@@ -1,0 +1,204 @@
+"""What an index holds, and what it costs to read and to keep."""
+
+import datetime
+import time
+
+import pytest
+from google.api_core import exceptions
+from google.cloud.bigtable.data import DeleteAllFromRow
+
+from placemat.runtime.errors import ResourceExhausted
+from tests.bigtable.query.helpers import create_index, select, start_index, view_name, watched_server, write
+
+BY_YEAR = "SELECT CAST(f['year'] AS INT64) AS year, _key AS isbn, f['title'] AS title FROM books ORDER BY year, isbn"
+
+
+def is_upkeep(batch):
+    """A key starts with the two bytes of a small id, and then says what it is: `e` for an index's entry."""
+    return any(key[2:3] == b"e" for key in batch.writes)
+
+
+def shelf(count):
+    return {f"{number:04}": {"f:year": str(number // 10 - 5), "f:title": "t"} for number in range(count)}
+
+
+@pytest.fixture
+def library():
+    with watched_server() as (server, clients, traffic):
+        yield server, clients, traffic, clients.create_table("f", table_id="books")
+
+
+def test_keys_of_every_type_sort_as_their_values(server, bigtable, table):
+    numbers = [-300, -2, 0, 9, 10, 2**31]
+    write(bigtable, table, {f"r{number}": {"a:n": str(number)} for number in numbers})
+    number = "CAST(a['n'] AS INT64)"
+    for key, expected in [
+        (number, numbers),
+        (f"{number} / 2", [n / 2 for n in numbers]),
+        (f"{number} > 0", [n > 0 for n in numbers]),
+        ("CAST(a['n'] AS STRING)", sorted(map(str, numbers))),
+        (f"TIMESTAMP_SECONDS({number})", [datetime.datetime.fromtimestamp(n, datetime.UTC) for n in numbers]),
+    ]:
+        index = create_index(bigtable, f"SELECT {key} AS v, _key, {key} AS k FROM {table.table_id} ORDER BY k, _key")
+        assert select(bigtable, f"SELECT k, v FROM {index}") == list(zip(expected, expected, strict=True))
+
+
+def test_a_whole_family_stays_a_map_and_the_key_may_be_cut_up(server, bigtable, table):
+    index = create_index(
+        bigtable, f"SELECT SPLIT(_key, '#')[1] AS day, _key AS k, a AS seen FROM {table.table_id} ORDER BY 1, 2"
+    )
+    write(bigtable, table, {"ash#tue": {"a:owl": "2", "a:jay": "1"}, "elm#mon": {"b:q": "other"}})
+    server.settle()
+    expected = [(b"mon", b"elm#mon", {}), (b"tue", b"ash#tue", {b"jay": b"1", b"owl": b"2"})]
+    assert select(bigtable, f"SELECT * FROM {index}") == expected
+    assert select(bigtable, f"SELECT k FROM {index} WHERE seen['owl'] = '2'") == [(b"ash#tue",)]
+
+
+def test_bad_rows_are_left_out_with_their_causes(tmp_path):
+    query = "SELECT CAST(n AS INT64) AS n, _key, f['note'] AS note FROM t, UNNEST([f['x'], f['y']]) n ORDER BY 1, 2"
+    rows = {
+        "good": {"f:x": "1", "f:y": "1"},
+        "half": {"f:x": "1"},
+        "huge": {"f:x": "1", "f:y": "2", "f:note": "n" * 600_000},
+        "word": {"f:x": "1", "f:y": "two"},
+    }
+    with watched_server(tmp_path) as (_, clients, _):
+        write(clients, clients.create_table("f", table_id="t"), rows)
+        index = create_index(clients, query)
+    with watched_server(tmp_path) as (server, clients, _):
+        assert select(clients, f"SELECT n, _key FROM {index}") == [(1, b"good")]
+        skipped = f"SELECT * FROM {index}(skipped_rows => TRUE)"
+        assert select(clients, skipped) == [
+            (b"half", "The key column n is NULL"),
+            (b"huge", "The row gives over 1 MiB of entries"),
+            (b"word", "Bad int64 value: two"),
+        ]
+        write(clients, clients.table("t"), {"word": {"f:y": "2"}})
+        clients.table("t").mutate_row("huge", DeleteAllFromRow())
+        server.settle()
+        assert [key for key, _ in select(clients, skipped)] == [b"half"]
+        assert select(clients, f"SELECT n FROM {index} WHERE _key = 'word'") == [(1,), (2,)]
+
+
+def test_a_row_that_gives_one_key_two_values_is_left_out(bigtable, table):
+    write(bigtable, table, {"r": {"a:x": "1", "a:y": "2"}})
+    index = create_index(bigtable, f"SELECT _key, v FROM {table.table_id}, UNNEST(MAP_VALUES(a)) v ORDER BY _key")
+    assert select(bigtable, f"SELECT * FROM {index}") == []
+    assert "same key" in select(bigtable, f"SELECT cause FROM {index}(skipped_rows => TRUE)")[0][0]
+
+
+def test_predicates_on_the_key_are_seeks(library):
+    server, clients, traffic, books = library
+    write(clients, books, shelf(2000))
+    index = create_index(clients, BY_YEAR)
+    server.settle()
+    for clause, numbers in [
+        ("WHERE year = @year", range(120, 130)),
+        ("WHERE year = 7 AND isbn = '0123'", [123]),
+        ("WHERE year IN (194, -5)", [*range(10), *range(1990, 2000)]),
+        ("WHERE year > -2 AND year <= 0", range(40, 60)),
+        ("WHERE year >= 193 AND year < 194", range(1980, 1990)),
+        ("WHERE year = 7 AND isbn > '0127'", [128, 129]),
+        ("WHERE year IN (7, 8) AND isbn LIKE '013%'", range(130, 140)),
+        ("WHERE year IS NULL", []),
+        ("ORDER BY year, isbn LIMIT 3", [0, 1, 2]),
+        ("WHERE year < 10 ORDER BY year DESC, isbn DESC LIMIT 2", [149, 148]),
+    ]:
+        traffic.reset()
+        rows = select(clients, f"SELECT isbn, title FROM {index} {clause}", year=7)
+        assert rows == [(b"%04d" % number, b"t") for number in numbers]
+        assert traffic.entries_read == len(rows)
+
+
+def test_upkeep_touches_only_what_changed(library):
+    server, clients, traffic, books = library
+    write(clients, books, shelf(2000))
+    create_index(clients, BY_YEAR)
+    for cells, entries_written in [
+        ({"f:unread": "x"}, 0),
+        ({"f:title": "t"}, 0),
+        ({"f:title": "u"}, 1),
+        ({"f:year": "1"}, 2),
+    ]:
+        server.settle()
+        traffic.reset()
+        write(clients, books, {"0500": cells})
+        server.settle()
+        assert sum(key[2:3] == b"e" for key in traffic.written) == entries_written
+        assert traffic.entries_read < 10
+
+
+def test_a_held_backfill_fails_reads_but_not_writes(library):
+    server, clients, traffic, books = library
+    write(clients, books, shelf(3000))
+    with traffic.holding(lambda batch: any(key[2:3] == b"e" and b"2000" in key for key in batch.writes)) as waiting:
+        index, operation = start_index(clients, BY_YEAR)
+        assert waiting.wait(30)
+        assert not operation.done()
+        with pytest.raises(exceptions.FailedPrecondition, match="still creating"):
+            select(clients, f"SELECT * FROM {index}")
+        [(count,)] = select(clients, f"SELECT COUNT(*) FROM {index}@{{allow_incomplete_view=true}}")
+        assert 0 < count <= 2000
+        write(clients, books, {key: {"f:year": "999"} for key in ("0000", "2000", "2999")})
+    server.settle()
+    assert operation.result().name == view_name(index)
+    assert select(clients, f"SELECT COUNT(*), COUNTIF(year = 999) FROM {index}") == [(3000, 3)]
+
+
+def test_deleting_a_view_cancels_its_creation(library):
+    _, clients, traffic, books = library
+    write(clients, books, shelf(1))
+
+    def refuse(batch):
+        if is_upkeep(batch):
+            raise ResourceExhausted("The disk is full.")
+
+    traffic.before_commit = refuse
+    index, operation = start_index(clients, BY_YEAR)
+    clients.instances.delete_materialized_view(name=view_name(index))
+    with pytest.raises(exceptions.Cancelled):
+        operation.result()
+    traffic.reset()
+    write(clients, books, shelf(1))
+    assert len(traffic.written) == 1  # The row, and no record of it in the log.
+
+
+def test_upkeep_carries_on_after_the_store_fails(library):
+    server, clients, traffic, books = library
+    index = create_index(clients, BY_YEAR)
+
+    def refuse(batch):
+        if is_upkeep(batch):
+            raise ResourceExhausted("The disk is full.")
+
+    traffic.before_commit = refuse
+    write(clients, books, shelf(2))
+    with pytest.raises(ResourceExhausted):
+        server.settle()
+    traffic.before_commit = lambda batch: None
+    server.settle()
+    assert select(clients, f"SELECT COUNT(*) FROM {index}") == [(2,)]
+
+
+def test_entries_age_out_with_no_write_and_no_settle():
+    with watched_server() as (server, clients, traffic):
+        books = clients.create_table(table_id="books", f={"max_age": {"seconds": 3600}})
+        write(clients, books, shelf(1), timestamp=-1)
+        write(clients, books, {"later": {"f:year": "1"}}, timestamp=(int(time.time()) + 1800) * 1_000_000)
+        index = create_index(clients, BY_YEAR)
+        server.settle()
+        with traffic.holding(is_upkeep) as waiting:
+            server.advance_clock(3601)
+            assert waiting.wait(30)
+        server.settle()
+        assert select(clients, f"SELECT isbn FROM {index}") == [(b"later",)]
+
+
+def test_a_restart_goes_on_from_the_log_without_a_scan(tmp_path):
+    with watched_server(tmp_path) as (_, clients, _):
+        write(clients, clients.create_table("f", table_id="books"), shelf(500))
+        create_index(clients, BY_YEAR)
+    with watched_server(tmp_path) as (server, _, traffic):
+        server.settle()
+        assert traffic.entries_read < 10
+        assert not traffic.written
