@@ -3,6 +3,7 @@
 import functools
 import itertools
 import json
+import os
 import subprocess
 import sys
 import threading
@@ -71,7 +72,8 @@ class GatedDisk(apsw.VFS):
 
 class _GatedFile(apsw.VFSFile):
     def __init__(self, disk, name, flags):
-        self._disk = disk if disk.name_part in name.filename() else None
+        path = name if isinstance(name, str) else name.filename()
+        self._disk = disk if disk.name_part in os.path.basename(path) else None
         super().__init__("", name, flags)
 
     def xSync(self, flags):  # noqa: N802

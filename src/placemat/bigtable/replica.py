@@ -75,7 +75,7 @@ class Replica:
         """
         start, end = span
         offset_bytes = 0
-        for boundary in [*(split for split in splits if start < split < end), end]:
+        for boundary in [split for split in splits if start < split < end] + [end]:
             sampled_at_bytes = offset_bytes
             for entries in self.rows.scan([(start, boundary)]):
                 for store_key, stored in entries:

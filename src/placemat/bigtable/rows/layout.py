@@ -107,7 +107,8 @@ class Rows:
                     found += encoding.decode(piece)
                     fibers.checkpoint()
                 return found
-            latest = self.store.get(self.store_key(row_key))
+            fibers.checkpoint()
+            latest = self.store.get(self.store_key(row_key))  # It has become narrow, or is gone.
             if latest is None:
                 return []
             stored = latest

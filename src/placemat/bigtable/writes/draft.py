@@ -14,7 +14,7 @@ from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
 from placemat.bigtable.rows.layout import WIDE, Rows, is_wide
 from placemat.runtime import fibers
 from placemat.storage import keys
-from placemat.storage.store import UNLIMITED, Batch, first_entry
+from placemat.storage.store import UNLIMITED, Batch, first_entry, pages
 
 ROW_START: Final = Cell(b"", b"", MAX_TIMESTAMP)
 ROW_END: Final = Cell(b"\xff", b"", MAX_TIMESTAMP)
@@ -139,9 +139,10 @@ class Draft:
         if self._loaded is None:
             batch.put(self._store_key, WIDE)
         elif not saved:
-            stored = self._rows.store.scan(prefix, keys.prefix_end(prefix), False, len(loaded) + 1, UNLIMITED)
-            if stored.rest is None and len(stored.entries) == len(loaded):
-                batch.delete(self._store_key)
+            for entries in pages(self._rows.store, prefix, keys.prefix_end(prefix), False, 1):
+                if any(key not in loaded for key, _ in entries):
+                    return
+            batch.delete(self._store_key)
 
     def _pieces_between(self, start: Cell, end: Cell) -> list[_Piece]:
         if not self._is_whole:

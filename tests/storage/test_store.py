@@ -1,0 +1,204 @@
+import shutil
+from functools import partial
+from random import Random
+
+import apsw
+import pytest
+
+from placemat.runtime import fibers
+from placemat.runtime.errors import DataLoss, FailedPrecondition, Unavailable
+from placemat.storage.catalog import Catalog
+from placemat.storage.store import UNLIMITED, Batch, ConditionFailed, first_entry, pages
+from placemat.storage.stores import Stores
+from tests.harness import GatedDisk, on_fiber
+
+
+def batch_of(**writes):
+    batch = Batch()
+    batch.writes = {key.encode(): value for key, value in writes.items()}
+    return batch
+
+
+def everything(store):
+    return dict(store.scan(b"", b"\xff", False, UNLIMITED, UNLIMITED).entries)
+
+
+class Model:
+    """A dictionary that does what a store should, and the random calls to try on both."""
+
+    def __init__(self, seed):
+        self.random = Random(seed)
+        self.data = {}
+
+    def key(self):
+        return bytes(self.random.choices(b"\x00abcd\xfe", k=self.random.randint(1, 3)))
+
+    def next_batch(self):
+        """Return a batch and whether it should be applied, having applied it here if so."""
+        random, batch, after = self.random, Batch(), dict(self.data)
+        for _ in range(random.choice([1, 3, 40])):
+            key, roll = self.key(), random.random()
+            if roll < 0.6:
+                after[key] = random.randbytes(random.choice([0, 5, 5, 300]))
+                batch.put(key, after[key])
+            elif roll < 0.99:
+                after.pop(key, None)
+                batch.delete(key)
+            else:
+                start, end = sorted([key, self.key()])
+                after = {key: value for key, value in after.items() if not start <= key < end}
+                batch.delete_range(start, end)
+        holds = random.random() < 0.9
+        key = self.key()
+        batch.expect(key, self.data.get(key) if holds else b"something else")
+        if holds:
+            self.data = after
+        return batch, holds
+
+    def check_reads(self, store):
+        some = [self.key() for _ in range(self.random.randint(0, 50))]
+        assert store.get_many(some) == [store.get(key) for key in some] == [self.data.get(key) for key in some]
+        start, end = sorted([self.key(), self.key()])
+        for reverse in (False, True):
+            expected = sorted((item for item in self.data.items() if start <= item[0] < end), reverse=reverse)
+            assert [entry for page in pages(store, start, end, reverse, 1) for entry in page] == expected
+            assert first_entry(store, start, end, reverse) == next(iter(expected), None)
+            page = store.scan(start, end, reverse, 20, 100)
+            assert page.entries == expected[: len(page.entries)]
+            assert sum(len(value) for _, value in page.entries[:-1]) < 100
+
+
+def commits(store, batch):
+    try:
+        store.commit(batch)
+    except ConditionFailed:
+        return False
+    return True
+
+
+@pytest.mark.parametrize("durable", [True, False])
+@pytest.mark.parametrize("seed", range(4))
+@on_fiber
+def test_a_store_behaves_like_a_dictionary(tmp_path, durable, seed):
+    model, stores = Model(seed), Stores(tmp_path if durable else None)
+    store = stores.create("s")
+    for step in range(120):
+        group = [model.next_batch() for _ in range(model.random.randint(1, 4))]
+        assert fibers.gather([partial(commits, store, batch) for batch, _ in group]) == [holds for _, holds in group]
+        model.check_reads(store)
+        if durable and step % 25 == 0:
+            stores.close()
+            stores = Stores(tmp_path)
+            store = stores.open("s")
+    assert everything(store) == model.data
+    stores.close()
+
+
+@on_fiber
+def test_many_megabytes_pass_through_the_log_and_checkpoints(tmp_path):
+    stores = Stores(tmp_path)
+    store, random, expected = stores.create("s"), Random(0), {}
+    for _ in range(150):
+        batch = Batch()
+        batch.writes = {b"%d" % random.randrange(2000): random.randbytes(10_000) for _ in range(50)}
+        expected |= batch.writes
+        store.commit(batch)
+    assert everything(store) == expected
+    assert (tmp_path / "s.sqlite-wal").stat().st_size < 32 << 20
+    stores.close()
+
+
+@pytest.mark.parametrize("through_log", [True, False])
+@on_fiber
+def test_a_commit_is_neither_acknowledged_nor_visible_until_synced_and_writers_share_a_sync(tmp_path, through_log):
+    disk = GatedDisk()
+    stores = Stores(tmp_path, disk.name)
+    store = stores.create("s")
+    store.commit(batch_of(a=b"old"))
+    change = batch_of(a=b"new", b=b"new")
+    if not through_log:
+        change.delete_range(b"x", b"y")
+
+    disk.gate.clear()
+    first = fibers.start(partial(store.commit, change))
+    fibers.in_thread(disk.sync_is_waiting.wait)
+    later = [fibers.start(partial(store.commit, batch_of(**{f"k{n}": b""}))) for n in range(64)]
+    assert everything(store) == {b"a": b"old"}
+    assert not first.done
+
+    syncs_before = disk.syncs
+    disk.gate.set()
+    for commit in [first, *later]:
+        commit.wait()
+    assert disk.syncs - syncs_before <= 3
+    assert len(everything(store)) == 66
+    stores.close()
+
+
+@on_fiber
+def test_a_failed_sync_fails_its_commit_and_the_store_goes_on(tmp_path):
+    disk = GatedDisk()
+    stores = Stores(tmp_path, disk.name)
+    store = stores.create("s")
+    disk.failing = True
+    with pytest.raises(Unavailable, match="Store s failed"):
+        store.commit(batch_of(lost=b""))
+    disk.failing = False
+    store.commit(batch_of(kept=b""))
+    assert everything(store) == {b"kept": b""}
+    stores.close()
+
+
+@on_fiber
+def test_the_files_of_a_running_store_hold_every_acknowledged_commit(tmp_path):
+    stores = Stores(tmp_path / "live")
+    store = stores.create("s")
+    store.commit(batch_of(a=b"1", b=b"2"))
+    store.commit(batch_of(a=None))
+    shutil.copytree(tmp_path / "live", tmp_path / "crashed")
+    stores.close()
+
+    recovered = Stores(tmp_path / "crashed")
+    assert everything(recovered.open("s")) == {b"b": b"2"}
+    recovered.close()
+
+
+@on_fiber
+def test_a_missing_damaged_or_newer_store_is_refused_by_name(tmp_path):
+    stores = Stores(tmp_path)
+    stores.create("newer")
+    stores.close()
+    apsw.Connection(str(tmp_path / "newer.sqlite")).execute("PRAGMA user_version = 99").connection.close()
+    (tmp_path / "damaged.sqlite").write_bytes(b"not a database, though long enough to look like one" * 100)
+    (tmp_path / "emptied.sqlite").touch()
+
+    stores = Stores(tmp_path)
+    with pytest.raises(FailedPrecondition, match="newer has format version 99"):
+        stores.open("newer")
+    for name in ("damaged", "emptied", "missing"):
+        with pytest.raises(DataLoss, match=f"Store {name} is"):
+            stores.open(name)
+    with pytest.raises(DataLoss, match="Store catalog is missing"):
+        Catalog(stores)
+    stores.close()
+
+
+@on_fiber
+def test_discarded_data_is_reclaimed_and_ids_are_never_reused(tmp_path):
+    stores = Stores(tmp_path)
+    catalog = Catalog(stores)
+    kept, dropped = catalog.new_store("kept"), catalog.new_store("../Dropped store")
+    assert stores.names() == ["catalog", "dropped-store-2", "kept-1"]
+    kept.commit(batch_of(other=b"", **{f"table{n}": b"" for n in range(10_000)}))
+
+    batch = Batch()
+    catalog.discard(batch, kept.name, b"table")
+    catalog.discard(batch, dropped.name)
+    catalog.commit(batch)
+    while kept.get(b"table9999") is not None:
+        fibers.checkpoint()
+    assert everything(kept) == {b"other": b""}
+    assert stores.names() == ["catalog", "kept-1"]
+    assert Catalog(stores).new_id() == 3
+    fibers.current().scheduler.stop_others(Unavailable("stopping"))
+    stores.close()
