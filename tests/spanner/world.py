@@ -102,7 +102,9 @@ class Caller:
         return Answer(response, float(trailers["placemat-network-ms"]), trailers["placemat-partitions"])
 
     def begin(self, options=READ_WRITE):
-        return self.api.begin_transaction(session=self.session, options=options).id
+        return self.stubs.begin_transaction(
+            spanner_v1.BeginTransactionRequest(session=self.session, options=options)
+        ).id
 
     def sql_request(self, sql, transaction=None, params=None, **fields):
         self._seqno += 1

@@ -140,7 +140,9 @@ class Database:
     def reclaim(self) -> None:
         """Remove what the retention period no longer covers: old versions, dropped objects and their schemas."""
         with self._reclaiming:
-            horizon_micros = self._versions.horizon_micros = self.earliest_version_micros()
+            horizon_micros = self.earliest_version_micros()
+            self.timestamps.fence(horizon_micros)
+            self._versions.horizon_micros = horizon_micros
             self._save_times(self._saved_times.ceiling_micros)
             self._discard_dropped(self._schemas.until(horizon_micros))
             self._schemas.forget_before(horizon_micros)

@@ -4,7 +4,7 @@ import re
 
 from msgspec.structs import replace
 
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unimplemented
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.spanner.schema import rules, tables
 from placemat.spanner.schema.model import Column, KeyPart, Schema, Table
 from placemat.spanner.schema.placements import Partitions, with_replica_options
@@ -39,11 +39,9 @@ def alter_database(schema: Schema, statement: ddl.AlterDatabase, partitions: Par
     """The statement's database name is not checked, so that one script can set up databases of any name."""
     rules.check_options(statement.options, _BUILT, _UNBUILT, "database")
     options = replace(schema.options, **statement.options)
-    if options.per_placement_routing_metadata != schema.options.per_placement_routing_metadata:
-        if options.per_placement_routing_metadata is False:
-            raise Unimplemented("per_placement_routing_metadata = FALSE is not implemented.")
-        if len(schema.placements) > 1:
-            raise FailedPrecondition("per_placement_routing_metadata must be set before any placement is created.")
+    changes_routing = options.per_placement_routing_metadata != schema.options.per_placement_routing_metadata
+    if changes_routing and len(schema.placements) > 1:
+        raise FailedPrecondition("per_placement_routing_metadata must be set before any placement is created.")
     default, *others = schema.placements
     default = with_replica_options(default, options.default_leader, options.read_lease_regions, partitions)
     return replace(

@@ -11,7 +11,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Iterable
 from enum import IntEnum
 from itertools import count
-from typing import Any, Final, TypeVar
+from typing import Any, Final, TypeVar, cast
 
 import msgspec
 from msgspec import Struct, msgpack
@@ -78,13 +78,12 @@ class OpenTransaction(ReadWrite):
                 except StatusError as error:
                     self._answers[seqno] = request, error
                 self._last_seqno = seqno
-            answer: T | StatusError
             first_request, answer = self._answers[seqno]
             if first_request != request:
                 raise InvalidArgument(f"seqno {seqno} has already been used for a different request.")
             if isinstance(answer, StatusError):
                 raise answer
-            return answer
+            return cast(T, answer)
 
 
 class Transactions:
@@ -179,7 +178,8 @@ class Transactions:
     def retire(self, transaction: OpenTransaction) -> None:
         """Forget a transaction if it has ended, but for how."""
         ending = transaction.outcome or transaction.owner.ending
-        if ending is not None and self._open.pop(transaction.id, None):
+        if ending is not None and transaction.id in self._open:
+            del self._open[transaction.id]
             self._endings[transaction.id] = ending
             if len(self._endings) > _REMEMBERED_ENDINGS:
                 self._endings.popitem(last=False)

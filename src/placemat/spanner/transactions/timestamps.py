@@ -41,6 +41,8 @@ class Timestamps:
 
     def for_strong_read(self) -> int:
         """Return a timestamp at or above every commit so far, and below all to come."""
+        while self.now() > self._ceiling + _MAX_LEAD_MICROS:
+            self._wait_for_ceiling()
         if self.now() > self._ceiling:
             # Nothing has been committed above the ceiling, so a slow disk need not hold up a read.
             self._raise_ceiling()
