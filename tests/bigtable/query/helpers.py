@@ -64,7 +64,7 @@ class Traffic:
         self.reset()
 
     def reset(self):
-        self.calls = self.entries_read = 0
+        self.entries_read = 0
         self.written = []
 
     @contextmanager
@@ -93,23 +93,18 @@ class _WatchedStore:
         return self.get_many([key])[0]
 
     def get_many(self, keys):
-        self._count(len(keys))
+        self._traffic.entries_read += len(keys)
         return self._store.get_many(keys)
 
     def scan(self, *arguments, **named):
         page = self._store.scan(*arguments, **named)
-        self._count(len(page.entries))
+        self._traffic.entries_read += len(page.entries)
         return page
 
     def commit(self, batch):
         self._traffic.before_commit(batch)
-        self._count(0)
         self._traffic.written += batch.writes
         self._store.commit(batch)
-
-    def _count(self, entries):
-        self._traffic.calls += 1
-        self._traffic.entries_read += entries
 
 
 @contextmanager

@@ -106,6 +106,7 @@ def _sources(bigtable):
         ("SELECT REVERSE(_key) AS k FROM t ORDER BY ^k", "unchanged"),
         ("SELECT _key FROM t ORDER BY _key LIMIT ^1", "LIMIT"),
         ("^SELECT DISTINCT _key FROM t ORDER BY _key", "DISTINCT"),
+        ("^SELECT AS STRUCT _key FROM t ORDER BY _key", "AS STRUCT"),
         ("SELECT _key, ^RAND() AS r FROM t ORDER BY _key", "non-deterministic"),
         ("SELECT _key FROM t WHERE ^CURRENT_TIMESTAMP() IS NULL ORDER BY _key", "non-deterministic"),
         ("SELECT _key, ^a['q'] FROM t ORDER BY _key", "needs a name"),

@@ -18,6 +18,18 @@ def is_upkeep(batch):
     return any(key[2:3] == b"e" for key in batch.writes)
 
 
+def refusing(matches):
+    def refuse(batch):
+        if matches(batch):
+            raise ResourceExhausted("The disk is full.")
+
+    return refuse
+
+
+def indexes_book_2000(batch):
+    return any(key[2:3] == b"e" and b"2000" in key for key in batch.writes)
+
+
 def shelf(count):
     return {f"{number:04}": {"f:year": str(number // 10 - 5), "f:title": "t"} for number in range(count)}
 
@@ -110,6 +122,17 @@ def test_predicates_on_the_key_are_seeks(library):
         assert traffic.entries_read == len(rows)
 
 
+@pytest.mark.parametrize("order", ["second, first", "2, 1"])
+def test_of_two_equal_columns_the_one_named_leads_the_key(library, order):
+    server, clients, traffic, books = library
+    write(clients, books, shelf(20))
+    index = create_index(clients, f"SELECT _key AS first, _key AS second FROM books ORDER BY {order}")
+    server.settle()
+    traffic.reset()
+    assert select(clients, f"SELECT first FROM {index} WHERE second = '0007'") == [(b"0007",)]
+    assert traffic.entries_read == 1
+
+
 def test_upkeep_touches_only_what_changed(library):
     server, clients, traffic, books = library
     write(clients, books, shelf(2000))
@@ -131,7 +154,7 @@ def test_upkeep_touches_only_what_changed(library):
 def test_a_held_backfill_fails_reads_but_not_writes(library):
     server, clients, traffic, books = library
     write(clients, books, shelf(3000))
-    with traffic.holding(lambda batch: any(key[2:3] == b"e" and b"2000" in key for key in batch.writes)) as waiting:
+    with traffic.holding(indexes_book_2000) as waiting:
         index, operation = start_index(clients, BY_YEAR)
         assert waiting.wait(30)
         assert not operation.done()
@@ -148,12 +171,7 @@ def test_a_held_backfill_fails_reads_but_not_writes(library):
 def test_deleting_a_view_cancels_its_creation(library):
     _, clients, traffic, books = library
     write(clients, books, shelf(1))
-
-    def refuse(batch):
-        if is_upkeep(batch):
-            raise ResourceExhausted("The disk is full.")
-
-    traffic.before_commit = refuse
+    traffic.before_commit = refusing(is_upkeep)
     index, operation = start_index(clients, BY_YEAR)
     clients.instances.delete_materialized_view(name=view_name(index))
     with pytest.raises(exceptions.Cancelled):
@@ -166,12 +184,7 @@ def test_deleting_a_view_cancels_its_creation(library):
 def test_upkeep_carries_on_after_the_store_fails(library):
     server, clients, traffic, books = library
     index = create_index(clients, BY_YEAR)
-
-    def refuse(batch):
-        if is_upkeep(batch):
-            raise ResourceExhausted("The disk is full.")
-
-    traffic.before_commit = refuse
+    traffic.before_commit = refusing(is_upkeep)
     write(clients, books, shelf(2))
     with pytest.raises(ResourceExhausted):
         server.settle()
@@ -202,3 +215,40 @@ def test_a_restart_goes_on_from_the_log_without_a_scan(tmp_path):
         server.settle()
         assert traffic.entries_read < 10
         assert not traffic.written
+
+
+def test_a_backfill_and_its_operation_go_on_after_a_restart(tmp_path):
+    with watched_server(tmp_path) as (server, clients, traffic):
+        write(clients, clients.create_table("f", table_id="books"), shelf(3000))
+        traffic.before_commit = refusing(indexes_book_2000)
+        index, operation = start_index(clients, BY_YEAR)
+        with pytest.raises(ResourceExhausted):
+            server.settle()
+    with watched_server(tmp_path) as (server, clients, traffic):
+        operations = clients.instances.transport.operations_client
+        server.settle()
+        assert traffic.entries_read < 2500
+        assert operations.get_operation(operation.operation.name).HasField("response")
+        assert select(clients, f"SELECT COUNT(*) FROM {index}") == [(3000,)]
+
+
+def test_a_shorter_rule_reaches_rows_that_are_not_written_again(library):
+    server, clients, _, books = library
+    write(clients, books, shelf(2), timestamp=-1)
+    index = create_index(clients, BY_YEAR)
+    rule = {"gc_rule": {"max_age": {"seconds": 3600}}}
+    clients.tables.modify_column_families(name=books.table_name, modifications=[{"id": "f", "update": rule}])
+    for count in (2, 0):
+        server.settle()
+        assert select(clients, f"SELECT COUNT(*) FROM {index}") == [(count,)]
+        server.advance_clock(3601)
+
+
+def test_dropping_more_rows_than_one_page(library):
+    server, clients, _, books = library
+    write(clients, books, shelf(3000))
+    index = create_index(clients, BY_YEAR)
+    clients.tables.drop_row_range({"name": books.table_name, "delete_all_data_from_table": True})
+    write(clients, books, {"2500": {"f:year": "1"}})
+    server.settle()
+    assert select(clients, f"SELECT isbn FROM {index}") == [(b"2500",)]

@@ -24,8 +24,8 @@ _STORED_KINDS = (Kind.BOOL, Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.STRING,
 
 def check_index(sql: str, view: "View") -> None:
     _check_clauses(view)
-    _check_key(view)
     _check_outputs(sql, view)
+    _check_key(view)
 
 
 def _check_clauses(view: "View") -> None:

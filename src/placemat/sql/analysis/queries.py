@@ -210,7 +210,7 @@ class QueryAnalyser(SourceAnalyser):
 
     def _sort(self, selection: Selection, items: Sequence[tree.OrderItem], keys: Sequence[Expr]) -> Selection:
         values = [column.value for column in selection.columns]
-        self.ordered_outputs = [values.index(key) if key in values else None for key in keys]
+        self.ordered_outputs = [_output_of(*pair, selection.columns) for pair in zip(items, keys, strict=True)]
         if not items:
             return selection
         relation, slots = self.slots.compute(selection.relation, map(self.settle, items, keys))
@@ -304,6 +304,17 @@ class _Regrouping:
         if term in self._values:
             return self.slots[self._values.index(term) % len(self.slots)]
         return term if isinstance(term, Subquery) else map_children(term, self._restate)
+
+
+def _output_of(item: tree.OrderItem, key: Expr, columns: Sequence[Name]) -> int | None:
+    """Where a sort key is selected. Of several equal outputs, it is the one that the item counts to or names."""
+    equal = [position for position, column in enumerate(columns) if column.value == key]
+    match item.expression:
+        case tree.Literal(value=int(number)) if number - 1 in equal:
+            return number - 1
+        case tree.Path(names=(name,)):
+            equal.sort(key=lambda position: columns[position].name.lower() != name.lower())
+    return equal[0] if equal else None
 
 
 def _with_values(selection: Selection, relation: Relation, values: Sequence[Expr | Slot]) -> Selection:
