@@ -1,18 +1,14 @@
 import logging
-import os
 
 import pytest
-from google.cloud.spanner_v1 import _helpers as spanner_helpers
 from hypothesis import settings
 
 import placemat
+from placemat.demo.clients import keep_clients_on_loopback
 
 REGIONS = ["us-east4", "europe-west1", "asia-east1"]
 
-# Left alone, Google's clients look on the network for their region and for somewhere to send metrics.
-spanner_helpers._cloud_region = "global"
-os.environ["SPANNER_DISABLE_BUILTIN_METRICS"] = "true"
-os.environ["NO_GCE_CHECK"] = "true"
+keep_clients_on_loopback()
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

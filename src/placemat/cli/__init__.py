@@ -4,11 +4,13 @@ from typing import Annotated
 
 import typer
 
+from placemat.cli.demo import demo
 from placemat.cli.serve import serve
 from placemat.runtime.errors import StatusError
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(serve)
+app.command()(demo)
 
 
 def _print_version(asked: bool) -> None:
