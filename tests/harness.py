@@ -31,10 +31,11 @@ def on_fiber(test):
 class ServerProcess:
     """`placemat serve` on free ports, with its data and ready file in `folder`. Leaving the block kills it."""
 
-    def __init__(self, folder, *options):
+    def __init__(self, folder, *options, executable=None, cwd=None):
+        program = [executable] if executable else [sys.executable, "-m", "placemat"]
         ready_file = folder / "ready.json"
         command = ["serve", "--data", folder / "data", "--port", "0", "--ready-file", ready_file, *options]
-        self.process = subprocess.Popen([sys.executable, "-m", "placemat", *command], stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen([*program, *command], cwd=cwd, stdout=subprocess.PIPE, text=True)
         assert "ready" in self.process.stdout.readline()
         ready = json.loads(ready_file.read_text())
         self.address, self.regions = ready["grpc"], ready["regions"]
