@@ -10,6 +10,7 @@ import logging
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from itertools import pairwise
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -29,11 +30,13 @@ from placemat.spanner.transactions.read_write import Shared
 from placemat.spanner.transactions.registry import Transactions
 from placemat.spanner.transactions.timestamps import Timestamps
 from placemat.sql.dialect import Dialect
-from placemat.sql.engine import Engine
 from placemat.storage import keys
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch, Store
 from placemat.storage.two_phase import TwoPhaseCommit
+
+if TYPE_CHECKING:
+    from placemat.sql.engine import Engine
 
 __all__ = ["Database", "Partition"]
 
@@ -100,7 +103,9 @@ class Database:
         return self._schemas.latest.default_home.leader
 
     @cached_property
-    def engine(self) -> Engine:
+    def engine(self) -> "Engine":
+        from placemat.sql.engine import Engine  # Too slow to load while the server starts.
+
         return Engine(Dialect.SPANNER, self._clock)
 
     def change_schema(self, schema: Schema) -> int:

@@ -179,6 +179,7 @@ def test_reads_and_queries_that_are_refused(server, unchanged):
             {},
         ),
         ("UNIMPLEMENTED: A STRUCT", caller.sql, ["SELECT STRUCT(1)"], {}),
+        ("INVALID_ARGUMENT: The ExecuteSqlRequest is larger", caller.sql, ("SELECT @p", None, {"p": "x" * 2**24}), {}),
         ("INVALID_ARGUMENT: DML", caller.sql, ["DELETE Loan WHERE true"], {}),
         ("INVALID_ARGUMENT: FOR UPDATE", caller.sql, ["SELECT id FROM Loan FOR UPDATE"], {}),
         ("INVALID_ARGUMENT: The index ByCode", caller.sql, ["SELECT id FROM Shelf@{force_index=ByCode}"], {}),
@@ -186,6 +187,24 @@ def test_reads_and_queries_that_are_refused(server, unchanged):
         ("INVALID_ARGUMENT: Unsupported table hint", caller.sql, ["SELECT id FROM Shelf@{wish=1}"], {}),
     ]:
         assert failure(function, *arguments, **options).startswith(status)
+
+
+def test_requests_that_hold_nothing_but_a_session_are_refused(server, unchanged):
+    caller = Caller(server.address, unchanged.name)
+    for method in [
+        "read",
+        "streaming_read",
+        "execute_sql",
+        "execute_batch_dml",
+        "begin_transaction",
+        "commit",
+        "batch_write",
+    ]:
+        for request in ({}, {"session": caller.session}):
+            with pytest.raises(exceptions.InvalidArgument):
+                list(getattr(caller.api, method)(request))
+    with pytest.raises(exceptions.MethodNotImplemented, match="PartitionQuery"):
+        caller.api.partition_query({"session": caller.session})
 
 
 def test_parameters_typed_or_not(unchanged):

@@ -103,6 +103,7 @@ def depots(world):
         (EUROPE, "SELECT bio FROM Rider WHERE phone = 'none'", [], 80.3, "default,europe"),
         (EUROPE, "SELECT id FROM Rider WHERE phone IN ('p1', 'p2') ORDER BY id", [(1,), (2,)], 80.3, "default,europe"),
         (EUROPE, "SELECT id FROM Rider@{force_index=ByPhone} WHERE phone = 'p2'", [(2,)], 80, "default"),
+        (EUROPE, "SELECT n FROM Rider JOIN Trip USING (id) WHERE phone = 'p2' ORDER BY n", [(1,), (2,)], 0.3, "europe"),
         # Never local first without uniqueness.
         (EUROPE, "SELECT id FROM Rider WHERE tier = 8", [(2,)], 80, "default"),
         # A fan-out costs its slowest branch.

@@ -5,9 +5,9 @@ and a tail (statistics and token) that the message classes make. No resume token
 asks again from the start.
 """
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import lru_cache
-from typing import Final
+from typing import Final, Protocol
 
 from msgspec import Struct
 
@@ -17,15 +17,24 @@ from placemat.runtime.errors import FailedPrecondition, Unimplemented
 from placemat.spanner.api.values import spanner, type_message
 from placemat.spanner.api.wire_rows import Codec, ValueStream, whole_rows
 from placemat.sql.catalog import Row
-from placemat.sql.engine import OutputColumn
-from placemat.sql.types import Kind
+from placemat.sql.types import Kind, Type
 
 _MAX_RESULT_SET_BYTES: Final = 10 << 20
 _LAST: Final = b"\x48\x01"
 
 
+class Column(Hashable, Protocol):
+    """Of a table or a query."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def type(self) -> Type: ...
+
+
 class Result(Struct):
-    columns: tuple[OutputColumn, ...]
+    columns: tuple[Column, ...]
     batches: Iterable[list[Row]]
     statistics: Callable[[int], Message] | None = None
     """Makes the ResultSetStats, once the rows have been counted."""
@@ -66,7 +75,7 @@ def _begin(result: Result) -> tuple[list[Codec], bytes]:
 
 
 @lru_cache(1024)
-def _describe(columns: tuple[OutputColumn, ...]) -> tuple[list[Codec], bytes]:
+def _describe(columns: tuple[Column, ...]) -> tuple[list[Codec], bytes]:
     """Both kinds of result have the metadata as their first field."""
     head = spanner.ResultSet()
     head.metadata.row_type.SetInParent()

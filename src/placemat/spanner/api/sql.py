@@ -1,18 +1,19 @@
 """SQL requests: binding their parameters, running them, and describing how they ran."""
 
+from functools import partial
 from time import monotonic
 from typing import Any, Final
 
 from placemat.geo.ledger import Ledger
-from placemat.rpc.messages import Message
-from placemat.runtime.errors import InvalidArgument
-from placemat.spanner.api.results import Result
+from placemat.rpc.messages import Message, status_of
+from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
+from placemat.spanner.api.results import Result, whole
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.values import UNPARSABLE, decoder, natural_type, spanner, type_from, type_message
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.query.statements import DmlResult, run_dml, run_partitioned_dml, run_query
 from placemat.spanner.query.tables import catalog_for
-from placemat.spanner.transactions.read_write import ReadWrite
+from placemat.spanner.transactions.read_write import INTERRUPTIONS, LAST_STATEMENT, ReadWrite
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.sql.engine import Change, OutputColumn, PlanNode, Query
@@ -23,7 +24,6 @@ _PLAN: Final = 1
 _WITH_STATS: Final = 3
 _LAST_MODE: Final = 4
 _MAX_PARAMETERS: Final = 950
-LAST_STATEMENT: Final = "an earlier one was marked as the last of the transaction"
 
 
 def execute(request: Message, scope: Scope) -> Result:
@@ -38,7 +38,7 @@ def execute(request: Message, scope: Scope) -> Result:
         return scope.transactions.run(lambda attempt: _execute_partitioned(request, scope, attempt))
     if mode == _PLAN:
         return _plan(request, scope, transaction.layout)
-    statement, values = bind(request, scope, transaction.layout)
+    statement, values = _bind(request, scope, transaction.layout)
     if isinstance(statement, Query):
         result = Result(statement.columns, run_query(statement, values, transaction, scope.ledger))
     else:
@@ -57,7 +57,43 @@ def execute(request: Message, scope: Scope) -> Result:
     return result
 
 
-def bind(request: Message, scope: Scope, layout: Layout) -> tuple[Query | Change, list[Any]]:
+def execute_batch(request: Message, scope: Scope) -> Message:
+    if not request.statements:
+        raise InvalidArgument("A batch must have at least one statement.")
+    transaction = scope.select(request.transaction)
+    if not isinstance(transaction, OpenTransaction):
+        raise InvalidArgument("Batch DML can run only in a read-write transaction.")
+    response = transaction.once(request.seqno, request.statements[:], partial(_run_batch, request, scope, transaction))
+    scope.has_answered = bool(response.result_sets)
+    return response
+
+
+def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> Message:
+    response = spanner.ExecuteBatchDmlResponse(status={})
+    for each in request.statements:
+        try:
+            statement, values = _bind(each, scope, transaction.layout)
+            if isinstance(statement, Query):
+                raise InvalidArgument("Batch DML cannot run a query.")
+            result = _dml_result(statement, run_dml(statement, values, transaction, scope.ledger))
+            result_set = whole(result if response.result_sets else scope.announce(result))
+            response.result_sets.add().MergeFromString(result_set)
+        except INTERRUPTIONS:
+            # The statements before it have run, so a replay could neither repeat the batch nor answer for it.
+            transaction.owner.end(Aborted("The transaction was aborted because a batch of DML was interrupted."))
+            raise
+        except StatusError as error:
+            response.status.CopyFrom(status_of(error))
+            break
+    else:
+        if request.last_statements:
+            transaction.no_more_statements = LAST_STATEMENT
+    if token := scope.precommit_token(transaction):
+        response.precommit_token.CopyFrom(token)
+    return response
+
+
+def _bind(request: Message, scope: Scope, layout: Layout) -> tuple[Query | Change, list[Any]]:
     """Prepare a request's `sql`, and decode its `params` in the order that the statement wants them."""
     catalog, given, types = catalog_for(layout, scope.ledger.region), request.params.fields, _declared_types(request)
     while True:
@@ -81,7 +117,7 @@ def bind(request: Message, scope: Scope, layout: Layout) -> tuple[Query | Change
             return statement, values
 
 
-def dml_result(change: Change, done: DmlResult) -> Result:
+def _dml_result(change: Change, done: DmlResult) -> Result:
     return Result(_columns(change), [done.returned], lambda _: spanner.ResultSetStats(row_count_exact=done.row_count))
 
 
@@ -113,11 +149,11 @@ def _execute_dml(
             transaction.no_more_statements = LAST_STATEMENT
         return done
 
-    return dml_result(change, transaction.once(request.seqno, (request.sql, request.params), run))
+    return _dml_result(change, transaction.once(request.seqno, (request.sql, request.params), run))
 
 
 def _execute_partitioned(request: Message, scope: Scope, transaction: ReadWrite) -> Result:
-    statement, values = bind(request, scope, transaction.layout)
+    statement, values = _bind(request, scope, transaction.layout)
     if isinstance(statement, Query):
         raise InvalidArgument("A partitioned DML transaction cannot run a query.")
     done = run_partitioned_dml(statement, values, transaction, scope.ledger)

@@ -9,6 +9,7 @@ is written, or locked for writing, until the commit:
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from typing import Final
 
 from msgspec import Struct, msgpack
 
@@ -16,7 +17,7 @@ from placemat.geo.ledger import Ledger, ReadMode
 from placemat.geo.regions import round_trip_ms
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument
+from placemat.runtime.errors import Aborted, Cancelled, DeadlineExceeded, FailedPrecondition, InvalidArgument
 from placemat.spanner.data import records, spans, versions
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP, Edits, ShardEdits
 from placemat.spanner.data.layout import Keyspace, Layout, Shard
@@ -29,6 +30,10 @@ from placemat.spanner.data.writer import MAX_MUTATIONS, Changed, Mutation, Write
 from placemat.spanner.transactions.locks import Cells, Locks, Owner
 from placemat.spanner.transactions.timestamps import Timestamps
 from placemat.sql.catalog import Row
+
+INTERRUPTIONS: Final = (Aborted, Cancelled, DeadlineExceeded)
+"""These befall a call or a transaction, and say nothing about the statement or the mutations that it was running."""
+LAST_STATEMENT: Final = "an earlier one was marked as the last of the transaction"
 
 Mutations = Callable[[Layout], Iterable[Mutation]]
 """Mutations mean something only under a schema, and a retry may have another."""

@@ -18,17 +18,9 @@ from msgspec import Struct, msgpack
 
 from placemat.geo.ledger import ReadMode
 from placemat.runtime import fibers
-from placemat.runtime.errors import (
-    Aborted,
-    Cancelled,
-    DeadlineExceeded,
-    FailedPrecondition,
-    InvalidArgument,
-    NotFound,
-    StatusError,
-)
+from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, StatusError
 from placemat.spanner.data.versions import time_bytes
-from placemat.spanner.transactions.read_write import Outcome, ReadWrite, Shared
+from placemat.spanner.transactions.read_write import INTERRUPTIONS, Outcome, ReadWrite, Shared
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.storage.store import Store, delete_gradually
 
@@ -73,7 +65,7 @@ class OpenTransaction(ReadWrite):
                     raise InvalidArgument(f"seqno {seqno} is out of order: it must be above {self._last_seqno}.")
                 try:
                     self._answers[seqno] = request, run()
-                except (Aborted, Cancelled, DeadlineExceeded):
+                except INTERRUPTIONS:
                     raise
                 except StatusError as error:
                     self._answers[seqno] = request, error
@@ -209,6 +201,10 @@ class Transactions:
             identity = msgpack.decode(transaction_id, type=TransactionId)
         except msgspec.DecodeError:
             identity = None
-        if identity is None or identity.database_id != self._database_id or not 0 <= identity.micros < 1 << 63:
+        if (
+            identity is None
+            or identity.database_id != self._database_id
+            or not 0 <= identity.age_micros <= identity.micros < 1 << 63
+        ):
             raise NotFound("Transaction not found: its id is not one that this database gave out.")
         return identity

@@ -1,0 +1,66 @@
+"""Read requests: some columns of the rows, or the index entries, in a key set."""
+
+from collections.abc import Callable, Iterator
+
+from placemat.rpc.messages import Message
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
+from placemat.spanner.api.mutations import columns_named, spans_from, table_named
+from placemat.spanner.api.results import Result
+from placemat.spanner.api.scope import Scope
+from placemat.spanner.api.values import spanner
+from placemat.spanner.data import records
+from placemat.spanner.data.layout import Keyspace, Layout
+from placemat.spanner.data.reader import Reader, Source
+from placemat.spanner.data.spans import Page
+from placemat.spanner.transactions.read_write import LAST_STATEMENT, LockingSource
+from placemat.spanner.transactions.snapshot import Snapshot
+from placemat.sql.catalog import Row
+from placemat.storage.store import PAGE_ENTRIES
+
+
+def read(request: Message, scope: Scope) -> Result:
+    if request.limit < 0:
+        raise InvalidArgument("limit must not be negative.")
+    if not request.columns or not request.HasField("key_set"):
+        raise InvalidArgument("A read must have a key_set and at least one column.")
+    transaction = scope.select(request.transaction)
+    source: Source
+    if transaction is None:
+        raise InvalidArgument("A partitioned DML transaction cannot read.")
+    if isinstance(transaction, Snapshot):
+        source = transaction
+    elif transaction.no_more_statements is LAST_STATEMENT:
+        raise FailedPrecondition("Nothing can be read after a statement that was marked as the transaction's last.")
+    else:
+        source = LockingSource(transaction, request.lock_hint == spanner.ReadRequest.LOCK_HINT_EXCLUSIVE)
+    keyspace = _keyspace(source.layout, request.table, request.index)
+    columns = columns_named(keyspace.table, request.columns)
+    column_ids = [column.id for column in columns]
+    wanted = records.column_set(column_ids)
+    if wanted & ~keyspace.columns:
+        absent = next(column.name for column in columns if not keyspace.columns >> column.id & 1)
+        raise NotFound(f"Column not found in index {keyspace.name}: {absent}")
+    ordered = request.order_by != spanner.ReadRequest.ORDER_BY_NO_ORDER
+    pages = Reader(source, scope.ledger).read(
+        keyspace, spans_from(request.key_set, keyspace), wanted, ordered, first_limit=request.limit or PAGE_ENTRIES
+    )
+    return Result(tuple(columns), _first_rows(pages, records.picker(column_ids), request.limit or None))
+
+
+def _keyspace(layout: Layout, table_name: str, index_name: str) -> Keyspace:
+    table = table_named(layout, table_name)
+    if not index_name or index_name.upper() == "PRIMARY_KEY":
+        return layout.rows(table)
+    index = layout.schema.find_index(index_name)
+    if index is None or index.table_id != table.id:
+        raise NotFound(f"Index not found on table {table.name}: {index_name}")
+    return layout.entries(index)
+
+
+def _first_rows(pages: Iterator[Page], project: Callable[[Row], Row], limit: int | None) -> Iterator[list[Row]]:
+    for _, rows in pages:
+        yield list(map(project, rows[:limit]))
+        if limit is not None:
+            limit -= len(rows)
+            if limit <= 0:
+                return
