@@ -16,6 +16,7 @@ from setuptools.command.build_py import build_py
 COMPILED = [
     "runtime/fibers",
     "runtime/wire",
+    "storage/entries",
     "storage/group",
     "storage/keys",
     "storage/store",
@@ -27,13 +28,18 @@ COMPILED = [
     "rpc/framing",
     "rpc/router",
     "bigtable/api/data",
+    "bigtable/api/result_rows",
     "bigtable/api/row_stream",
     "bigtable/api/write_requests",
+    "bigtable/query/projection",
     "bigtable/replica",
     "bigtable/rows/cells",
     "bigtable/rows/filters",
     "bigtable/rows/garbage",
     "bigtable/rows/layout",
+    "bigtable/views/definition",
+    "bigtable/views/layout",
+    "bigtable/views/refresh",
     "bigtable/writes/draft",
     "bigtable/writes/mutations",
     "bigtable/writes/writer",
@@ -56,6 +62,9 @@ with tempfile.TemporaryDirectory() as scratch:
         options = ["--config-file=", "--ignore-missing-imports", "--follow-imports=silent", f"--cache-dir={scratch}"]
         sources = [f"src/placemat/{module}.py" for module in COMPILED]
         extensions = mypycify([*options, *sources], group_name="placemat.compiled", target_dir=scratch, debug_level="0")
+        for extension in extensions:
+            # Lets the compiler inline calls between our functions, which it must not do for exported ones.
+            extension.extra_compile_args = [*extension.extra_compile_args, "-fvisibility=hidden"]
     setup(
         ext_modules=extensions,
         cmdclass={"build_py": BuildWithDescriptors},

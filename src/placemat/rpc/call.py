@@ -1,6 +1,6 @@
 """What a handler knows of its call, beyond the request."""
 
-from typing import Final
+from typing import Any, Final, final
 
 # Clients refuse a larger message by default. Streaming handlers aim at a quarter of it.
 MAX_RESPONSE_BYTES: Final = 4 << 20
@@ -9,11 +9,20 @@ TARGET_RESPONSE_BYTES: Final = 1 << 20
 Header = tuple[bytes, bytes]
 
 
+@final
 class Call:
-    def __init__(self, headers: dict[bytes, bytes], port_region: str | None) -> None:
-        self.headers = headers
+    def __init__(self, headers: tuple[Any, ...], port_region: str | None) -> None:
+        self._headers = headers
         # Sent with the status, whether the call succeeds or fails.
         self.trailers: list[Header] = []
-        named_region = headers.get(b"placemat-region")
+        named_region = self.header(b"placemat-region")
         # Where the caller is, if it has said so or dialled a region's port. The name is not yet validated.
         self.region = port_region if named_region is None else named_region.decode("latin-1")
+
+    def header(self, name: bytes) -> bytes | None:
+        # Searching a dozen names a few times costs less than hashing them all.
+        for header in self._headers:
+            pair: tuple[bytes, ...] = header
+            if pair[0] == name:
+                return pair[1]
+        return None

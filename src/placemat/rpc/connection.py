@@ -128,16 +128,16 @@ class Connection:
                 if stream is not None:
                     self._receive(stream, event.data, event.end_stream)
             elif kind is RequestReceived:
-                self._open(event.stream_id, dict(event.headers), event.end_stream)
+                self._open(event.stream_id, Call(event.headers, self._region), event.end_stream)
             elif kind is StreamClosed:
                 self._forget(event.stream_id)
             elif kind is ConnectionClosed:
                 self._scheduler.loop.call_soon(self.close)
 
-    def _open(self, stream_id: int, headers: dict[bytes, bytes], ended: bool) -> None:
-        path = headers.get(b":path", b"")
+    def _open(self, stream_id: int, call: Call, ended: bool) -> None:
+        path = call.header(b":path") or b""
         method = self._methods.get(path)
-        timeout = headers.get(b"grpc-timeout")
+        timeout = call.header(b"grpc-timeout")
         try:
             if method is None:
                 raise Unimplemented(f"The method {path.decode('latin-1').lstrip('/')} is not implemented.")
@@ -145,7 +145,7 @@ class Connection:
         except StatusError as error:
             self._end(stream_id, False, framing.error_trailers(error))
             return
-        stream = _Stream(stream_id, method, Call(headers, self._region), deadline)
+        stream = _Stream(stream_id, method, call, deadline)
         self._streams[stream_id] = stream
         if ended:
             self._receive(stream, b"", True)
@@ -178,7 +178,7 @@ class Connection:
         except StatusError as error:
             call.trailers += framing.error_trailers(error)
         except Exception as error:
-            _log.exception("%s failed", call.headers[b":path"].decode())
+            _log.exception("The call %r failed", call.header(b":path"))
             call.trailers += framing.error_trailers(
                 Internal(f"Placemat failed with {type(error).__name__}; see its log.")
             )
@@ -245,7 +245,7 @@ def _take_request(stream: _Stream) -> Any:
     stream.body.clear()
     message = framing.unframe(body)
     if body[0]:
-        decompress = partial(framing.decompress, message, stream.call.headers.get(b"grpc-encoding", b"identity"))
+        decompress = partial(framing.decompress, message, stream.call.header(b"grpc-encoding") or b"identity")
         message = decompress() if len(message) <= _INLINE_DECOMPRESSION_BYTES else fibers.in_thread(decompress)
     parse = stream.method.parse
     try:

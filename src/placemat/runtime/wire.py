@@ -3,10 +3,10 @@
 Everything else uses the message classes of `placemat.rpc.messages`.
 """
 
-from typing import Final
+from typing import Final, final
 
 from librt.strings import BytesWriter
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from placemat.runtime.errors import InvalidArgument
 
@@ -20,6 +20,8 @@ def malformed() -> InvalidArgument:
     return InvalidArgument("The request is not a valid protocol buffer.")
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Reader:
     """A position in serialised bytes. Nested messages are read in place, each up to its own `end`."""
 
@@ -60,6 +62,19 @@ class Reader:
         self.position = stop
         return self.data[start:stop]
 
+    def blob_like(self, likely: bytes, end: i64) -> bytes:
+        """Read a length-delimited field, and return `likely` itself if they are equal, which saves making a copy."""
+        data = self.data
+        start = self.position + 1
+        length: i64 = len(likely)
+        if length >= 0x80 or start + length > end or data[start - 1] != length:
+            return self.blob(end)
+        for index in range(length):
+            if data[start + index] != likely[index]:
+                return self.blob(end)
+        self.position = start + length
+        return likely
+
     def skip(self, tag: i64, end: i64) -> None:
         """Pass over the value of a field whose tag has been read."""
         wire_type = tag & 7
@@ -86,12 +101,17 @@ def varint_size(value: i64) -> i64:
     return size
 
 
+def write_byte(out: BytesWriter, byte: int) -> None:
+    """mypyc appends an `int` natively, but an `i64` only by a generic method call, which is ten times slower."""
+    out.append(byte)
+
+
 def write_varint(out: BytesWriter, value: i64) -> None:
     """Write a number that is not negative."""
     while value >= 0x80:
-        out.append(value & 0x7F | 0x80)
+        write_byte(out, value & 0x7F | 0x80)
         value >>= 7
-    out.append(value)
+    write_byte(out, value)
 
 
 def blob_size(length: i64) -> i64:
@@ -101,6 +121,6 @@ def blob_size(length: i64) -> i64:
 
 def write_blob(out: BytesWriter, tag: i64, value: bytes) -> None:
     """Write a length-delimited field with a one-byte tag."""
-    out.append(tag)
+    write_byte(out, tag)
     write_varint(out, len(value))
     out.write(value)

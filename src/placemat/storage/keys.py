@@ -129,7 +129,7 @@ def _write(out: BytesWriter, value: object) -> None:
         raise TypeError(f"a {type(value).__name__} cannot be part of a key")
 
 
-def _write_escaped(out: BytesWriter, tag: i64, raw: bytes) -> None:
+def _write_escaped(out: BytesWriter, tag: int, raw: bytes) -> None:
     out.append(tag)
     out.write(raw.replace(b"\x00", b"\x00\xff") if 0 in raw else raw)
     out.write(_TERMINATOR)

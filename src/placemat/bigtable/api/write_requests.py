@@ -1,6 +1,6 @@
 """MutateRow and MutateRows requests, read straight from their bytes: message objects would cost more than the write."""
 
-from typing import Final
+from typing import Final, final
 
 from librt.strings import BytesWriter
 from mypy_extensions import i64
@@ -39,6 +39,7 @@ _MAX_MUTATION_BYTES: Final = 200 << 20
 _ITEMS_PER_CHECKPOINT: Final = 4096
 
 
+@final
 class WriteRequest:
     """Idempotency tokens are passed over: they protect only aggregates, and every other mutation can be repeated."""
 
@@ -47,6 +48,7 @@ class WriteRequest:
         self.writes: list[RowWrite] = []
         self._reader = Reader(data)
         self._mutation_count: i64 = 0
+        self._last_family = b""
 
     def read_mutate_row(self) -> None:
         reader = self._reader
@@ -103,10 +105,12 @@ class WriteRequest:
             raise too_many_mutations()
         if self._mutation_count % _ITEMS_PER_CHECKPOINT == 0:
             fibers.checkpoint()
-        return read_mutation(self._reader, end)
+        mutation = read_mutation(self._reader, end, self._last_family)
+        self._last_family = mutation.family
+        return mutation
 
 
-def read_mutation(reader: Reader, end: i64) -> Mutation:
+def read_mutation(reader: Reader, end: i64, likely_family: bytes = b"") -> Mutation:
     if end - reader.position > _MAX_MUTATION_BYTES:
         raise InvalidArgument(f"A mutation exceeds the limit of {_MAX_MUTATION_BYTES >> 20} MiB.")
     mutation = Mutation()
@@ -118,7 +122,7 @@ def read_mutation(reader: Reader, end: i64) -> Mutation:
             if mutation.kind and mutation.kind != kind:  # Of several fields in a oneof, the last counts.
                 mutation = Mutation()
             mutation.kind = kind
-            _read_fields(reader, reader.span(end), mutation)
+            _read_fields(reader, reader.span(end), mutation, likely_family)
         elif tag == _NUMBER_7:
             is_automatic = reader.varint(end) == _CLIENT_AUTO_GENERATED
         else:
@@ -127,12 +131,12 @@ def read_mutation(reader: Reader, end: i64) -> Mutation:
     return mutation
 
 
-def _read_fields(reader: Reader, end: i64, mutation: Mutation) -> None:
+def _read_fields(reader: Reader, end: i64, mutation: Mutation, likely_family: bytes) -> None:
     kind = mutation.kind
     while reader.position < end:
         tag = reader.varint(end)
         if tag == _BYTES_1 and kind <= DELETE_FROM_FAMILY:
-            mutation.family = reader.blob(end)
+            mutation.family = reader.blob_like(likely_family, end)
         elif tag == _BYTES_2 and kind <= DELETE_FROM_COLUMN:
             mutation.qualifier = reader.blob(end)
         elif tag == _NUMBER_3 and kind == SET_CELL:

@@ -6,7 +6,7 @@ A row is stored in the form in which it is sent, so a read without a filter only
 from typing import Final
 
 from librt.strings import BytesWriter
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from placemat.runtime.wire import Reader, blob_size, varint_size, write_blob, write_varint
 
@@ -26,6 +26,7 @@ _WRAPPED_VALUE: Final = 0x0A  # The family and the qualifier each sit inside a w
 _CHUNK_OVERHEAD_BYTES: Final = 20
 
 
+@mypyc_attr(acyclic=True)
 class Cell:
     """One version of one column. Cells are shared between lists, and so are never changed."""
 
@@ -161,7 +162,7 @@ def _write_chunk(
         out.append(1)
 
 
-def _write_wrapped(out: BytesWriter, tag: i64, value: bytes) -> None:
+def _write_wrapped(out: BytesWriter, tag: int, value: bytes) -> None:
     out.append(tag)
     write_varint(out, blob_size(len(value)))
     write_blob(out, _WRAPPED_VALUE, value)

@@ -5,9 +5,9 @@ is one piece. Of a wide row only the pieces that the writes touch are loaded, so
 unless a write asks for all of it. A position is a `Cell` whose value does not matter.
 """
 
-from typing import Final
+from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from placemat.bigtable.rows import cells as encoding
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
@@ -25,6 +25,8 @@ _MAX_PIECE_BYTES: Final = 8192
 _MAX_PIECE_CELLS: Final = 1024
 
 
+@final
+@mypyc_attr(acyclic=True)
 class _Piece:
     def __init__(self, start: Cell, cells: list[Cell]) -> None:
         self.start = start
@@ -45,6 +47,8 @@ class _Piece:
         return low
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Draft:
     def __init__(self, rows: Rows, row_key: bytes, store_key: bytes, stored: bytes | None) -> None:
         self.row_key = row_key

@@ -1,8 +1,8 @@
 """What each kind of write does to one row. A write checks all that can fail before it changes the draft."""
 
-from typing import Final
+from typing import Final, final
 
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
 from placemat.bigtable.rows.filters import Filter
@@ -26,6 +26,7 @@ ADD_TO_CELL: Final = 5
 MERGE_TO_CELL: Final = 6
 
 
+@final
 class TableRules:
     """What a write needs to know of its table's schema."""
 
@@ -52,16 +53,18 @@ class TableRules:
         return timestamp - timestamp % self.granularity_micros
 
 
-class Mutation:
-    """A mutation of any kind. DeleteFromColumn's range runs from `timestamp` to `end_timestamp`, unless that is 0."""
+@final
+@mypyc_attr(acyclic=True)
+class Mutation(Cell):
+    """A mutation of any kind. A SetCell becomes the very cell that it sets, once its timestamp is settled.
+
+    DeleteFromColumn's range runs from `timestamp` to `end_timestamp`, unless that is 0.
+    """
 
     def __init__(self) -> None:
+        super().__init__(b"", b"", 0)
         self.kind: i64 = NOT_SET
-        self.family = b""
-        self.qualifier = b""
-        self.timestamp: i64 = 0
         self.end_timestamp: i64 = 0
-        self.value = b""
         # The client's library chose the timestamp, so one that is too fine is rounded rather than refused.
         self.timestamp_is_automatic = False
 
@@ -85,8 +88,9 @@ class Mutation:
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
         family, qualifier = self.family, self.qualifier
         if self.kind == SET_CELL:
-            timestamp = rules.rounded(now_micros if self.timestamp == SERVER_TIME else self.timestamp)
-            draft.put(Cell(family, qualifier, timestamp, self.value))
+            if self.timestamp == SERVER_TIME or self.timestamp_is_automatic:
+                self.timestamp = rules.rounded(now_micros if self.timestamp == SERVER_TIME else self.timestamp)
+            draft.put(self)
         elif self.kind == DELETE_FROM_COLUMN:
             newest: i64 = self.end_timestamp - 1 if self.end_timestamp else MAX_TIMESTAMP
             draft.remove(Cell(family, qualifier, newest), Cell(family, qualifier, self.timestamp - 1))

@@ -25,7 +25,8 @@ _SCHEMA: Final = f"""
     PRAGMA user_version = {FORMAT_VERSION};
 """
 _CACHE_KIB: Final = 32 * 1024
-_CHECKPOINT_PAGES: Final = 4096
+_PAGE_BYTES: Final = 16 << 10  # SQLite writes a page at a time, and a quarter of this makes bulk loads a third dearer.
+_CHECKPOINT_PAGES: Final = (16 << 20) // _PAGE_BYTES
 _BUSY_TIMEOUT_MS: Final = 10_000
 
 _PUT: Final = "INSERT INTO entries VALUES {} ON CONFLICT DO UPDATE SET value = excluded.value"
@@ -66,6 +67,7 @@ class Writer:
         connection.set_wal_hook(self._note_wal_size)
 
     def initialise(self) -> None:
+        self._connection.pragma("page_size", _PAGE_BYTES)
         self._connection.pragma("journal_mode", "WAL")
         with self._connection:
             self._connection.execute(_SCHEMA)
