@@ -43,6 +43,14 @@ COMPILED = [
     "bigtable/writes/draft",
     "bigtable/writes/mutations",
     "bigtable/writes/writer",
+    "spanner/api/values",
+    "spanner/api/wire_rows",
+    "spanner/data/reader",
+    "spanner/data/records",
+    "spanner/data/versions",
+    "spanner/transactions/locks",
+    "spanner/transactions/snapshot",
+    "spanner/transactions/timestamps",
 ]
 
 

@@ -5,12 +5,16 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from random import Random
+from typing import Any
 
 import uvloop
+from msgspec import Struct
 
-from placemat.bigtable.service import Bigtable
+from placemat.bigtable.service import add_bigtable
 from placemat.geo.regions import check_region
+from placemat.rpc.control import Control
 from placemat.rpc.health import Health
+from placemat.rpc.host import Host
 from placemat.rpc.listeners import Listeners
 from placemat.rpc.operations import Operations
 from placemat.rpc.router import Router
@@ -18,7 +22,7 @@ from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Unavailable
 from placemat.server.settings import Addresses, Settings
-from placemat.spanner.service import Spanner
+from placemat.spanner.service import add_spanner
 from placemat.storage.catalog import Catalog
 from placemat.storage.stores import Stores
 
@@ -41,27 +45,18 @@ class Lifecycle:
         """Ask the server to stop, from any thread. Commits under way finish and are answered first."""
         self.loop.call_soon_threadsafe(self._stop_requested.set_result, None)
 
-    def settle(self) -> None:
-        """Wait, on any other thread, until every materialized view is filled and has caught up."""
-        self._call(self._bigtable.views.settle)
-
-    def notice_time(self) -> None:
-        """Say, from any other thread, that the clock has jumped."""
-        self._call(self._bigtable.views.notice_time)
-
-    def _call(self, task: Callable[[], None]) -> None:
-        outcome: Future[None] = Future()
+    def ask(self, request: Struct) -> list[Any]:
+        """Put a control request to the running server, from any other thread."""
+        answers: Future[list[Any]] = Future()
 
         def run() -> None:
             try:
-                task()
+                answers.set_result(self._control.ask(request))
             except Exception as error:
-                outcome.set_exception(error)
-            else:
-                outcome.set_result(None)
+                answers.set_exception(error)
 
         self.loop.call_soon_threadsafe(self._scheduler.spawn, run)
-        outcome.result()
+        return answers.result()
 
     def _serve(self, on_ready: Callable[[Addresses], None]) -> None:
         settings = self._settings
@@ -88,6 +83,8 @@ class Lifecycle:
 
     def _add_services(self, router: Router, catalog: Catalog) -> None:
         Health(router)
+        self._control = Control(router)
         operations = Operations(catalog, router)
-        self._bigtable = Bigtable(router, catalog, operations, self._clock, Random())
-        Spanner(router, catalog, operations, self._clock)
+        host = Host(router, self._control, catalog, operations, self._clock, Random(), self._settings.real_latency)
+        add_bigtable(host)
+        add_spanner(host)

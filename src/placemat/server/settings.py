@@ -16,6 +16,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     host: str = DEFAULT_HOST
     ports: tuple[int, ...] = DEFAULT_PORTS  # 0 takes a free one.
     region_ports: Mapping[str, int] = {}
+    real_latency: bool = False
     sqlite_vfs: str | None = None  # A registered SQLite file system, such as one that injects faults.
 
 

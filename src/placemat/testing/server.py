@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import Self
 
+from placemat.rpc.control_requests import ClockMoved, Settle
 from placemat.runtime.clock import Clock
 from placemat.server.lifecycle import Lifecycle
 from placemat.server.settings import Addresses, Settings
@@ -62,11 +63,11 @@ class Server:
         """Move the server's wall clock on, to age its data without waiting."""
         self._clock.advance(seconds)
         if self._is_running:
-            self._lifecycle.notice_time()
+            self._lifecycle.ask(ClockMoved())
 
     def settle(self) -> None:
         """Return once every index has finished its backfill, and reflects all earlier writes and the present time."""
-        self._lifecycle.settle()
+        self._lifecycle.ask(Settle())
 
     def _run(self, ready: Future[Addresses]) -> None:
         try:

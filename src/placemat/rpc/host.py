@@ -1,0 +1,22 @@
+"""What the server hands to each product."""
+
+from random import Random
+
+from msgspec import Struct
+
+from placemat.rpc.control import Control
+from placemat.rpc.operations import Operations
+from placemat.rpc.router import Router
+from placemat.runtime.clock import Clock
+from placemat.storage.catalog import Catalog
+
+
+class Host(Struct, frozen=True):
+    router: Router
+    control: Control
+    catalog: Catalog
+    operations: Operations
+    clock: Clock
+    random: Random
+    real_latency: bool
+    """Whether modelled network time is really spent, as well as reported."""
