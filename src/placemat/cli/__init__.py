@@ -4,6 +4,7 @@ from typing import Annotated
 
 import typer
 
+from placemat.cli import control
 from placemat.cli.demo import demo
 from placemat.cli.serve import serve
 from placemat.runtime.errors import StatusError
@@ -11,6 +12,10 @@ from placemat.runtime.errors import StatusError
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
 app.command()(serve)
 app.command()(demo)
+app.add_typer(control.fault, name="fault")
+app.command()(control.views)
+app.command()(control.check)
+app.command()(control.advise)
 
 
 def _print_version(asked: bool) -> None:

@@ -12,7 +12,7 @@ from typing import Annotated
 from typer import Option
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.server.settings import DEFAULT_DATA_FOLDER, DEFAULT_HOST, DEFAULT_PORTS, Addresses, Settings
+from placemat.server.settings import DEFAULT_DATA_FOLDER, DEFAULT_HOST, DEFAULT_PORTS, Addresses, Latency, Settings
 
 _MAX_PORT = 65535
 
@@ -44,6 +44,10 @@ def serve(
             help="Open a further port whose callers count as being in this region. May be repeated.",
         ),
     ] = None,
+    latency: Annotated[
+        Latency,
+        Option(envvar="PLACEMAT_LATENCY", help="Only report each call's modelled network time, or spend it too."),
+    ] = "report",
     ready_file: Annotated[
         Path | None,
         Option(metavar="FILE", envvar="PLACEMAT_READY_FILE", help="Write the addresses here once calls are accepted."),
@@ -61,6 +65,7 @@ def serve(
         host=host,
         ports=ports,
         region_ports=_region_ports(region or [], ports[0]),
+        real_latency=latency == "real",
     )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     lifecycle = Lifecycle(settings, Clock())

@@ -19,6 +19,11 @@ class Call:
         # Where the caller is, if it has said so or dialled a region's port. The name is not yet validated.
         self.region = port_region if named_region is None else named_region.decode("latin-1")
 
+    def principal(self) -> str | None:
+        """Who the caller says it is, such as `user:ada@example.com`."""
+        principal = self.header(b"placemat-principal")
+        return None if principal is None else principal.decode("latin-1")
+
     def header(self, name: bytes) -> bytes | None:
         # Searching a dozen names a few times costs less than hashing them all.
         for header in self._headers:

@@ -60,7 +60,7 @@ class Connection:
     def __init__(
         self, router: Router, scheduler: fibers.Scheduler, region: str | None, peers: "set[Connection]"
     ) -> None:
-        self._methods = router.methods
+        self._router = router
         self._scheduler = scheduler
         self._region = region
         self._peers = peers
@@ -136,7 +136,7 @@ class Connection:
 
     def _open(self, stream_id: int, call: Call, ended: bool) -> None:
         path = call.header(b":path") or b""
-        method = self._methods.get(path)
+        method = self._router.methods.get(path)
         timeout = call.header(b"grpc-timeout")
         try:
             if method is None:
@@ -188,7 +188,7 @@ class Connection:
 
     def _respond(self, stream: _Stream) -> None:
         method = stream.method
-        response = method.handle(_take_request(stream), stream.call)
+        response = method.handle(_take_request(stream, self._router), stream.call)
         if not method.streams:
             self._send(stream, response)
             return
@@ -240,7 +240,7 @@ class Connection:
         self._flushed.notify_all()
 
 
-def _take_request(stream: _Stream) -> Any:
+def _take_request(stream: _Stream, router: Router) -> Any:
     body = b"".join(stream.body)
     stream.body.clear()
     message = framing.unframe(body)
@@ -248,7 +248,10 @@ def _take_request(stream: _Stream) -> Any:
         decompress = partial(framing.decompress, message, stream.call.header(b"grpc-encoding") or b"identity")
         message = decompress() if len(message) <= _INLINE_DECOMPRESSION_BYTES else fibers.in_thread(decompress)
     parse = stream.method.parse
+    principal = stream.call.principal()
     try:
+        if principal is not None:
+            router.authorize(stream.call.header(b":path") or b"", principal, message)
         return message if parse is None else parse(message)
     except DecodeError:
         raise wire.malformed() from None

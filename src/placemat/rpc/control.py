@@ -12,14 +12,11 @@ from typing import Any, TypeVar
 import msgspec
 
 from placemat.rpc.call import Call
+from placemat.rpc.control_requests import method_path
 from placemat.rpc.router import Method, Router
 from placemat.runtime.errors import InvalidArgument
 
 R = TypeVar("R", bound=msgspec.Struct)
-
-
-def method_path(request_type: type) -> str:
-    return f"/placemat.Control/{request_type.__name__}"
 
 
 class Control:
@@ -51,3 +48,8 @@ def find_target(target: str, names: Iterable[str]) -> str | None:
     if len(matches) > 1:
         raise InvalidArgument(f"{target!r} is ambiguous. Name one of: {', '.join(sorted(matches))}.")
     return matches[0] if matches else None
+
+
+def check_rate(rate: float) -> None:
+    if not 0 < rate <= 1:
+        raise InvalidArgument(f"The rate must be above 0 and at most 1, not {rate}.")

@@ -7,6 +7,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+CONTROL_SERVICE = "placemat.Control"
+
+
+def method_path(request_type: type) -> str:
+    return f"/{CONTROL_SERVICE}/{request_type.__name__}"
+
 
 class Settle(Struct):
     """Wait until all background work reflects every earlier write, and the present time."""
@@ -24,7 +30,7 @@ class Fault(Struct):
 
 
 class InjectFault(Struct):
-    """Delay a share of the calls to a method, or fail them with a status, or both. The answer names the methods."""
+    """Delay a share of the calls to a method, or fail them, or both. The answer is the method's full name."""
 
     method: str
     rate: float = 1.0

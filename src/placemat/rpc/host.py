@@ -5,6 +5,7 @@ from random import Random
 from msgspec import Struct
 
 from placemat.rpc.control import Control
+from placemat.rpc.iam import Iam
 from placemat.rpc.operations import Operations
 from placemat.rpc.router import Router
 from placemat.runtime.clock import Clock
@@ -16,6 +17,7 @@ class Host(Struct, frozen=True):
     control: Control
     catalog: Catalog
     operations: Operations
+    iam: Iam
     clock: Clock
     random: Random
     real_latency: bool

@@ -1,6 +1,6 @@
 """Long-running operations: their durable records, and the `google.longrunning.Operations` service."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from time import monotonic
 
@@ -23,6 +23,7 @@ class Operations:
     def __init__(self, catalog: Catalog, router: Router) -> None:
         self._catalog = catalog
         self._records = catalog.records("operation", bytes)
+        self._cancellers: dict[str, Callable[[], None]] = {}
         router.add("google.longrunning.Operations", self)
 
     def new_name(self, resource_name: str) -> str:
@@ -31,12 +32,18 @@ class Operations:
     def record(self, batch: Batch, name: str, metadata: Message, outcome: Message | StatusError | None) -> Message:
         """Add an operation's new state to `batch`, and return it. It is running until it has an `outcome`."""
         operation = longrunning.Operation(name=name, metadata=pack(metadata), done=outcome is not None)
+        if outcome is not None:
+            self._cancellers.pop(name, None)
         if isinstance(outcome, StatusError):
             operation.error.CopyFrom(status_of(outcome))
         elif outcome is not None:
             operation.response.CopyFrom(pack(outcome))
         self._records.put(batch, name, operation.SerializeToString())
         return operation
+
+    def on_cancel(self, name: str, cancel: Callable[[], None]) -> None:
+        """Have CancelOperation call `cancel`, which records the outcome. This lasts until then, or a restart."""
+        self._cancellers[name] = cancel
 
     def find(self, name: str) -> Message | None:
         stored = self._records.get(name)
@@ -70,7 +77,9 @@ class Operations:
 
     def cancel_operation(self, request: Message, call: Call) -> Message:
         if not self.get_operation(request, call).done:
-            raise Unimplemented("Cancelling a running operation is not implemented.")
+            if request.name not in self._cancellers:
+                raise Unimplemented("Cancelling this kind of operation is not implemented.")
+            self._cancellers[request.name]()
         return protobuf.Empty()
 
     def delete_operation(self, request: Message, call: Call) -> Message:

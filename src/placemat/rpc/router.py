@@ -7,6 +7,7 @@ from typing import Any
 from google.protobuf import message_factory
 
 from placemat.rpc.messages import pool
+from placemat.runtime.errors import Unimplemented
 
 
 class Method:
@@ -19,7 +20,15 @@ class Method:
 class Router:
     def __init__(self) -> None:
         self.methods: dict[bytes, Method] = {}
+        # By path: `guard(principal, request bytes)` raises unless that caller may make the call.
+        self.guards: dict[bytes, Callable[[str, bytes], None]] = {}
         self.service_names: set[str] = set()
+
+    def authorize(self, path: bytes, principal: str, request: bytes) -> None:
+        guard = self.guards.get(path)
+        if guard is None:
+            raise Unimplemented(f"Permission checks are not implemented for {path.decode().lstrip('/')}.")
+        guard(principal, request)
 
     def add(self, service_name: str, handlers: object, unparsed: Collection[str] = ()) -> None:
         """Serve `ReadRows` by `handlers.read_rows(request, call)`, and so on. Methods without one are UNIMPLEMENTED.

@@ -55,6 +55,10 @@ class AlreadyExists(StatusError):
     code = Code.ALREADY_EXISTS
 
 
+class PermissionDenied(StatusError):
+    code = Code.PERMISSION_DENIED
+
+
 class ResourceExhausted(StatusError):
     code = Code.RESOURCE_EXHAUSTED
 
@@ -85,3 +89,16 @@ class Unavailable(StatusError):
 
 class DataLoss(StatusError):
     code = Code.DATA_LOSS
+
+
+class Unauthenticated(StatusError):
+    code = Code.UNAUTHENTICATED
+
+
+def error_of(code_name: str, message: str) -> StatusError:
+    """The error for a status as people write it, such as "UNAVAILABLE" or "deadline-exceeded"."""
+    kinds = {kind.code.name: kind for kind in reversed([StatusError, *StatusError.__subclasses__()])}
+    kind = kinds.get(code_name.upper().replace("-", "_"))
+    if kind is None:
+        raise InvalidArgument(f"{code_name!r} is not an error status. Use one of {', '.join(sorted(kinds))}.")
+    return kind(message)

@@ -15,6 +15,8 @@ from placemat.geo.regions import check_region
 from placemat.rpc.control import Control
 from placemat.rpc.health import Health
 from placemat.rpc.host import Host
+from placemat.rpc.iam import Iam
+from placemat.rpc.injection import Injection
 from placemat.rpc.listeners import Listeners
 from placemat.rpc.operations import Operations
 from placemat.rpc.router import Router
@@ -85,6 +87,8 @@ class Lifecycle:
         Health(router)
         self._control = Control(router)
         operations = Operations(catalog, router)
-        host = Host(router, self._control, catalog, operations, self._clock, Random(), self._settings.real_latency)
+        iam = Iam(catalog, router)
+        host = Host(router, self._control, catalog, operations, iam, self._clock, Random(), self._settings.real_latency)
+        Injection(router, host.control, host.random)
         add_bigtable(host)
         add_spanner(host)

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Literal
 
 import msgspec
 
@@ -9,6 +10,9 @@ DEFAULT_DATA_FOLDER = Path("placemat-data")
 DEFAULT_HOST = "127.0.0.1"
 # The ports of Google's Spanner and Bigtable emulators. The first is the one that the ready file names.
 DEFAULT_PORTS = (9010, 8086)
+EMULATOR_VARIABLES = ("BIGTABLE_EMULATOR_HOST", "SPANNER_EMULATOR_HOST")
+
+Latency = Literal["report", "real"]
 
 
 class Settings(msgspec.Struct, frozen=True, kw_only=True):

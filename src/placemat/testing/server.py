@@ -5,33 +5,45 @@ import threading
 from collections.abc import Iterable
 from concurrent.futures import Future
 from pathlib import Path
-from typing import Self
+from typing import Self, TypeVar, get_args
 
-from placemat.rpc.control_requests import ClockMoved, Settle
+from msgspec import Struct
+
+from placemat.rpc.control_requests import ClockMoved
 from placemat.runtime.clock import Clock
 from placemat.server.lifecycle import Lifecycle
-from placemat.server.settings import Addresses, Settings
+from placemat.server.settings import EMULATOR_VARIABLES, Addresses, Latency, Settings
+from placemat.testing.controls import Controls
 
-EMULATOR_VARIABLES = ("BIGTABLE_EMULATOR_HOST", "SPANNER_EMULATOR_HOST")
+T = TypeVar("T")
 
 
-class Server:
+class Server(Controls):
     """A server on free loopback ports, for the length of a `with` block.
 
     Inside the block, both emulator variables point at it, so Google's clients need no other set-up. It keeps its data
     in memory unless given a `data` folder. Each of `regions` gets a port whose callers count as being there.
+    With `latency="real"`, calls take their modelled network time as well as reporting it.
     """
 
     address: str
     regions: dict[str, str]
 
     def __init__(
-        self, data: str | os.PathLike[str] | None = None, *, regions: Iterable[str] = (), sqlite_vfs: str | None = None
+        self,
+        data: str | os.PathLike[str] | None = None,
+        *,
+        regions: Iterable[str] = (),
+        latency: Latency = "report",
+        sqlite_vfs: str | None = None,
     ) -> None:
+        if latency not in get_args(Latency):
+            raise ValueError(f"latency must be 'report' or 'real', not {latency!r}")
         self._settings = Settings(
             data=None if data is None else Path(data),
             ports=(0,),
             region_ports=dict.fromkeys(regions, 0),
+            real_latency=latency == "real",
             sqlite_vfs=sqlite_vfs,
         )
         self._clock = Clock()
@@ -65,9 +77,8 @@ class Server:
         if self._is_running:
             self._lifecycle.ask(ClockMoved())
 
-    def settle(self) -> None:
-        """Return once every index has finished its backfill, and reflects all earlier writes and the present time."""
-        self._lifecycle.ask(Settle())
+    def _ask(self, request: Struct, answer_type: type[T]) -> list[T]:
+        return self._lifecycle.ask(request)
 
     def _run(self, ready: Future[Addresses]) -> None:
         try:

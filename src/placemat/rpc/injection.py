@@ -1,0 +1,55 @@
+"""Errors and delays injected into calls, for users to test their retry code against."""
+
+import math
+from functools import partial
+from random import Random
+from typing import Any
+
+from placemat.rpc.call import Call
+from placemat.rpc.control import Control, check_rate, find_target
+from placemat.rpc.control_requests import CONTROL_SERVICE, ClearFaults, InjectFault
+from placemat.rpc.router import Router
+from placemat.runtime import fibers
+from placemat.runtime.errors import InvalidArgument, NotFound, error_of
+
+
+class Injection:
+    """Swaps a method's handler while it has a fault, so that all other calls pay nothing."""
+
+    def __init__(self, router: Router, control: Control, random: Random) -> None:
+        self._methods = router.methods
+        self._random = random
+        self._true_handlers: dict[bytes, Any] = {}
+        control.on(InjectFault, self._inject)
+        control.on(ClearFaults, self._clear)
+
+    def _inject(self, fault: InjectFault) -> str:
+        check_rate(fault.rate)
+        if not 0 <= fault.delay_seconds < math.inf:
+            raise InvalidArgument("The delay must be a number of seconds, 0 or more.")
+        if fault.code is None and not fault.delay_seconds:
+            raise InvalidArgument("Give a status code to fail with, a delay, or both.")
+        if fault.code is not None:
+            error_of(fault.code, "")
+        # With dots as slashes, "Commit", "Spanner/Commit" and the full name all match.
+        paths = {
+            path.decode().replace(".", "/"): path for path in self._methods if CONTROL_SERVICE not in path.decode()
+        }
+        name = find_target(fault.method.replace(".", "/"), paths)
+        if name is None:
+            raise NotFound(f"This server has no method {fault.method!r}.")
+        method = self._methods[paths[name]]
+        method.handle = partial(self._handle, fault, self._true_handlers.setdefault(paths[name], method.handle))
+        return paths[name].decode().lstrip("/")
+
+    def _clear(self, request: ClearFaults) -> None:
+        for path, handle in self._true_handlers.items():
+            self._methods[path].handle = handle
+        self._true_handlers.clear()
+
+    def _handle(self, fault: InjectFault, handle: Any, request: Any, call: Call) -> Any:
+        if self._random.random() < fault.rate:
+            fibers.sleep(fault.delay_seconds)
+            if fault.code is not None:
+                raise error_of(fault.code, "This failure was injected.")
+        return handle(request, call)

@@ -1,0 +1,74 @@
+"""What a test or a command can do to a server. The requests are the same whether it is embedded or elsewhere."""
+
+from abc import ABC, abstractmethod
+from itertools import chain
+from typing import Any, TypeVar
+
+from msgspec import Struct
+
+from placemat.rpc import control_requests as requests
+from placemat.rpc.control_requests import Advice, Checked, ViewStatus
+from placemat.runtime.errors import NotFound
+
+T = TypeVar("T")
+
+_TARGETS = {"isolate": "cluster", "down": "cluster or partition", "pause": "view", "abort": "database"}
+
+
+class Controls(ABC):
+    """A target is a full resource name, or an unambiguous end of one, such as its id."""
+
+    @abstractmethod
+    def _ask(self, request: Struct, answer_type: type[T]) -> list[T]: ...
+
+    def settle(self) -> None:
+        """Return once replicas and views reflect every earlier write, and the present time."""
+        self._ask(requests.Settle(), object)
+
+    def isolate(self, cluster: str) -> str:
+        """Cut a Bigtable cluster's replication, while it goes on serving calls."""
+        return self._fault("isolate", cluster)
+
+    def down(self, cluster_or_partition: str) -> str:
+        """Make a Bigtable cluster or a Spanner partition UNAVAILABLE."""
+        return self._fault("down", cluster_or_partition)
+
+    def pause(self, view: str) -> str:
+        """Hold a materialized view back, so that it goes stale."""
+        return self._fault("pause", view)
+
+    def abort(self, database: str) -> str:
+        """Abort the first attempt of each read-write transaction in a Spanner database."""
+        return self._fault("abort", database)
+
+    def inject(self, method: str, *, code: str | None = None, delay_seconds: float = 0.0, rate: float = 1.0) -> str:
+        """Delay a share of the calls to a method, such as "ReadRows", or fail them with `code` before they run."""
+        return self._ask(requests.InjectFault(method, rate, code, delay_seconds), str)[0]
+
+    def fail_entries(self, rate: float, code: str = "UNAVAILABLE") -> None:
+        """Fail a share of the entries of every MutateRows call, and apply the rest."""
+        self._ask(requests.FailEntries(rate, code), object)
+
+    def clear_faults(self) -> None:
+        self._ask(requests.ClearFaults(), object)
+
+    def check(self) -> list[Checked]:
+        """Recompute every view and index from its source, and report on each."""
+        return list(chain.from_iterable(self._ask(requests.Check(), list[Checked])))
+
+    def advise(self, instance: str) -> list[Advice]:
+        """Name the indexes that would serve the recorded queries of a Bigtable instance."""
+        answers = self._ask(requests.Advise(instance), list[Advice])
+        if not answers:
+            raise NotFound(f"There is no Bigtable instance {instance!r}.")
+        return answers[0]
+
+    def views(self) -> list[ViewStatus]:
+        """Report on each cluster's copy of each materialized view."""
+        return list(chain.from_iterable(self._ask(requests.ListViews(), list[ViewStatus])))
+
+    def _fault(self, kind: Any, target: str) -> str:
+        names = self._ask(requests.Fault(kind, target), str)
+        if not names:
+            raise NotFound(f"There is no {_TARGETS[kind]} {target!r}.")
+        return " and ".join(names)
