@@ -1,4 +1,4 @@
-"""What the catalog records of materialized views."""
+"""What the catalog records of materialized and logical views."""
 
 from collections.abc import Iterator
 
@@ -8,6 +8,7 @@ from placemat.bigtable import names
 from placemat.storage.catalog import Catalog, Records
 
 COLLECTION = "materializedViews"
+LOGICAL_COLLECTION = "logicalViews"
 
 
 class Creation(Struct, frozen=True):
@@ -38,6 +39,7 @@ class ViewRecord(Struct, frozen=True):
 class ViewRecords(Records[ViewRecord]):
     def __init__(self, catalog: Catalog) -> None:
         super().__init__(catalog.store, "bigtable view", ViewRecord)
+        self.logical = catalog.records("bigtable logical view", LogicalViewRecord)
 
     def of_instance(self, instance_name: str, after: str = "") -> Iterator[tuple[str, ViewRecord]]:
         return self.items(view_name(names.check_instance_name(instance_name), ""), after)
@@ -50,3 +52,18 @@ class ViewRecords(Records[ViewRecord]):
 
 def view_name(instance_name: str, view_id: str) -> str:
     return f"{instance_name}/{COLLECTION}/{view_id}"
+
+
+class LogicalViewRecord(Struct, frozen=True):
+    id: int
+    query: str
+    deletion_protection: bool
+    revision: int = 0
+
+    @property
+    def etag(self) -> str:
+        return f"{self.id}.{self.revision}"
+
+
+def logical_view_name(instance_name: str, view_id: str) -> str:
+    return f"{instance_name}/{LOGICAL_COLLECTION}/{view_id}"
