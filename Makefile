@@ -43,7 +43,7 @@ clean:
 
 %/bin/.dependencies: requirements.lock
 	$(PYTHON) -m venv $*
-	$*/bin/$(PIP) install --no-compile --requirement requirements.lock
+	$*/bin/$(PIP) install --requirement requirements.lock
 	touch $@
 
 $(SOURCE)/.placemat: $(SOURCE)/.dependencies setup.py pyproject.toml tools/extract_descriptors.py
