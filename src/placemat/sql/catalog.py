@@ -17,7 +17,7 @@ their position in `Table.columns`.
 """
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
 
@@ -127,13 +127,15 @@ class ScanRequest(Struct, frozen=True):
         return 0 if len(flips) == 2 else -1 if True in flips else 1
 
 
-Scan = Callable[[Any, Sequence[KeyRange], bool, int | None], Iterable[list[Row]]]
+Scan = Callable[..., Iterable[list[Row]]]
 """`scan(context, ranges, reverse, rows_hint)` yields the rows in the ranges, in batches of any size.
 
 `context` is whatever the product passed to `run`, such as the transaction. There is at least one range. They never
 overlap, and come in key order (minding descending columns) even when `reverse` asks for the rows back to front.
 `rows_hint` is how many rows a LIMIT needs at least: a good size for the first batch, never a reason to stop. The engine
 stops by closing the iterator, and does not modify a batch.
+
+If the table has `Late` arguments, a fifth argument follows: a dict of their values, by name.
 """
 
 
@@ -177,13 +179,28 @@ class Table(Protocol):
         """
 
 
+class QueryTable(Struct, frozen=True):
+    """A table that a query defines: a view that is not stored. The query takes its place in each statement."""
+
+    name: str
+    sql: str
+    catalog: "Catalog | None" = None
+    """Where the query's own tables are found, if not in the statement's catalog, as with a definer's rights."""
+
+
+class Late(Struct, frozen=True):
+    """Stands for a table argument whose value is known only when the statement runs."""
+
+    type: Type
+
+
 class TableReference(Struct, frozen=True):
     """A table as a statement names it."""
 
     path: tuple[str, ...]
     """As written: `('INFORMATION_SCHEMA', 'TABLES')`. A name in backticks is one part, whatever dots it holds."""
     arguments: Mapping[str, Any] = {}
-    """The constant values in `t(with_history => TRUE)`, by lower-case name."""
+    """The values in `t(with_history => TRUE)`, by lower-case name. One that is not constant is `Late`."""
     hints: Mapping[str, Any] = {}
     """The values in `t@{force_index=i}`, by lower-case name; a bare word is a str. Performance-only hints that the
     engine knows, such as `scan_method`, are already gone."""
@@ -198,9 +215,25 @@ class Catalog(Protocol):
     when the schema changes, and a separate one for anything else that sways `choose_path`, such as the caller's region.
     """
 
-    def find_table(self, reference: TableReference) -> Table | None:
+    def find_table(self, reference: TableReference) -> Table | QueryTable | None:
         """Return the table with its arguments and hints applied, or None if there is none of that name.
 
         Raise InvalidArgument for an unknown argument, hint or index, or a table that cannot be written; the engine
         adds the position.
         """
+
+
+class Counter(Protocol):
+    """One of Spanner's sequences. `context` is whatever the product passed to `run` or `evaluate`."""
+
+    def next_value(self, context: Any) -> int: ...
+
+    def state(self, context: Any) -> int | None: ...
+
+
+@runtime_checkable
+class SequenceCatalog(Protocol):
+    """What a catalog also is, if its schema can have sequences."""
+
+    def find_sequence(self, path: tuple[str, ...]) -> Counter | None:
+        """An identity column's sequence is asked for by the path of the column."""

@@ -13,11 +13,26 @@ from typing import Any
 
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import InvalidArgument
+from placemat.sql.analysis import forms
 from placemat.sql.analysis.changes import Analyser, ChangeKind, Placeholder
+from placemat.sql.analysis.queries import GroupBy
 from placemat.sql.analysis.scope import Scope
 from placemat.sql.analysis.sources import Selection
-from placemat.sql.analysis.typed import Given, Relation, Scan, Slot, Sort, Term, free_slots, map_children, rewrite, walk
-from placemat.sql.catalog import Catalog, Column, TableReference
+from placemat.sql.analysis.typed import (
+    Expr,
+    Given,
+    Group,
+    Relation,
+    Scan,
+    Slot,
+    Sort,
+    Term,
+    free_slots,
+    map_children,
+    rewrite,
+    walk,
+)
+from placemat.sql.catalog import Catalog, Column, Counter, QueryTable, SequenceCatalog, TableReference
 from placemat.sql.dialect import Dialect
 from placemat.sql.execution.relations import PlanWriter
 from placemat.sql.execution.statements import (
@@ -28,11 +43,10 @@ from placemat.sql.execution.statements import (
     Query,
     Returning,
     Scalar,
-    SortColumn,
     Statement,
     TableUse,
-    View,
 )
+from placemat.sql.execution.views import Aggregate, Grouping, GroupKey, Outline, SortColumn, View
 from placemat.sql.planning.explain import PlanNode
 from placemat.sql.planning.planner import PASSES, SIMPLIFYING_PASSES, Pass, plan
 from placemat.sql.planning.rewrites import Output
@@ -41,9 +55,13 @@ from placemat.sql.syntax.parser import parse_expression, parse_statement
 from placemat.sql.types import INT64, Type
 
 __all__ = [
+    "Aggregate",
     "Change",
     "ChangeKind",
     "Engine",
+    "GroupKey",
+    "Grouping",
+    "Outline",
     "OutputColumn",
     "Parameter",
     "Placeholder",
@@ -104,12 +122,10 @@ class Engine:
         return statement
 
     def prepare_view(self, sql: str, catalog: Catalog) -> View:
-        """Analyse a view's query, which has no parameters and must read a table. Not cached."""
+        """Analyse the query of a stored view, which has no parameters and must read a table. Not cached."""
         analyser = Analyser(sql, self._dialect, catalog, {})
-        node = parse_statement(sql, self._dialect)
-        if not isinstance(node, tree.Query):
-            raise analyser.error(node, "A view must be defined by a query")
         with _bounded_nesting():
+            node = analyser.parse_view()
             root, columns = _output(analyser, node, analyser.query(node, None))
             if not analyser.scans:
                 raise analyser.error(node, "A view must read a table")
@@ -119,24 +135,61 @@ class Engine:
                 SortColumn(output, item.descending, tree.position(sql, item.at))
                 for item, output in zip(node.order_by, analyser.ordered_outputs, strict=False)
             )
-            features = {feature: tree.position(sql, at) for feature, at in analyser.features.items()}
+            grouping = None
+            if analyser.group_by:
+                grouping = self._grouping(root, analyser.group_by, analyser)
+                root = _group_inputs(analyser.group_by.group, analyser)
             root = plan(_unordered(root), analyser.slots, SIMPLIFYING_PASSES)
             reads = next(
                 (term.reads for term in walk(root) if isinstance(term, Scan) and term.table is whole.table), ()
             )
             program = self._compile(rewrite(root, _given_for_scan), analyser)
-        return View(whole.table, columns, sources, order, features, reads, program)
+        return View(whole.table, columns, sources, order, _features(analyser), reads, program, grouping)
 
-    def prepare_scalar(self, sql: str, columns: Sequence[Column], result: Type | None = None) -> Scalar:
+    def outline(self, view: QueryTable, catalog: Catalog) -> Outline:
+        """Check the query of a view that is not stored, and say what it yields and depends on. Not cached."""
+        analyser = Analyser(view.sql, self._dialect, view.catalog or catalog, {})
+        analyser.open_views.append(view.name)
+        with _bounded_nesting():
+            node = analyser.parse_view()
+            _, columns = _output(analyser, node, analyser.query(node, None))
+        return Outline(columns, _uses(analyser)[1], tuple(dict.fromkeys(analyser.views)), _features(analyser))
+
+    def prepare_scalar(
+        self, sql: str, columns: Sequence[Column], result: Type | None = None, sequences: SequenceCatalog | None = None
+    ) -> Scalar:
         """Compile an expression over `columns`, coerced to `result` if that is given. It can read no table."""
-        analyser = Analyser(sql, self._dialect, _NoTables(), {})
+        analyser = Analyser(sql, self._dialect, _NoTables(sequences), {})
         node = parse_expression(sql, self._dialect)
         slots, names = analyser.column_slots(columns)
         with _bounded_nesting():
             value = analyser.expression(node, Scope(names))
             value = analyser.coerce(node, value, result or value.type, "The expression")
             program = self._compile(Output(*analyser.slots.compute(Given(slots), [value])), analyser)
-        return Scalar(program, value.type, _positions(slots, free_slots(value)))
+        reads = _positions(slots, free_slots(value))
+        return Scalar(program, value.type, reads, _features(analyser), tuple(analyser.sequences))
+
+    def _grouping(self, root: Output, written: GroupBy, analyser: Analyser) -> Grouping:
+        group = written.group
+
+        def from_results(term: Term) -> Any:
+            return Given((*group.keys, *group.defines)) if term is group else map_children(term, from_results)
+
+        keys = [
+            GroupKey(key.type, output, tree.position(analyser.text, at)) for key, (output, at) in written.keys.items()
+        ]
+        aggregates = [
+            Aggregate(
+                call.name,
+                tuple(argument.type for argument in call.arguments),
+                call.result.type,
+                call.modifiers,
+                call.accumulator,
+                tree.position(analyser.text, at),
+            )
+            for call, at in zip(group.aggregations, written.call_offsets, strict=True)
+        ]
+        return Grouping(tuple(keys), tuple(aggregates), self._compile(_unordered(from_results(root)), analyser))
 
     def _prepare(self, analyser: Analyser) -> Query | Change:
         node = parse_statement(analyser.text, self._dialect)
@@ -160,6 +213,12 @@ class Engine:
 
 
 class _NoTables:
+    def __init__(self, sequences: SequenceCatalog | None) -> None:
+        self._sequences = sequences
+
+    def find_sequence(self, path: tuple[str, ...]) -> Counter | None:
+        return self._sequences.find_sequence(path) if self._sequences else None
+
     def find_table(self, reference: TableReference) -> None:
         return None
 
@@ -184,11 +243,31 @@ def _output(analyser: Analyser, node: tree.Node, selection: Selection) -> tuple[
     )
 
 
-def _uses(analyser: Analyser) -> tuple[tuple[Parameter, ...], tuple[TableUse, ...]]:
-    parameters = tuple(Parameter(use.name, use.type or INT64, use.inferred) for use in analyser.parameters.values())
-    return parameters, tuple(
-        TableUse(scan.table, _positions(scan.slots, analyser.named_in_where)) for scan in analyser.scans
-    )
+def _uses(analyser: Analyser) -> tuple[tuple[Parameter, ...], tuple[TableUse, ...], bool]:
+    parameters = [
+        Parameter(use.name, use.type or INT64, use.inferred, use.of_view) for use in analyser.parameters.values()
+    ]
+    tables = [
+        TableUse(
+            scan.table, _positions(scan.slots, analyser.named_in_where), _positions(scan.slots, analyser.named), views
+        )
+        for scan, views in zip(analyser.scans, analyser.views_of_scans, strict=True)
+    ]
+    return tuple(parameters), tuple(tables), "GET_NEXT_SEQUENCE_VALUE" in analyser.features
+
+
+def _features(analyser: Analyser) -> dict[str, str]:
+    return {feature: tree.position(analyser.text, at) for feature, at in analyser.features.items()}
+
+
+def _group_inputs(group: Group, analyser: Analyser) -> Output:
+    """The rows that feed a grouping, each as its key and the arguments of each aggregate."""
+
+    def together(values: Sequence[Expr]) -> Expr:
+        return forms.struct([""] * len(values), values)
+
+    arguments = together([together(call.arguments) for call in group.aggregations])
+    return Output(*analyser.slots.compute(group.input, [together(group.keys), arguments]))
 
 
 def _positions(slots: Sequence[Slot], chosen: set[Slot]) -> frozenset[int]:

@@ -94,7 +94,7 @@ class Type(Struct, frozen=True, cache_hash=True, omit_defaults=True):
             return f"STRUCT<{', '.join(f'{field.name} {field.type}'.lstrip() for field in self.fields)}>"
         if self.arguments:
             return f"{self.kind.value}<{', '.join(map(str, self.arguments))}>"
-        return self.kind.value
+        return str(self.kind.value)
 
     def __repr__(self) -> str:
         return str(self)

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 from placemat.runtime.errors import InvalidArgument
 from placemat.sql.catalog import AccessPath, Column, KeyPart
-from placemat.sql.types import BOOL, BYTES, FLOAT64, INT64, STRING, TIMESTAMP, array_of, map_of
+from placemat.sql.types import BOOL, BYTES, FLOAT64, INT64, STRING, TIMESTAMP, array_of, map_of, struct_of
 
 
 def rank(value):
@@ -133,4 +133,15 @@ def sensors():
         (b"b#1", {b"heat": b"7", b"site": b"cellar"}, {}),
         (b"\xff\xff", None, {}),
     ]
-    return MemoryCatalog(MemoryTable("readings", columns, {"key": "_key"}, rows))
+    histories = map_of(BYTES, array_of(struct_of([("timestamp", TIMESTAMP), ("value", BYTES)])))
+    history = MemoryTable(
+        "history",
+        [columns[0], Column("m", histories, by_entry=True)],
+        {"key": "_key"},
+        [
+            (b"a", {b"heat": [(3000, b"21"), (1000, b"20")], b"site": [(2000, b"attic"), (1000, b"roof")]}),
+            (b"b", {b"heat": [(1000, b"7")]}),
+            (b"c", {}),
+        ],
+    )
+    return MemoryCatalog(MemoryTable("readings", columns, {"key": "_key"}, rows), history)

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import Cancelled, InvalidArgument, OutOfRange, Unimplemented
+from placemat.runtime.errors import Cancelled, InvalidArgument, OutOfRange
 from placemat.sql.catalog import AccessPath, Column, Constraint, KeyPart, Read, TableReference
 from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine, SortColumn
@@ -149,8 +149,6 @@ def test_table_arguments_reach_the_catalog(bigtable):
     catalog = sensors()
     bigtable.prepare("SELECT 1 FROM readings(With_History => TRUE, after => TIMESTAMP_SECONDS(1 + 1))", catalog)
     assert catalog.references == [TableReference(("readings",), {"with_history": True, "after": 2 * 10**9})]
-    with pytest.raises(Unimplemented, match="not constant"):
-        bigtable.prepare("SELECT 1 FROM readings(latest_n => @n)", catalog, {"n": INT64})
 
 
 def test_a_view_is_applied_row_by_row(bigtable):

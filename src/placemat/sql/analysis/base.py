@@ -18,12 +18,13 @@ from msgspec import Struct, structs
 from placemat.runtime.errors import InvalidArgument, OutOfRange, StatusError, Unimplemented
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.hints import PERFORMANCE_HINTS
-from placemat.sql.analysis.typed import Call, Constant, Expr, Function, Parameter, Slots
+from placemat.sql.analysis.typed import Call, Constant, Expr, Function, Parameter, Slot, Slots
+from placemat.sql.catalog import Catalog
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.casts import find_cast, null_on_error, unchanged
 from placemat.sql.functions.coercion import Argument, Source, coerces, supertype
 from placemat.sql.syntax import tree
-from placemat.sql.types import INT64, Kind, Type, array_of, map_of, scalar_named, struct_of
+from placemat.sql.types import INT64, STRING, Kind, Type, array_of, map_of, scalar_named, struct_of
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -37,6 +38,7 @@ class ParameterUse(Struct):
     position: int
     type: Type | None
     inferred: bool
+    of_view: bool = False
 
 
 def describe(value: Expr, name: str = "") -> Argument:
@@ -53,11 +55,22 @@ def describe(value: Expr, name: str = "") -> Argument:
 
 class BaseAnalyser:
     def __init__(
-        self, text: str, dialect: Dialect, parameter_types: Mapping[str, Type | None], infer_missing: bool = False
+        self,
+        text: str,
+        dialect: Dialect,
+        catalog: Catalog,
+        parameter_types: Mapping[str, Type | None],
+        infer_missing: bool = False,
     ) -> None:
         self.text = text
         self.dialect = dialect
+        self.catalog = catalog
         self.slots = Slots()
+        self.named: set[Slot] = set()
+        """Every slot that a name or a star stands for, whether or not the result needs it."""
+        self.sequences: list[tuple[str, ...]] = []
+        self.open_views: list[str] = []
+        """The views whose queries are being analysed, outermost first."""
         self.parameters: dict[str, ParameterUse] = {}
         self.features: dict[str, int] = {}
         """Where each of the notable features first appears."""
@@ -114,6 +127,8 @@ class BaseAnalyser:
     # Parameters and types
 
     def parameter(self, node: tree.Parameter) -> Expr:
+        if self.open_views:
+            raise self.error(node, "A view's query cannot have query parameters")
         key = node.name.lower()
         if key not in self.parameters:
             if key not in self._declared and not self._infer_missing:
@@ -122,6 +137,11 @@ class BaseAnalyser:
             self.parameters[key] = ParameterUse(name, len(self.parameters), type_, type_ is None)
         use = self.parameters[key]
         return Parameter(use.type or INT64, use.position, key, use.type is None)
+
+    def view_parameter(self, name: str) -> Expr:
+        key = f"VIEW_PARAMETERS({name!r})"
+        use = self.parameters.setdefault(key, ParameterUse(name, len(self.parameters), STRING, False, of_view=True))
+        return Parameter(STRING, use.position, key)
 
     def type_named(self, node: tree.TypeName) -> Type:
         match node:

@@ -10,11 +10,13 @@ from placemat.sql.analysis.typed import (
     ONE_ROW,
     TRUE,
     Aggregation,
+    Call,
     Case,
     Coalesce,
     Constant,
     Expr,
     Filter,
+    Function,
     Let,
     Parameter,
     Relation,
@@ -24,6 +26,7 @@ from placemat.sql.analysis.typed import (
     Try,
     Unnest,
 )
+from placemat.sql.catalog import SequenceCatalog
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions import registry
 from placemat.sql.syntax import tree
@@ -42,6 +45,9 @@ _LAZY = {
     "ARRAY_TRANSFORM": (2, 2),
 }
 _ORDERED_AGGREGATES = ("ARRAY_AGG", "ARRAY_CONCAT_AGG", "STRING_AGG")
+_NEXT_VALUE = "GET_NEXT_SEQUENCE_VALUE"
+_IDENTITY_STATE = "GET_TABLE_COLUMN_IDENTITY_STATE"
+_SEQUENCE_FUNCTIONS = (_NEXT_VALUE, _IDENTITY_STATE, "GET_INTERNAL_SEQUENCE_STATE")
 _ZERO = Constant(INT64, 0)
 COMMIT_TIMESTAMP = "PENDING_COMMIT_TIMESTAMP"
 
@@ -57,6 +63,10 @@ class CallAnalyser(ExpressionAnalyser):
             raise self.error(node, f"{COMMIT_TIMESTAMP}() may only be the whole value of a column in INSERT or UPDATE")
         if node.name in _LAZY:
             value = self._lazy(node, scope)
+        elif node.name in _SEQUENCE_FUNCTIONS and self.dialect is Dialect.SPANNER:
+            value = self._sequence_function(node)
+        elif node.name == "VIEW_PARAMETERS" and self.dialect is Dialect.BIGTABLE:
+            value = self._view_parameter(node)
         elif node.name == "ARRAY_INCLUDES" and len(node.arguments) == 2 and isinstance(node.arguments[1], tree.Lambda):
             value = self.apply(node, ">", [self.apply(node, "ARRAY_LENGTH", [self._over_elements(node, scope)]), _ZERO])
         else:
@@ -85,6 +95,33 @@ class CallAnalyser(ExpressionAnalyser):
             case tree.Call(arguments=(tree.Path(names=(word,)),)):
                 return Word(STRING, f"{node.name}({word.upper()})")
         raise self.error(node, "Expected a bare word, such as a date part")
+
+    def _sequence_function(self, node: tree.Call) -> Expr:
+        match node:
+            case tree.Call(arguments=(tree.Sequence(path=path),), named=()) if node.name != _IDENTITY_STATE:
+                pass
+            case tree.Call(arguments=(tree.Literal(value=str(column)),), named=()) if node.name == _IDENTITY_STATE:
+                path = tuple(column.split("."))
+            case _:
+                wanted = "a literal 'table.column'" if node.name == _IDENTITY_STATE else "SEQUENCE and a name"
+                raise self.error(node, f"{node.name} takes one argument: {wanted}")
+        name, catalog = ".".join(path), self.catalog
+        counter = self.located(node, catalog.find_sequence, path) if isinstance(catalog, SequenceCatalog) else None
+        if counter is None:
+            raise self.error(node.arguments[0], f"Sequence not found: {name}")
+        self.sequences.append(path)
+        self.note(node, "non-deterministic function")
+        self.note(node, node.name)
+        read = counter.next_value if node.name == _NEXT_VALUE else counter.state
+        return Call(INT64, (), Function(f"{node.name} {name}", read, deterministic=False, takes_context=True))
+
+    def _view_parameter(self, node: tree.Call) -> Expr:
+        if not self.open_views:
+            raise self.error(node, "VIEW_PARAMETERS is only allowed in a logical view")
+        match node:
+            case tree.Call(arguments=(tree.Literal(value=str(name)),), named=()):
+                return self.view_parameter(name)
+        raise self.error(node, "VIEW_PARAMETERS takes one argument: a string literal")
 
     def _lazy(self, node: tree.Call, scope: Scope) -> Expr:
         name = node.name
@@ -169,6 +206,7 @@ class CallAnalyser(ExpressionAnalyser):
                 return call.result
         result = self.slots.new(found.result)
         aggregates.calls.append(Aggregation(node.name, found.accumulator, result, *details))
+        aggregates.offsets.append(node.at)
         return result
 
     def _check_modifiers(self, node: tree.Call) -> None:

@@ -8,7 +8,19 @@ from placemat.runtime.errors import OutOfRange
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.base import BaseAnalyser, describe
 from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column
-from placemat.sql.analysis.typed import Call, Case, Constant, Expr, Function, In, Let, Logical, Parameter, Slot
+from placemat.sql.analysis.typed import (
+    Call,
+    Case,
+    Constant,
+    Expr,
+    Function,
+    In,
+    Let,
+    Logical,
+    Parameter,
+    Slot,
+    free_slots,
+)
 from placemat.sql.functions import registry
 from placemat.sql.functions.casts import null_on_error
 from placemat.sql.functions.coercion import Argument, supertype
@@ -49,7 +61,7 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
         match node:
             case tree.Path():
                 found = self.path(node, scope)
-                return found.as_value() if isinstance(found, Range) else found
+                return self.noting_names(found.as_value() if isinstance(found, Range) else found)
             case tree.Literal(value=value):
                 return NULL if value is None else Constant(_LITERAL_TYPES[type(value)], value, literal=True)
             case tree.Parameter():
@@ -95,7 +107,7 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
             case tree.Collate():
                 raise self.unimplemented(node, "COLLATE")
             case tree.Sequence():
-                raise self.unimplemented(node, "SEQUENCE")
+                raise self.error(node, "SEQUENCE is only allowed as the argument of a sequence function")
         raise self.error(node, f"{'A lambda' if isinstance(node, tree.Lambda) else 'DEFAULT'} is not allowed here")
 
     def apply(
@@ -135,6 +147,10 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
         return Let(result.type, (value, result), slot)
 
     # Names
+
+    def noting_names(self, value: Expr) -> Expr:
+        self.named |= free_slots(value)
+        return value
 
     def path(self, node: tree.Path, scope: Scope) -> Expr | Range:
         first, *rest = node.names

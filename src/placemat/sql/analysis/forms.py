@@ -1,6 +1,6 @@
 """Calls that no registry holds, because they work on the shape of a value and not on its type."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from operator import itemgetter, not_
 from typing import Any
 
@@ -50,6 +50,13 @@ def _check_size(type_: Type) -> None:
 def array(element: Type, values: Sequence[Expr]) -> Expr:
     function = Function("ARRAY", lambda *elements: list(elements), f"[{_holes(values)}]", strict=False)
     return Call(array_of(element), tuple(values), function)
+
+
+def by_name(values: Mapping[str, Expr]) -> Expr:
+    """A dict for the product, which no statement sees."""
+    names = list(values)
+    function = Function("NAMED", lambda *given: dict(zip(names, given, strict=True)), strict=False)
+    return Call(struct_of((name, value.type) for name, value in values.items()), tuple(values.values()), function)
 
 
 def _holes(values: Sequence[Expr]) -> str:

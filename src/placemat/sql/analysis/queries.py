@@ -11,6 +11,7 @@ replaced by the key's slot. Any column of FROM that is still in sight is the use
 
 from collections.abc import Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from placemat.sql.analysis import forms
@@ -36,6 +37,7 @@ from placemat.sql.analysis.typed import (
     conjuncts,
     filtered,
     free_slots,
+    is_volatile,
     local_slots,
     map_children,
 )
@@ -44,7 +46,19 @@ from placemat.sql.syntax import tree
 from placemat.sql.types import BOOL, INT64, Kind, array_of
 
 
+class GroupBy(Struct, frozen=True):
+    """How a grouping was written."""
+
+    group: Group
+    keys: dict[Slot, tuple[int | None, int]]
+    """Where each is in the select list, and in the text."""
+    call_offsets: Sequence[int]
+
+
 class QueryAnalyser(SourceAnalyser):
+    _enclosing_selects = 0
+    group_by: GroupBy | None = None
+    """Of the outermost SELECT."""
     ordered_outputs: Sequence[int | None] = ()
     """For the ORDER BY analysed last, which is the outermost, where each key is in the select list."""
 
@@ -116,6 +130,7 @@ class QueryAnalyser(SourceAnalyser):
         self.hints(node.hints)
         if node.windows:
             raise self.unimplemented(node.windows[0], "WINDOW")
+        self._enclosing_selects += 1
         source = self.source(node.source, outer) if node.source else Sourced(ONE_ROW)
         relation = self.where(node.where, source, outer) if node.where else source.relation
         aggregates = Aggregates(source.scope(outer, "the arguments of another"))
@@ -126,8 +141,9 @@ class QueryAnalyser(SourceAnalyser):
         having = self.condition(node.having, named.within("HAVING", aggregates)) if node.having else TRUE
         order = [self._key(item.expression, columns, named.within("ORDER BY", aggregates)) for item in order_by]
         values = [column.value for column in columns]
+        self._enclosing_selects -= 1
         if keys or aggregates.calls:
-            relation, regroup = self._group(node, relation, keys, aggregates)
+            relation, regroup = self._group(node, relation, keys, aggregates, columns)
             values = [regroup.apply(*pair, "SELECT list") for pair in zip(items, values, strict=True)]
             order = [regroup.apply(*pair, "ORDER BY") for pair in zip(order_by, order, strict=True)]
             if node.having:
@@ -171,6 +187,7 @@ class QueryAnalyser(SourceAnalyser):
             columns[columns.index(column)] = Name(column.name, self.expression(item.expression, scope))
         if not columns:
             raise self.error(node, "SELECT * would expand to no columns")
+        self.named |= free_slots(*[column.value for column in columns])
         return columns
 
     def _expand(self, node: tree.Star, scope: Scope) -> Sequence[Name]:
@@ -195,7 +212,12 @@ class QueryAnalyser(SourceAnalyser):
         return columns[node.value - 1].value
 
     def _group(
-        self, node: tree.Select, relation: Relation, keys: Sequence[Expr], aggregates: Aggregates
+        self,
+        node: tree.Select,
+        relation: Relation,
+        keys: Sequence[Expr],
+        aggregates: Aggregates,
+        columns: Sequence[Name],
     ) -> tuple[Relation, "_Regrouping"]:
         results = {call.result for call in aggregates.calls}
         for written, key in zip(node.group_by, keys, strict=True):
@@ -206,13 +228,24 @@ class QueryAnalyser(SourceAnalyser):
         relation = regroup.relation
         if aggregates.inputs:
             relation = Compute(relation, tuple(aggregates.inputs), tuple(aggregates.inputs.values()))
-        return Group(relation, regroup.keys, tuple(aggregates.calls)), regroup
+        group = Group(relation, regroup.keys, tuple(aggregates.calls))
+        if self._enclosing_selects:
+            self.note(node, "nested grouping")
+        else:
+            self.group_by = GroupBy(group, {}, aggregates.offsets)
+            for slot, written, key in zip(regroup.slots, node.group_by, keys, strict=True):
+                self.group_by.keys.setdefault(slot, (_output_of(written, key, columns), written.at))
+        return group, regroup
 
     def _sort(self, selection: Selection, items: Sequence[tree.OrderItem], keys: Sequence[Expr]) -> Selection:
         values = [column.value for column in selection.columns]
-        self.ordered_outputs = [_output_of(*pair, selection.columns) for pair in zip(items, keys, strict=True)]
+        self.ordered_outputs = [
+            _output_of(item.expression, key, selection.columns) for item, key in zip(items, keys, strict=True)
+        ]
         if not items:
             return selection
+        if self._enclosing_selects:
+            self.note(items[0], "nested ORDER BY")
         relation, slots = self.slots.compute(selection.relation, map(self.settle, items, keys))
         for output, slot in zip(self.ordered_outputs, slots, strict=True):
             if output is not None:
@@ -283,7 +316,10 @@ class _Regrouping:
         for node, key in zip(nodes, settled, strict=True):
             if not key.type.is_groupable:
                 raise analyser.error(node, f"Grouping by expressions of type {key.type} is not allowed")
-        self.relation, self.slots = analyser.slots.compute(rows, settled)
+        firsts = [n if is_volatile(key) else settled.index(key) for n, key in enumerate(settled)]
+        distinct = list(dict.fromkeys(firsts))
+        self.relation, slots = analyser.slots.compute(rows, [settled[n] for n in distinct])
+        self.slots = tuple(map(dict(zip(distinct, slots, strict=True)).__getitem__, firsts))
         self.keys = tuple(dict.fromkeys(self.slots))
         self._analyser = analyser
         self._values = [*keys, *settled]
@@ -306,10 +342,10 @@ class _Regrouping:
         return term if isinstance(term, Subquery) else map_children(term, self._restate)
 
 
-def _output_of(item: tree.OrderItem, key: Expr, columns: Sequence[Name]) -> int | None:
-    """Where a sort key is selected. Of several equal outputs, it is the one that the item counts to or names."""
+def _output_of(item: tree.Expression, key: Expr, columns: Sequence[Name]) -> int | None:
+    """Where a key is selected. Of several equal outputs, it is the one that the item counts to or names."""
     equal = [position for position, column in enumerate(columns) if column.value == key]
-    match item.expression:
+    match item:
         case tree.Literal(value=int(number)) if number - 1 in equal:
             return number - 1
         case tree.Path(names=(name,)):

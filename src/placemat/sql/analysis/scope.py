@@ -59,6 +59,8 @@ class Aggregates:
         self.inputs: dict[Slot, Expr] = {}
         """What must be computed for each row before it is grouped."""
         self.calls: list[Aggregation] = []
+        self.offsets: list[int] = []
+        """Where each call is in the text."""
 
 
 class Scope(Struct, frozen=True):

@@ -6,10 +6,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from placemat.runtime.errors import OutOfRange
-from placemat.sql.analysis import forms
+from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
+from placemat.sql.analysis import forms, unpack
 from placemat.sql.analysis.calls import CallAnalyser
-from placemat.sql.analysis.scope import Name, Range, Scope, find_column, value_range
+from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column, value_range
 from placemat.sql.analysis.typed import (
     ONE_ROW,
     TRUE,
@@ -24,16 +24,21 @@ from placemat.sql.analysis.typed import (
     Relation,
     Scan,
     Slot,
+    Term,
     Unnest,
     conjuncts,
     filtered,
     free_slots,
-    is_volatile,
+    walk,
 )
-from placemat.sql.catalog import Catalog, Column, Read, TableReference
+from placemat.sql.catalog import Catalog, Column, Late, QueryTable, Read, TableReference
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
+from placemat.sql.syntax.parser import parse_statement
 from placemat.sql.types import BOOL, INT64, Kind, Type
+
+MAX_VIEW_DEPTH = 16
+MAX_VIEW_USES = 1000
 
 
 class Selection(Struct, frozen=True):
@@ -65,9 +70,10 @@ class SourceAnalyser(CallAnalyser):
         parameter_types: Mapping[str, Type | None],
         infer_missing: bool = False,
     ) -> None:
-        super().__init__(text, dialect, parameter_types, infer_missing)
-        self.catalog = catalog
+        super().__init__(text, dialect, catalog, parameter_types, infer_missing)
         self.scans: list[Scan] = []
+        self.views_of_scans: list[tuple[str, ...]] = []
+        self.views: list[str] = []
         self.named_in_where: set[Slot] = set()
         self.common_tables: dict[str, tuple[CommonTable, Selection]] = {}
         self.locks_rows = False
@@ -98,6 +104,8 @@ class SourceAnalyser(CallAnalyser):
                 self.note(node, "subquery")
                 selection = self.query(node.query, outer)
                 return _derived(*self.computed(node, selection), selection, node.alias)
+            case tree.TableFunction(name="UNPACK") if self.dialect is Dialect.BIGTABLE:
+                return self._unpack(node)
             case tree.TableFunction():
                 raise self.unimplemented(node, f"The table function {node.name}")
         raise self.unimplemented(node, "TABLESAMPLE")
@@ -107,34 +115,93 @@ class SourceAnalyser(CallAnalyser):
     def table(self, node: tree.Table, *, written: bool = False) -> Sourced:
         if node.offset_alias:
             raise self.error(node, "WITH OFFSET can only be used with array scans")
-        arguments = {argument.name.lower(): self._table_argument(argument) for argument in node.arguments}
-        if len(arguments) < len(node.arguments):
-            raise self.error(node, "A table argument is given twice")
+        arguments, late = self._table_arguments(node)
         reference = TableReference(node.path, arguments, self.split_hints(node.hints)[1], written)
         table = self.located(node, self.catalog.find_table, reference)
         if table is None:
             raise self.error(node, f"Table not found: {'.'.join(node.path)}")
+        if isinstance(table, QueryTable):
+            if written or arguments:
+                raise self.error(
+                    node, f"The view {table.name} {'cannot be written' if written else 'takes no arguments'}"
+                )
+            self.note(node, "view")
+            return self._view(node, table)
         slots, columns = self.column_slots(table.columns)
-        scan = Scan(slots, tuple(map(Read, range(len(slots)))), table, written or self.locks_rows)
+        scan = Scan(slots, tuple(map(Read, range(len(slots)))), table, written or self.locks_rows, late)
         self.scans.append(scan)
+        self.views_of_scans.append(tuple(self.open_views))
         return Sourced(scan, columns, {(node.alias or node.path[-1]).lower(): Range(columns)})
+
+    def _view(self, node: tree.Table, view: QueryTable) -> Sourced:
+        if view.name in self.open_views:
+            raise self.error(node, f"The view {view.name} depends on itself")
+        if len(self.open_views) == MAX_VIEW_DEPTH or len(self.views) == MAX_VIEW_USES:
+            limits = f"nested {MAX_VIEW_DEPTH} deep, and used {MAX_VIEW_USES} times in a statement"
+            raise self.error(node, f"Views may be {limits}")
+        self.views.append(view.name)
+        enclosing = self.text, self.catalog, self.features, self.common_tables
+        self.text, self.catalog, self.features, self.common_tables = view.sql, view.catalog or self.catalog, {}, {}
+        try:
+            query = self.parse_view()
+            self.open_views.append(view.name)
+            selection = self.query(query, None)
+            relation, slots = self.computed(query, selection)
+        except (InvalidArgument, Unimplemented) as error:
+            raise tree.error_at(enclosing[0], node.at, f"In view {view.name}: ({error.message})", type(error)) from None
+        self.open_views.pop()
+        self.text, self.catalog, self.features, self.common_tables = enclosing
+        return _derived(relation, slots, selection, node.alias or node.path[-1])
+
+    def parse_view(self) -> tree.Query:
+        node = parse_statement(self.text, self.dialect)
+        if not isinstance(node, tree.Query):
+            raise self.error(node, "A view must be defined by a query")
+        return node
 
     def column_slots(self, columns: Sequence[Column]) -> tuple[tuple[Slot, ...], list[Name]]:
         slots = tuple([self.slots.new(column.type, column.name) for column in columns])
         return slots, [Name(column.name, slot, column.hidden) for column, slot in zip(columns, slots, strict=True)]
 
-    def _table_argument(self, argument: tree.NamedArgument) -> Any:
-        def evaluate(value: Expr) -> Any:
-            if isinstance(value, Constant):
-                return value.value
-            if not isinstance(value, Call) or value.function.takes_time or is_volatile(value):
-                raise self.unimplemented(argument, "A table argument that is not constant")
-            return forms.evaluate(value, [evaluate(part) for part in value.arguments])
+    def _table_arguments(self, node: tree.Table) -> tuple[dict[str, Any], Expr | None]:
+        """Return what the catalog is told, and an expression for the values that are late."""
+        arguments: dict[str, Any] = {}
+        late: dict[str, Expr] = {}
+        for argument in node.arguments:
+            name = argument.name.lower()
+            if name in arguments:
+                raise self.error(node, "A table argument is given twice")
+            value = self.settled(argument.value, Scope(clause="a table argument"))
+            if not all(map(_is_constant, walk(value))):
+                arguments[name], late[name] = Late(value.type), value
+                continue
+            try:
+                arguments[name] = _evaluate(value)
+            except OutOfRange as error:
+                raise self.error(argument, error.message) from None
+        return arguments, forms.by_name(late) if late else None
 
-        try:
-            return evaluate(self.settled(argument.value, Scope(clause="a table argument")))
-        except OutOfRange as error:
-            raise self.error(argument, error.message) from None
+    def _unpack(self, node: tree.TableFunction) -> Sourced:
+        self.hints(node.hints)
+        self.note(node, "UNPACK")
+        query = node.arguments[0] if len(node.arguments) == 1 and not node.named else None
+        if not isinstance(query, tree.Subquery) or query.kind != "SCALAR":
+            raise self.error(node, "UNPACK takes one argument: a query in parentheses")
+        selection = self.query(query.query, None)
+        relation, slots = self.computed(node, selection)
+        histories = [slot for slot in dict.fromkeys(slots) if unpack.unpacked_type(slot.type)]
+        if not histories:
+            raise self.error(node, "The query of UNPACK must select a column of a table read with_history => TRUE")
+        names = [column.name for column in selection.columns]
+        if "_timestamp" in map(str.lower, names):
+            raise self.error(node, "The query of UNPACK cannot select a column named _timestamp")
+        array = unpack.moments(histories)
+        moment = self.slots.new(array.type.element, "moment")
+        fields = [field.value for field in fields_of(moment)]
+        relation, (*values, timestamp) = self.slots.compute(Unnest(relation, array, moment), fields)
+        unpacked = dict(zip(histories, values, strict=True))
+        columns = [*map(Name, names, [unpacked.get(slot, slot) for slot in slots]), Name("_timestamp", timestamp)]
+        return Sourced(relation, columns, {node.alias.lower(): Range(columns)} if node.alias else {})
 
     def _common_table(self, node: tree.Table, table: CommonTable, selection: Selection) -> Sourced:
         self.hints(node.hints)
@@ -216,7 +283,7 @@ class SourceAnalyser(CallAnalyser):
             if pair[0] not in columns:
                 raise self.error(name, f"Duplicate column {name.name} in USING clause")
             columns = [column for column in columns if column not in pair]
-            values = [column.value for column in pair]
+            values = [self.noting_names(column.value) for column in pair]
             equalities.append(self.apply(name, "=", values))
             if node.kind == "FULL":
                 values = self.unify(name, values, "USING")
@@ -238,3 +305,16 @@ def _derived(relation: Relation, slots: Sequence[Slot], selection: Selection, al
     else:
         rows = Range([Name(column.name, slot) for column, slot in zip(selection.columns, slots, strict=True)])
     return Sourced(relation, rows.columns, {alias.lower(): rows} if alias else {})
+
+
+def _is_constant(term: Term) -> bool:
+    if isinstance(term, Call):
+        return not (term.function.takes_time or term.function.volatile)
+    return isinstance(term, Constant)
+
+
+def _evaluate(value: Expr) -> Any:
+    if isinstance(value, Constant):
+        return value.value
+    assert isinstance(value, Call)
+    return forms.evaluate(value, [_evaluate(part) for part in value.arguments])

@@ -11,6 +11,7 @@ a subquery, every IN to a search of an array, and any operation that evaluates a
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from itertools import compress
 from typing import Any, TypeVar
 
 from msgspec import Struct
@@ -62,12 +63,15 @@ class Function:
         strict: bool = True,
         deterministic: bool = True,
         takes_time: bool = False,
+        takes_context: bool = False,
     ) -> None:
         self.name = name
         self.implementation = implementation
         self.template = template
         self.strict = strict
         self.takes_time = takes_time
+        self.takes_context = takes_context
+        """Whether the implementation takes the product's context before its other arguments."""
         self.volatile = not (deterministic or takes_time)
         """Whether two calls in one statement, with the same arguments, may differ."""
 
@@ -148,6 +152,8 @@ class Scan(Source, frozen=True):
     reads: tuple[Read, ...]
     table: Table
     for_update: bool
+    arguments: Expr | None = None
+    """Makes the dict of the table's late arguments."""
 
 
 class Values(Source, frozen=True):
@@ -243,6 +249,11 @@ class Aggregation(Term, frozen=True):
     """Only the rows that come first in this order count, NULLs aside."""
     order: tuple[SortKey, ...] = ()
     limit: Slot | None = None
+
+    @property
+    def modifiers(self) -> tuple[str, ...]:
+        given = (self.distinct, self.ignore_nulls, self.having, self.order, self.limit)
+        return tuple(compress(("DISTINCT", "IGNORE NULLS", "HAVING", "ORDER BY", "LIMIT"), given))
 
 
 class Group(Step, frozen=True):

@@ -21,7 +21,7 @@ def orderings(keys: Sequence[SortKey], layout: Sequence[Slot]) -> list[Ordering]
 def with_modifiers(call: Aggregation) -> tuple[Accumulator, tuple[Slot, ...]]:
     """Return an accumulator that does all the call asks, and the slots that are its arguments."""
     inner = call.accumulator
-    if not (call.distinct or call.ignore_nulls or call.having or call.order or call.limit):
+    if not call.modifiers:
         return inner, call.arguments
     having = [call.having] if call.having else []
     layout = (*call.arguments, *[key.slot for key in (*call.order, *having)], *filter(None, [call.limit]))

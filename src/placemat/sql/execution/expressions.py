@@ -119,6 +119,8 @@ class ExpressionWriter(Writer, ABC):
                 arguments.append(self.value(argument))
         if function.takes_time:
             arguments.insert(0, f"x.once({self.bind(operators.statement_time)})")
+        if function.takes_context:
+            arguments.insert(0, "x.context")
         text = (
             function.template.format(*arguments)
             if function.template

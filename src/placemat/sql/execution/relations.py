@@ -182,7 +182,8 @@ class PlanWriter(ExpressionWriter):
                 f"{ranges} = {self.call(build, *[self.value(test.value) for test in physical.tests_in(scan.seek)])}"
             )
         hint = self.value(scan.rows_hint) if scan.rows_hint else "None"
-        return f"({self.call(scan.path.scan, 'x.context', ranges, str(scan.reverse), hint)} if {ranges} else ())"
+        late = [self.value(scan.arguments)] if scan.arguments else []
+        return f"({self.call(scan.path.scan, 'x.context', ranges, str(scan.reverse), hint, *late)} if {ranges} else ())"
 
     def _set_operation(self, operation: typed.SetOperation) -> str:
         with self.function(free_slots(operation)) as call:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from placemat.runtime.clock import Clock
 from placemat.sql.analysis.changes import ChangeKind
-from placemat.sql.catalog import Read, Row, Table
+from placemat.sql.catalog import Row, Table
 from placemat.sql.execution.operators import Execution, collect
 from placemat.sql.planning.explain import PlanNode, explain
 from placemat.sql.planning.rewrites import Output
@@ -26,12 +26,18 @@ class Parameter(Struct, frozen=True):
     type: Type
     inferred: bool
     """The caller gave no type, so it comes from how the statement uses it."""
+    of_view: bool = False
+    """It is no `@name`, but the key of a `VIEW_PARAMETERS('name')`."""
 
 
 class TableUse(Struct, frozen=True):
     table: Table
     filtered: frozenset[int]
     """The columns that a WHERE clause names."""
+    named: frozenset[int] = frozenset()
+    """The columns that any expression or star names. Being assigned does not count."""
+    views: tuple[str, ...] = ()
+    """The views through which it is reached, outermost first."""
 
 
 class Program(Struct, frozen=True):
@@ -51,6 +57,7 @@ class Statement(Struct, frozen=True, eq=False):
     parameters: tuple[Parameter, ...]
     """Those that the statement uses. `run` takes their values in this order."""
     tables: tuple[TableUse, ...]
+    advances_sequence: bool
 
     def run(self, values: Sequence[Any] = (), context: Any = None) -> Iterator[list[Row]]:
         """Yield the rows in batches, none empty. `context` goes to every scan. Evaluation errors are OutOfRange."""
@@ -92,44 +99,22 @@ class Change(Statement, frozen=True, eq=False):
     returning: Returning | None
 
 
-class SortColumn(Struct, frozen=True):
-    output: int | None
-    """The position in the select list, or None if it is not selected."""
-    descending: bool
-    at: str
-    """`[at 1:8]`, ready for the end of a message."""
-
-
-class View(Struct, frozen=True):
-    """A SELECT over one table, taken apart so that a product can keep its result up to date row by row."""
-
-    table: Table
-    columns: tuple[OutputColumn, ...]
-    sources: tuple[int | None, ...]
-    """For each output, the table's column that it is an unchanged copy of, if any."""
-    order: tuple[SortColumn, ...]
-    features: Mapping[str, str]
-    """Where (`[at 1:8]`) each of these first appears, if it does: 'SELECT *', 'DISTINCT', 'GROUP BY', 'aggregate',
-    'HAVING', 'LIMIT', 'JOIN' (UNNEST is not one), 'subquery', 'WITH', 'set operation', 'non-deterministic function'."""
-    reads: tuple[Read, ...]
-    """What a source row given to `apply` must hold."""
-    program: Program
-
-    def apply(self, row: Row) -> list[Row]:
-        """Return the outputs of one source row, by WHERE, UNNEST and the select list, or raise OutOfRange.
-
-        It is for a view without `features`, other than 'SELECT *'.
-        """
-        return self.program.over([row])
-
-
 class Scalar(Struct, frozen=True):
     """An expression over one table's columns, such as a default or a check."""
 
     program: Program
     type: Type
     reads: frozenset[int]
+    features: Mapping[str, str]
+    """As in `View`."""
+    sequences: tuple[tuple[str, ...], ...]
+    """The paths of those that it names, as written."""
 
-    def evaluate(self, row: Row) -> Any:
-        """`row` holds all the table's columns in order."""
-        return self.program.over([row])[0][0]
+    @property
+    def deterministic(self) -> bool:
+        """Whether it calls nothing that depends on time, chance or a sequence."""
+        return "non-deterministic function" not in self.features
+
+    def evaluate(self, row: Row, context: Any = None) -> Any:
+        """`row` holds all the table's columns in order. `context` goes to any sequence."""
+        return self.program.over([row], (), context)[0][0]

@@ -36,7 +36,7 @@ from placemat.sql.types import STRING, Type
 # Imported in this order, and only until the name is found: a name belongs to one family, unless it is `_SHARED`.
 _FAMILIES = (
     *("operators", "aggregates", "text", "arrays", "dates", "maths", "statistics", "encodings"),
-    *("json_reading", "json_writing", "formatting", "regexes", "network"),
+    *("json_reading", "json_writing", "formatting", "regexes", "network", "sketches"),
 )
 _SHARED = {"STRING": ("dates", "json_reading")}
 

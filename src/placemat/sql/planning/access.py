@@ -146,7 +146,7 @@ class _Placer:
         known = Conditions(scan, conditions, lookup)
         if not self._seeks:
             path = scan.table.choose_path(ScanRequest(scan.reads, not_null=known.not_null, for_update=scan.for_update))
-            whole = PathScan(scan.slots, scan.reads, scan.table, path, None, False, None)
+            whole = PathScan(scan.slots, scan.reads, scan.table, path, None, False, None, scan.arguments)
             return _Placed(filtered(whole, conditions), path.rows)
         order = _key_order(scan, wish.order)
         limited = wish.rows is not None and order is not None
@@ -156,7 +156,8 @@ class _Placer:
         ordered = direction == 1 or (direction == -1 and path.reversible)
         seek, remaining = known.split(path)
         hint = wish.rows if ordered else None
-        placed = PathScan(scan.slots, scan.reads, scan.table, path, seek, ordered and direction == -1, hint)
+        reverse = ordered and direction == -1
+        placed = PathScan(scan.slots, scan.reads, scan.table, path, seek, reverse, hint, scan.arguments)
         rows = max(path.rows * (_FILTER_SELECTIVITY if remaining else 1), 1)
         return _Placed(filtered(placed, remaining), rows, ordered, path.rows)
 

@@ -35,6 +35,7 @@ class PathScan(Source, frozen=True):
     """On the path's key alone."""
     reverse: bool
     rows_hint: Expr | None
+    arguments: Expr | None
 
 
 class HashJoin(Relation, frozen=True):

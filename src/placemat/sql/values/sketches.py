@@ -9,7 +9,7 @@ from typing import Any
 from placemat.runtime.errors import OutOfRange
 
 DEFAULT_PRECISION = 15
-_PRECISIONS = range(10, 25)
+PRECISIONS = range(10, 25)
 _EXTRA_SPARSE_PRECISION = 5
 _MAX_SPARSE_PRECISION = 25
 
@@ -21,8 +21,8 @@ class Sketch:
     @staticmethod
     def new(value_type: type = bytes, precision: int = DEFAULT_PRECISION) -> "Sketch":
         """`value_type` is int, bytes or str."""
-        if precision not in _PRECISIONS:
-            raise OutOfRange(f"The precision of a sketch must be from {_PRECISIONS[0]} to {_PRECISIONS[-1]}")
+        if precision not in PRECISIONS:
+            raise OutOfRange(f"The precision of a sketch must be from {PRECISIONS[0]} to {PRECISIONS[-1]}")
         sparse_precision = min(precision + _EXTRA_SPARSE_PRECISION, _MAX_SPARSE_PRECISION)
         return Sketch(_library()(value_type, precision, sparse_precision))
 
