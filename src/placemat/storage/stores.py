@@ -10,6 +10,7 @@ from placemat.storage.sqlite.store import SqliteStore
 from placemat.storage.store import Store
 
 _SUFFIX = ".sqlite"
+_DRAFT_SUFFIX = ".sqlite-draft"
 
 
 class Stores:
@@ -20,7 +21,11 @@ class Stores:
         self._vfs = vfs
         self._open: dict[str, Store] = {}
         self._changing = fibers.Lock()
-        self._ownership = None if folder is None else _take_ownership(folder)
+        self._ownership = None
+        if folder is not None:
+            self._ownership = _take_ownership(folder)
+            for draft in folder.glob(f"*{_DRAFT_SUFFIX}"):  # Left by a crash during `create`.
+                _remove_files(draft)
 
     def names(self) -> list[str]:
         if self._folder is None:
@@ -34,7 +39,7 @@ class Stores:
                 self._open[name] = SqliteStore(name, None, create=True)
             else:
                 # Built under another name, so that a crash cannot leave a store without its format.
-                draft = self._folder / f"{name}.new"
+                draft = self._folder / f"{name}{_DRAFT_SUFFIX}"
                 _remove_files(draft)
                 draft.touch(mode=0o600)
                 SqliteStore(name, str(draft), create=True, vfs=self._vfs).close()
