@@ -1,28 +1,109 @@
-"""Instances and their clusters."""
+"""Instances: their records in the catalog, and the faults that are in force on their clusters."""
 
-from placemat.bigtable.schema import Cluster, InstanceRecord
+from collections.abc import Iterator
+
+from msgspec.structs import replace
+
+from placemat.bigtable import names
+from placemat.bigtable.schema import AppProfile, Cluster, InstanceRecord
+from placemat.runtime.errors import NotFound
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch
+
+DEFAULT_PROFILE = "default"
 
 _DEFAULT_REGION = "us-central1"
 
 
-class Instances:
-    def __init__(self, catalog: Catalog) -> None:
-        self._catalog = catalog
-        self._records = catalog.records("bigtable instance", InstanceRecord)
+class Instance:
+    def __init__(self, name: str, record: InstanceRecord, real_latency: bool) -> None:
+        self.name = name
+        self.record = record
+        self.real_latency = real_latency
+        self.down: set[int] = set()
+        """The numbers of the clusters that neither serve nor replicate."""
+        self.isolated: set[int] = set()
+        """The numbers of the clusters that serve, but do not replicate."""
 
-    def clusters(self, instance_name: str) -> tuple[Cluster, ...]:
-        record = self._records.get(instance_name)
-        return () if record is None else record.clusters
+    def cluster(self, cluster_id: str) -> Cluster:
+        for cluster in self.record.clusters:
+            if cluster.id == cluster_id:
+                return cluster
+        raise NotFound(f"Cluster not found: {self.name}/clusters/{cluster_id}")
+
+    def profile(self, profile_id: str) -> AppProfile:
+        """The profile by which a call is routed."""
+        profiles = self.record.profiles
+        profile = profiles.get(profile_id or DEFAULT_PROFILE)
+        if profile is None and self.record.is_strict:
+            raise NotFound(f"App profile not found: {self.name}/appProfiles/{profile_id}")
+        return profile or profiles[DEFAULT_PROFILE]
+
+    def is_cut_off(self, cluster: Cluster) -> bool:
+        return cluster.number in self.down or cluster.number in self.isolated
+
+
+class Instances:
+    def __init__(self, catalog: Catalog, real_latency: bool) -> None:
+        self._catalog = catalog
+        self._real_latency = real_latency
+        self._records = catalog.records("bigtable instance", InstanceRecord)
+        self._open: dict[str, Instance] = {}
+
+    def find(self, name: str) -> Instance | None:
+        if name not in self._open and (record := self._records.get(names.check_instance_name(name))) is not None:
+            self._open.setdefault(name, Instance(name, _with_default_profile(record), self._real_latency))
+        return self._open.get(name)
+
+    def get(self, name: str) -> Instance:
+        instance = self.find(name)
+        if instance is None:
+            raise NotFound(f"Instance not found: {name}")
+        return instance
+
+    def find_or_assume(self, name: str) -> Instance:
+        """The instance, or for a call that stores nothing, a stand-in for the one that would spring up."""
+        if instance := self.find(name):
+            return instance
+        record = InstanceRecord((Cluster(_first_cluster_id(name), _DEFAULT_REGION, ""),))
+        return Instance(name, _with_default_profile(record), self._real_latency)
+
+    def all(self, name_prefix: str = "", after: str = "") -> Iterator[Instance]:
+        return filter(None, (self.find(name) for name, _ in self._records.items(name_prefix, after)))
 
     def first_region(self, instance_name: str) -> str:
-        clusters = self.clusters(instance_name)
-        return clusters[0].region if clusters else _DEFAULT_REGION
+        return self.find_or_assume(instance_name).record.clusters[0].region
 
-    def ensure(self, batch: Batch, instance_name: str) -> None:
+    def ensure(self, name: str) -> Instance:
         """Have an instance that was never created spring up with one cluster, as users of the emulator expect."""
-        if not self.clusters(instance_name):
-            cluster_id = f"{instance_name.rpartition('/')[2]}-c1"
-            store = self._catalog.new_store(f"bigtable-{cluster_id}")
-            self._records.put(batch, instance_name, InstanceRecord((Cluster(cluster_id, _DEFAULT_REGION, store.name),)))
+        if self.find(name) is None:
+            self.save(Batch(), name, InstanceRecord((self.new_cluster(_first_cluster_id(name), _DEFAULT_REGION),)))
+        return self.get(name)
+
+    def new_cluster(self, cluster_id: str, region: str, description: bytes = b"") -> Cluster:
+        store = self._catalog.new_store(f"bigtable-{cluster_id}")
+        return Cluster(cluster_id, region, store.name, self._catalog.new_id(), description)
+
+    def save(self, batch: Batch, name: str, record: InstanceRecord) -> None:
+        """Commit `batch` along with an instance's new record."""
+        record = _with_default_profile(record)
+        self._records.put(batch, name, record)
+        self._catalog.commit(batch)
+        self.get(name).record = record
+
+    def delete(self, batch: Batch, name: str) -> None:
+        self._records.delete(batch, name)
+        self._catalog.commit(batch)
+        self._open.pop(name, None)
+
+
+def _first_cluster_id(instance_name: str) -> str:
+    return f"{instance_name.rpartition('/')[2]}-c1"
+
+
+def _with_default_profile(record: InstanceRecord) -> InstanceRecord:
+    """The default profile suits the clusters that an instance starts with, and does not follow later ones."""
+    if DEFAULT_PROFILE in record.profiles:
+        return record
+    default = AppProfile((record.clusters[0].id,), True, True) if len(record.clusters) == 1 else AppProfile()
+    return replace(record, profiles={**record.profiles, DEFAULT_PROFILE: default})

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from typing import Self
+from typing import Literal, Self
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -18,10 +18,31 @@ class Cluster(Struct, frozen=True):
     id: str
     region: str
     store: str
+    number: int = 0
+    """Names the cluster in stamps and cursors. Unlike its id, it is never used again."""
+    description: bytes = b""
+    """The Cluster message, for GetCluster to give back."""
+    creation: str = ""
+    """The operation that ends once the cluster holds the instance's data. Until then it serves no calls."""
+
+
+class AppProfile(Struct, frozen=True):
+    cluster_ids: tuple[str, ...] = ()
+    """The clusters that may serve a call. With none listed, any may."""
+    is_single_cluster: bool = False
+    allows_transactions: bool = False
+    has_row_affinity: bool = False
+    description: bytes = b""
+    """The AppProfile message, for GetAppProfile to give back."""
 
 
 class InstanceRecord(Struct, frozen=True):
     clusters: tuple[Cluster, ...]
+    profiles: dict[str, AppProfile] = {}
+    is_strict: bool = False
+    """CreateInstance made it, so calls may name only the app profiles that it has."""
+    description: bytes = b""
+    """The Instance message, for GetInstance to give back."""
 
 
 class GcTerm(Struct, frozen=True, array_like=True):
@@ -52,6 +73,9 @@ class Family(Struct, frozen=True):
     description: bytes = b""
     """The ColumnFamily message as it was given, for GetTable to give back."""
     gc_terms: tuple[GcTerm, ...] = ()
+    aggregate: Literal["sum", "min", "max", "hll"] | None = None
+    input_type: Literal["int64", "bytes", "string"] = "int64"
+    """What AddToCell takes, in an aggregate family."""
 
 
 class TableSchema(Struct, frozen=True):
@@ -63,6 +87,10 @@ class TableSchema(Struct, frozen=True):
     splits: tuple[bytes, ...] = ()
     retiring: dict[str, tuple[GcTerm, ...]] = {}
     """Former rules that stay in force until a sweep has removed what they hid, so that it never reappears."""
+    row_key_schema: bytes = b""
+    """A serialized Type.Struct, by which SQL splits row keys into columns."""
+    emptied_micros: dict[str, int] = {}
+    """When each dropped family was swept away. Earlier writes to it that are still between clusters are discarded."""
 
     def with_family(self, name: str, family: Family) -> Self:
         if not _FAMILY_ID.fullmatch(name):
@@ -93,6 +121,11 @@ class TableSchema(Struct, frozen=True):
     def writable_families(self) -> set[bytes]:
         """A family that was dropped and made again takes no writes until its old cells are gone."""
         return {name.encode() for name in self.families if _EVERYTHING not in self.retiring.get(name, ())}
+
+    def swept(self, commit_micros: int) -> Self:
+        """The schema once every cluster has removed what the retiring rules hid."""
+        emptied = {name: commit_micros for name, terms in self.retiring.items() if _EVERYTHING in terms}
+        return replace(self, retiring={}, emptied_micros=self.emptied_micros | emptied)
 
     def retention(self) -> Retention:
         terms: dict[bytes, list[Term]] = {}

@@ -10,10 +10,10 @@ from placemat.rpc.host import Host
 
 
 def add_bigtable(host: Host) -> None:
-    instances = Instances(host.catalog)
+    instances = Instances(host.catalog, host.real_latency)
     tables = Tables(host.catalog, instances, host.clock)
-    add_sql_and_views(host, instances, tables)
-    data = DataApi(tables, FilterCompiler(host.random))
+    view_reads = add_sql_and_views(host, instances, tables)
+    data = DataApi(tables, view_reads, FilterCompiler(host.random))
     host.router.add("google.bigtable.v2.Bigtable", data, unparsed={"MutateRow", "MutateRows"})
     table_admin = TableAdminApi(tables, host.catalog, host.operations, host.clock)
     host.router.add("google.bigtable.admin.v2.BigtableTableAdmin", table_admin)

@@ -8,7 +8,7 @@ from itertools import chain, islice
 from msgspec.structs import replace
 
 from placemat.bigtable import names
-from placemat.bigtable.instances import Instances
+from placemat.bigtable.instances import Instance, Instances
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.rows.layout import table_prefix
 from placemat.bigtable.schema import TableSchema
@@ -25,7 +25,8 @@ _SWEEP_EVERY_SECONDS = 3600.0
 
 
 class Table:
-    def __init__(self, name: str, schema: TableSchema, replicas: list[Replica]) -> None:
+    def __init__(self, name: str, schema: TableSchema, instance: Instance, replicas: list[Replica]) -> None:
+        self.instance = instance
         self.name = name
         self.schema = schema
         self.replicas = replicas
@@ -49,6 +50,9 @@ class Tables:
         self._opening = fibers.Lock()
         self.membership = fibers.Lock()
         """Held while a table, or anything that depends on one, is created or deleted."""
+        self.on_replica_added: list[Callable[[Table, Replica], None]] = []
+        self.on_replica_removed: list[Callable[[Table, Replica], None]] = []
+        self.on_instance_deleting: list[Callable[[str], None]] = []
         fibers.spawn(self._sweep_forever)
 
     def get(self, name: str) -> Table:
@@ -67,7 +71,7 @@ class Tables:
         with self.membership:
             self.check_room(instance_name, table_id)
             batch = Batch()
-            self._instances.ensure(batch, instance_name)
+            self._instances.ensure(instance_name)
             self._records.put(batch, name, replace(schema, id=self._catalog.new_id()))
             self._catalog.commit(batch)
             return self.get(name)
@@ -126,9 +130,9 @@ class Tables:
                     raise _not_found(name)
                 replicas = [
                     Replica(schema, cluster, self._catalog.stores.open(cluster.store), self._clock)
-                    for cluster in self._instances.clusters(instance_name)
+                    for cluster in self._instances.get(instance_name).record.clusters
                 ]
-                self._open[name] = Table(name, schema, replicas)
+                self._open[name] = Table(name, schema, self._instances.get(instance_name), replicas)
                 if schema.retiring:  # The server stopped during a sweep.
                     fibers.spawn(partial(self._sweep, name))
             return self._open[name]

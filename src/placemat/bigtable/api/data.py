@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
 from time import monotonic_ns
-from typing import Final
+from typing import Final, Protocol
 
 from placemat.bigtable import names
 from placemat.bigtable.api.filters import FilterCompiler, half_open
@@ -36,8 +36,17 @@ _REQUEST_STATS_FULL: Final = 2
 _PASS_ALL: Final = Filter()
 
 
+class ViewReads(Protocol):
+    """Serves the reads that name a materialized view."""
+
+    def read_rows(self, request: Message, call: Call) -> Iterator[bytes]: ...
+
+    def sample_row_keys(self, request: Message, call: Call) -> Iterator[Message]: ...
+
+
 class DataApi:
-    def __init__(self, tables: Tables, filters: FilterCompiler) -> None:
+    def __init__(self, tables: Tables, views: ViewReads, filters: FilterCompiler) -> None:
+        self._views = views
         self._tables = tables
         self._filters = filters
 
@@ -48,25 +57,32 @@ class DataApi:
     def read_rows(self, request: Message, call: Call) -> Iterator[bytes]:
         if request.ByteSize() > MAX_READ_REQUEST_BYTES:
             raise InvalidArgument(f"A ReadRows request may be at most {MAX_READ_REQUEST_BYTES >> 10} KiB.")
-        table = self._table(request)
         rows_limit: int = request.rows_limit
         if rows_limit < 0:
             raise InvalidArgument("rows_limit must not be negative.")
-        replica = route(table, call)
-        stream = RowStream(replica, _spans(request.rows), request.reversed, rows_limit)
+        if _names_view(request):
+            return self._views.read_rows(request, call)
+        table = self._table(request)
+        spans = row_spans(request.rows)
+        only_key = spans[0][0] if len(spans) == 1 and spans[0] == layout.span_of_key(spans[0][0]) else None
+        replica = route(table, call, request.app_profile_id, only_key)
+        stream = RowStream(replica, spans, request.reversed, rows_limit)
         row_filter = self._filter(request.filter, table) if request.HasField("filter") else _PASS_ALL
         if request.request_stats_view == _REQUEST_STATS_FULL:
-            return _with_statistics(stream, row_filter)
+            return with_statistics(stream, row_filter)
         if row_filter is _PASS_ALL and not replica.retention.hides_cells:
             return stream.as_stored()
         return stream.filtered(row_filter)
 
     def sample_row_keys(self, request: Message, call: Call) -> Iterator[Message]:
+        if _names_view(request):
+            yield from self._views.sample_row_keys(request, call)
+            return
         table = self._table(request)
-        span = _span(request.row_range)
+        span = row_span(request.row_range)
         # The last sample is the range's end as it was given, which is empty for the end of the table.
         end_key = request.row_range.end_key_open or request.row_range.end_key_closed
-        for row_key, offset_bytes in route(table, call).sample(span, table.schema.splits):
+        for row_key, offset_bytes in route(table, call, request.app_profile_id).sample(span, table.schema.splits):
             yield bigtable.SampleRowKeysResponse(
                 row_key=end_key if row_key == span[1] else row_key, offset_bytes=offset_bytes
             )
@@ -89,13 +105,13 @@ class DataApi:
         write = CheckAndMutate(
             request.row_key, predicate, _mutations(request.true_mutations), _mutations(request.false_mutations)
         )
-        route(table, call).writer.write_one(write)
+        route(table, call, request.app_profile_id, is_transaction=True).writer.write_one(write)
         return bigtable.CheckAndMutateRowResponse(predicate_matched=write.matched)
 
     def read_modify_write_row(self, request: Message, call: Call) -> Message:
         table = self._table(request)
         write = ReadModifyWrite(request.row_key, [_modification(rule) for rule in _within_limit(request.rules)])
-        route(table, call).writer.write_one(write)
+        route(table, call, request.app_profile_id, is_transaction=True).writer.write_one(write)
         response = bigtable.ReadModifyWriteRowResponse()
         response.row.key = write.row_key
         for name, cells in groupby(write.written, attrgetter("family")):
@@ -109,9 +125,9 @@ class DataApi:
     def _table(self, request: Message) -> Table:
         name: str = request.table_name
         if not name:
-            refuse_unbuilt(request, "authorized_view_name", "materialized_view_name")
-        elif request.authorized_view_name or getattr(request, "materialized_view_name", ""):
-            raise InvalidArgument("A request names a table or a view, not both.")
+            refuse_unbuilt(request, "authorized_view_name")
+        elif request.authorized_view_name:
+            raise _two_targets()
         return self._tables.get(name)
 
     def _filter(self, message: Message, table: Table) -> Filter:
@@ -121,17 +137,29 @@ class DataApi:
         return compiled.filter
 
 
-def _spans(row_set: Message) -> list[Span]:
+def _names_view(request: Message) -> bool:
+    if not request.materialized_view_name:
+        return False
+    if request.table_name or request.authorized_view_name:
+        raise _two_targets()
+    return True
+
+
+def _two_targets() -> InvalidArgument:
+    return InvalidArgument("A request names one table or one view, not both.")
+
+
+def row_spans(row_set: Message) -> list[Span]:
     spans: list[Span] = []
     for row_key in row_set.row_keys[:]:
         check_row_key(row_key)
         spans.append(layout.span_of_key(row_key))
     for row_range in row_set.row_ranges[:]:
-        spans.append(_span(row_range))
+        spans.append(row_span(row_range))
     return layout.merged(spans) if len(spans) > 1 else spans or [WHOLE_TABLE]
 
 
-def _span(row_range: Message) -> Span:
+def row_span(row_range: Message) -> Span:
     start, end = half_open(row_range, "key")
     given_start = row_range.start_key_closed or row_range.start_key_open
     given_end = row_range.end_key_open or row_range.end_key_closed
@@ -142,7 +170,7 @@ def _span(row_range: Message) -> Span:
     return start, end
 
 
-def _with_statistics(stream: RowStream, row_filter: Filter) -> Iterator[bytes]:
+def with_statistics(stream: RowStream, row_filter: Filter) -> Iterator[bytes]:
     started_ns = monotonic_ns()
     yield from stream.filtered(row_filter)
     response = bigtable.ReadRowsResponse()

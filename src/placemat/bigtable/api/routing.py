@@ -1,22 +1,58 @@
-"""Which replica serves a data call, and what reaching it costs."""
+"""Which cluster serves a data call, and what reaching it costs."""
 
 from functools import lru_cache
+from hashlib import blake2b
 
+from placemat.bigtable.instances import Instance
 from placemat.bigtable.replica import Replica
+from placemat.bigtable.schema import Cluster
 from placemat.bigtable.tables import Table
 from placemat.geo.ledger import Ledger
+from placemat.geo.regions import round_trip_ms
 from placemat.rpc.call import Call, Header
+from placemat.runtime import fibers
+from placemat.runtime.errors import FailedPrecondition, Unavailable
 
 
-def route(table: Table, call: Call) -> Replica:
-    replica = table.replicas[0]
-    call.trailers.append(network_trailer(call.region, replica.cluster.region))
-    return replica
+def route(
+    table: Table, call: Call, app_profile_id: str = "", row_key: bytes | None = None, is_transaction: bool = False
+) -> Replica:
+    """Return the replica that serves a call. Give `row_key` if the call concerns exactly one row."""
+    cluster = route_to_cluster(table.instance, call, app_profile_id, row_key, is_transaction)
+    for replica in table.replicas:
+        if replica.cluster.number == cluster.number:
+            return replica
+    raise Unavailable(f"Cluster {cluster.id} has been deleted.")
+
+
+def route_to_cluster(
+    instance: Instance, call: Call, app_profile_id: str, row_key: bytes | None = None, is_transaction: bool = False
+) -> Cluster:
+    profile = instance.profile(app_profile_id)
+    if is_transaction and not profile.allows_transactions:
+        raise FailedPrecondition("Single-row transactions are not allowed by this app profile.")
+    clusters = instance.record.clusters
+    caller_region = call.region or clusters[0].region
+    if len(clusters) == 1 and not instance.down:
+        cluster = clusters[0]
+    else:
+        allowed = [cluster for cluster in clusters if not profile.cluster_ids or cluster.id in profile.cluster_ids]
+        up = [cluster for cluster in allowed if not cluster.creation and cluster.number not in instance.down]
+        if not up:
+            raise Unavailable(f"No cluster of this app profile is available: {', '.join(c.id for c in allowed)}.")
+        if profile.has_row_affinity and row_key is not None:
+            # Rendezvous hashing: when a cluster goes down, only its own rows move.
+            cluster = max(up, key=lambda cluster: blake2b(row_key, key=cluster.id.encode()[-64:]).digest())
+        else:
+            cluster = min(up, key=lambda cluster: round_trip_ms(caller_region, cluster.region))
+    call.trailers.append(network_trailer(caller_region, cluster.region))
+    if instance.real_latency:
+        fibers.sleep(round_trip_ms(caller_region, cluster.region) / 1000)
+    return cluster
 
 
 @lru_cache(1024)
-def network_trailer(caller_region: str | None, cluster_region: str) -> Header:
-    """A caller who names no region is next to the cluster."""
+def network_trailer(caller_region: str, cluster_region: str) -> Header:
     ledger = Ledger(caller_region or cluster_region)
     ledger.trip(cluster_region)
     name, value = ledger.trailers()[0]

@@ -1,6 +1,7 @@
 """The `google.bigtable.admin.v2.BigtableTableAdmin` service."""
 
 from functools import partial, reduce
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -21,7 +22,9 @@ from placemat.storage.store import Batch
 admin = Package("google.bigtable.admin.v2")
 
 _MAX_GC_RULE_BYTES = 500
-_UNBUILT_TABLE_FIELDS = ("change_stream_config", "automated_backup_policy", "tiered_storage_config", "row_key_schema")
+_AGGREGATES: dict[str, Any] = {"sum": "sum", "min": "min", "max": "max", "hllpp_unique_count": "hll"}
+_INPUT_TYPES: dict[str, Any] = {"int64_type": "int64", "bytes_type": "bytes", "string_type": "string"}
+_UNBUILT_TABLE_FIELDS = ("change_stream_config", "automated_backup_policy", "tiered_storage_config")
 
 
 class TableAdminApi:
@@ -44,6 +47,9 @@ class TableAdminApi:
         )
         for name in sorted(given.column_families):
             schema = schema.with_family(name, _family(given.column_families[name]))
+        if given.HasField("row_key_schema"):
+            _check_row_key_schema(given.row_key_schema, schema)
+            schema = replace(schema, row_key_schema=given.row_key_schema.SerializeToString())
         table = self._tables.create(request.parent, request.table_id, schema)
         return self._describe(table.name, table.schema, admin.Table.SCHEMA_VIEW)
 
@@ -70,10 +76,10 @@ class TableAdminApi:
         for path in request.update_mask.paths:
             if path.partition(".")[0] in (*_UNBUILT_TABLE_FIELDS, "column_families"):
                 raise Unimplemented(f"Updating a table's {path} with UpdateTable is not implemented.")
-            if path != "deletion_protection":
+            if path not in ("deletion_protection", "row_key_schema"):
                 raise InvalidArgument(f"update_mask names {path!r}, which cannot be updated.")
         started = timestamp(self._clock.now_micros())
-        schema = self._tables.alter(name, partial(replace, deletion_protection=request.table.deletion_protection))
+        schema = self._tables.alter(name, partial(_updated, request))
         metadata = admin.UpdateTableMetadata(
             name=name, start_time=started, end_time=timestamp(self._clock.now_micros())
         )
@@ -118,13 +124,15 @@ class TableAdminApi:
     def _modify(self, schema: TableSchema, modification: Message) -> TableSchema:
         match modification.WhichOneof("mod"):
             case "create":
-                return schema.with_family(modification.id, _family(modification.create))
+                schema = schema.with_family(modification.id, _family(modification.create))
+                if schema.row_key_schema:
+                    _check_row_key_schema(admin.Type.Struct.FromString(schema.row_key_schema), schema)
+                return schema
             case "update":
                 if set(modification.update_mask.paths) - {"gc_rule"}:
                     raise InvalidArgument("Only a column family's gc_rule can be updated.")
-                return schema.with_updated_family(
-                    modification.id, _family(modification.update), self._clock.now_micros()
-                )
+                family = _with_gc_rule(schema.family(modification.id), modification.update)
+                return schema.with_updated_family(modification.id, family, self._clock.now_micros())
             case "drop" if modification.drop:
                 return schema.without_family(modification.id)
         raise InvalidArgument(f"The modification of {modification.id!r} must create, update or drop it.")
@@ -134,6 +142,8 @@ class TableAdminApi:
         if view in (admin.Table.SCHEMA_VIEW, admin.Table.FULL):
             table.granularity = admin.Table.MICROS if schema.granularity_micros == 1 else admin.Table.MILLIS
             table.deletion_protection = schema.deletion_protection
+            if schema.row_key_schema:
+                table.row_key_schema.ParseFromString(schema.row_key_schema)
             for family_name, family in schema.families.items():
                 table.column_families[family_name].MergeFromString(family.description)
         if view in (admin.Table.REPLICATION_VIEW, admin.Table.ENCRYPTION_VIEW, admin.Table.FULL):
@@ -142,12 +152,67 @@ class TableAdminApi:
         return table
 
 
+def _updated(request: Message, schema: TableSchema) -> TableSchema:
+    given, paths = request.table, request.update_mask.paths
+    if "deletion_protection" in paths:
+        schema = replace(schema, deletion_protection=given.deletion_protection)
+    if "row_key_schema" in paths and (wanted := given.row_key_schema.SerializeToString()) != schema.row_key_schema:
+        if wanted and schema.row_key_schema:
+            raise InvalidArgument("A row_key_schema cannot be changed in place. Remove it first, then add another.")
+        if wanted:
+            _check_row_key_schema(given.row_key_schema, schema)
+        elif not request.ignore_warnings:
+            raise InvalidArgument("Removing a row_key_schema breaks the queries that use it. Set ignore_warnings.")
+        schema = replace(schema, row_key_schema=wanted)
+    return schema
+
+
+def _check_row_key_schema(message: Message, schema: TableSchema) -> None:
+    from placemat.bigtable.query.row_key_schema import check  # Keeps SQL out of the server's start-up.
+
+    check(message, schema.families)
+
+
 def _family(message: Message) -> Family:
-    if message.value_type.WhichOneof("kind"):
-        raise Unimplemented("Aggregate column families are not implemented.")
+    if not message.value_type.WhichOneof("kind"):
+        return _with_gc_rule(Family(), message)
+    if not message.value_type.HasField("aggregate_type"):
+        raise InvalidArgument("A column family's value_type must be an aggregate_type.")
+    described = admin.ColumnFamily(value_type=message.value_type)
+    given = described.value_type.aggregate_type
+    aggregate = _AGGREGATES.get(given.WhichOneof("aggregator"))
+    if aggregate is None:
+        raise InvalidArgument("value_type.aggregate_type must set one of sum, min, max and hllpp_unique_count.")
+    input_type = _INPUT_TYPES.get(given.input_type.WhichOneof("kind"))
+    if input_type is None or (input_type != "int64" and aggregate != "hll"):
+        allowed = "Int64, Bytes or String" if aggregate == "hll" else "Int64"
+        raise InvalidArgument(f"value_type.aggregate_type.input_type must be {allowed}.")
+    if given.input_type.int64_type.encoding.HasField("ordered_code_bytes"):
+        raise InvalidArgument("value_type.aggregate_type.input_type must have the encoding big_endian_bytes.")
+    if aggregate == "hll":
+        given.state_type.bytes_type.encoding.raw.SetInParent()
+    else:
+        given.state_type.int64_type.encoding.big_endian_bytes.SetInParent()
+    return _with_gc_rule(Family(described.SerializeToString(), (), aggregate, input_type), message)
+
+
+def _with_gc_rule(family: Family, message: Message) -> Family:
+    """Give a family the gc_rule of a ColumnFamily message. Its type stays as it is."""
+    described = admin.ColumnFamily.FromString(family.description)
+    given, kept = message.value_type, described.value_type
+    if given.WhichOneof("kind") and _aggregator(given) != _aggregator(kept):
+        raise InvalidArgument("A column family's value_type cannot be changed.")
     if message.gc_rule.ByteSize() > _MAX_GC_RULE_BYTES:
         raise InvalidArgument(f"A gc_rule may be at most {_MAX_GC_RULE_BYTES} bytes.")
-    return Family(message.SerializeToString(), _gc_terms(message.gc_rule))
+    described.ClearField("gc_rule")
+    if message.HasField("gc_rule"):
+        described.gc_rule.CopyFrom(message.gc_rule)
+    return replace(family, description=described.SerializeToString(), gc_terms=_gc_terms(message.gc_rule))
+
+
+def _aggregator(value_type: Message) -> tuple[str | None, ...]:
+    aggregate = value_type.aggregate_type
+    return value_type.WhichOneof("kind"), aggregate.WhichOneof("aggregator"), aggregate.input_type.WhichOneof("kind")
 
 
 def _gc_terms(rule: Message) -> tuple[GcTerm, ...]:
