@@ -73,6 +73,8 @@ class Versions:
     def __init__(self, two_phase: TwoPhaseCommit, opened_micros: int, horizon_micros: int) -> None:
         self.horizon_micros = horizon_micros
         """Versions that ended at or before this may be gone."""
+        self.watched: dict[bytes, set[bytes]] = {}
+        """By shard prefix, where a schema change collects the keys of commits as they get their timestamps."""
         self._two_phase = two_phase
         self._opened_micros = opened_micros
         self._pending: dict[bytes, dict[_Pending, dict[bytes, Edit]]] = {}
@@ -117,6 +119,8 @@ class Versions:
         pending = _Pending(micros)
         for shard, by_key in edits.items():
             self._pending.setdefault(shard.prefix, {})[pending] = by_key
+            if shard.prefix in self.watched:
+                self.watched[shard.prefix].update(by_key)
         try:
             shares = {coordinator: Batch()}
             for shard, by_key in edits.items():
