@@ -4,6 +4,9 @@ import pytest
 from google.api_core import exceptions
 
 import placemat
+from placemat.runtime.errors import Unavailable
+from placemat.spanner.api.instance_admin import InstanceAdmin
+from placemat.spanner.database import Database
 from tests.harness import ServerProcess
 from tests.spanner.admin.clients import Admin
 
@@ -55,3 +58,45 @@ def test_each_partition_has_a_file_until_it_is_deleted(tmp_path):
         admin.instances.delete_instance(name=instance.name)
         # Files go in the background, between calls.
         assert any(not list(admin.client.list_instances()) and not files() for _ in range(10_000))
+
+
+def test_a_store_that_a_crash_left_without_a_record_is_removed(tmp_path, monkeypatch):
+    def crash(*_):
+        raise Unavailable("the server died")
+
+    with placemat.Server(tmp_path):
+        admin = Admin("kept")
+        instance = admin.instance()
+        admin.partition(instance)
+        monkeypatch.setattr(InstanceAdmin, "_done", crash)
+        with pytest.raises(exceptions.ServiceUnavailable):
+            admin.instance("lost")
+    assert len(list(tmp_path.glob("spanner-*.sqlite"))) == 3
+    with placemat.Server(tmp_path):
+        client = Admin("kept").client
+        assert any(list(client.list_instances()) and not any(tmp_path.glob("spanner-lost*")) for _ in range(2000))
+        assert len(list(tmp_path.glob("spanner-main-*.sqlite"))) == 2
+
+
+@pytest.mark.parametrize("after_commit", [False, True])
+def test_a_database_whose_creation_is_cut_short_is_whole_and_can_be_dropped(tmp_path, monkeypatch, after_commit):
+    change_schema = Database.change_schema
+
+    def crash(database, schema):
+        if after_commit:
+            change_schema(database, schema)
+        raise Unavailable("the server died")
+
+    with placemat.Server(tmp_path), monkeypatch.context() as patch:
+        admin = Admin("kept")
+        instance = admin.instance()
+        admin.partition(instance)
+        patch.setattr(Database, "change_schema", crash)
+        with pytest.raises(exceptions.ServiceUnavailable):
+            admin.database(instance, "shop", *SCHEMA)
+    with placemat.Server(tmp_path):
+        admin = Admin("kept")
+        [database] = admin.databases.list_databases(parent=instance.name)
+        assert len(admin.ddl(database)) == len(SCHEMA)
+        admin.databases.drop_database(database=database.name)
+        assert admin.ddl(admin.database(instance, "shop")) == []

@@ -109,3 +109,15 @@ def test_a_running_migration_holds_its_partitions_and_ends_with_its_database(adm
         admin.databases.get_operation({"name": operation.operation.name})
     admin.instances.delete_instance_partition(name=partition.name)
     assert admin.ddl(admin.database(instance, "shop")) == []
+
+
+def test_cancelling_a_migration_keeps_the_statements_that_were_done(admin, monkeypatch):
+    hanging = hang_at_index(monkeypatch, after_commit=False)
+    database = admin.database(admin.instance(), "shop", TABLE)
+    operation = admin.migrate(database, *STEPS)
+    assert hanging.wait(60)
+    operation.cancel()
+    assert operation.cancelled()
+    assert len(operation.metadata.commit_timestamps) == 1
+    monkeypatch.undo()
+    admin.migrate(database, *STEPS[1:]).result()

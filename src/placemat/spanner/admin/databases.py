@@ -62,6 +62,7 @@ class Databases:
         self._report = report
         self._records = catalog.records("spanner database", DatabaseRecord)
         self._migrations = catalog.records("spanner migration", Migration)
+        self._first_schemas = catalog.records("spanner first schema", Schema)
         self._open: dict[str, Database] = {}
         self._running: dict[str, _Running] = {}
         # A client that is polling an operation does not touch its database.
@@ -91,7 +92,11 @@ class Databases:
         """Holding a change keeps others from opening or dropping the database meanwhile."""
         if name not in self._open:
             record, migration = self.get(name), self._migrations.get(name)
-            self._open[name] = self._new_database(record)
+            database = self._new_database(record)
+            if first_schema := self._first_schemas.get(name):
+                self._finish_creating(database, first_schema)
+                self._first_schemas.delete(change.batch, name)
+            self._open[name] = database
             if migration:
                 self._start(migration)
         return self._open[name]
@@ -109,21 +114,19 @@ class Databases:
         for _, changed in migrations.try_out(schema, extra, self._replicas(name)):
             schema = changed
         record = DatabaseRecord(name, self._catalog.new_id(), self._clock.now_micros())
-        database = self._new_database(record)
-        if schema.version:
-            self._set_first_schema(database, schema)
-        self._records.put(change.batch, name, record)
-        change.once_committed.append(partial(self._open.update, {name: database}))
-        return record, database
+        # The record comes first, so that a crash cannot leave keys that belong to nothing. Opening does the rest.
+        batch = Batch()
+        self._records.put(batch, name, record)
+        self._first_schemas.put(batch, name, schema)
+        self._catalog.commit(batch)
+        return record, self.open_within(change, name)
 
-    def _set_first_schema(self, database: Database, schema: Schema) -> None:
+    def _finish_creating(self, database: Database, schema: Schema) -> None:
         try:
-            database.change_schema(schema)
+            if database.schema.version < schema.version:
+                database.change_schema(schema)
         except StatusError:
-            batch = Batch()
             database.close()
-            database.discard(batch)
-            self._catalog.commit(batch)
             raise
 
     def set_drop_protection(self, change: Change, name: str, enabled: bool) -> DatabaseRecord:
@@ -135,12 +138,11 @@ class Databases:
         check_unprotected(record)
         database = self.open_within(change, record.name)
         # Everything that could write stops before the bytes are reclaimed. Should the change fail, it opens afresh.
-        if running := self._running.get(record.name):
-            running.fiber.cancel()
-            running.ended.wait_uninterrupted()
+        self._stop_migration(record.name)
         self._open.pop(record.name).close()
         database.discard(change.batch)
         self._records.delete(change.batch, record.name)
+        self._first_schemas.delete(change.batch, record.name)
         self._migrations.delete(change.batch, record.name)
         self._operations.forget_under(change.batch, record.name)
 
@@ -200,6 +202,13 @@ class Databases:
                 self._running.pop(name).ended.notify_all()
 
         self._running[name] = _Running(migration, fibers.spawn(run), fibers.Signal())
+        withdrawn = migrations.Withdrawn("The schema change was cancelled.")
+        self._operations.on_cancel(migration.operation, partial(self._stop_migration, name, withdrawn))
+
+    def _stop_migration(self, name: str, error: StatusError | None = None) -> None:
+        if running := self._running.get(name):
+            running.fiber.cancel(error)
+            running.ended.wait_uninterrupted()
 
     def _note(self, batch: Batch, migration: Migration, error: StatusError | None) -> None:
         if error or migration.is_complete:

@@ -16,11 +16,14 @@ from placemat.spanner.admin.changes import Change
 from placemat.spanner.database import Partition
 from placemat.spanner.schema.model import DEFAULT_PARTITION
 from placemat.storage.catalog import Catalog
+from placemat.storage.store import Batch
 
 UNITS_PER_NODE = 1000
 MAX_NODES = 1_000_000
 MAX_PARTITIONS = 20
 MAX_LABELS = 64
+
+_STORE_PREFIX = "spanner-"
 
 
 class Allocation(Struct, frozen=True, kw_only=True):
@@ -65,6 +68,7 @@ class Instances:
         self._instances = catalog.records("spanner instance", InstanceRecord)
         self._partitions = catalog.records("spanner partition", PartitionRecord)
         self._open: dict[str, dict[str, Partition]] = {}
+        self._discard_unrecorded_stores()
 
     def find(self, name: str) -> InstanceRecord | None:
         return self._instances.get(names.check(name, names.INSTANCE))
@@ -150,11 +154,21 @@ class Instances:
             self._open[instance_name] = opened
         return self._open[instance_name]
 
+    def _discard_unrecorded_stores(self) -> None:
+        """A store is made before its record is committed, so a crash in between leaves one that nothing names."""
+        recorded = {record.store for records in (self._instances, self._partitions) for _, record in records.items()}
+        batch = Batch()
+        for name in self._catalog.stores.names():
+            if name.startswith(_STORE_PREFIX) and name not in recorded:
+                self._catalog.discard(batch, name)
+        if batch.writes:
+            self._catalog.commit(batch)
+
     def _open_partition(self, allocation: Allocation) -> Partition:
         return Partition(self._catalog.stores.open(allocation.store), CONFIGS[allocation.config])
 
     def _with_new_store(self, allocation: A, label: str) -> A:
-        store, now = self._catalog.new_store(f"spanner {label}"), self._clock.now_micros()
+        store, now = self._catalog.new_store(_STORE_PREFIX + label), self._clock.now_micros()
         return replace(allocation, store=store.name, create_micros=now, update_micros=now)
 
     def _updated(self, allocation: A, fields: Mapping[str, Any]) -> A:

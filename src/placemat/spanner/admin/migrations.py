@@ -20,7 +20,7 @@ from msgspec.structs import replace
 
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import Internal, StatusError
+from placemat.runtime.errors import Cancelled, Internal, StatusError
 from placemat.spanner.database import Database
 from placemat.spanner.schema.apply import apply
 from placemat.spanner.schema.model import Schema
@@ -30,6 +30,10 @@ from placemat.sql.syntax.ddl import parse_ddl
 
 # A record holds every statement, so writing one after each of many steps would take quadratic time.
 _MAX_PROGRESS_RECORDS = 20
+
+
+class Withdrawn(Cancelled):
+    """The operation was cancelled, which unlike a stop of the server ends it for good."""
 
 
 class Migration(Struct, frozen=True):
@@ -91,7 +95,7 @@ def run(
         record(migration, None)
     except StatusError as error:
         # If the server is stopping, the record stays as it is, and the next start carries on from it.
-        if fibers.current().interruption is None:
+        if fibers.current().interruption is None or isinstance(error, Withdrawn):
             record(migration, error)
     except Exception:
         record(migration, Internal("The schema change failed unexpectedly. The server's log has the cause."))
