@@ -16,7 +16,7 @@ Everything is expressed in SQL values; turning them into key bytes is the produc
 their position in `Table.columns`.
 """
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from typing import Any, Protocol, runtime_checkable
 
 from msgspec import Struct
@@ -177,6 +177,24 @@ class Table(Protocol):
 
         It may refuse, with InvalidArgument, a request that a forced index cannot serve.
         """
+
+
+class UniqueKey(Struct, frozen=True):
+    columns: tuple[int, ...]
+    null_filtered: bool = False
+    """Whether it leaves out the rows with a NULL in the key. Otherwise NULL equals NULL."""
+
+
+@runtime_checkable
+class UpsertTable(Protocol):
+    """What a table also is, if it can be the target of ON CONFLICT."""
+
+    @property
+    def unique_indexes(self) -> Mapping[str, UniqueKey]: ...
+
+    @property
+    def supplied_columns(self) -> Collection[int]:
+        """Those that get a value other than NULL if an INSERT gives none."""
 
 
 class QueryTable(Struct, frozen=True):

@@ -19,7 +19,6 @@ from placemat.sql.analysis.queries import GroupBy
 from placemat.sql.analysis.scope import Scope
 from placemat.sql.analysis.sources import Selection
 from placemat.sql.analysis.typed import (
-    Expr,
     Given,
     Group,
     Relation,
@@ -34,7 +33,7 @@ from placemat.sql.analysis.typed import (
 )
 from placemat.sql.catalog import Catalog, Column, Counter, QueryTable, SequenceCatalog, TableReference
 from placemat.sql.dialect import Dialect
-from placemat.sql.execution.relations import PlanWriter
+from placemat.sql.execution.conflicts import Conflict
 from placemat.sql.execution.statements import (
     Change,
     OutputColumn,
@@ -53,11 +52,13 @@ from placemat.sql.planning.rewrites import Output
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_expression, parse_statement
 from placemat.sql.types import INT64, Type
+from placemat.sql.values.keys import grouping_key
 
 __all__ = [
     "Aggregate",
     "Change",
     "ChangeKind",
+    "Conflict",
     "Engine",
     "GroupKey",
     "Grouping",
@@ -204,12 +205,13 @@ class Engine:
             root, columns = _output(analyser, node.returning, selection)
             returning = Returning(self._compile(root, analyser), columns, reads)
         program = self._compile(Output(change.relation, change.outputs), analyser)
-        return Change(program, *_uses(analyser), change.kind, change.table, change.assigned, returning)
+        conflict = None
+        if change.updated is not None:
+            conflict = Conflict(change.updated, [grouping_key(key) or tuple for key in change.outputs[-2].type.parts])
+        return Change(program, *_uses(analyser), change.kind, change.table, change.assigned, returning, conflict)
 
     def _compile(self, root: Output, analyser: Analyser) -> Program:
-        root = plan(root, analyser.slots, self._passes)
-        writer = PlanWriter()
-        return Program(root, writer.load(writer.rows(root.relation, root.slots)), self._clock)
+        return Program.of(plan(root, analyser.slots, self._passes), self._clock)
 
 
 class _NoTables:
@@ -262,12 +264,8 @@ def _features(analyser: Analyser) -> dict[str, str]:
 
 def _group_inputs(group: Group, analyser: Analyser) -> Output:
     """The rows that feed a grouping, each as its key and the arguments of each aggregate."""
-
-    def together(values: Sequence[Expr]) -> Expr:
-        return forms.struct([""] * len(values), values)
-
-    arguments = together([together(call.arguments) for call in group.aggregations])
-    return Output(*analyser.slots.compute(group.input, [together(group.keys), arguments]))
+    arguments = forms.together([forms.together(call.arguments) for call in group.aggregations])
+    return Output(*analyser.slots.compute(group.input, [forms.together(group.keys), arguments]))
 
 
 def _positions(slots: Sequence[Slot], chosen: set[Slot]) -> frozenset[int]:

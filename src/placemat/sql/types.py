@@ -7,6 +7,7 @@
     FLOAT32    float, rounded to 32 bits    ARRAY      list
     STRING     str                          STRUCT     tuple
     BYTES      bytes                        MAP        dict, in key order
+    UUID       bytes, 16 of them            INTERVAL   intervals.Interval
 
 A value does not know its type: the plan does. Values are never modified, so lists and dicts may be shared.
 """
@@ -30,6 +31,8 @@ class Kind(Enum):
     DATE = "DATE"
     TIMESTAMP = "TIMESTAMP"
     JSON = "JSON"
+    UUID = "UUID"
+    INTERVAL = "INTERVAL"
     ARRAY = "ARRAY"
     STRUCT = "STRUCT"
     MAP = "MAP"
@@ -110,16 +113,20 @@ BYTES = Type(Kind.BYTES)
 DATE = Type(Kind.DATE)
 TIMESTAMP = Type(Kind.TIMESTAMP)
 JSON = Type(Kind.JSON)
+UUID = Type(Kind.UUID)
+INTERVAL = Type(Kind.INTERVAL)
 
 INT64_MIN = -(2**63)
 INT64_MAX = 2**63 - 1
 
 _SCALARS = {
     **{str(type_): type_ for type_ in (BOOL, INT64, FLOAT32, FLOAT64, NUMERIC, STRING, BYTES, DATE, TIMESTAMP, JSON)},
+    "UUID": UUID,
+    "INTERVAL": INTERVAL,
     "BOOLEAN": BOOL,
     "DECIMAL": NUMERIC,
 }
-_NOT_BUILT = ("UUID", "INTERVAL", "PROTO", "ENUM", "TOKENLIST", "GEOGRAPHY")
+_NOT_BUILT = ("PROTO", "ENUM", "TOKENLIST", "GEOGRAPHY")
 
 
 def array_of(element: Type) -> Type:

@@ -4,7 +4,7 @@ from functools import cmp_to_key
 from itertools import pairwise
 
 from placemat.runtime.errors import InvalidArgument
-from placemat.sql.catalog import AccessPath, Column, KeyPart
+from placemat.sql.catalog import AccessPath, Column, KeyPart, UniqueKey
 from placemat.sql.types import BOOL, BYTES, FLOAT64, INT64, STRING, TIMESTAMP, array_of, map_of, struct_of
 
 
@@ -35,6 +35,7 @@ class MemoryTable:
 
     def __init__(self, name, columns, keys, rows, batch_rows=2):
         self.name, self.columns, self.rows, self.batch_rows = name, columns, rows, batch_rows
+        self.unique_indexes, self.supplied_columns = {}, ()
         positions = {column.name: position for position, column in enumerate(columns)}
         self.keys = {
             path: tuple(KeyPart(positions[word.lstrip("-")], word[0] == "-") for word in words.split())
@@ -121,6 +122,8 @@ def library():
             (9, 1, None, float("nan"), ["lost", None], False, None),
         ],
     )
+    authors.unique_indexes = {"by_name": UniqueKey((1,), null_filtered=True)}
+    books.supplied_columns = (5,)
     return MemoryCatalog(authors, books)
 
 

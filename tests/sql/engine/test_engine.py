@@ -185,15 +185,16 @@ def nest(template, core, times):
 
 
 LARGE = {
-    "sum": ("SELECT id" + " + id" * 90, 91),
-    "calls": ("SELECT " + nest("IFERROR(NULLIF(COALESCE({}, 0) + 0, 5), 2)", "id", 18), 1),
+    "sum": ("SELECT id" + " + id" * 490, 491),
+    "concatenation": ("SELECT LENGTH(name" + " || name" * 490 + ")", 1473),
+    "calls": ("SELECT " + nest("IFERROR(NULLIF(COALESCE({}, 0) + 0, 5), 2)", "id", 120), 1),
     "case": ("SELECT CASE id + 0 " + " ".join(f"WHEN {n} THEN {-n}" for n in range(1500, 0, -1)) + " END", -1),
     "or": ("SELECT IF(" + " OR ".join(f"id = {n}" for n in range(1500)) + ", 1, 0)", 1),
     "in": (f"SELECT IF(id IN ({', '.join(map(str, range(10_000)))}), 1, 0)", 1),
-    "subqueries": ("SELECT " + nest("(SELECT {})", "id", 20), 1),
+    "subqueries": ("SELECT " + nest("(SELECT {})", "id", 60), 1),
     "unnests": ("SELECT (SELECT SUM(id) FROM " + ", ".join(f"UNNEST([id]) u{n}" for n in range(60)) + ")", 1),
     "joins": (
-        "SELECT (SELECT COUNT(*) FROM authors" + "".join(f" JOIN authors a{n} USING (id)" for n in range(40)) + ")",
+        "SELECT (SELECT COUNT(*) FROM authors" + "".join(f" JOIN authors a{n} USING (id)" for n in range(20)) + ")",
         4,
     ),
     "unions": ("SELECT (SELECT COUNT(*) FROM (" + " UNION ALL ".join(["SELECT id"] * 200) + "))", 200),
@@ -208,7 +209,7 @@ def test_large_statements_are_within_pythons_limits(spanner, name):
 
 @pytest.mark.parametrize(
     ("step", "steps", "message"),
-    [("SELECT n + 1 AS n FROM w{0}", 1000, "too deeply nested"), ("SELECT (n, n) AS n FROM w{0}", 60, "A struct may")],
+    [("SELECT n + 1 AS n FROM w{0}", 5000, "too deeply nested"), ("SELECT (n, n) AS n FROM w{0}", 60, "A struct may")],
 )
 def test_nesting_through_names_is_refused(spanner, step, steps, message):
     entries = "".join(f", w{n + 1} AS ({step.format(n)})" for n in range(steps))

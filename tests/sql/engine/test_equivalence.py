@@ -159,12 +159,12 @@ class Queries:
         left, aliases = self.source(joins - 1, depth)
         on = [f"{self.column([alias])} = {self.number(aliases)}" for _ in range(self.random.choice((0, 1, 1, 2)))]
         on += [self.condition([*aliases, alias], 0)] * (not on or self.random.random() < 0.3)
-        kind = self.random.choice(("INNER", "INNER", "LEFT", "LEFT", "RIGHT", "FULL"))
+        kind = self.random.choice(("INNER", "INNER", "INNER", "INNER", "LEFT", "LEFT", "RIGHT", "FULL"))
         return f"{left} {kind} JOIN {table} AS {alias} ON {' AND '.join(on)}", [*aliases, alias]
 
     def select(self, depth):
         random = self.random
-        source, aliases = self.source(random.randrange(2 + depth), depth)
+        source, aliases = self.source(random.randrange(2 + 2 * depth), depth)
         first, second, third = self.column(aliases), self.number(aliases), self.number(aliases)
         rest = f"FROM {source}" + f" WHERE {self.condition(aliases, 1 + depth)}" * (random.random() < 0.7)
         plain = f"{first} AS id, {second} AS a, {third} AS b {rest}"

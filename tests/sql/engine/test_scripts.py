@@ -2,6 +2,7 @@
 
 @name TYPE value    a parameter, as a Python literal; the type `?` is inferred
 plan                show the plan too
+profile             show the plan after the run, with its counts
 ranges              show what each scan was asked for
 types               show the types of the columns and parameters
 """
@@ -31,13 +32,14 @@ def show_range(span):
 def run_case(engine, catalog, text):
     lines = text.split("\n")
     types, values, options = {}, {}, set()
-    while lines[0] in ("plan", "ranges", "types") or (lines[0].startswith("@") and lines[0][1] != "{"):
+    while lines[0] in ("plan", "profile", "ranges", "types") or (lines[0].startswith("@") and lines[0][1] != "{"):
         name, *declaration = lines.pop(0).lstrip("@").split(" ", 2)
         if declaration:
             types[name], values[name] = type_named(declaration[0]), literal_eval(declaration[1])
         else:
             options.add(name)
     statement = engine.prepare("\n".join(lines), catalog, types)
+    statement = statement.profiled() if "profile" in options else statement
     output = [str(statement.explain())] if "plan" in options else []
     if isinstance(statement, Change):
         assigned = ", ".join(statement.table.columns[column].name for column in statement.assigned)
@@ -49,6 +51,11 @@ def run_case(engine, catalog, text):
     scans = []
     batches = list(statement.run([values[each.name] for each in statement.parameters], scans))
     assert all(batches)
+    if "profile" in options:
+        output.append(str(statement.explain()))
+    if isinstance(statement, Change) and statement.conflict:
+        inserts, updates = statement.conflict.split([row for batch in batches for row in batch])
+        batches = [inserts, [("UPDATE", statement.conflict.updated, *row) for row in updates]]
     if "ranges" in options:
         output += (f"{table}: {' '.join(map(show_range, ranges))}" for table, ranges in scans)
     return "\n".join(output + [", ".join(map(repr, row)) for batch in batches for row in batch])

@@ -18,6 +18,7 @@ from placemat.sql.functions.coercion import Argument
 from placemat.sql.functions.signatures import read_signature
 from placemat.sql.types import INT64_MAX, INT64_MIN, Kind
 from placemat.sql.values import numbers, times
+from placemat.sql.values.intervals import Interval
 
 TEXTS = ["", "a", "añ😀", ",", "%", "\\", "(a)|", "$.a[0]", "%d", "%T", "%Y%j", "UTC", "2024-02-29", '{"a":[1]}', "\0"]
 FLOATS = [0.0, -0.0, 1.0, -2.5, 5e-324, 1.7e308, -1.7e308, math.inf, -math.inf, math.nan]
@@ -31,6 +32,8 @@ EXTREMES = {
     Kind.BYTES: [b"\xff" * 8, *map(str.encode, TEXTS)],
     Kind.DATE: [times.DATE_MIN, 0, times.DATE_MAX],
     Kind.TIMESTAMP: [times.TIMESTAMP_MIN, -1, times.TIMESTAMP_MAX],
+    Kind.UUID: [bytes(16), b"\xff" * 16],
+    Kind.INTERVAL: [Interval(), Interval(1, -1, 1), Interval(-120_000, 3_660_000, 3_660_000 * times.DAY_NANOS)],
     Kind.JSON: ["null", "true", "1e+300", "18446744073709551615", '"a"', "[]", "[1,null]", '{"a":[{"a":null}]}'],
 }
 SCALARS = [types.scalar_named(kind.value) for kind in EXTREMES]

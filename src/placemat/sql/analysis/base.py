@@ -5,6 +5,7 @@ Like the parser, the analyser is one object written as a stack of classes:
     base         errors, parameters, hints, coercion
     expressions  names, operators, constructors
     calls        functions, aggregates, lambdas
+    windows      calls with OVER
     sources      FROM and joins
     queries      SELECT, WITH, set operations, subqueries
     changes      INSERT, UPDATE, DELETE
@@ -30,7 +31,9 @@ P = ParamSpec("P")
 R = TypeVar("R")
 
 # The service refuses these, so a statement that works here works there.
-_REFUSED = {Dialect.BIGTABLE: ("JOIN", "WITH", "set operation", "expression subquery", "FOR UPDATE")}
+_REFUSED = {Dialect.BIGTABLE: ("JOIN", "WITH", "set operation", "expression subquery", "FOR UPDATE", "TABLESAMPLE")}
+_SPANNER_ONLY = (Kind.NUMERIC, Kind.JSON, Kind.UUID, Kind.INTERVAL)
+_MAX_SPANNER_PARAMETERS = 950
 
 
 class ParameterUse(Struct):
@@ -133,6 +136,8 @@ class BaseAnalyser:
         if key not in self.parameters:
             if key not in self._declared and not self._infer_missing:
                 raise self.error(node, f"No parameter found for binding: {node.name}")
+            if self.dialect is Dialect.SPANNER and len(self.parameters) == _MAX_SPANNER_PARAMETERS:
+                raise self.error(node, f"Number of parameters exceeds the limit of {_MAX_SPANNER_PARAMETERS}")
             name, type_ = self._declared.get(key, (node.name, None))
             self.parameters[key] = ParameterUse(name, len(self.parameters), type_, type_ is None)
         use = self.parameters[key]
@@ -152,7 +157,7 @@ class BaseAnalyser:
             case tree.StructType():
                 return struct_of((field.name or "", self.type_named(field.type)) for field in node.fields)
         type_ = self.located(node, scalar_named, node.name)
-        if type_ is None or (self.dialect is Dialect.BIGTABLE and type_.kind in (Kind.NUMERIC, Kind.JSON)):
+        if type_ is None or (self.dialect is Dialect.BIGTABLE and type_.kind in _SPANNER_ONLY):
             raise self.error(node, f"Type not found: {node.name}")
         if node.parameters:
             raise self.error(node, "Parameterized types are not allowed in expressions")

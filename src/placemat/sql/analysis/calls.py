@@ -18,7 +18,6 @@ from placemat.sql.analysis.typed import (
     Filter,
     Function,
     Let,
-    Parameter,
     Relation,
     Slot,
     SortKey,
@@ -45,6 +44,11 @@ _LAZY = {
     "ARRAY_TRANSFORM": (2, 2),
 }
 _ORDERED_AGGREGATES = ("ARRAY_AGG", "ARRAY_CONCAT_AGG", "STRING_AGG")
+# To these, `INTERVAL n DAY` is a count and a date part, not a value.
+_TAKE_STEPS = (
+    *("DATE_ADD", "DATE_SUB", "ADDDATE", "SUBDATE", "TIMESTAMP_ADD", "TIMESTAMP_SUB"),
+    *("GENERATE_DATE_ARRAY", "GENERATE_TIMESTAMP_ARRAY"),
+)
 _NEXT_VALUE = "GET_NEXT_SEQUENCE_VALUE"
 _IDENTITY_STATE = "GET_TABLE_COLUMN_IDENTITY_STATE"
 _SEQUENCE_FUNCTIONS = (_NEXT_VALUE, _IDENTITY_STATE, "GET_INTERNAL_SEQUENCE_STATE")
@@ -55,8 +59,6 @@ COMMIT_TIMESTAMP = "PENDING_COMMIT_TIMESTAMP"
 class CallAnalyser(ExpressionAnalyser):
     def call(self, node: tree.Call, scope: Scope) -> Expr:
         self.hints(node.hints)
-        if node.over is not None:
-            raise self.unimplemented(node, f"The window function {node.name} OVER")
         if node.name not in _LAZY and registry.is_aggregate(node.name, self.dialect):
             return self._aggregate(node, scope)
         if node.name == COMMIT_TIMESTAMP and self.dialect is Dialect.SPANNER:
@@ -71,18 +73,18 @@ class CallAnalyser(ExpressionAnalyser):
             value = self.apply(node, ">", [self.apply(node, "ARRAY_LENGTH", [self._over_elements(node, scope)]), _ZERO])
         else:
             names = [argument.name.lower() for argument in node.named]
-            value = self.apply(node, node.name, self._arguments(node, scope), names, safe=node.safe)
+            value = self.apply(node, node.name, self.call_arguments(node, scope), names, safe=node.safe)
         if node.star or node.distinct or node.ignore_nulls is not None or node.having or node.order_by or node.limit:
             raise self.error(node, f"{node.name} is not an aggregate function, and takes none of their modifiers")
         return value
 
-    def _arguments(self, node: tree.Call, scope: Scope) -> list[Expr]:
+    def call_arguments(self, node: tree.Call, scope: Scope) -> list[Expr]:
         values: list[Expr] = []
         word_position = registry.word_position(node.name)
         for position, argument in enumerate(node.arguments):
             if position == word_position:
                 values.append(self._word(argument))
-            elif isinstance(argument, tree.Interval) and argument.last_part is None:
+            elif isinstance(argument, tree.Interval) and argument.last_part is None and node.name in _TAKE_STEPS:
                 values += (self.expression(argument.value, scope), Word(STRING, argument.part))
             else:
                 values.append(self.expression(argument, scope))
@@ -183,14 +185,10 @@ class CallAnalyser(ExpressionAnalyser):
         if aggregates is None:
             raise self.error(node, f"Aggregate function {node.name} not allowed in {scope.clause}")
         self.note(node, "aggregate")
-        self._check_modifiers(node)
-        values = self._arguments(node, aggregates.scope)
+        values = self.call_arguments(node, aggregates.scope)
         found = self.located(node, registry.resolve_aggregate, node.name, self.arguments(values), self.dialect)
         values = [self.convert(node, *pair) for pair in zip(values, found.argument_types, strict=True)]
-        if node.distinct and not (values and values[0].type.is_groupable):
-            raise self.error(node, f"{node.name} with DISTINCT needs an argument of a type that can be grouped")
-        if node.name == "ARRAY_AGG":
-            self.array_type(node, values[0].type)
+        self.check_aggregate(node, values)
         arguments = tuple(self._input(value, aggregates) for value in values)
         order = self._aggregate_order(node.order_by, aggregates)
         if node.distinct and any(key.slot not in arguments for key in order):
@@ -209,7 +207,7 @@ class CallAnalyser(ExpressionAnalyser):
         aggregates.offsets.append(node.at)
         return result
 
-    def _check_modifiers(self, node: tree.Call) -> None:
+    def check_aggregate(self, node: tree.Call, values: Sequence[Expr]) -> None:
         if node.safe:
             raise self.unimplemented(node, "SAFE. before an aggregate function")
         if node.named or node.star != (node.name == "COUNT" and not node.arguments):
@@ -218,6 +216,10 @@ class CallAnalyser(ExpressionAnalyser):
             raise self.error(node, f"Aggregate function {node.name} takes neither ORDER BY nor LIMIT")
         if node.ignore_nulls is not None and node.name != "ARRAY_AGG":
             raise self.error(node, f"Aggregate function {node.name} takes neither IGNORE NULLS nor RESPECT NULLS")
+        if node.distinct and not (values and values[0].type.is_groupable):
+            raise self.error(node, f"{node.name} with DISTINCT needs an argument of a type that can be grouped")
+        if node.name == "ARRAY_AGG":
+            self.array_type(node, values[0].type)
 
     def _input(self, value: Expr, aggregates: Aggregates) -> Slot:
         for slot, computed in aggregates.inputs.items():
@@ -232,15 +234,15 @@ class CallAnalyser(ExpressionAnalyser):
         return tuple(map(self.sort_key, items, slots))
 
     def sort_key(self, item: tree.OrderItem, slot: Slot) -> SortKey:
-        if not slot.type.is_orderable:
+        by_elements = self.dialect is Dialect.BIGTABLE and slot.type.kind is Kind.ARRAY
+        if not (slot.type.element if by_elements else slot.type).is_orderable:
             raise self.error(item, f"ORDER BY does not support expressions of type {slot.type}")
         return SortKey(slot, item.descending, not item.descending if item.nulls_first is None else item.nulls_first)
 
     def count(self, node: tree.Expression) -> Expr:
         """Analyse a LIMIT or an OFFSET."""
         value = self.coerce(node, self.expression(node, Scope(clause="LIMIT")), INT64, "LIMIT or OFFSET")
-        written = forms.arguments_of(value, "CAST") or (value,)
-        if not isinstance(written[0], Constant | Parameter):
+        if not forms.is_known(value):
             raise self.error(node, "LIMIT and OFFSET expect an integer literal or parameter")
         if isinstance(value, Constant) and (value.value is None or value.value < 0):
             raise self.error(node, "LIMIT and OFFSET expect a non-negative integer literal or parameter")

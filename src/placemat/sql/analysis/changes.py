@@ -5,14 +5,32 @@ from enum import Enum
 
 from msgspec import Struct
 
+from placemat.sql.analysis import forms
 from placemat.sql.analysis.calls import COMMIT_TIMESTAMP
 from placemat.sql.analysis.queries import QueryAnalyser
 from placemat.sql.analysis.scope import Name, Range, Scope, find_column
 from placemat.sql.analysis.sources import Selection, Sourced
-from placemat.sql.analysis.typed import Constant, Expr, Given, Relation, Scan, Slot, Values
-from placemat.sql.catalog import Table
+from placemat.sql.analysis.typed import (
+    TRUE,
+    Case,
+    Coalesce,
+    Compute,
+    Constant,
+    Expr,
+    Given,
+    Logical,
+    Relation,
+    Scan,
+    Slot,
+    Subquery,
+    Values,
+    filtered,
+    free_slots,
+    walk,
+)
+from placemat.sql.catalog import Table, UniqueKey, UpsertTable
 from placemat.sql.syntax import tree
-from placemat.sql.types import STRING, TIMESTAMP
+from placemat.sql.types import BOOL, STRING, TIMESTAMP
 
 
 class Placeholder(Enum):
@@ -36,6 +54,8 @@ class AnalysedChange(Struct, frozen=True):
     assigned: tuple[int, ...]
     relation: Relation
     outputs: tuple[Slot, ...]
+    updated: tuple[int, ...] | None = None
+    """With ON CONFLICT, the columns that it assigns."""
 
 
 class Analyser(QueryAnalyser):
@@ -52,17 +72,13 @@ class Analyser(QueryAnalyser):
         target = self.table(node.table, written=True)
         scan = self.scans[-1]
         if isinstance(node, tree.Insert):
-            return self._insert(node, target, scan)
+            insert = self._insert(node, target, scan)
+            return self._upsert(node, node.on_conflict, insert) if node.on_conflict else insert
         assigned: tuple[int, ...] = ()
         values: list[Expr] = [scan.slots[column] for column in scan.table.primary_key]
         if isinstance(node, tree.Update):
-            names = [self._assigned_name(assignment.target, target) for assignment in node.assignments]
-            assigned = self._positions(names, target, scan.table)
-            self._allow_commit_timestamp([assignment.value for assignment in node.assignments])
-            for assignment, column in zip(node.assignments, assigned, strict=True):
-                if column in scan.table.primary_key:
-                    raise self.error(assignment, f"Cannot UPDATE the primary key column {scan.slots[column].name}")
-                values.append(self._value(assignment.value, scan.slots[column], target.scope(None, "UPDATE")))
+            assigned, given = self._assignments(node.assignments, target, scan, target.scope(None, "UPDATE"))
+            values += given
         kind = ChangeKind.UPDATE if isinstance(node, tree.Update) else ChangeKind.DELETE
         rows = self.slots.compute(self.where(node.where, target, None), values)
         return AnalysedChange(kind, scan.table, assigned, *rows)
@@ -78,8 +94,6 @@ class Analyser(QueryAnalyser):
         return slots, Selection(Given((*slots, action)), outputs)
 
     def _insert(self, node: tree.Insert, target: Sourced, scan: Scan) -> AnalysedChange:
-        if node.on_conflict:
-            raise self.unimplemented(node.on_conflict, "ON CONFLICT")
         if not node.columns:
             raise self.error(node, "INSERT must specify a column list")
         kind = ChangeKind(f"INSERT OR {node.mode}" if node.mode else "INSERT")
@@ -104,6 +118,93 @@ class Analyser(QueryAnalyser):
         self._check_width(query, len(selection.columns), columns)
         values = [self._fit(query, given.value, slot) for given, slot in zip(selection.columns, columns, strict=True)]
         return self.slots.compute(selection.relation, values)
+
+    def _assignments(
+        self, assignments: Sequence[tree.Assignment], target: Sourced, scan: Scan, scope: Scope
+    ) -> tuple[tuple[int, ...], list[Expr]]:
+        names = [self._assigned_name(assignment.target, target) for assignment in assignments]
+        assigned = self._positions(names, target, scan.table)
+        self._allow_commit_timestamp([assignment.value for assignment in assignments])
+        values = []
+        for assignment, column in zip(assignments, assigned, strict=True):
+            if column in scan.table.primary_key:
+                raise self.error(assignment, f"Cannot UPDATE the primary key column {scan.slots[column].name}")
+            values.append(self._value(assignment.value, scan.slots[column], scope))
+        return assigned, values
+
+    # ON CONFLICT
+
+    def _upsert(self, node: tree.Insert, clause: tree.OnConflict, insert: AnalysedChange) -> AnalysedChange:
+        """Add two outputs, which `Conflict.split` reads: the row's unique keys, and what a seek on them finds.
+
+        The latter is NULL without a conflict, and otherwise a struct of one field: the row of an UPDATE, or NULL.
+        """
+        table = insert.table
+        if not isinstance(table, UpsertTable):
+            raise self.unimplemented(clause, f"ON CONFLICT on the table {table.name}")
+        if node.mode:
+            raise self.error(clause, f"INSERT OR {node.mode} cannot have ON CONFLICT")
+        slots, excluded = self.column_slots(table.columns)
+        given = dict(zip(insert.assigned, insert.outputs, strict=True))
+        offered = [given.get(column, Constant(slot.type, None)) for column, slot in enumerate(slots)]
+        keys, searches, looked_at, copied = [], [], set[Slot](), set[Slot]()
+        updated: tuple[int, ...] = ()
+        for key in self._conflict_keys(clause, insert.table, table, excluded):
+            target = self.table(node.table, written=True)
+            scan = self.scans[-1]
+            outcome: Expr = Constant(BOOL, None)
+            if clause.assignments:
+                scope = Scope(target.columns, {**target.ranges, "excluded": Range(excluded)}, clause="ON CONFLICT")
+                updated, values = self._assignments(clause.assignments, target, scan, scope)
+                wanted = self.condition(clause.where, scope) if clause.where else TRUE
+                row = forms.together([*(scan.slots[column] for column in insert.table.primary_key), *values])
+                outcome = Case(row.type, (wanted, row, Constant(row.type, None)))
+                looked_at |= free_slots(wanted, *[value for value in values if not isinstance(value, Slot)])
+                copied |= free_slots(*values)
+            parts = [slots[column] for column in key.columns]
+            looked_at.update(parts)
+            matches = [self._same(clause, scan, column, slots[column], key) for column in key.columns]
+            relation, found = self.slots.compute(filtered(scan, matches), [forms.together([outcome])])
+            searches.append(Subquery(found[0].type, "SCALAR", relation, found))
+            keys.append(_key_value(parts, key))
+        unknown = {slots[column] for column in table.supplied_columns if column not in given}
+        unknown |= _placeholders(insert, Placeholder.DEFAULT, slots)
+        pending = _placeholders(insert, Placeholder.COMMIT_TIMESTAMP, slots)
+        if refused := (unknown & (looked_at | copied)) | (pending & looked_at):
+            name = min(slot.name for slot in refused)
+            raise self.unimplemented(
+                clause, f"ON CONFLICT that depends on a value that the database supplies for {name}"
+            )
+        relation = Compute(insert.relation, slots, tuple(offered))
+        relation, added = self.slots.compute(
+            relation, [forms.together(keys), Coalesce(searches[0].type, tuple(searches))]
+        )
+        return AnalysedChange(insert.kind, insert.table, insert.assigned, relation, (*insert.outputs, *added), updated)
+
+    def _conflict_keys(
+        self, clause: tree.OnConflict, table: Table, upsert: UpsertTable, columns: Sequence[Name]
+    ) -> list[UniqueKey]:
+        keys = [UniqueKey(tuple(table.primary_key)), *upsert.unique_indexes.values()]
+        if clause.constraint:
+            wanted = clause.constraint.lower()
+            keys = [key for name, key in upsert.unique_indexes.items() if name.lower() == wanted]
+        elif clause.columns:
+            listed = set(self._positions(clause.columns, Sourced(Given(()), columns), table))
+            keys = [key for key in keys if set(key.columns) == listed][:1]
+        elif clause.assignments:
+            raise self.error(clause, "ON CONFLICT DO UPDATE must name the columns or the index of its conflict")
+        if not keys:
+            raise self.error(clause, f"ON CONFLICT names neither the primary key nor a unique index of {table.name}")
+        return keys
+
+    def _same(self, node: tree.Node, scan: Scan, column: int, value: Slot, key: UniqueKey) -> Expr:
+        equal = self.apply(node, "=", [scan.slots[column], value])
+        if key.null_filtered or not scan.table.columns[column].nullable:
+            return equal
+        both_null = Logical(BOOL, (forms.is_(scan.slots[column], None), forms.is_(value, None)), "AND")
+        return Logical(BOOL, (equal, both_null), "OR")
+
+    # Values
 
     def _allow_commit_timestamp(self, values: Sequence[tree.Expression]) -> None:
         self._written_values = frozenset(value.at for value in values if isinstance(value, tree.Call))
@@ -137,3 +238,25 @@ class Analyser(QueryAnalyser):
 
     def _fit(self, node: tree.Node, value: Expr, column: Slot) -> Expr:
         return self.coerce(node, value, column.type, f"A value for column {column.name}")
+
+
+def _key_value(parts: Sequence[Slot], key: UniqueKey) -> Expr:
+    """NULL if the row is not in the index."""
+    value = forms.together(parts)
+    if not key.null_filtered:
+        return value
+    absent = Logical(BOOL, tuple(forms.is_(part, None) for part in parts), "OR")
+    return Case(value.type, (absent, Constant(value.type, None), value))
+
+
+def _placeholders(insert: AnalysedChange, placeholder: Placeholder, slots: Sequence[Slot]) -> set[Slot]:
+    """Return those of `slots`, one for each column, that some inserted row fills with the placeholder."""
+    holders: set[Slot] = set()
+    for term in walk(insert.relation):
+        if isinstance(term, Values | Compute):
+            for row in term.rows if isinstance(term, Values) else [term.values]:
+                pairs = zip(term.slots, row, strict=True)
+                holders.update(
+                    slot for slot, value in pairs if isinstance(value, Constant) and value.value is placeholder
+                )
+    return {slots[column] for column, output in zip(insert.assigned, insert.outputs, strict=True) if output in holders}

@@ -5,10 +5,12 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
+from placemat.runtime.fibers import checkpoint
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.base import BaseAnalyser, describe
 from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column
 from placemat.sql.analysis.typed import (
+    TERMS_PER_CHECKPOINT,
     Call,
     Case,
     Constant,
@@ -21,6 +23,7 @@ from placemat.sql.analysis.typed import (
     Slot,
     free_slots,
 )
+from placemat.sql.dialect import Dialect
 from placemat.sql.functions import registry
 from placemat.sql.functions.casts import null_on_error
 from placemat.sql.functions.coercion import Argument, supertype
@@ -40,6 +43,7 @@ class Word(Constant, frozen=True):
 
 class ExpressionAnalyser(BaseAnalyser, ABC):
     _enclosing_lets = 0
+    _analysed = 0
 
     @abstractmethod
     def call(self, node: tree.Call, scope: Scope) -> Expr: ...
@@ -58,6 +62,9 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
 
     def expression(self, node: tree.Expression, scope: Scope) -> Expr:
         """The type of a literal or an untyped parameter stays open until `coerce` or `settle` decides it."""
+        self._analysed += 1
+        if not self._analysed % TERMS_PER_CHECKPOINT:
+            checkpoint()
         match node:
             case tree.Path():
                 found = self.path(node, scope)
@@ -102,6 +109,9 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
                 )
             case tree.Let():
                 return self._with(node.bindings, node.body, scope)
+            case tree.Interval() if self.dialect is Dialect.SPANNER:
+                words = [Word(STRING, part) for part in (node.part, node.last_part) if part]
+                return self.apply(node, "INTERVAL", [self.expression(node.value, scope), *words])
             case tree.Interval():
                 raise self.unimplemented(node, "An INTERVAL value, other than as the argument of a date function,")
             case tree.Collate():

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from operator import itemgetter, not_
+from random import random
 from typing import Any
 
 from placemat.runtime.errors import InvalidArgument, OutOfRange
-from placemat.sql.analysis.typed import Call, Expr, Function
-from placemat.sql.types import BOOL, INT64, Type, array_of, struct_of
+from placemat.sql.analysis.typed import Call, Constant, Expr, Function, Parameter
+from placemat.sql.types import BOOL, FLOAT64, INT64, Type, array_of, struct_of
 
 _MAX_TYPE_SIZE = 10_000
 _MAX_TYPE_DEPTH = 64
@@ -33,6 +34,11 @@ def struct(names: Sequence[str], values: Sequence[Expr]) -> Expr:
     type_ = struct_of(zip(names, (value.type for value in values), strict=True))
     _check_size(type_)
     return Call(type_, tuple(values), Function("STRUCT", lambda *fields: fields, f"({_holes(values)})", strict=False))
+
+
+def together(values: Sequence[Expr]) -> Expr:
+    """A struct whose fields have no names."""
+    return struct([""] * len(values), values)
 
 
 def _check_size(type_: Type) -> None:
@@ -66,6 +72,26 @@ def _holes(values: Sequence[Expr]) -> str:
 def arguments_of(value: Expr, name: str) -> tuple[Expr, ...] | None:
     """Return the arguments, if the value is a call of that function."""
     return value.arguments if isinstance(value, Call) and value.function.name == name else None
+
+
+def is_known(value: Expr) -> bool:
+    """Whether it is a literal or a parameter, perhaps cast."""
+    return isinstance((arguments_of(value, "CAST") or (value,))[0], Constant | Parameter)
+
+
+def chance() -> Expr:
+    """A fresh number from 0 up to 1."""
+    return Call(FLOAT64, (), Function("RAND", random, deterministic=False))
+
+
+def sampled(percent: Expr) -> Expr:
+    return Call(BOOL, (percent,), Function("SAMPLED", _is_sampled, strict=False, deterministic=False))
+
+
+def _is_sampled(percent: float | None) -> bool:
+    if percent is None or not 0 <= percent <= 100:
+        raise OutOfRange("The size of a TABLESAMPLE in PERCENT must be from 0 to 100")
+    return random() * 100 < percent
 
 
 def row_count(*counts: Expr) -> Expr:

@@ -2,7 +2,7 @@
 
 A SELECT becomes a stack of relations, of which any but the first may be missing:
 
-    FROM > WHERE > grouping > HAVING > DISTINCT > ORDER BY > LIMIT > the select list
+    FROM > WHERE > grouping > HAVING > windows > DISTINCT > ORDER BY > LIMIT > the select list
 
 The select list, HAVING and ORDER BY are first analysed over the rows of FROM, with each aggregate call set aside and
 replaced by the slot of its result. If the query turns out to be grouped, each part of them that equals a key is then
@@ -45,6 +45,8 @@ from placemat.sql.functions.coercion import supertype
 from placemat.sql.syntax import tree
 from placemat.sql.types import BOOL, INT64, Kind, array_of
 
+_MAX_NESTED_SELECTS = 60
+
 
 class GroupBy(Struct, frozen=True):
     """How a grouping was written."""
@@ -65,6 +67,7 @@ class QueryAnalyser(SourceAnalyser):
     def statement_hints(self, hints: Sequence[tree.Hint]) -> None:
         known = self.hints(hints)
         self.locks_rows |= known.get("lock_scanned_ranges") == "EXCLUSIVE"
+        self.keeps_join_order |= known.get("force_join_order") == "TRUE"
         self.join_method = known.get("join_method", self.join_method)
 
     def query(self, node: tree.Query, outer: Scope | None) -> Selection:
@@ -128,29 +131,41 @@ class QueryAnalyser(SourceAnalyser):
 
     def _select(self, node: tree.Select, order_by: Sequence[tree.OrderItem], outer: Scope | None) -> Selection:
         self.hints(node.hints)
-        if node.windows:
-            raise self.unimplemented(node.windows[0], "WINDOW")
+        if self._enclosing_selects > _MAX_NESTED_SELECTS:
+            raise self.error(node, f"Number of nested subqueries exceeds the limit of {_MAX_NESTED_SELECTS}")
+        windows = self.named_windows(node.windows)
         self._enclosing_selects += 1
         source = self.source(node.source, outer) if node.source else Sourced(ONE_ROW)
         relation = self.where(node.where, source, outer) if node.where else source.relation
         aggregates = Aggregates(source.scope(outer, "the arguments of another"))
-        scope = aggregates.scope.within("the select list", aggregates)
+        scope = aggregates.scope.within("the select list", aggregates, windows)
         columns, items = self.select_list(node.items, scope)
         named = scope.with_names(columns)
         keys = [self._key(key, columns, named.within("GROUP BY")) for key in node.group_by]
         having = self.condition(node.having, named.within("HAVING", aggregates)) if node.having else TRUE
-        order = [self._key(item.expression, columns, named.within("ORDER BY", aggregates)) for item in order_by]
+        order = [
+            self._key(item.expression, columns, named.within("ORDER BY", aggregates, windows)) for item in order_by
+        ]
         values = [column.value for column in columns]
         self._enclosing_selects -= 1
+        for written, value in (
+            *zip(node.group_by, keys, strict=True),
+            (node.having or node, having),
+            *windows.inputs.values(),
+        ):
+            self.refuse_windows(written, value, windows, "GROUP BY, HAVING or the arguments of another")
         if keys or aggregates.calls:
             relation, regroup = self._group(node, relation, keys, aggregates, columns)
             values = [regroup.apply(*pair, "SELECT list") for pair in zip(items, values, strict=True)]
             order = [regroup.apply(*pair, "ORDER BY") for pair in zip(order_by, order, strict=True)]
+            for slot, (written, value) in windows.inputs.items():
+                windows.inputs[slot] = written, regroup.apply(written, value, "Window")
             if node.having:
                 self.note(node.having, "HAVING")
                 relation = filtered(relation, conjuncts(regroup.apply(node.having, having, "HAVING")))
         elif node.having:
             raise self.error(node.having, "The HAVING clause requires GROUP BY or aggregation to be present")
+        relation = self.windowed(relation, windows)
         if node.distinct:
             self.note(node, "DISTINCT")
             values = [self.settle(*pair) for pair in zip(items, values, strict=True)]

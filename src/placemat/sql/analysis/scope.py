@@ -6,7 +6,8 @@ from msgspec import Struct
 
 from placemat.runtime.errors import InvalidArgument
 from placemat.sql.analysis import forms
-from placemat.sql.analysis.typed import Aggregation, Expr, Slot
+from placemat.sql.analysis.typed import Aggregation, Expr, Slot, Slots, SortKey, WindowCall, is_volatile
+from placemat.sql.syntax import tree
 from placemat.sql.types import Kind
 
 
@@ -63,6 +64,29 @@ class Aggregates:
         """Where each call is in the text."""
 
 
+class Windows:
+    """Collects the calls with OVER of one SELECT."""
+
+    def __init__(self) -> None:
+        self.named: dict[str, tree.Window] = {}
+        self.inputs: dict[Slot, tuple[tree.Node, Expr]] = {}
+        """What must be computed for each row, after any grouping."""
+        self.calls: dict[tuple[tuple[Slot, ...], tuple[SortKey, ...]], list[WindowCall]] = {}
+        """By partitioning and order."""
+
+    @property
+    def results(self) -> set[Slot]:
+        return {call.result for calls in self.calls.values() for call in calls}
+
+    def input(self, node: tree.Node, value: Expr, slots: Slots) -> Slot:
+        for slot, (_, computed) in self.inputs.items():
+            if computed == value and not is_volatile(value):
+                return slot
+        slot = slots.new(value.type, value.name if isinstance(value, Slot) else "")
+        self.inputs[slot] = node, value
+        return slot
+
+
 class Scope(Struct, frozen=True):
     columns: Sequence[Name] = ()
     ranges: Mapping[str, Range] = {}
@@ -72,14 +96,16 @@ class Scope(Struct, frozen=True):
     """None where aggregate functions are not allowed."""
     clause: str = "this expression"
     """For messages."""
+    windows: Windows | None = None
+    """None where window functions are not allowed."""
 
     def find(self, name: str) -> Range | Name | None:
         found = self.ranges.get(name.lower()) or find_column(self.columns, name)
         return found or (self.outer.find(name) if self.outer else None)
 
-    def within(self, clause: str, aggregates: Aggregates | None = None) -> "Scope":
-        return Scope(self.columns, self.ranges, self.outer, aggregates, clause)
+    def within(self, clause: str, aggregates: Aggregates | None = None, windows: Windows | None = None) -> "Scope":
+        return Scope(self.columns, self.ranges, self.outer, aggregates, clause, windows)
 
     def with_names(self, names: Sequence[Name]) -> "Scope":
         """Put more names in front of these."""
-        return Scope(names, {}, self, self.aggregates, self.clause)
+        return Scope(names, {}, self, self.aggregates, self.clause, self.windows)

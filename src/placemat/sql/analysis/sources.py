@@ -5,10 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
 from placemat.sql.analysis import forms, unpack
-from placemat.sql.analysis.calls import CallAnalyser
 from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column, value_range
 from placemat.sql.analysis.typed import (
     ONE_ROW,
@@ -20,10 +20,13 @@ from placemat.sql.analysis.typed import (
     Constant,
     Expr,
     Join,
+    Limit,
     Logical,
     Relation,
     Scan,
     Slot,
+    Sort,
+    SortKey,
     Term,
     Unnest,
     conjuncts,
@@ -31,14 +34,16 @@ from placemat.sql.analysis.typed import (
     free_slots,
     walk,
 )
+from placemat.sql.analysis.windows import WindowAnalyser
 from placemat.sql.catalog import Catalog, Column, Late, QueryTable, Read, TableReference
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_statement
-from placemat.sql.types import BOOL, INT64, Kind, Type
+from placemat.sql.types import BOOL, FLOAT64, INT64, INT64_MAX, Kind, Type
 
 MAX_VIEW_DEPTH = 16
 MAX_VIEW_USES = 1000
+_MAX_JOINS = 20
 
 
 class Selection(Struct, frozen=True):
@@ -61,7 +66,7 @@ class Sourced(Struct, frozen=True):
         return Scope(self.columns, self.ranges, outer, clause=clause)
 
 
-class SourceAnalyser(CallAnalyser):
+class SourceAnalyser(WindowAnalyser):
     def __init__(
         self,
         text: str,
@@ -78,6 +83,8 @@ class SourceAnalyser(CallAnalyser):
         self.common_tables: dict[str, tuple[CommonTable, Selection]] = {}
         self.locks_rows = False
         self.join_method: str | None = None
+        self.keeps_join_order = False
+        self._joins = 0
 
     @abstractmethod
     def query(self, node: tree.Query, outer: Scope | None) -> Selection: ...
@@ -108,7 +115,25 @@ class SourceAnalyser(CallAnalyser):
                 return self._unpack(node)
             case tree.TableFunction():
                 raise self.unimplemented(node, f"The table function {node.name}")
-        raise self.unimplemented(node, "TABLESAMPLE")
+        assert isinstance(node, tree.Sample)
+        return self._sample(node, self.source(node.source, outer))
+
+    def _sample(self, node: tree.Sample, source: Sourced) -> Sourced:
+        self.note(node, "TABLESAMPLE")
+        is_share = node.method == "BERNOULLI"
+        if is_share != (node.unit == "PERCENT"):
+            raise self.error(node.size, f"Sampling method {node.method} does not take a size in {node.unit}")
+        size = self.expression(node.size, Scope(clause="TABLESAMPLE"))
+        size = self.coerce(node.size, size, FLOAT64 if is_share else INT64, "The size of a TABLESAMPLE")
+        most = 100 if is_share else INT64_MAX
+        if not forms.is_known(size) or (
+            isinstance(size, Constant) and (size.value is None or not 0 <= size.value <= most)
+        ):
+            raise self.error(node.size, f"The size of a TABLESAMPLE must be a literal or parameter from 0 to {most}")
+        if is_share:
+            return replace(source, relation=filtered(source.relation, [forms.sampled(size)]))
+        relation, (ticket,) = self.slots.compute(source.relation, [forms.chance()])
+        return replace(source, relation=Limit(Sort(relation, (SortKey(ticket, False, True),)), forms.row_count(size)))
 
     # Tables
 
@@ -253,14 +278,21 @@ class SourceAnalyser(CallAnalyser):
 
     def _join_tables(self, node: tree.Join, left: Sourced, right: Sourced, outer: Scope | None) -> Sourced:
         self.note(node.right, "JOIN")
+        self._joins += 1
+        if self._joins > _MAX_JOINS:
+            raise self.error(node.right, f"Number of joins exceeds the limit of {_MAX_JOINS}")
         if node.kind != "CROSS" and not (node.on or node.using):
             raise self.error(node.right, f"{node.kind} JOIN must have an ON or USING clause")
         columns, ranges, condition = self._match(node, left, right, outer)
         if node.kind == "RIGHT":
             left, right = right, left
         kind = {"CROSS": "INNER", "RIGHT": "LEFT"}.get(node.kind, node.kind)
-        method = self.hints(node.hints).get("join_method", self.join_method)
-        return Sourced(Join(kind, left.relation, right.relation, conjuncts(condition), method), columns, ranges)
+        hints = self.hints(node.hints)
+        method = hints.get("join_method", self.join_method)
+        as_written = self.keeps_join_order or hints.get("force_join_order") == "TRUE"
+        return Sourced(
+            Join(kind, left.relation, right.relation, conjuncts(condition), method, as_written), columns, ranges
+        )
 
     def _match(
         self, node: tree.Join, left: Sourced, right: Sourced, outer: Scope | None

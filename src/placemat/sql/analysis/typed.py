@@ -17,8 +17,9 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple
 
+from placemat.runtime.fibers import checkpoint
 from placemat.sql.catalog import Read, Table
-from placemat.sql.functions.signatures import Accumulator
+from placemat.sql.functions.signatures import Accumulator, WindowFunction
 from placemat.sql.types import BOOL, Type
 
 
@@ -272,6 +273,43 @@ class Group(Step, frozen=True):
         return bool(self.keys) and not self.aggregations
 
 
+class Edge(Term, frozen=True):
+    """One end of a frame."""
+
+    direction: int
+    """-1 for PRECEDING, 0 for CURRENT ROW and 1 for FOLLOWING."""
+    distance: Slot | None = None
+    """The same in every row. None is UNBOUNDED."""
+
+
+class Frame(Term, frozen=True):
+    unit: str
+    """ROWS or RANGE."""
+    start: Edge
+    end: Edge
+
+
+class WindowCall(Term, frozen=True):
+    name: str
+    function: Accumulator | WindowFunction
+    result: Slot
+    arguments: tuple[Slot, ...]
+    frame: Frame | None
+    ignore_nulls: bool
+
+
+class Window(Step, frozen=True):
+    """Add the results of the calls that share a partitioning and an order."""
+
+    partition: tuple[Slot, ...]
+    order: tuple[SortKey, ...]
+    calls: tuple[WindowCall, ...]
+
+    @property
+    def defines(self) -> tuple[Slot, ...]:
+        return tuple(call.result for call in self.calls)
+
+
 class Sort(Step, frozen=True):
     keys: tuple[SortKey, ...]
     keep: Expr | None = None
@@ -292,6 +330,8 @@ class Join(Relation, frozen=True):
     conditions: tuple[Expr, ...]
     method: str | None = None
     """As hinted, such as HASH_JOIN."""
+    nested_for_good: bool = False
+    """Whether it must join these very relations, by a hint or because the planner has chosen them."""
 
     @property
     def inputs(self) -> tuple[Relation, ...]:
@@ -305,6 +345,8 @@ ONE_ROW = Values((), ((),))
 
 T = TypeVar("T", bound=Term)
 _LEAVES = (Slot, Constant, Parameter)
+TERMS_PER_CHECKPOINT = 512
+"""Work on a long statement lets other calls run. Work on a short one never waits."""
 
 
 def children(term: Term) -> Iterable[Term]:
@@ -322,11 +364,19 @@ def _terms_in(values: tuple[Any, ...], found: list[Term]) -> list[Term]:
     return found
 
 
+def _drain(pending: list[Term]) -> Iterator[Term]:
+    count = 0
+    while pending:
+        if not (count := count + 1) % TERMS_PER_CHECKPOINT:
+            checkpoint()
+        yield pending.pop()
+
+
 def walk(term: Term) -> Iterator[Term]:
     """Yield the term and all that is under it, subqueries included, parents first."""
     pending = [term]
-    while pending:
-        yield (term := pending.pop())
+    for term in _drain(pending):
+        yield term
         pending += children(term)
 
 
@@ -338,6 +388,8 @@ def map_children(term: T, change: Callable[[Any], Term]) -> T:
 def _map_terms(values: tuple[Any, ...], change: Callable[[Any], Term]) -> tuple[Any, ...]:
     changed = list(values)
     for position, value in enumerate(values):
+        if position and not position % TERMS_PER_CHECKPOINT:
+            checkpoint()
         if type(value) is tuple:
             changed[position] = _map_terms(value, change)
         elif isinstance(value, Term) and not isinstance(value, _LEAVES):
@@ -355,8 +407,7 @@ def free_slots(*terms: Term) -> set[Slot]:
     used: set[Slot] = set()
     defined: set[Slot] = set()
     pending = list(terms)
-    while pending:
-        term = pending.pop()
+    for term in _drain(pending):
         if isinstance(term, Slot):
             used.add(term)
         elif isinstance(term, Let):

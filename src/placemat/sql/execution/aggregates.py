@@ -5,16 +5,24 @@ from typing import Any
 
 from placemat.sql.analysis.typed import Aggregation, Slot, SortKey
 from placemat.sql.catalog import Row
+from placemat.sql.execution.memory import SAMPLE_EVERY, check_entries
 from placemat.sql.execution.operators import Ordering, sort_rows
 from placemat.sql.functions.signatures import Accumulator
 from placemat.sql.types import Kind
-from placemat.sql.values.keys import grouping_key
+from placemat.sql.values.keys import grouping_key, sort_key
 
 
 def orderings(keys: Sequence[SortKey], layout: Sequence[Slot]) -> list[Ordering]:
     floats = (Kind.FLOAT32, Kind.FLOAT64)
     return [
-        Ordering(layout.index(key.slot), key.descending, key.nulls_first, key.slot.type.kind in floats) for key in keys
+        Ordering(
+            layout.index(key.slot),
+            key.descending,
+            key.nulls_first,
+            key.slot.type.kind in floats,
+            sort_key(key.slot.type) if key.slot.type.kind is Kind.ARRAY else None,
+        )
+        for key in keys
     ]
 
 
@@ -32,6 +40,8 @@ def with_modifiers(call: Aggregation) -> tuple[Accumulator, tuple[Slot, ...]]:
     def collect(rows: dict[Any, Row], *row: Any) -> dict[Any, Row]:
         # Repeats are dropped at once, unless HAVING may yet prefer one of them.
         rows.setdefault(identity(row[0]) if call.distinct and not having else len(rows), row)
+        if not len(rows) % SAMPLE_EVERY:
+            check_entries(rows, row, call.name)
         return rows
 
     def finish(collected: dict[Any, Row]) -> Any:

@@ -26,6 +26,7 @@ class ExpressionWriter(Writer, ABC):
 
     def value(self, expr: Expr) -> str:
         """Return a name, a call, or something in parentheses."""
+        self.pace()
         match expr:
             case Slot():
                 return self.name(expr)

@@ -12,9 +12,11 @@ from placemat.runtime.clock import Clock
 from placemat.runtime.errors import OutOfRange
 from placemat.runtime.fibers import checkpoint
 from placemat.sql.catalog import Row
+from placemat.sql.execution.memory import check_entries, hold
 from placemat.sql.functions.library.operators import equality
+from placemat.sql.planning.explain import Tally
 from placemat.sql.types import Kind, Type
-from placemat.sql.values.keys import grouping_key
+from placemat.sql.values.keys import Key, grouping_key
 
 BATCH_ROWS = 1024
 Batches = Iterable[list[Row]]
@@ -59,6 +61,13 @@ def collect(batches: Batches) -> list[Row]:
     return [row for batch in batches for row in batch]
 
 
+def counted(batches: Batches, tally: Tally) -> Iterator[list[Row]]:
+    tally.executions += 1
+    for batch in batches:
+        tally.rows += len(batch)
+        yield batch
+
+
 def limit(batches: Callable[[], Batches], stop: int, offset: int) -> Iterator[list[Row]]:
     if stop == offset:
         return
@@ -78,6 +87,8 @@ class Ordering(Struct, frozen=True):
     descending: bool
     nulls_first: bool
     is_float: bool
+    key: Key | None = None
+    """For values that Python does not order as SQL does."""
 
 
 def sort_rows(rows: list[Row], orderings: Sequence[Ordering]) -> list[Row]:
@@ -88,7 +99,7 @@ def sort_rows(rows: list[Row], orderings: Sequence[Ordering]) -> list[Row]:
         nans = [row for row in rows if row[at] != row[at]] if ordering.is_float else []
         if nulls or nans:
             rows = [row for row in rows if row[at] is not None and row[at] == row[at]]
-        rows = sorted(rows, key=itemgetter(at), reverse=ordering.descending)
+        rows = sorted(rows, key=_sort_key(at, ordering.key), reverse=ordering.descending)
         if nulls or nans:
             rows = rows + nans if ordering.descending else nans + rows
             rows = nulls + rows if ordering.nulls_first else rows + nulls
@@ -96,12 +107,21 @@ def sort_rows(rows: list[Row], orderings: Sequence[Ordering]) -> list[Row]:
     return rows
 
 
+def _sort_key(position: int, key: Key | None) -> Key:
+    return (lambda row: key(row[position])) if key else itemgetter(position)
+
+
 def sort(batches: Batches, orderings: Sequence[Ordering], keep: int | None) -> Iterator[list[Row]]:
     rows: list[Row] = []
-    for batch in batches:
-        rows += batch
-        if keep is not None and len(rows) > 2 * keep + 4 * BATCH_ROWS:
-            rows = sort_rows(rows, orderings)[:keep]
+    if keep is None:
+        rows = hold(batches, "ORDER BY")
+    else:
+        for batch in batches:
+            if rows:
+                check_entries(rows, rows[-1], "ORDER BY")
+            rows += batch
+            if len(rows) > 2 * keep + 4 * BATCH_ROWS:
+                rows = sort_rows(rows, orderings)[:keep]
     yield from in_batches(islice(sort_rows(rows, orderings), keep))
 
 
@@ -123,7 +143,7 @@ def index_rows(rows: list[Row], key_width: int) -> dict[Any, list[Row]]:
 def intersect_or_except(first: Batches, other: Batches, row_type: Type, intersect: bool) -> Iterator[list[Row]]:
     """Each of the other's rows cancels, or admits, one equal row of the first."""
     key = grouping_key(row_type) or tuple
-    counts = Counter(key(row) for batch in other for row in batch)
+    counts = Counter(key(row) for batch in in_batches(hold(other, "INTERSECT or EXCEPT")) for row in batch)
     for batch in first:
         kept = []
         for row in batch:
@@ -176,4 +196,4 @@ def scalar_of(batches: Batches) -> Any:
 
 
 def array_of_rows(batches: Batches) -> list[Any]:
-    return [row[0] for batch in batches for row in batch]
+    return [row[0] for row in hold(batches, "A subquery")]

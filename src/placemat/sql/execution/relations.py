@@ -20,13 +20,15 @@ from contextlib import contextmanager
 from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Relation, Slot, free_slots, local_slots, own_slots
 from placemat.sql.catalog import KeyRange
-from placemat.sql.execution import operators
+from placemat.sql.execution import memory, operators
 from placemat.sql.execution.aggregates import orderings, with_modifiers
 from placemat.sql.execution.expressions import ExpressionWriter
 from placemat.sql.execution.operators import BATCH_ROWS
 from placemat.sql.execution.ranges import range_builder
+from placemat.sql.execution.windows import window_operator
 from placemat.sql.execution.writer import tuple_of
 from placemat.sql.planning import physical
+from placemat.sql.planning.explain import Tallies, Tally
 from placemat.sql.types import struct_of
 from placemat.sql.values.keys import grouping_key
 
@@ -37,8 +39,10 @@ _MAX_FUSED_UNNESTS = 8
 
 
 class PlanWriter(ExpressionWriter):
-    def __init__(self) -> None:
+    def __init__(self, tallies: Tallies | None) -> None:
+        """With `tallies`, the code counts the rows of each relation there."""
         super().__init__()
+        self._tallies = tallies
         self._common_tables: dict[typed.CommonTable, str] = {}
 
     def rows(self, relation: Relation, slots: Sequence[Slot]) -> str:
@@ -65,6 +69,7 @@ class PlanWriter(ExpressionWriter):
             steps.insert(0, (relation, self.temporary()))
             if isinstance(relation, typed.Group):
                 self.line(f"{steps[0][1]} = set()")
+            self._count(relation, "executions")
             needed += _used_by(relation)
             relation = relation.input
         return steps, *self._source(relation, _available(relation, needed))
@@ -92,6 +97,7 @@ class PlanWriter(ExpressionWriter):
                 case typed.Group():
                     self.line(f"if (key := {self._grouping_key(step.keys)}) in {state}: continue")
                     self.line(f"{state}.add(key)")
+                    self._check_memory(state, "key", "DISTINCT")
                 case typed.Unnest():
                     self.line(f"{state} = {self.value(step.array)} or ()")
                     self.line(f"x.spend(len({state}))")
@@ -100,6 +106,15 @@ class PlanWriter(ExpressionWriter):
                         self._open_matches(f"enumerate({state})", layout, typed.conjuncts(step.condition), step.outer)
                     else:
                         self.open(f"for {self.name(step.element)} in {state}")
+            self._count(step, "rows")
+
+    def _count(self, relation: Relation, counter: str) -> None:
+        if self._tallies is not None:
+            self.line(f"{self.bind(self._tallies.setdefault(id(relation), Tally()))}.{counter} += 1")
+
+    def _check_memory(self, entries: str, sample: str, operation: str) -> None:
+        check = self.call(memory.check_entries, entries, sample, self.bind(operation))
+        self.line(f"if not len({entries}) % {memory.SAMPLE_EVERY}: {check}")
 
     def _open_matches(self, candidates: str, layout: Layout, conditions: Sequence[typed.Expr], outer: bool) -> None:
         """Loop over the candidates that meet the conditions. If none does, an outer join gets a row of NULLs."""
@@ -126,6 +141,14 @@ class PlanWriter(ExpressionWriter):
 
     def _source(self, relation: Relation, needed: list[Slot]) -> tuple[str, Layout]:
         """Return an expression for batches whose rows hold at least the needed slots, and what they do hold."""
+        if _is_fusible(relation):
+            return self.rows(relation, needed), needed
+        batches, layout = self._operator(relation, needed)
+        if self._tallies is not None:
+            batches = self.call(operators.counted, batches, self.bind(self._tallies.setdefault(id(relation), Tally())))
+        return batches, layout
+
+    def _operator(self, relation: Relation, needed: list[Slot]) -> tuple[str, Layout]:
         match relation:
             case physical.PathScan():
                 slots = dict(zip(relation.reads, relation.slots, strict=True))
@@ -157,17 +180,19 @@ class PlanWriter(ExpressionWriter):
                 return self.call(operators.in_batches, found), layout
             case physical.HashJoin():
                 return self._join(relation, needed), needed
-            case typed.Group() if not relation.is_distinct:
-                return self._aggregate(relation), (*relation.keys, *relation.defines)
-        assert _is_fusible(relation)
-        return self.rows(relation, needed), needed
+            case typed.Window():
+                layout = _available(relation.input, [*needed, *_used_by(relation)])
+                batches = self.call(window_operator(relation, layout), "x", self.rows(relation.input, layout))
+                return batches, (*layout, *relation.defines)
+        assert isinstance(relation, typed.Group)
+        return self._aggregate(relation), (*relation.keys, *relation.defines)
 
     def _values_row(self, row: Sequence[typed.Expr]) -> str:
         constants = tuple([value.value for value in row if isinstance(value, typed.Constant)])
         return self.bind(constants) if len(constants) == len(row) else tuple_of(map(self.value, row))
 
     def _collect(self, relation: Relation, slots: Sequence[Slot]) -> str:
-        return self.call(operators.collect, self.rows(relation, slots))
+        return self.call(memory.hold, self.rows(relation, slots), self.bind("A join or WITH"))
 
     def _index(self, rows: str, keys: Sequence[Slot]) -> str:
         return self.call(operators.index_rows, rows, str(len(keys)))
@@ -197,7 +222,7 @@ class PlanWriter(ExpressionWriter):
             self.line(f"rows = {first}")
             for other in others:
                 kept = self.call(operators.intersect_or_except, "rows", other, row_type, intersect)
-                self.line(f"rows = [{self.call(operators.collect, kept)}]")
+                self.line(f"rows = [{self.call(memory.hold, kept, self.bind(operation.operator))}]")
             self.line(f"yield from {self.call(operators.in_batches, 'rows[0]')}")
         return call
 
@@ -213,7 +238,9 @@ class PlanWriter(ExpressionWriter):
                 self._write_steps(steps)
                 if keys:
                     self.line(f"group = groups.get(key := {self._grouping_key(group.keys)})")
-                    self.line(f"if group is None: group = groups[key] = {fresh}")
+                    with self.block("if group is None"):
+                        self.line(f"group = groups[key] = {fresh}")
+                        self._check_memory("groups", "group", "GROUP BY")
                 for position, (accumulator, slots) in enumerate(calls, len(keys)):
                     arguments = [f"group[{position}]", *map(self.name, slots)]
                     template = accumulator.template

@@ -1,15 +1,18 @@
 """Prepared statements, as the products see them. None holds the state of an execution, so many may run at once."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from placemat.runtime.clock import Clock
 from placemat.sql.analysis.changes import ChangeKind
 from placemat.sql.catalog import Row, Table
+from placemat.sql.execution.conflicts import Conflict
 from placemat.sql.execution.operators import Execution, collect
-from placemat.sql.planning.explain import PlanNode, explain
+from placemat.sql.execution.relations import PlanWriter
+from placemat.sql.planning.explain import PlanNode, Tallies, explain
 from placemat.sql.planning.rewrites import Output
 from placemat.sql.types import Type
 
@@ -46,6 +49,12 @@ class Program(Struct, frozen=True):
     plan: Output
     start: Callable[[Execution], Iterator[list[Row]]]
     clock: Clock
+    tallies: Tallies | None
+
+    @staticmethod
+    def of(plan: Output, clock: Clock, tallies: Tallies | None = None) -> "Program":
+        writer = PlanWriter(tallies)
+        return Program(plan, writer.load(writer.rows(plan.relation, plan.slots)), clock, tallies)
 
     def over(self, rows: list[Row], values: Sequence[Any] = (), context: Any = None) -> list[Row]:
         """Run a plan whose source is rows that the product hands in."""
@@ -65,7 +74,11 @@ class Statement(Struct, frozen=True, eq=False):
         return program.start(Execution(values, context, program.clock))
 
     def explain(self) -> PlanNode:
-        return explain(self.program.plan.relation)
+        return explain(self.program.plan.relation, self.program.tallies or {})
+
+    def profiled(self) -> Self:
+        """Return a slower copy that counts as it runs. Its `explain` has the counts so far."""
+        return replace(self, program=Program.of(self.program.plan, self.program.clock, {}))
 
 
 class Query(Statement, frozen=True, eq=False):
@@ -97,6 +110,8 @@ class Change(Statement, frozen=True, eq=False):
     table: Table
     assigned: tuple[int, ...]
     returning: Returning | None
+    conflict: Conflict | None
+    """With ON CONFLICT, the rows hold more, and mean nothing until `conflict.split` has sorted them out."""
 
 
 class Scalar(Struct, frozen=True):

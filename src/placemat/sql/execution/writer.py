@@ -17,7 +17,10 @@ from typing import Any
 
 from msgspec import Struct
 
-from placemat.sql.analysis.typed import Parameter, Slot
+from placemat.runtime.fibers import checkpoint
+from placemat.sql.analysis.typed import TERMS_PER_CHECKPOINT, Parameter, Slot
+
+_CHARACTERS_PER_TERM = 20
 
 
 class _Body(Struct):
@@ -34,6 +37,7 @@ class Writer:
         self._bound: dict[int, str] = {}
         self._functions: list[str] = []
         self._numbers = count(1)
+        self._terms_since_checkpoint = 0
         self.body = _Body()
         self.lets: dict[Slot, str] = {}
         """The temporaries that hold the slots of the enclosing `Let`s."""
@@ -45,6 +49,12 @@ class Writer:
 
     def call(self, function: Any, *arguments: str) -> str:
         return f"{self.bind(function)}({', '.join(arguments)})"
+
+    def pace(self, terms: int = 1) -> None:
+        self._terms_since_checkpoint += terms
+        if self._terms_since_checkpoint > TERMS_PER_CHECKPOINT:
+            self._terms_since_checkpoint = 0
+            checkpoint()
 
     def temporary(self) -> str:
         return f"t{next(self._numbers)}"
@@ -87,7 +97,9 @@ class Writer:
 
     def load(self, call: str) -> Any:
         """Compile the module, and return the function of a call that takes only `x`."""
-        exec(compile("\n".join(self._functions), "<plan>", "exec"), self._namespace)
+        for source in self._functions:
+            exec(compile(source, "<plan>", "exec"), self._namespace)
+            self.pace(len(source) // _CHARACTERS_PER_TERM)
         return self._namespace[function_of(call)]
 
 

@@ -9,7 +9,7 @@ from placemat.runtime.errors import OutOfRange
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.coercion import equivalent
 from placemat.sql.types import INT64_MAX, INT64_MIN, Kind, Type
-from placemat.sql.values import numbers, times
+from placemat.sql.values import intervals, numbers, times, uuids
 
 Cast = Callable[[Any], Any]
 
@@ -132,6 +132,12 @@ _CASTS: dict[tuple[Kind, Kind], Cast] = {
     (Kind.STRING, Kind.DATE): times.parse_date,
     (Kind.BYTES, Kind.STRING): decode_utf8,
     (Kind.DATE, Kind.STRING): times.format_date,
+    (Kind.STRING, Kind.UUID): uuids.parse_uuid,
+    (Kind.BYTES, Kind.UUID): uuids.to_uuid,
+    (Kind.UUID, Kind.STRING): uuids.format_uuid,
+    (Kind.UUID, Kind.BYTES): unchanged,
+    (Kind.STRING, Kind.INTERVAL): intervals.parse_interval,
+    (Kind.INTERVAL, Kind.STRING): str,
 }
 
 _ZONED_CASTS: dict[tuple[Kind, Kind], Callable[[Any, Any], Any]] = {

@@ -11,6 +11,7 @@ Special syntax is passed as plain arguments, in which a bare word is `word('DAY'
 
     COUNT(*)                                   COUNT with no arguments
     DATE_ADD(d, INTERVAL n DAY)                d, n, word
+    INTERVAL '1:30' HOUR TO MINUTE             INTERVAL of '1:30', word, word
     EXTRACT(DAY FROM t AT TIME ZONE z)         t, word, z
     DATE_TRUNC(d, MONTH), NORMALIZE(s, NFC)    as written: `word_position` tells which argument is not a column
 
@@ -29,14 +30,22 @@ from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.casts import find_cast
 from placemat.sql.functions.coercion import VARIES, Argument, Source
-from placemat.sql.functions.signatures import Accumulator, Implementation, Match, Overload, Site, read_signature
+from placemat.sql.functions.signatures import (
+    Accumulator,
+    Implementation,
+    Match,
+    Overload,
+    Site,
+    WindowFunction,
+    read_signature,
+)
 from placemat.sql.functions.unbuilt import is_unbuilt
 from placemat.sql.types import STRING, Type
 
 # Imported in this order, and only until the name is found: a name belongs to one family, unless it is `_SHARED`.
 _FAMILIES = (
     *("operators", "aggregates", "text", "arrays", "dates", "maths", "statistics", "encodings"),
-    *("json_reading", "json_writing", "formatting", "regexes", "network", "sketches"),
+    *("json_reading", "json_writing", "formatting", "regexes", "network", "sketches", "intervals", "windows"),
 )
 _SHARED = {"STRING": ("dates", "json_reading")}
 
@@ -92,7 +101,11 @@ def resolve(name: str, arguments: Sequence[Argument], dialect: Dialect) -> Call:
     An unknown name or a call that fits no signature is InvalidArgument; a documented function that we lack is
     Unimplemented.
     """
-    overload, match, implementation = _choose(name, arguments, dialect, aggregate=False)
+    overload, match, implementation = _choose(name, arguments, dialect)
+    if overload.is_aggregate or overload.is_window:
+        raise InvalidArgument(
+            f"{name.upper()} {'is an aggregate function' if overload.is_aggregate else 'needs an OVER clause'}"
+        )
     if names := [argument.name for argument in arguments if argument.name]:
         implementation = _with_keywords(implementation, names)
     flags = (overload.strict, overload.deterministic, overload.takes_time, overload.template)
@@ -101,8 +114,18 @@ def resolve(name: str, arguments: Sequence[Argument], dialect: Dialect) -> Call:
 
 def resolve_aggregate(name: str, arguments: Sequence[Argument], dialect: Dialect) -> AggregateCall:
     """Do as `resolve` does, for a name of which `is_aggregate` holds."""
-    _, match, accumulator = _choose(name, arguments, dialect, aggregate=True)
+    _, match, accumulator = _choose(name, arguments, dialect)
     return AggregateCall(match.result, match.types, accumulator)
+
+
+def resolve_window(
+    name: str, arguments: Sequence[Argument], dialect: Dialect
+) -> tuple[Type, tuple[Type, ...], Accumulator | WindowFunction]:
+    """Return the result's type, the arguments' types and the function, for a call with OVER."""
+    overload, match, function = _choose(name, arguments, dialect)
+    if not (overload.is_aggregate or overload.is_window):
+        raise InvalidArgument(f"Function {name} does not support an OVER clause")
+    return match.result, match.types, function
 
 
 def _overloads(name: str, dialect: Dialect) -> list[Overload]:
@@ -114,17 +137,13 @@ def _overloads(name: str, dialect: Dialect) -> list[Overload]:
     return [overload for overload in found if overload.only in (None, dialect)]
 
 
-def _choose(
-    written: str, arguments: Sequence[Argument], dialect: Dialect, *, aggregate: bool
-) -> tuple[Overload, Match, Any]:
+def _choose(written: str, arguments: Sequence[Argument], dialect: Dialect) -> tuple[Overload, Match, Any]:
     name = written.upper()
     overloads = _overloads(name, dialect)
     if not overloads:
         if is_unbuilt(name, dialect):
             raise Unimplemented(f"The function {name} is not supported")
         raise InvalidArgument(f"Function not found: {written}")
-    if overloads[0].is_aggregate != aggregate:
-        raise InvalidArgument(f"{name} is {'not ' if aggregate else ''}an aggregate function")
     matches = [
         (overload, match)
         for overload in overloads

@@ -29,6 +29,7 @@ from msgspec import Struct
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.coercion import Argument, Source, coerces, equivalent, supertype
 from placemat.sql.types import INT64, STRING, Field, Kind, Type
+from placemat.sql.values.keys import grouping_key
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
@@ -62,6 +63,47 @@ class Accumulator(Struct, frozen=True):
     """Rows whose first argument is NULL must be kept from `step`. Other arguments may still be NULL."""
     template: str | None = None
     """A Python expression that may replace the call of `step`, with `{0}` for the state and `{1}` for the argument."""
+    merge: Implementation | None = None
+    """Returns the state of two runs of rows from the state of each, and modifies neither."""
+
+
+def distinctly(inner: Accumulator, type_: Type) -> Accumulator:
+    """Skip the rows whose first argument is a repeat."""
+    key = grouping_key(type_) or (lambda value: value)
+
+    def step(state: tuple[set[Any], Any], *row: Any) -> tuple[set[Any], Any]:
+        seen, folded = state
+        if key(row[0]) in seen:
+            return state
+        seen.add(key(row[0]))
+        return seen, inner.step(folded, *row)
+
+    return Accumulator(lambda: (set(), inner.start()), step, lambda state: inner.finish(state[1]), inner.skips_nulls)
+
+
+Span = tuple[int, int]
+"""Of rows: the first, and the one after the last."""
+
+
+class Partition(Struct, frozen=True):
+    """What a window function knows of its rows, which are in the window's order. There is at least one."""
+
+    size: int
+    peers: Sequence[Span]
+    """For each row, those that tie with it."""
+    frames: Sequence[Span]
+    ignore_nulls: bool
+
+
+class WindowFunction(Struct, frozen=True):
+    evaluate: Implementation
+    ordered: bool | None = True
+    """Whether its window must have ORDER BY, or must not. None if either will do."""
+    framed: bool = False
+    ignores_nulls: bool | None = None
+    """What it does unless told, or None if it takes no IGNORE NULLS."""
+    constants: tuple[int, ...] = ()
+    """The arguments that must be literals or parameters."""
 
 
 class Overload(Struct, frozen=True):
@@ -69,13 +111,14 @@ class Overload(Struct, frozen=True):
 
     signature: str
     build: Callable[[Site], Any]
-    """Returns the implementation for a call site, or the `Accumulator`."""
+    """Returns the implementation for a call site, or the `Accumulator` or `WindowFunction`."""
     only: Dialect | None = None
     strict: bool = True
     deterministic: bool = True
     takes_time: bool = False
     template: str | None = None
     is_aggregate: bool = False
+    is_window: bool = False
 
 
 class Family:

@@ -4,7 +4,7 @@ A wish for an order, and the size of any LIMIT, travel down through the relation
 reach a scan whose path grants the wish, the sort above is dropped. Estimates of rows travel back up, to decide between
 reading the whole right side of a join and looking up only the keys that the left side has.
 
-Joins keep the nesting in which they are written; only the two sides of an inner join may change places.
+Runs of inner joins are first put in the order that `join_order` picks. The two sides of one may still change places.
 """
 
 from collections.abc import Sequence
@@ -42,6 +42,7 @@ from placemat.sql.analysis.typed import (
 )
 from placemat.sql.catalog import KeyPart, ScanRequest
 from placemat.sql.planning.constraints import Conditions
+from placemat.sql.planning.join_order import reorder
 from placemat.sql.planning.physical import HashJoin, PathScan, Test
 from placemat.sql.planning.rewrites import Output, equated
 from placemat.sql.types import array_of, struct_of
@@ -95,6 +96,8 @@ class _Placer:
     def __init__(self, slots: Slots, *, seeks: bool) -> None:
         self._slots = slots
         self._seeks = seeks
+        self._placed: dict[int, tuple[Relation, _Placed]] = {}
+        """By `id`, what was placed with no wish. Ordering joins asks for the same relations as doing them."""
 
     def within(self, term: Term) -> Term:
         """Place each relation that is inside the term."""
@@ -104,6 +107,17 @@ class _Placer:
         return part if isinstance(part, Relation) else self.within(part)
 
     def _place(self, relation: Relation, wish: _Wish) -> _Placed:
+        if wish.order or wish.rows:
+            return self._place_afresh(relation, wish)
+        if id(relation) not in self._placed:
+            self._placed[id(relation)] = relation, self._place_afresh(relation, wish)
+        return self._placed[id(relation)][1]
+
+    def _place_afresh(self, relation: Relation, wish: _Wish) -> _Placed:
+        if self._seeks and isinstance(relation, Join):
+            # The first table may yield its rows in order, and so let a LIMIT stop the whole join early.
+            keep_first = bool(wish.order and wish.rows) and _leads_order(relation, wish.order[0].slot)
+            relation = reorder(relation, lambda part: self._place(part, _Wish()).rows, keep_first=keep_first)
         relation = map_children(relation, self._subqueries)
         if scanned := _as_scan(relation):
             return self._scan(*scanned, wish)
@@ -196,6 +210,10 @@ class _Placer:
         placed = self._scan(scan, conditions, _Wish(), lookup)
         # If it does not seek on the keys, it would repeat the same scan for every batch.
         return _Way(way.streamed, placed, way.pairs, wanted) if wanted in free_slots(placed.relation) else None
+
+
+def _leads_order(relation: Relation, slot: Slot) -> bool:
+    return _leads_order(relation.left, slot) if isinstance(relation, Join) else slot in local_slots(relation)
 
 
 def _as_scan(relation: Relation) -> tuple[Scan, Sequence[Expr]] | None:

@@ -12,28 +12,46 @@ from placemat.sql.planning import physical
 _INFIX = ("LIKE", "IS DISTINCT FROM")
 
 
+class Tally(Struct):
+    rows: int = 0
+    executions: int = 0
+
+
+Tallies = dict[int, Tally]
+"""By the `id` of each relation of a plan."""
+
+
 class PlanNode(Struct, frozen=True):
     """An operator of a plan. Its children are its inputs, and then its subqueries. `str()` draws the tree."""
 
     name: str
     detail: str
     children: tuple["PlanNode", ...] = ()
+    rows: int | None = None
+    """In a profile, how many it has yielded in all its executions."""
+    executions: int | None = None
 
     def __str__(self) -> str:
-        lines = [f"{self.name} {self.detail}".rstrip()]
+        lines = [
+            f"{self.name} {self.detail}".rstrip()
+            + ("" if self.rows is None else f" [{self.rows} rows, {self.executions} runs]")
+        ]
         lines += (f"  {line}" for child in self.children for line in str(child).splitlines())
         return "\n".join(lines)
 
 
-def explain(relation: Relation, shown: set[typed.CommonTable] | None = None) -> PlanNode:
+def explain(relation: Relation, tallies: Tallies, shown: set[typed.CommonTable] | None = None) -> PlanNode:
     shown = set() if shown is None else shown
     inputs = relation.inputs
     if isinstance(relation, typed.CommonScan) and relation.table not in shown:
         shown.add(relation.table)
         inputs = (relation.table.relation,)
-    children = [explain(child, shown) for child in inputs]
-    children += (PlanNode("Subquery", each.kind, (explain(each.relation, shown),)) for each in _subqueries(relation))
-    return PlanNode(*_headline(relation), tuple(children))
+    children = [explain(child, tallies, shown) for child in inputs]
+    children += (
+        PlanNode("Subquery", each.kind, (explain(each.relation, tallies, shown),)) for each in _subqueries(relation)
+    )
+    tally = tallies.get(id(relation))
+    return PlanNode(*_headline(relation), tuple(children), *((tally.rows, tally.executions) if tally else ()))
 
 
 def _subqueries(term: Term) -> Iterator[typed.Subquery]:
@@ -65,6 +83,9 @@ def _headline(relation: Relation) -> tuple[str, str]:
         case typed.Group():
             calls = [f"{_text(each.result)} := {each.name}({_list(each.arguments)})" for each in relation.aggregations]
             return "Aggregate", ", ".join(calls) + (f" by {_list(relation.keys)}" if relation.keys else "")
+        case typed.Window():
+            calls = [f"{_text(each.result)} := {each.name}({_list(each.arguments)})" for each in relation.calls]
+            return "Window", ", ".join(calls) + (f" by {_list(relation.partition)}" if relation.partition else "")
         case typed.Sort():
             keys = ", ".join(_text(key.slot) + (" DESC" if key.descending else "") for key in relation.keys)
             return "Sort", keys + (f" keeping {_text(relation.keep)}" if relation.keep else "")

@@ -117,7 +117,7 @@ def _sink_into_join(join: Join, conditions: Sequence[Expr]) -> Relation:
         on = join.conditions
     right, on = _split(on, left_slots)
     sides = [_sink(side, moved) if moved else side for side, moved in ((join.left, left), (join.right, right))]
-    return filtered(Join(join.kind, sides[0], sides[1], on, join.method), above)
+    return filtered(replace(join, left=sides[0], right=sides[1], conditions=on), above)
 
 
 def _split(conditions: Sequence[Expr], barred: set[Slot]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:

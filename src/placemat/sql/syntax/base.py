@@ -4,11 +4,13 @@ Keywords and symbols are matched by their key, an upper-case word or the symbol 
 as one: `self.accept("ORDER", "BY")`. A name in backticks has no key, so it is never taken for a keyword.
 """
 
+import sys
 from collections.abc import Callable
 from itertools import islice
 from typing import TypeVar
 
 from placemat.runtime.errors import StatusError, Unimplemented
+from placemat.runtime.fibers import checkpoint
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.dialect import GRAMMARS
@@ -18,10 +20,13 @@ T = TypeVar("T")
 
 # Reading in batches lets a huge text that goes wrong early be refused without lexing the rest.
 _BATCH_TOKENS = 1024
+# The parser and the passes after it recurse, and Python's default limit would stop them short of the tree's.
+_STACK_FRAMES = 12 * tree.MAX_DEPTH
 
 
 class TokenParser:
     def __init__(self, text: str, dialect: Dialect) -> None:
+        sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
         self.text = text
         self.grammar = GRAMMARS[dialect]
         self._unread = tokenize(text, self.grammar)
@@ -39,6 +44,7 @@ class TokenParser:
         while index >= len(self.tokens):
             if self.tokens[-1].kind is Kind.END:
                 return self.tokens[-1]
+            checkpoint()
             self.tokens += islice(self._unread, _BATCH_TOKENS)
         return self.tokens[index]
 
@@ -149,7 +155,12 @@ class TokenParser:
         level, depth = [root], 1
         while level:
             self.check_depth(depth, level[0].at)
-            level = [child for node in level for child in tree.children(node)]
+            below: list[tree.Node] = []
+            for start in range(0, len(level), _BATCH_TOKENS):
+                if start:
+                    checkpoint()
+                below += [child for node in level[start : start + _BATCH_TOKENS] for child in tree.children(node)]
+            level = below
             depth += 1
 
     # Errors, which the caller raises. They point at `token` unless given an offset.

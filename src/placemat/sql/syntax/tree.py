@@ -18,7 +18,7 @@ from msgspec.structs import astuple
 
 from placemat.runtime.errors import InvalidArgument, StatusError
 
-MAX_DEPTH = 100
+MAX_DEPTH = 500
 
 
 def position(text: str, offset: int) -> str:

@@ -7,17 +7,20 @@ from fractions import Fraction
 from math import isfinite
 from typing import Any
 
+from msgspec.structs import replace
+
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.functions.casts import unchanged
 from placemat.sql.functions.limits import MAX_ELEMENTS, check_size
-from placemat.sql.functions.signatures import Accumulator, Family, Implementation
+from placemat.sql.functions.signatures import SPANNER, Accumulator, Family, Implementation
+from placemat.sql.values import intervals
 from placemat.sql.values.numbers import WIDE, to_int64, to_numeric
 
 family = Family()
 
 
-def _add(names: str, signature: str, accumulator: Accumulator) -> None:
-    family.add_builder(names, signature, lambda _: accumulator, is_aggregate=True)
+def _add(names: str, signature: str, accumulator: Accumulator, **flags: Any) -> None:
+    family.add_builder(names, signature, lambda _: accumulator, is_aggregate=True, **flags)
 
 
 def fold(combine: Implementation, finish: Callable[[Any], Any] = unchanged, template: str | None = None) -> Accumulator:
@@ -27,12 +30,17 @@ def fold(combine: Implementation, finish: Callable[[Any], Any] = unchanged, temp
         lambda state, value: value if state is None else combine(state, value),
         lambda state: None if state is None else finish(state),
         template=template and f"{{1}} if {{0}} is None else {template}",
+        merge=lambda first, second: second if first is None else first if second is None else combine(first, second),
     )
 
 
-_add("COUNT", "-> INT64", Accumulator(int, lambda count: count + 1, unchanged, skips_nulls=False, template="{0} + 1"))
-_add("COUNT", "ANY -> INT64", Accumulator(int, lambda count, _: count + 1, unchanged, template="{0} + 1"))
-_add("COUNTIF", "BOOL -> INT64", Accumulator(int, operator.add, unchanged, template="{0} + {1}"))
+def _count(step: Implementation, template: str, *, skips_nulls: bool = True) -> Accumulator:
+    return Accumulator(int, step, unchanged, skips_nulls, template, operator.add)
+
+
+_add("COUNT", "-> INT64", _count(lambda count: count + 1, "{0} + 1", skips_nulls=False))
+_add("COUNT", "ANY -> INT64", _count(lambda count, _: count + 1, "{0} + 1"))
+_add("COUNTIF", "BOOL -> INT64", _count(operator.add, "{0} + {1}"))
 _add("ANY_VALUE", "T -> T", fold(lambda first, _: first, template="{0}"))
 _add("LOGICAL_AND", "BOOL -> BOOL", fold(operator.and_, template="{0} & {1}"))
 _add("LOGICAL_OR", "BOOL -> BOOL", fold(operator.or_, template="{0} | {1}"))
@@ -54,8 +62,10 @@ _add("MIN", "ORDERED -> ORDERED", fold(least, template="{1} if {1} < {0} or {1} 
 _add("MAX", "ORDERED -> ORDERED", fold(greatest, template="{1} if {1} > {0} or {1} != {1} else {0}"))
 
 
-def _add_floats(total: float | Fraction, value: float) -> float | Fraction:
+def _add_floats(total: float | Fraction, value: float | Fraction) -> float | Fraction:
     """Add in floating point until that overflows, and from then on exactly."""
+    if not isinstance(value, float):
+        return _add_floats(value, total) if isinstance(total, float) else total + value
     if isinstance(total, float):
         result = total + value
         if isfinite(result) or not isfinite(total):
@@ -75,6 +85,7 @@ def _average(zero: Any, add: Implementation, divide: Implementation) -> Accumula
         lambda: (zero, 0),
         lambda state, value: (add(state[0], value), state[1] + 1),
         lambda state: divide(*state) if state[1] else None,
+        merge=lambda first, second: (add(first[0], second[0]), first[1] + second[1]),
     )
 
 
@@ -86,8 +97,19 @@ _add("AVG", "FLOAT64 -> FLOAT64", _average(0.0, _add_floats, lambda total, count
 _add("AVG", "NUMERIC -> NUMERIC", _average(Decimal(0), WIDE.add, lambda *state: to_numeric(WIDE.divide(*state))))
 
 
+def _of_intervals(finish: Implementation) -> Accumulator:
+    of_parts = _average((0, 0, 0), intervals.add_parts, finish)
+    return replace(of_parts, step=lambda state, interval: of_parts.step(state, interval.parts))
+
+
+_add("SUM", "INTERVAL -> INTERVAL", _of_intervals(lambda total, _: intervals.Interval(*total)), only=SPANNER)
+_add("AVG", "INTERVAL -> INTERVAL", _of_intervals(intervals.divide), only=SPANNER)
+
+
 def append(values: list[Any], value: Any) -> list[Any]:
     values.append(value)
+    if len(values) > MAX_ELEMENTS:
+        check_size(len(values), "an aggregate", MAX_ELEMENTS)
     return values
 
 

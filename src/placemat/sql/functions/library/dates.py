@@ -9,7 +9,7 @@ from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.functions import calendar, time_formats
 from placemat.sql.functions.library.arrays import sequence
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation, Site
-from placemat.sql.values import times
+from placemat.sql.values import intervals, times
 from placemat.sql.values.numbers import to_int64
 from placemat.sql.values.times import DAY_NANOS, SECOND_NANOS, to_date, to_local, to_timestamp
 
@@ -177,6 +177,12 @@ _add_zoned("EXTRACT", "TIMESTAMP, 'DATE'", "DATE", lambda timestamp, _, zone: ti
 def _extract_from_date(site: Site) -> Implementation:
     field = _part(site, 1, calendar.FIELDS)
     return lambda days, _: field(days)
+
+
+@family.builder("EXTRACT", "INTERVAL, WORD -> INT64", only=SPANNER)
+def _extract_from_interval(site: Site) -> Implementation:
+    _part(site, 1, intervals.fields_of(intervals.Interval()))
+    return lambda interval, part: intervals.fields_of(interval)[part]
 
 
 @family.builder("EXTRACT", "TIMESTAMP, WORD, [STRING] -> INT64")

@@ -13,7 +13,7 @@ from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.functions.signatures import Family, Implementation, Site
 from placemat.sql.types import Kind, Type
-from placemat.sql.values import numbers, times
+from placemat.sql.values import numbers, times, uuids
 
 family = Family()
 
@@ -188,6 +188,8 @@ def _readable(value: Any, type_: Type) -> str:
             return numbers.format_numeric(value)
         case Kind.BYTES:
             return _escaped(value)
+        case Kind.UUID:
+            return uuids.format_uuid(value)
         case Kind.DATE:
             return times.format_date(value)
         case Kind.TIMESTAMP:
@@ -207,6 +209,10 @@ def _literal(value: Any, type_: Type) -> str:
             return _quoted(value)
         case Kind.BYTES:
             return "b" + _quoted(value)
+        case Kind.UUID:
+            return f'CAST("{uuids.format_uuid(value)}" AS UUID)'
+        case Kind.INTERVAL:
+            return f'INTERVAL "{value}" YEAR TO SECOND'
         case Kind.NUMERIC | Kind.DATE | Kind.TIMESTAMP | Kind.JSON:
             return f"{type_} {_quoted(_readable(value, type_))}"
         case Kind.ARRAY | Kind.STRUCT | Kind.MAP:

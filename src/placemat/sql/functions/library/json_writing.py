@@ -12,7 +12,7 @@ from placemat.sql.functions.library.json_reading import is_exact
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation, Site
 from placemat.sql.types import Kind, Type
-from placemat.sql.values import times
+from placemat.sql.values import intervals, times, uuids
 from placemat.sql.values.documents import MAX_DEPTH, format_json, members, normalize_json, parse_json
 from placemat.sql.values.numbers import format_float32, format_float64, format_numeric
 
@@ -41,6 +41,10 @@ def _node(value: Any, type_: Type, stringify_wide: bool = False) -> Any:
             return json.dumps(value)
         case Kind.BYTES:
             return base64.b64encode(value).decode()
+        case Kind.UUID:
+            return uuids.format_uuid(value)
+        case Kind.INTERVAL:
+            return intervals.format_interval(value)
         case Kind.DATE:
             return times.format_date(value)
         case Kind.TIMESTAMP:

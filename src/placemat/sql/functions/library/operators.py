@@ -3,7 +3,7 @@
 import operator
 from collections.abc import Callable
 from decimal import Decimal
-from functools import lru_cache
+from functools import lru_cache, partial
 from math import isfinite
 from typing import Any, AnyStr
 
@@ -12,12 +12,13 @@ from placemat.sql.functions import like
 from placemat.sql.functions.coercion import VARIES
 from placemat.sql.functions.json_paths import MISSING, follow
 from placemat.sql.functions.limits import MAX_ELEMENTS, MAX_LENGTH, check_size
-from placemat.sql.functions.signatures import BIGTABLE, Family, Implementation, Site
+from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation, Site
 from placemat.sql.types import INT64_MAX, INT64_MIN, Kind, Type
 from placemat.sql.values.documents import format_json, parse_json
+from placemat.sql.values.intervals import Interval, divide
 from placemat.sql.values.keys import grouping_key
 from placemat.sql.values.numbers import WIDE, to_numeric
-from placemat.sql.values.times import to_date
+from placemat.sql.values.times import DAY_NANOS, to_date, to_timestamp
 
 family = Family()
 
@@ -124,6 +125,26 @@ def _negate(value: int) -> int:
 
 family.add("-", "FLOAT -> FLOAT", operator.neg, template="-{0}")
 family.add("-", "NUMERIC -> NUMERIC", lambda value: WIDE.subtract(Decimal(0), value))
+
+
+def _shift_timestamp(timestamp: int, interval: Interval) -> int:
+    if interval.months:
+        raise OutOfRange("TIMESTAMP +/- INTERVAL is not supported for intervals with non-zero MONTH or YEAR part")
+    return to_timestamp(timestamp + interval.days * DAY_NANOS + interval.nanos)
+
+
+_on_intervals = partial(family.add, only=SPANNER)
+_on_intervals("+", "INTERVAL, INTERVAL -> INTERVAL", operator.add)
+_on_intervals("-", "INTERVAL, INTERVAL -> INTERVAL", operator.sub)
+_on_intervals("-", "INTERVAL -> INTERVAL", lambda interval: interval * -1)
+_on_intervals("*", "INTERVAL, INT64 -> INTERVAL", operator.mul)
+_on_intervals("*", "INT64, INTERVAL -> INTERVAL", lambda factor, interval: interval * factor)
+_on_intervals("/", "INTERVAL, INT64 -> INTERVAL", lambda interval, divisor: divide(interval.parts, nonzero(divisor)))
+_on_intervals("+", "TIMESTAMP, INTERVAL -> TIMESTAMP", _shift_timestamp)
+_on_intervals("+", "INTERVAL, TIMESTAMP -> TIMESTAMP", lambda interval, at: _shift_timestamp(at, interval))
+_on_intervals("-", "TIMESTAMP, INTERVAL -> TIMESTAMP", lambda at, interval: _shift_timestamp(at, interval * -1))
+_on_intervals("-", "DATE, DATE -> INTERVAL", lambda end, start: Interval(days=end - start))
+_on_intervals("-", "TIMESTAMP, TIMESTAMP -> INTERVAL", lambda end, start: Interval(nanos=end - start))
 
 # Bits
 

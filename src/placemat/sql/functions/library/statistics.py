@@ -37,6 +37,18 @@ class _Moments:
             self.yy += dy * (y - self.mean_y)
         return self
 
+    def merged(self, other: "_Moments") -> "_Moments":
+        if not (self.count and other.count):
+            return self if self.count else other
+        both = _Moments()
+        both.count, both.all_finite = self.count + other.count, self.all_finite and other.all_finite
+        dx, dy, share = other.mean_x - self.mean_x, other.mean_y - self.mean_y, other.count / both.count
+        both.mean_x, both.mean_y = self.mean_x + dx * share, self.mean_y + dy * share
+        both.xx = self.xx + other.xx + dx * dx * self.count * share
+        both.xy = self.xy + other.xy + dx * dy * self.count * share
+        both.yy = self.yy + other.yy + dy * dy * self.count * share
+        return both
+
 
 def _statistic(
     names: str, operands: int, min_rows: int, measure: Callable[[_Moments], float], only: Dialect | None = BIGTABLE
@@ -50,7 +62,8 @@ def _statistic(
             raise OutOfRange(f"double overflow in {names.split(',')[0]}")
         return measure(moments)
 
-    accumulator = Accumulator(_Moments, _Moments.add if operands == 2 else lambda state, x: state.add(x, x), finish)
+    step = _Moments.add if operands == 2 else lambda state, x: state.add(x, x)
+    accumulator = Accumulator(_Moments, step, finish, merge=_Moments.merged)
     signature = f"{', '.join(['FLOAT64'] * operands)} -> FLOAT64"
     family.add_builder(names, signature, lambda _: accumulator, is_aggregate=True, only=only)
 

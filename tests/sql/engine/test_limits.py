@@ -1,0 +1,80 @@
+"""What a statement may hold, and how long it may keep others waiting."""
+
+import pytest
+
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import Cancelled, InvalidArgument, ResourceExhausted
+from placemat.sql.analysis import expressions, typed
+from placemat.sql.dialect import Dialect
+from placemat.sql.engine import Engine
+from placemat.sql.execution import memory, writer
+from placemat.sql.syntax import base
+from placemat.sql.types import INT64
+from tests.sql.engine.memory import library
+from tests.sql.engine.test_engine import nest
+from tests.sql.engine.test_equivalence import run
+
+PAIRS = "(SELECT a * 1000 + b AS n FROM UNNEST(GENERATE_ARRAY(1, 200)) a, UNNEST(GENERATE_ARRAY(1, 200)) b)"
+
+
+@pytest.fixture
+def spanner():
+    return Engine(Dialect.SPANNER, Clock())
+
+
+@pytest.mark.parametrize(
+    ("sql", "operation"),
+    [
+        (f"SELECT n FROM {PAIRS} ORDER BY n", "ORDER BY"),
+        (f"SELECT n FROM {PAIRS} ORDER BY n LIMIT 1000000", "ORDER BY"),
+        (f"SELECT n, COUNT(*) FROM {PAIRS} GROUP BY n", "GROUP BY"),
+        (f"SELECT DISTINCT n FROM {PAIRS}", "DISTINCT"),
+        (f"SELECT COUNT(DISTINCT n) FROM {PAIRS}", "COUNT"),
+        (f"SELECT n FROM {PAIRS} JOIN {PAIRS} USING (n)", "A join"),
+        (f"SELECT 1 EXCEPT ALL {PAIRS}", "INTERSECT or EXCEPT"),
+    ],
+    ids=range(7),
+)
+def test_an_operator_that_holds_too_much_is_refused(spanner, monkeypatch, sql, operation):
+    monkeypatch.setattr(memory, "MAX_HELD_BYTES", 1 << 20)
+    with pytest.raises(ResourceExhausted, match=f"^{operation}.* 1 MiB"):
+        run(spanner, sql, library())
+
+
+def test_a_sort_under_a_small_limit_holds_little(spanner, monkeypatch):
+    monkeypatch.setattr(memory, "MAX_HELD_BYTES", 1 << 20)
+    assert run(spanner, f"SELECT n FROM {PAIRS} ORDER BY n DESC LIMIT 1", library()) == [(200200,)]
+
+
+@pytest.mark.parametrize(
+    ("write", "limit", "what"),
+    [
+        (
+            lambda count: "SELECT 1 FROM authors" + "".join(f" JOIN authors a{n} USING (id)" for n in range(count)),
+            20,
+            "joins",
+        ),
+        (lambda count: f"SELECT [{', '.join(f'@p{n}' for n in range(count))}]", 950, "parameters"),
+        (
+            lambda count: nest("SELECT id FROM authors WHERE id > 0 AND id IN ({})", "SELECT 1", count),
+            60,
+            "nested subqueries",
+        ),
+    ],
+)
+def test_counts_are_limited_as_on_the_service(spanner, write, limit, what):
+    parameters = {f"p{n}": (INT64, n) for n in range(1000)}
+    assert run(spanner, write(limit), library(), parameters)
+    with pytest.raises(InvalidArgument, match=f"Number of {what} exceeds the limit of {limit}"):
+        run(spanner, write(limit + 1), library(), parameters)
+
+
+@pytest.mark.parametrize("stage", [base, expressions, typed, writer], ids=lambda module: module.__name__)
+def test_only_a_long_statement_lets_others_run_while_it_is_prepared(spanner, monkeypatch, stage):
+    def checkpoint():
+        raise Cancelled("at a checkpoint")
+
+    monkeypatch.setattr(stage, "checkpoint", checkpoint)
+    spanner.prepare("SELECT name FROM authors WHERE id = 1", library())
+    with pytest.raises(Cancelled):
+        spanner.prepare("SELECT name FROM authors WHERE " + " OR ".join(["id = 1"] * 1000), library())
