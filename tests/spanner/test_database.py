@@ -196,16 +196,16 @@ def test_changes_that_rewrite_rows_or_entries_leave_the_past_alone():
 
 
 @on_fiber
-def test_a_backfill_holds_writers_but_not_readers_and_misses_no_row():
+def test_a_backfill_holds_nobody_up_and_misses_no_row():
     rig = Rig()
     rig.put(("eu", 1, "a"))
     rig.default.gate, rig.default.commits_before_gate = fibers.Future(), 0
     build = fibers.start(partial(rig.ddl, "CREATE INDEX ByName ON Pet (name)"))
     rig.default.is_held.wait()
-    late = fibers.start(partial(rig.put, ("eu", 2, "b")))
-    assert fibers.start(rig.read).wait() == [("eu", 1, "a")]
+    rig.put(("eu", 2, "b"))
+    assert rig.read() == [("eu", 1, "a"), ("eu", 2, "b")]
     rig.default.gate.set_result(None)
-    assert build.wait() < late.wait()
+    build.wait()
     assert rig.read(name="ByName") == [("a", "eu", 1), ("b", "eu", 2)]
 
 

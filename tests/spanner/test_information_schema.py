@@ -115,7 +115,7 @@ def test_rows_follow_the_schema(database):
 
 
 def test_other_tables_are_refused(database):
-    with pytest.raises(exceptions.MethodNotImplemented, match="SEQUENCES"):
-        query(database, "SELECT * FROM INFORMATION_SCHEMA.SEQUENCES")
+    with pytest.raises(exceptions.MethodNotImplemented, match="ROLES"):
+        query(database, "SELECT * FROM INFORMATION_SCHEMA.ROLES")
     with pytest.raises(exceptions.InvalidArgument, match="WIDGETS"):
         query(database, "SELECT * FROM INFORMATION_SCHEMA.WIDGETS")

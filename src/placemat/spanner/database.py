@@ -1,6 +1,6 @@
 """One live database: its schema through time, and its rows in the stores of its instance's partitions.
 
-Its keys, in any store, begin with its id. Next comes the id of a table or an index (see `data.layout`), or a letter:
+Its keys, in any store, begin with its id. Next comes that of a table, an index or a sequence, or a letter:
 
     o   the outcomes of recent commits      v   the versions of the schema, in the default partition
     s   sessions, in the default partition  x   commits under way across stores
@@ -8,28 +8,32 @@ Its keys, in any store, begin with its id. Next comes the id of a table or an in
 
 import logging
 from collections.abc import Callable, Mapping
-from functools import cached_property
+from functools import cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from placemat.geo.ledger import ReadMode
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, NotFound, StatusError
-from placemat.spanner.data.layout import Partition, Shard, object_prefix, shard_prefixes
+from placemat.spanner.data.layout import Layout, Partition, Shard, object_prefix, shard_prefixes
 from placemat.spanner.data.migration import Migration, clear_unpublished
 from placemat.spanner.data.records import ALL_COLUMNS
 from placemat.spanner.data.schemas import Schemas
+from placemat.spanner.data.sequences import Counters
 from placemat.spanner.data.spans import AFTER
 from placemat.spanner.data.versions import Versions
+from placemat.spanner.expiry import expire_rows
+from placemat.spanner.schema.expressions import new_engine
 from placemat.spanner.schema.model import DEFAULT_PARTITION, Schema
 from placemat.spanner.sessions import Sessions
 from placemat.spanner.transactions.locks import Cells, Locks, Owner
 from placemat.spanner.transactions.read_write import Shared
 from placemat.spanner.transactions.registry import Transactions
+from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.spanner.transactions.timestamps import Timestamps
-from placemat.sql.dialect import Dialect
 from placemat.storage import keys
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch, Store
@@ -44,6 +48,7 @@ _TWO_PHASE = b"x"
 _HOUSEKEEPING_SECONDS = 5.0
 # Each sweep reads all the old versions, so this bounds both that work and how long one outlives its retention.
 _SWEEPS_PER_RETENTION = 4
+_EXPIRY_INTERVAL_MICROS = 3600 * 1_000_000
 
 _log = logging.getLogger(__name__)
 
@@ -82,14 +87,17 @@ class Database:
         two_phase = TwoPhaseCommit(self._prefix + _TWO_PHASE)
         two_phase.recover(self._stores())
         default_store = partitions()[DEFAULT_PARTITION].store
-        self._schemas = Schemas(self._prefix, default_store, partitions)
+        self._engine = cache(partial(new_engine, clock))
+        self._counters = Counters(self._prefix, default_store)
+        self._schemas = Schemas(self._prefix, default_store, self._lay_out)
         self.timestamps = Timestamps(clock, self._saved_times.ceiling_micros, self._save_times)
         self._versions = Versions(two_phase, self._saved_times.ceiling_micros, self._saved_times.horizon_micros)
         self._locks = Locks(clock)
         shared = Shared(clock, self.timestamps, self._schemas, self._versions, self._locks)
         self.transactions = Transactions(shared, database_id, self._prefix, self._stores)
         self.sessions = Sessions(self._prefix, default_store, clock)
-        clear_unpublished(self._prefix, self.schema, self._stores())
+        self._clear_unpublished()
+        self._next_expiry_micros = 0
         self._reclaiming = fibers.Lock()
         self._housekeeper = fibers.spawn(self._keep_house)
 
@@ -102,41 +110,47 @@ class Database:
     def default_leader(self) -> str:
         return self._schemas.latest.default_home.leader
 
-    @cached_property
+    @property
     def engine(self) -> "Engine":
-        from placemat.sql.engine import Engine  # Too slow to load while the server starts.
-
-        return Engine(Dialect.SPANNER, self._clock)
+        return self._engine()
 
     def change_schema(self, schema: Schema) -> int:
         """Make `schema` the latest version, durably, and return its commit timestamp in microseconds.
 
-        It may differ from the latest by any number of statements, and the caller makes one change at a time. If the
-        rows do not allow the change, it raises FailedPrecondition. After that, or after a crash, the old schema is
-        whole. Reads go on meanwhile, writers of the tables concerned wait, and at the end open read-write transactions
-        are aborted.
+        It differs from the latest by one statement that concerns existing rows, or by any number that do not, and the
+        caller makes one change at a time. If the rows do not allow the change, it raises. After that, or after a crash,
+        the old schema is whole. Reads and writes go on meanwhile, as `data.migration` describes.
         """
-        layout = self._schemas.lay_out(schema)
+        layout = self._lay_out(schema)
         owner = Owner((0, 0), self._clock.now_micros())
         owner.calls_running = 1
 
         def hold(shard: Shard) -> None:
             self._locks.acquire(owner, shard.prefix, Cells({}).add_range(b"", AFTER, ALL_COLUMNS), False)
 
-        # A failed change leaves its ids free, and perhaps part of an index under them.
-        clear_unpublished(self._prefix, self.schema, self._stores())
+        def snapshot() -> Snapshot:
+            return Snapshot(self._versions, layout, self.timestamps.for_strong_read(), ReadMode.STRONG)
+
+        # A failed change leaves its ids free, and if it could not clear up, part of an index under them.
+        self._clear_unpublished()
         try:
-            migration = Migration(self._schemas.latest, layout, hold, self.timestamps.now())
-            migration.run()
+            migration = Migration(self._schemas.latest, layout, self.timestamps.now)
+            migration.run(snapshot, self._versions.watched, hold)
             micros = self.timestamps.for_commit()
             with self._schemas.publishing(layout, micros) as entry:
                 self._versions.commit(micros, migration.edits.stamped(micros), layout.default_home.store, entry)
-        except FailedPrecondition:
-            clear_unpublished(self._prefix, self.schema, self._stores())
-            raise
+            return micros
         finally:
             owner.end(FailedPrecondition("The schema change has ended."))
-        return micros
+            if self.schema is not schema:
+                # On a fiber of its own, as this one may have been cancelled.
+                fibers.start(self._clear_unpublished).wait_uninterrupted()
+
+    def expire_rows(self) -> None:
+        """Carry out the row deletion policies."""
+        for table in self.schema.tables.values():
+            if table.deletion_policy:
+                self._attempt(f"Expiring rows of {table.name}", partial(expire_rows, self.transactions, table.id))
 
     def earliest_version_micros(self) -> int:
         """The oldest timestamp that can still be read."""
@@ -172,6 +186,13 @@ class Database:
         for store in self._stores():
             self._catalog.discard(batch, store.name, self._prefix)
 
+    def _lay_out(self, schema: Schema) -> Layout:
+        return Layout(self._prefix, schema, self._partitions(), self._counters, self._engine)
+
+    def _clear_unpublished(self) -> None:
+        self._counters.forget_after(self.schema.last_id)
+        clear_unpublished(self._prefix, self.schema, self._stores())
+
     def _stores(self) -> list[Store]:
         return [partition.store for partition in self._partitions().values()]
 
@@ -187,18 +208,25 @@ class Database:
             self.transactions.expire_idle()
             overdue_micros = self.earliest_version_micros() - self._versions.horizon_micros
             if overdue_micros * _SWEEPS_PER_RETENTION > self.schema.retention_seconds * 1_000_000:
-                try:
-                    self.reclaim()
-                except StatusError as error:
-                    fibers.checkpoint()
-                    _log.warning("Reclaiming old versions of %s failed. %s", self.name, error.message)
+                self._attempt("Reclaiming old versions", self.reclaim)
+            if self._clock.now_micros() >= self._next_expiry_micros:
+                self._next_expiry_micros = self._clock.now_micros() + _EXPIRY_INTERVAL_MICROS
+                self.expire_rows()
+
+    def _attempt(self, description: str, chore: Callable[[], None]) -> None:
+        try:
+            chore()
+        except StatusError as error:
+            fibers.checkpoint()
+            _log.warning("%s in %s failed. %s", description, self.name, error.message)
 
     def _discard_dropped(self, schemas: list[Schema]) -> None:
         """Hand the catalog whatever one of these consecutive versions has and the next lacks."""
         prefixes: list[bytes] = []
         for old, new in pairwise(schemas):
             object_ids = {*old.tables, *old.indexes}
-            prefixes += [object_prefix(self._prefix, dropped) for dropped in object_ids - {*new.tables, *new.indexes}]
+            dropped_ids = {*object_ids, *old.sequences} - {*new.tables, *new.indexes, *new.sequences}
+            prefixes += [object_prefix(self._prefix, dropped_id) for dropped_id in dropped_ids]
             for placement_id in {kept.id for kept in old.placements} - {kept.id for kept in new.placements}:
                 for object_id in object_ids:
                     prefixes += shard_prefixes(self._prefix, object_id, placement_id)

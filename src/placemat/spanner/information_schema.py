@@ -1,7 +1,7 @@
 """INFORMATION_SCHEMA: tables for the SQL engine whose rows are worked out from a schema.
 
-Each is a generator below, named for its table. It yields the columns that vary; catalog columns, and those about
-features that Placemat lacks, are constants given in its declaration.
+Each is a generator below, named for its table. It yields the columns that vary; catalog columns, and any other that
+never does, are constants given in its declaration.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -13,7 +13,7 @@ from msgspec import Struct
 from placemat.runtime.errors import InvalidArgument, Unimplemented
 from placemat.spanner.schema import render
 from placemat.spanner.schema.indexes import PRIMARY_KEY
-from placemat.spanner.schema.model import DEFAULT_PLACEMENT, Column, Interleave, KeyPart, Schema, Table
+from placemat.spanner.schema.model import DEFAULT_PLACEMENT, Column, ForeignKey, Interleave, KeyPart, Schema, Table
 from placemat.sql import catalog, types
 
 NAME = "INFORMATION_SCHEMA"
@@ -24,11 +24,10 @@ _TYPES = {
 }
 _UNBUILT = """
     CHANGE_STREAMS CHANGE_STREAM_COLUMNS CHANGE_STREAM_OPTIONS CHANGE_STREAM_PRIVILEGES CHANGE_STREAM_TABLES
-    CHECK_CONSTRAINTS COLUMN_COLUMN_USAGE COLUMN_PRIVILEGES CONSTRAINT_COLUMN_USAGE CONSTRAINT_TABLE_USAGE
-    LOCALITY_GROUP_OPTIONS MODELS MODEL_COLUMNS MODEL_COLUMN_OPTIONS MODEL_OPTIONS MODEL_PRIVILEGES PARAMETERS
-    PROPERTY_GRAPHS REFERENTIAL_CONSTRAINTS ROLES ROLE_CHANGE_STREAM_GRANTS ROLE_COLUMN_GRANTS ROLE_GRANTEES
-    ROLE_MODEL_GRANTS ROLE_ROUTINE_GRANTS ROLE_TABLE_GRANTS ROUTINES ROUTINE_OPTIONS ROUTINE_PRIVILEGES SEQUENCES
-    SEQUENCE_OPTIONS SPANNER_STATISTICS TABLE_PRIVILEGES TABLE_SYNONYMS VIEWS
+    COLUMN_PRIVILEGES LOCALITY_GROUP_OPTIONS MODELS MODEL_COLUMNS MODEL_COLUMN_OPTIONS MODEL_OPTIONS MODEL_PRIVILEGES
+    PARAMETERS PROPERTY_GRAPHS ROLES ROLE_CHANGE_STREAM_GRANTS ROLE_COLUMN_GRANTS ROLE_GRANTEES ROLE_MODEL_GRANTS
+    ROLE_ROUTINE_GRANTS ROLE_TABLE_GRANTS ROUTINES ROUTINE_OPTIONS ROUTINE_PRIVILEGES SPANNER_STATISTICS
+    TABLE_PRIVILEGES TABLE_SYNONYMS
 """
 
 _Rows = Callable[[Schema], Iterator[catalog.Row]]
@@ -83,7 +82,7 @@ def find_table(schema: Schema, reference: catalog.TableReference) -> Information
 
 def _view(columns: str, **constants: Any) -> Callable[[_Rows], _Rows]:
     """Catalog and schema columns are empty, unless marked with a `*` as ones that the generator yields."""
-    empty = {name: "" for name in columns.split() if name.endswith(("_CATALOG", "_SCHEMA")) or name == "CATALOG_NAME"}
+    empty = {name: "" for name in columns.split() if name.endswith(("CATALOG", "SCHEMA")) or name == "CATALOG_NAME"}
 
     def declare(rows: _Rows) -> _Rows:
         _VIEWS[rows.__name__[1:].upper()] = _View(tuple(columns.replace("*", "").split()), empty | constants, rows)
@@ -99,36 +98,84 @@ def _schemata(schema: Schema) -> Iterator[catalog.Row]:
 
 @_view(
     """TABLE_CATALOG TABLE_SCHEMA* TABLE_NAME TABLE_TYPE PARENT_TABLE_NAME ON_DELETE_ACTION SPANNER_STATE
-    INTERLEAVE_TYPE ROW_DELETION_POLICY_EXPRESSION""",
-    ROW_DELETION_POLICY_EXPRESSION=None,
+    INTERLEAVE_TYPE ROW_DELETION_POLICY_EXPRESSION"""
 )
 def _tables(schema: Schema) -> Iterator[catalog.Row]:
     for table in schema.tables.values():
         parent = schema.parent(table)
         on_delete = None if table.interleave in (None, Interleave.LOOSE) else table.interleave.value
         interleave = "IN PARENT" if on_delete else "IN" if parent else ""
-        yield "", table.name, "BASE TABLE", parent.name if parent else None, on_delete, "COMMITTED", interleave
-    for name in _VIEWS:
-        yield NAME, name, "VIEW", None, None, None, ""
+        details = on_delete, "COMMITTED", interleave, render.deletion_policy(table)
+        yield "", table.name, "BASE TABLE", parent.name if parent else None, *details
+    for namespace, name, _ in _all_views(schema):
+        yield namespace, name, "VIEW", None, None, None, "", None
+
+
+def _all_views(schema: Schema) -> Iterator[tuple[str, str, Sequence[Column]]]:
+    """Yield the user's views and then these tables, each with its namespace and its columns."""
+    for view in schema.views.values():
+        yield "", view.name, view.columns
+    for name, own in _VIEWS.items():
+        yield NAME, name, [Column(0, column, _TYPES.get(column, types.STRING)) for column in own.columns]
+
+
+@_view("TABLE_CATALOG TABLE_SCHEMA TABLE_NAME VIEW_DEFINITION SECURITY_TYPE")
+def _views(schema: Schema) -> Iterator[catalog.Row]:
+    for view in schema.views.values():
+        yield view.name, view.query, view.security
 
 
 @_view(
     """TABLE_CATALOG TABLE_SCHEMA* TABLE_NAME COLUMN_NAME ORDINAL_POSITION COLUMN_DEFAULT DATA_TYPE IS_NULLABLE
-    SPANNER_TYPE IS_GENERATED GENERATION_EXPRESSION IS_STORED IS_HIDDEN SPANNER_STATE IS_IDENTITY""",
-    **dict.fromkeys(("COLUMN_DEFAULT", "DATA_TYPE", "GENERATION_EXPRESSION", "IS_STORED")),
-    IS_GENERATED="NEVER",
-    IS_HIDDEN=False,
+    SPANNER_TYPE IS_GENERATED GENERATION_EXPRESSION IS_STORED IS_HIDDEN SPANNER_STATE IS_IDENTITY IDENTITY_GENERATION
+    IDENTITY_KIND IDENTITY_START_WITH_COUNTER IDENTITY_SKIP_RANGE_MIN IDENTITY_SKIP_RANGE_MAX ON_UPDATE_EXPRESSION""",
+    DATA_TYPE=None,
     SPANNER_STATE="COMMITTED",
-    IS_IDENTITY="NO",
+    ON_UPDATE_EXPRESSION=None,
 )
 def _columns(schema: Schema) -> Iterator[catalog.Row]:
+    tables = [("", table.name, table.columns) for table in schema.tables.values()]
+    for namespace, name, columns in (*tables, *_all_views(schema)):
+        for position, column in enumerate(columns, 1):
+            default = column.default.text if column.default else None
+            basics = position, default, _yes_or_no(not column.not_null), render.column_type(column)
+            yield namespace, name, column.name, *basics, *_generation(column), column.hidden, *_identity(schema, column)
+
+
+def _generation(column: Column) -> catalog.Row:
+    return ("ALWAYS", column.generated.text, _yes_or_no(column.stored)) if column.generated else ("NEVER", None, None)
+
+
+def _identity(schema: Schema, column: Column) -> catalog.Row:
+    if column.identity_id is None:
+        return "NO", None, None, None, None, None
+    sequence = schema.sequences[column.identity_id]
+    skip_range = map(str, sequence.skip_range) if sequence.skip_range else (None, None)
+    return "YES", "BY DEFAULT", "BIT_REVERSED_POSITIVE_SEQUENCE", str(sequence.start_counter or 1), *skip_range
+
+
+def _yes_or_no(condition: bool) -> str:
+    return "YES" if condition else "NO"
+
+
+@_view("TABLE_CATALOG TABLE_SCHEMA TABLE_NAME COLUMN_NAME DEPENDENT_COLUMN")
+def _column_column_usage(schema: Schema) -> Iterator[catalog.Row]:
     for table in schema.tables.values():
-        for position, column in enumerate(table.columns, 1):
-            yield "", table.name, column.name, position, "NO" if column.not_null else "YES", render.column_type(column)
-    for view_name, view in _VIEWS.items():
-        for position, name in enumerate(view.columns, 1):
-            column = Column(position, name, _TYPES.get(name, types.STRING))
-            yield NAME, view_name, name, position, "YES", render.column_type(column)
+        for column in table.columns:
+            for column_id in column.generated.column_ids if column.generated else ():
+                yield table.name, table.column(column_id).name, column.name
+
+
+@_view("CATALOG SCHEMA NAME DATA_TYPE", DATA_TYPE="INT64")
+def _sequences(schema: Schema) -> Iterator[catalog.Row]:
+    return ((sequence.name,) for sequence in schema.sequences.values() if sequence.name)
+
+
+@_view("CATALOG SCHEMA NAME OPTION_NAME OPTION_TYPE OPTION_VALUE")
+def _sequence_options(schema: Schema) -> Iterator[catalog.Row]:
+    for sequence in schema.sequences.values():
+        for name, value in render.sequence_options(sequence).items() if sequence.name else ():
+            yield sequence.name, name, "STRING" if isinstance(value, str) else "INT64", str(value)
 
 
 @_view("TABLE_CATALOG TABLE_SCHEMA TABLE_NAME COLUMN_NAME OPTION_NAME OPTION_TYPE OPTION_VALUE")
@@ -141,16 +188,15 @@ def _column_options(schema: Schema) -> Iterator[catalog.Row]:
 
 @_view(
     """TABLE_CATALOG TABLE_SCHEMA TABLE_NAME INDEX_NAME INDEX_TYPE PARENT_TABLE_NAME IS_UNIQUE IS_NULL_FILTERED
-    INDEX_STATE FILTER SPANNER_IS_MANAGED""",
-    SPANNER_IS_MANAGED=False,
+    INDEX_STATE FILTER SPANNER_IS_MANAGED"""
 )
 def _indexes(schema: Schema) -> Iterator[catalog.Row]:
     for table in schema.tables.values():
-        yield table.name, PRIMARY_KEY, PRIMARY_KEY, "", True, False, None, None
+        yield table.name, PRIMARY_KEY, PRIMARY_KEY, "", True, False, None, None, False
         for index in schema.indexes_on(table):
             parent_name = "" if index.parent_id is None else schema.tables[index.parent_id].name
             condition = render.index_filter(table, index) or None
-            properties = index.unique, index.null_filtered, "READ_WRITE", condition
+            properties = index.unique, index.null_filtered, "READ_WRITE", condition, index.managed
             yield table.name, index.name, "INDEX", parent_name, *properties
 
 
@@ -171,9 +217,44 @@ def _columns_of_index(
     keyed = [(part.column_id, position, "DESC" if part.descending else "ASC") for position, part in enumerate(key, 1)]
     for column_id, position, ordering in (*keyed, *((column_id, None, None) for column_id in stored_ids)):
         column = table.column(column_id)
-        nullable = "NO" if column.not_null or column_id in required_ids else "YES"
+        nullable = _yes_or_no(not (column.not_null or column_id in required_ids))
         index_type = PRIMARY_KEY if name == PRIMARY_KEY else "INDEX"
         yield table.name, name, index_type, column.name, position, ordering, nullable, render.column_type(column)
+
+
+class _Constraint(Struct, frozen=True):
+    name: str
+    type: str
+    table: Table
+    column_ids: Sequence[int]
+    clause: str = ""
+    foreign_key: ForeignKey | None = None
+
+
+def _constraints(schema: Schema) -> Iterator[_Constraint]:
+    for table in schema.tables.values():
+        yield _Constraint(f"PK_{table.name}", "PRIMARY KEY", table, [part.column_id for part in table.key])
+        if table.placement_key_id is not None:
+            yield _Constraint(f"PLACEMENT_KEY_{table.name}", "PLACEMENT KEY", table, [table.placement_key_id])
+        for column in table.columns:
+            if column.not_null:
+                name = f"CK_IS_NOT_NULL_{table.name}_{column.name}"
+                yield _Constraint(name, "CHECK", table, [column.id], f"{column.name} IS NOT NULL")
+        for check in table.checks:
+            yield _Constraint(check.name, "CHECK", table, check.condition.column_ids, check.condition.text)
+        for key in table.foreign_keys:
+            yield _Constraint(key.name, "FOREIGN KEY", table, key.column_ids, foreign_key=key)
+        for index in schema.indexes_on(table):
+            if index.managed and index.unique:
+                yield _Constraint(index.name, "UNIQUE", table, [part.column_id for part in index.key])
+
+
+def _referenced(schema: Schema, key: ForeignKey) -> tuple[str, list[int]]:
+    """Return the name and the columns of the primary key or the unique constraint that a foreign key references."""
+    if key.unique_index_id is not None:
+        return schema.indexes[key.unique_index_id].name, list(key.referenced_ids)
+    table = schema.tables[key.referenced_table_id]
+    return f"PK_{table.name}", [part.column_id for part in table.key]
 
 
 @_view(
@@ -181,27 +262,61 @@ def _columns_of_index(
     IS_DEFERRABLE INITIALLY_DEFERRED ENFORCED""",
     IS_DEFERRABLE="NO",
     INITIALLY_DEFERRED="NO",
-    ENFORCED="YES",
 )
 def _table_constraints(schema: Schema) -> Iterator[catalog.Row]:
+    for each in _constraints(schema):
+        yield each.name, each.table.name, each.type, _yes_or_no(each.foreign_key is None or each.foreign_key.enforced)
+
+
+@_view("CONSTRAINT_CATALOG CONSTRAINT_SCHEMA CONSTRAINT_NAME CHECK_CLAUSE SPANNER_STATE", SPANNER_STATE="COMMITTED")
+def _check_constraints(schema: Schema) -> Iterator[catalog.Row]:
+    return ((each.name, each.clause) for each in _constraints(schema) if each.clause)
+
+
+@_view(
+    """CONSTRAINT_CATALOG CONSTRAINT_SCHEMA CONSTRAINT_NAME UNIQUE_CONSTRAINT_CATALOG UNIQUE_CONSTRAINT_SCHEMA
+    UNIQUE_CONSTRAINT_NAME MATCH_OPTION UPDATE_RULE DELETE_RULE SPANNER_STATE""",
+    MATCH_OPTION="SIMPLE",
+    UPDATE_RULE="NO ACTION",
+    SPANNER_STATE="COMMITTED",
+)
+def _referential_constraints(schema: Schema) -> Iterator[catalog.Row]:
     for table in schema.tables.values():
-        yield f"PK_{table.name}", table.name, "PRIMARY KEY"
-        if table.placement_key:
-            yield f"PLACEMENT_KEY_{table.name}", table.name, "PLACEMENT KEY"
-        for column in table.columns:
-            if column.not_null:
-                yield f"CK_IS_NOT_NULL_{table.name}_{column.name}", table.name, "CHECK"
+        for key in table.foreign_keys:
+            yield key.name, _referenced(schema, key)[0], "CASCADE" if key.cascades else "NO ACTION"
 
 
 @_view(
     """CONSTRAINT_CATALOG CONSTRAINT_SCHEMA CONSTRAINT_NAME TABLE_CATALOG TABLE_SCHEMA TABLE_NAME COLUMN_NAME
-    ORDINAL_POSITION POSITION_IN_UNIQUE_CONSTRAINT""",
-    POSITION_IN_UNIQUE_CONSTRAINT=None,
+    ORDINAL_POSITION POSITION_IN_UNIQUE_CONSTRAINT"""
 )
 def _key_column_usage(schema: Schema) -> Iterator[catalog.Row]:
-    for table in schema.tables.values():
-        for position, column in enumerate(table.key_columns, 1):
-            yield f"PK_{table.name}", table.name, column.name, position
+    for each in _constraints(schema):
+        if each.type not in ("CHECK", "PLACEMENT KEY"):
+            key = each.foreign_key
+            for at, column_id in enumerate(each.column_ids):
+                theirs = _referenced(schema, key)[1].index(key.referenced_ids[at]) + 1 if key else None
+                yield each.name, each.table.name, each.table.column(column_id).name, at + 1, theirs
+
+
+@_view("TABLE_CATALOG TABLE_SCHEMA TABLE_NAME CONSTRAINT_CATALOG CONSTRAINT_SCHEMA CONSTRAINT_NAME")
+def _constraint_table_usage(schema: Schema) -> Iterator[catalog.Row]:
+    return ((_used(schema, each)[0].name, each.name) for each in _constraints(schema))
+
+
+@_view("TABLE_CATALOG TABLE_SCHEMA TABLE_NAME COLUMN_NAME CONSTRAINT_CATALOG CONSTRAINT_SCHEMA CONSTRAINT_NAME")
+def _constraint_column_usage(schema: Schema) -> Iterator[catalog.Row]:
+    for each in _constraints(schema):
+        table, column_ids = _used(schema, each)
+        for column_id in column_ids:
+            yield table.name, table.column(column_id).name, each.name
+
+
+def _used(schema: Schema, constraint: _Constraint) -> tuple[Table, Sequence[int]]:
+    """What a foreign key is said to use is what it references."""
+    if key := constraint.foreign_key:
+        return schema.tables[key.referenced_table_id], key.referenced_ids
+    return constraint.table, constraint.column_ids
 
 
 @_view("CATALOG_NAME SCHEMA_NAME OPTION_NAME OPTION_TYPE OPTION_VALUE", SCHEMA_NAME="")

@@ -81,6 +81,12 @@ class Databases:
     def under(self, instance_name: str, after: str = "") -> Iterator[tuple[str, DatabaseRecord]]:
         return self._records.items(f"{self._instances.get(instance_name).name}/", after)
 
+    def names(self) -> list[str]:
+        return [name for name, _ in self._records.items()]
+
+    def opened(self) -> list[Database]:
+        return list(self._open.values())
+
     def open(self, name: str) -> Database:
         """Return the live database. Within a change, use `open_within`."""
         if database := self._open.get(name):

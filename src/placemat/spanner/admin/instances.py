@@ -118,6 +118,11 @@ class Instances:
         owner = names.project(instance_name) if every_instance else self.get(instance_name).name
         return self._partitions.items(f"{owner}/", after)
 
+    def partition_names(self) -> list[str]:
+        """Return the full name of every partition of every instance, the default ones included."""
+        defaults = [f"{name}/instancePartitions/{DEFAULT_PARTITION}" for name, _ in self._instances.items()]
+        return defaults + [name for name, _ in self._partitions.items()]
+
     def create_partition(self, change: Change, partition: PartitionRecord) -> PartitionRecord:
         instance, partition_id = self.get(names.parent(partition.name)), names.short_id(partition.name)
         configs = {names.short_id(name): other.config for name, other in self.partitions_under(instance.name)}

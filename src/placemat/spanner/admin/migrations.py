@@ -4,7 +4,7 @@ The whole list is first tried out on the schema alone, so a statement that could
 changes. Then the migration is recorded, and runs in the background. From there only the rows can refuse a statement,
 as duplicates refuse a UNIQUE index: those before it stay applied, and those after it never run.
 
-Statements that no row can refuse are merged into one step, with one commit and one timestamp. Here `a` is new:
+Statements that have no work to do on rows are merged into one step, with one commit and one timestamp. Here `a` is new:
 
     CREATE TABLE a;  CREATE INDEX ON a  |  CREATE INDEX ON b  |  DROP TABLE c;  ALTER TABLE a ADD COLUMN
 
@@ -110,22 +110,30 @@ def _steps(committed: Schema, texts: Sequence[str], partitions: Partitions) -> I
     """Yield the number of statements in each step, and the schema after it."""
     length, pending = 0, committed
     for statement, schema in try_out(committed, texts, partitions):
-        if _rows_may_refuse(statement, committed):
+        if _concerns_rows(statement, pending, schema, committed):
             if length:
                 yield length, pending
             yield 1, schema
-            length, committed = 0, schema
+            length, committed, pending = 0, schema, schema
         else:
             length, pending = length + 1, schema
     if length:
         yield length, pending
 
 
-def _rows_may_refuse(statement: ddl.Statement, committed: Schema) -> bool:
+def _concerns_rows(statement: ddl.Statement, before: Schema, after: Schema, committed: Schema) -> bool:
+    """Whether the statement may have to read or change the rows of a table that has been committed."""
     match statement:
-        case ddl.AlterTable(action=ddl.AddColumn() | ddl.DropColumn() | ddl.SetOnDelete()):
+        case ddl.AlterTable(action=ddl.DropColumn() | ddl.DropConstraint() | ddl.RenameTo() | ddl.SetOnDelete()):
             return False
-        case ddl.CreateIndex(table=name) | ddl.AlterTable(name):
-            return committed.find_table(name) is not None
-        case _:
-            return isinstance(statement, ddl.AlterIndex | ddl.DropPlacement)
+        case ddl.AlterTable(
+            action=ddl.AddColumn(column=ddl.ColumnDefinition(default=None, generated=None, identity=None))
+        ):
+            return False
+        case ddl.AlterTable(name) if (table := before.find_table(name)) and table.id in committed.tables:
+            return True
+        case ddl.AlterIndex() | ddl.DropPlacement():
+            return True
+    # A foreign key may need a new index on a table other than its own.
+    added = (after.indexes.get(id_) for id_ in range(before.last_id + 1, after.last_id + 1))
+    return any(index is not None and index.table_id in committed.tables for index in added)

@@ -1,21 +1,24 @@
 """The changes that a transaction has made and not yet committed."""
 
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Final
+from typing import Any, Final
 
 from msgspec import Struct
 
 from placemat.spanner.data import records, spans
-from placemat.spanner.data.layout import Shard
+from placemat.spanner.data.layout import Layout, Shard
 from placemat.spanner.data.records import ALL_COLUMNS
 from placemat.spanner.data.spans import Page
+from placemat.spanner.schema.model import Column, Table
 from placemat.sql.catalog import Row
 from placemat.sql.values.times import TIMESTAMP_MAX
 
 COMMIT_TIMESTAMP: Final = TIMESTAMP_MAX + 1
 """Stands for the commit timestamp until there is one. It is an int, so that it can be part of a key meanwhile."""
+DEFAULT: Final = object()
+"""Stands for the keyword in the values that DML writes."""
 
 
 class Edit(Struct, gc=False):
@@ -89,6 +92,18 @@ class Edits:
         if self._undo is not None:
             self._undo.append((edits, key, earlier))
         edits.set(key, Edit(row, columns, is_new))
+
+    def forget(self, shard: Shard, keys: list[bytes]) -> None:
+        for key in keys:
+            self.by_shard[shard].set(key, None)
+
+    def note_stamps(self, table: Table, column: Column, values: Sequence[Any]) -> None:
+        if column.allow_commit_timestamp and COMMIT_TIMESTAMP in values:
+            self.stamped_columns[table.id] = self.stamped_columns.get(table.id, 0) | 1 << column.id
+
+    def move_to(self, layout: Layout) -> None:
+        """Carry on under a later version of the schema, in which the edited tables are as they were."""
+        self.by_shard = {layout.counterpart(shard): edits for shard, edits in self.by_shard.items()}
 
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:

@@ -17,7 +17,8 @@ An *entity table* is a placement table whose placement key is not in its primary
 such a row is, so each has a routing entry: its key and its placement.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
@@ -25,11 +26,16 @@ from placemat.geo.ledger import Site
 from placemat.geo.replicas import ReplicaSet
 from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.data import records
+from placemat.spanner.data.sequences import Counter, Counters
 from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Placement, Schema, Table
 from placemat.sql.catalog import Row
 from placemat.sql.types import Kind
 from placemat.storage import keys
 from placemat.storage.store import Store
+
+if TYPE_CHECKING:
+    from placemat.spanner.data.writer import Rules
+    from placemat.sql.engine import Engine
 
 _ROWS = b"r"
 _ROUTES = b"w"
@@ -82,6 +88,7 @@ class Keyspace:
         self.key = key
         self.placed = placed
         self.shards = {home: Shard(self, home) for home in (layout.homes if placed else layout.homes[:1])}
+        self._default_shard = self.shards[layout.default_home]
         self.columns = records.column_set(column_ids) | records.EXISTENCE
         self.width = (table.last_column_id if index is None else max(column_ids)) + 1
         self.descending = [part.descending for part in key]
@@ -101,6 +108,9 @@ class Keyspace:
         self._has_numeric = any(table.column(column_id).type.contains(Kind.NUMERIC) for column_id in column_ids)
         self._held = records.picker([slot if self.columns >> slot & 1 else 0 for slot in range(1, self.width)])
 
+    def shard_for(self, home_of_row: Home) -> Shard:
+        return self.shards[home_of_row] if self.placed else self._default_shard
+
     def key_of(self, row: Row) -> bytes:
         return keys.encode(self.key_values(row), self.descending)
 
@@ -114,10 +124,21 @@ class Keyspace:
 
 
 class Layout:
-    """The keyspaces and homes of one version of a schema."""
+    """The keyspaces and homes of one version of a schema, and what its expressions need in order to run."""
 
-    def __init__(self, prefix: bytes, schema: Schema, partitions: Mapping[str, Partition]) -> None:
+    def __init__(
+        self,
+        prefix: bytes,
+        schema: Schema,
+        partitions: Mapping[str, Partition],
+        counters: Counters,
+        engine: "Callable[[], Engine]",
+    ) -> None:
         self.schema = schema
+        self.counters = counters
+        self.engine = engine
+        self.rules: dict[int, Rules] = {}
+        """By table id, what writers have worked out about each table that they have met."""
         self._prefix = prefix
         for placement in schema.placements:
             if placement.partition not in partitions:
@@ -158,6 +179,19 @@ class Layout:
 
     def indexes_on(self, table: Table) -> list[Keyspace]:
         return [self.entries(index) for index in self.schema.indexes_on(table)]
+
+    def find_sequence(self, path: tuple[str, ...]) -> Counter | None:
+        sequence = self.schema.find_sequence(path)
+        return None if sequence is None else self.counters.of(sequence)
+
+    def counterpart(self, shard: Shard) -> Shard:
+        """Return this version's shard for that of another, which has the same table, indexes and placements."""
+        old = shard.keyspace
+        if old.index is not None:
+            keyspace = self.entries(old.index)
+        else:
+            keyspace = self.routes(old.table) if old.prefix.endswith(_ROUTES) else self.rows(old.table)
+        return keyspace.shards[self.homes_by_name[shard.home.name]]
 
     def shards(self) -> list[Shard]:
         keyspaces: list[Keyspace] = []

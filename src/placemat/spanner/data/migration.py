@@ -1,24 +1,43 @@
-"""What a change of schema asks of the rows.
+"""What a change of schema asks of the rows, done while they go on being read and written.
 
-A table is *held*, against writers only, before it is checked or copied, and stays so until the new schema is in force.
-New indexes are filled a page at a time under ids that no published schema has, so a failure or a crash leaves only
-bytes that nobody reads, and `clear_unpublished` removes them. The few changes to data that readers can already see are
-gathered as edits, and commit together with the schema.
+The change is broken into tasks, such as filling an index or checking a constraint, and these run in rounds. The first
+round goes through a snapshot of whole tables. Each later one takes a new snapshot, and looks only at the rows that were
+written since the one before: it undoes what was done for their old versions, and does it again for the new.
+
+    round    1: every row               2: changed    3: changed   last
+    writers  ──────────────────────────────────────────────────── wait ─► new schema
+
+Once few rows change in a round, the tables are *held* against writers for a last one, and the schema is published.
+Every round sees a state that the database was really in, so a violation that one finds is a real one.
+
+New indexes are filled under ids that no published schema has, so a failure or a crash leaves only bytes that nobody
+reads, and `clear_unpublished` removes them. Changes to data that readers can already see, such as a new column's
+values, are gathered as edits and commit together with the schema.
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Any
 
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unimplemented
-from placemat.spanner.data import versions
+from placemat.geo.ledger import Ledger
+from placemat.runtime import fibers
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument
+from placemat.spanner.data import records, spans, versions
+from placemat.spanner.data.computed import Computed
 from placemat.spanner.data.constraints import check_key_sizes, check_values, describe_key
 from placemat.spanner.data.edits import Edits
 from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard, object_prefix
-from placemat.spanner.data.spans import Page
-from placemat.spanner.schema.model import Column, Index, Interleave, Schema, Table
+from placemat.spanner.data.reader import Reader, Source
+from placemat.spanner.data.records import ALL_COLUMNS
+from placemat.spanner.data.references import Reference
+from placemat.spanner.data.spans import AFTER, Page
+from placemat.spanner.schema.model import Check, Column, Interleave, Schema, Table
+from placemat.sql.catalog import Row
 from placemat.sql.types import INT64_MAX, Kind
-from placemat.storage import keys as key_bytes
-from placemat.storage.store import Batch, Store, delete_gradually
+from placemat.storage.store import PAGE_ENTRIES, Batch, Store, delete_gradually
+
+# Writers that outrun the rounds are held after this many all the same.
+_MAX_ROUNDS = 8
 
 
 def clear_unpublished(prefix: bytes, schema: Schema, stores: Iterable[Store]) -> None:
@@ -28,25 +47,85 @@ def clear_unpublished(prefix: bytes, schema: Schema, stores: Iterable[Store]) ->
         delete_gradually(store, start, end)
 
 
+class _Round:
+    def __init__(self, source: Source, earlier: Source | None, changed: dict[bytes, set[bytes]]) -> None:
+        self.source = source
+        self.reader = Reader(source, Ledger(source.layout.default_home.leader))
+        self._earlier = earlier
+        self._changed = changed
+
+    def arrived(self, *shards: Shard) -> Iterator[tuple[Home, Page]]:
+        """Yield the versions of rows that no earlier round has seen."""
+        if self._earlier is not None:
+            return self._changed_rows(self.source, shards)
+        scan = self.source.scan
+        return (
+            (each.home, page) for each in shards for page in scan(each, b"", AFTER, ALL_COLUMNS, False, PAGE_ENTRIES)
+        )
+
+    def departed(self, *shards: Shard) -> Iterator[tuple[Home, Page]]:
+        """Yield the versions that earlier rounds saw, and that have since been replaced or deleted."""
+        return iter(()) if self._earlier is None else self._changed_rows(self._earlier, shards)
+
+    def _changed_rows(self, source: Source, shards: Iterable[Shard]) -> Iterator[tuple[Home, Page]]:
+        for shard in shards:
+            changed = sorted(self._changed[shard.prefix])
+            for offset in range(0, len(changed), PAGE_ENTRIES):
+                keys = changed[offset : offset + PAGE_ENTRIES]
+                for page in spans.page_of(zip(keys, source.get(shard, keys, ALL_COLUMNS), strict=True)):
+                    yield shard.home, page
+                fibers.checkpoint()
+
+
 class Migration:
-    def __init__(self, old: Layout, new: Layout, hold: Callable[[Shard], None], now_micros: int) -> None:
+    def __init__(self, old: Layout, new: Layout, now_micros: Callable[[], int]) -> None:
         self.edits = Edits()
         self._old = old
         self._new = new
-        self._hold = hold
         self._now_micros = now_micros
+        self._tasks: list[Callable[[_Round], None]] = []
+        self._followed: dict[bytes, Shard] = {}
+        self._plan()
 
-    def run(self) -> None:
+    def run(
+        self, snapshot: Callable[[], Source], watched: dict[bytes, set[bytes]], hold: Callable[[Shard], None]
+    ) -> None:
+        """Return with the tables held. Each commit adds its keys to `watched` as it gets its timestamp."""
+        earlier = None
+        watched.update((prefix, set()) for prefix in self._followed)
+        try:
+            for number in range(_MAX_ROUNDS if self._tasks else 0):
+                is_last = number == _MAX_ROUNDS - 1 or (number > 0 and sum(map(len, watched.values())) < PAGE_ENTRIES)
+                for shard in self._followed.values() if is_last else ():
+                    hold(shard)
+                # Nothing runs between these lines, so the keys are those of the commits between the two snapshots.
+                this = _Round(snapshot(), earlier, watched.copy())
+                watched.update((prefix, set()) for prefix in self._followed)
+                for task in self._tasks:
+                    task(this)
+                if is_last:
+                    return
+                earlier = this.source
+        finally:
+            watched.clear()
+
+    def _plan(self) -> None:
+        """Indexes come first, as foreign keys are checked through them."""
         old, new = self._old.schema, self._new.schema
-        for home in self._old.homes:
-            if all(home.id != kept.id for kept in self._new.homes):
-                self._check_unused(home)
-        for table in new.tables.values():
-            if old.tables.get(table.id, table) is not table:
-                self._alter(old.tables[table.id], table)
         for index in new.indexes.values():
             if index.table_id in old.tables and index is not old.indexes.get(index.id):
-                self._fill(index, old.indexes.get(index.id))
+                task = self._refill if index.id in old.indexes else self._fill
+                self._tasks.append(partial(task, self._new.entries(index), self._follow(new.tables[index.table_id])))
+        for table in new.tables.values():
+            if old.tables.get(table.id, table) is not table:
+                self._plan_alteration(old.tables[table.id], table)
+        for home in self._old.homes:
+            if all(home.id != kept.id for kept in self._new.homes):
+                for table in old.tables.values():
+                    if table.placed and not table.managed and table.id in new.tables:
+                        shard = self._old.rows(table).shards[home]
+                        self._followed[shard.prefix] = shard
+                        self._tasks.append(partial(_check_empty, shard))
         if root := new.managed_root:
             keyspace = self._new.rows(root)
             had_rows = {home.id for home in self._old.homes} if root.id in old.tables else set()
@@ -55,90 +134,113 @@ class Migration:
                     row = (None, home.name)
                     self.edits.put(shard, keyspace.key_of(row), row, is_new=True)
 
-    def _pages(self, table: Table) -> Iterator[tuple[Home, Page]]:
-        for home, shard in self._new.rows(table).shards.items():
-            self._hold(shard)
-            for page in versions.scan_latest(shard):
-                yield home, page
-
-    def _check_unused(self, home: Home) -> None:
-        for table in self._old.schema.tables.values():
-            if table.placed and not table.managed and table.id in self._new.schema.tables:
-                shard = self._old.rows(table).shards[home]
-                self._hold(shard)
-                if any(versions.scan_latest(shard, first_limit=1)):
-                    raise FailedPrecondition(f"Cannot drop placement {home.name}: table {table.name} has rows in it.")
-
-    def _alter(self, before: Table, table: Table) -> None:
-        keyspace = self._new.rows(table)
+    def _plan_alteration(self, before: Table, table: Table) -> None:
+        computed = Computed(self._new, table)
         for column in table.columns:
             former = before.column(column.id) if column.id in before.positions else None
-            if former is not None and former.type != column.type:
-                self._convert(table, column)
-            elif column.not_null if former is None else _is_stricter(column, former):
-                for _, (_, rows) in self._pages(table):
-                    check_values(table, column, [row[column.id] for row in rows], self._now_micros)
-        parent_table = self._new.schema.parent(table)
-        if parent_table and before.interleave is Interleave.LOOSE and table.interleave is not Interleave.LOOSE:
-            self._check_parents(keyspace, self._new.rows(parent_table))
+            if (column.has_default and former is None) or (column.generated and not _is_computed_alike(column, former)):
+                self._tasks.append(
+                    partial(self._rewrite, column, partial(computed.values, column), self._follow(table))
+                )
+            elif former is not None and former.type != column.type:
+                convert = partial(_convert, table, column)
+                self._tasks.append(partial(self._rewrite, column, convert, self._follow(table)))
+            elif former is not None and _is_stricter(column, former):
+                self._tasks.append(partial(self._check_column, table, column, self._follow(table)))
+        for check in table.checks:
+            if check not in before.checks:
+                self._tasks.append(partial(_check_rows, computed, check, self._follow(table)))
+        keys = [key for key in table.foreign_keys if key.enforced and key not in before.foreign_keys]
+        references = [Reference(self._new, table, key) for key in keys]
+        if before.interleave is Interleave.LOOSE and table.interleave is not Interleave.LOOSE:
+            references.append(Reference(self._new, table, None))
+        for reference in references:
+            ends = self._follow(table), self._follow(reference.referenced.rows.table)
+            self._tasks.append(partial(_check_reference, reference, *ends))
 
-    def _check_parents(self, child: Keyspace, parent: Keyspace) -> None:
-        for home, (_, rows) in self._pages(child.table):
-            self._hold(parent.shards[home])
-            keys = [key_bytes.encode(child.key_values(row)[: len(parent.key)], parent.descending) for row in rows]
-            for row, found in zip(rows, versions.get_latest(parent.shards[home], keys), strict=True):
-                if found is None:
-                    raise FailedPrecondition(
-                        f"Row {describe_key(child, row)} of {child.name} has no parent row in {parent.name}."
-                    )
+    def _follow(self, table: Table) -> list[Shard]:
+        shards = list(self._new.rows(table).shards.values())
+        self._followed.update((shard.prefix, shard) for shard in shards)
+        return shards
 
-    def _convert(self, table: Table, column: Column) -> None:
-        """Rewrite a column from STRING to BYTES, or back."""
-        keyspace = self._new.rows(table)
-        is_copied = column in table.key_columns or any(
-            index.columns >> column.id & 1 for index in self._new.indexes_on(table)
-        )
-        for home, (keys, rows) in self._pages(table):
-            if is_copied:
-                raise Unimplemented("Changing the type of a key or indexed column that has rows is not implemented.")
+    def _check_column(self, table: Table, column: Column, shards: list[Shard], this: _Round) -> None:
+        for _, (_, rows) in this.arrived(*shards):
+            check_values(table, column, [row[column.id] for row in rows], self._now_micros())
+
+    def _rewrite(
+        self, column: Column, compute: Callable[[list[Row]], list[Any]], shards: list[Shard], this: _Round
+    ) -> None:
+        keyspace = shards[0].keyspace
+        for home, (keys, _) in this.departed(*shards):
+            self.edits.forget(keyspace.shards[home], keys)
+        for home, (keys, rows) in this.arrived(*shards):
+            values = compute(rows)
+            check_values(keyspace.table, column, values, self._now_micros())
+            self.edits.note_stamps(keyspace.table, column, values)
+            for key, row in zip(keys, records.with_slot(rows, column.id, values), strict=True):
+                self.edits.put(keyspace.shards[home], key, row)
+
+    def _refill(self, index: Keyspace, shards: list[Shard], this: _Round) -> None:
+        """Rewrite the entries of an index that stores other columns than it did. None may keep a value that it lost."""
+        for shard, keys, _ in _entries(index, this.departed(*shards)):
+            self.edits.forget(shard, keys)
+        for shard, keys, rows in _entries(index, this.arrived(*shards)):
+            for key, row in zip(keys, rows, strict=True):
+                self.edits.put(shard, key, row)
+
+    def _fill(self, index: Keyspace, shards: list[Shard], this: _Round) -> None:
+        is_unique = index.index is not None and index.index.unique
+        for shard, keys, _ in _entries(index, this.departed(*shards)):
+            batch = Batch()
+            batch.writes = dict.fromkeys(versions.current_key(shard, key) for key in keys)
+            shard.store.commit(batch)
+        for shard, keys, rows in _entries(index, this.arrived(*shards)):
             try:
-                values = [_converted(row[column.id], column.type.contains(Kind.BYTES)) for row in rows]
-            except UnicodeDecodeError:
-                raise FailedPrecondition(f"{table.name}.{column.name} holds bytes that are not UTF-8.") from None
-            check_values(table, column, values, self._now_micros)
-            shard = keyspace.shards[home]
-            edited = self.edits.by_shard.get(shard)
-            for key, row, value in zip(keys, edited.over_rows(keys, [*rows]) if edited else rows, values, strict=True):
-                assert row is not None
-                self.edits.put(shard, key, (*row[: column.id], value, *row[column.id + 1 :]))
-
-    def _fill(self, index: Index, before: Index | None) -> None:
-        if before is not None and set(index.column_ids) <= set(before.column_ids):
-            return
-        keyspace = self._new.entries(index)
-        for home, (_, rows) in self._pages(keyspace.table):
-            shard = keyspace.shards[home if keyspace.placed else self._new.default_home]
-            rows = [row for row in rows if keyspace.includes(row)]
-            keys = [keyspace.key_of(row) for row in rows]
-            if before is not None:
-                for key, row in zip(keys, rows, strict=True):
-                    self.edits.put(shard, key, row)
-                continue
-            try:
-                check_key_sizes(keyspace, keys)
+                check_key_sizes(index, keys)
             except InvalidArgument as error:
                 raise FailedPrecondition(error.message) from None
             batch = Batch()
-            taken = versions.get_latest(shard, keys) if index.unique else [None] * len(keys)
+            taken = versions.get_latest(shard, keys) if is_unique else [None] * len(keys)
             for key, row, other in zip(keys, rows, taken, strict=True):
                 stored_key = versions.current_key(shard, key)
                 if other is not None or stored_key in batch.writes:
                     raise FailedPrecondition(
                         f"Found a uniqueness violation on index {index.name}: "
-                        f"more than one row has the key {describe_key(keyspace, row)}."
+                        f"more than one row has the key {describe_key(index, row)}."
                     )
-                batch.put(stored_key, keyspace.record_of(row, 0))
+                batch.put(stored_key, index.record_of(row, 0))
             shard.store.commit(batch)
+
+
+def _entries(index: Keyspace, pages: Iterable[tuple[Home, Page]]) -> Iterator[tuple[Shard, list[bytes], list[Row]]]:
+    for home, (_, rows) in pages:
+        if included := list(filter(index.includes, rows)):
+            yield index.shard_for(home), list(map(index.key_of, included)), included
+
+
+def _check_empty(shard: Shard, this: _Round) -> None:
+    if any(this.arrived(shard)):
+        raise FailedPrecondition(
+            f"Cannot drop placement {shard.home.name}: table {shard.keyspace.name} has rows in it."
+        )
+
+
+def _check_rows(computed: Computed, check: Check, shards: list[Shard], this: _Round) -> None:
+    for _, (_, rows) in this.arrived(*shards):
+        computed.check(check, rows)
+
+
+def _check_reference(reference: Reference, referring: list[Shard], referenced: list[Shard], this: _Round) -> None:
+    for end, pages in (
+        (reference.referring, this.arrived(*referring)),
+        (reference.referenced, this.departed(*referenced)),
+    ):
+        for _, (_, rows) in pages:
+            reference.check(this.reader, set(map(end.values_of, rows)))
+
+
+def _is_computed_alike(column: Column, former: Column | None) -> bool:
+    return former is not None and (column.generated, column.type) == (former.generated, former.type)
 
 
 def _is_stricter(column: Column, former: Column) -> bool:
@@ -149,7 +251,16 @@ def _is_stricter(column: Column, former: Column) -> bool:
     )
 
 
-def _converted(value: Any, to_bytes: bool) -> Any:
-    if isinstance(value, list):
-        return [_converted(element, to_bytes) for element in value]
-    return None if value is None else value.encode() if to_bytes else value.decode()
+def _convert(table: Table, column: Column, rows: list[Row]) -> list[Any]:
+    """Turn a column's values from STRING to BYTES, or back."""
+    to_bytes = column.type.contains(Kind.BYTES)
+
+    def converted(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(converted, value))
+        return None if value is None else value.encode() if to_bytes else value.decode()
+
+    try:
+        return [converted(row[column.id]) for row in rows]
+    except UnicodeDecodeError:
+        raise FailedPrecondition(f"{table.name}.{column.name} holds bytes that are not UTF-8.") from None

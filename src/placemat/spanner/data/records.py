@@ -43,6 +43,11 @@ def overwrite(row: Row, changed: Row, columns: int) -> Row:
     return tuple([changed[slot] if columns >> slot & 1 else row[slot] for slot in range(len(changed))])
 
 
+def with_slot(rows: list[Row], slot: int, values: Sequence[Any]) -> list[Row]:
+    """Return the rows, each with its own new value in one slot."""
+    return [(*row[:slot], value, *row[slot + 1 :]) for row, value in zip(rows, values, strict=True)]
+
+
 def encode(row: Row, has_numeric: bool) -> bytes:
     if not has_numeric:
         try:

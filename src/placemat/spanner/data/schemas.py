@@ -5,7 +5,7 @@ any rows which the change needs. When a version can no longer be read, it is fol
 """
 
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,10 +13,10 @@ from msgspec import Struct, msgpack
 from msgspec.structs import asdict, replace
 
 from placemat.runtime import fibers
-from placemat.spanner.data.layout import Layout, Partition
+from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.spans import AFTER
 from placemat.spanner.data.versions import time_bytes
-from placemat.spanner.schema.model import Schema
+from placemat.spanner.schema.model import Schema, Table
 from placemat.storage.store import Batch, Entry, Store, pages
 
 _VERSIONS = b"v"
@@ -37,46 +37,43 @@ class _Version:
 
 
 class Schemas:
-    def __init__(self, prefix: bytes, store: Store, partitions: Callable[[], Mapping[str, Partition]]) -> None:
-        self._prefix = prefix
+    def __init__(self, prefix: bytes, store: Store, lay_out: Callable[[Schema], Layout]) -> None:
         self._store = store
-        self._partitions = partitions
+        self._lay_out = lay_out
         self._space = prefix + _VERSIONS
         self._versions = [_Version(0, Schema())]
         for entries in pages(store, self._space, self._space + AFTER):
             for _, record in entries:
                 difference = msgpack.decode(record, type=_Difference)
                 self._versions.append(_Version(difference.micros, _patch(self._versions[-1].schema, difference)))
-        self._publishing_micros: int | None = None
+        self._publishing: _Version | None = None
         self._published = fibers.Signal()
         self.latest = self._layout(self._versions[-1])
 
-    def is_current(self, layout: Layout) -> bool:
-        """Whether a commit that takes its timestamp now would fall under this version."""
-        return layout is self.latest and self._publishing_micros is None
+    def is_current(self, layout: Layout, table_ids: Iterable[int] | None = None) -> bool:
+        """Whether a commit that takes its timestamp now would fall under this version, as far as these tables go."""
+        newest = self.latest.schema if self._publishing is None else self._publishing.schema
+        return layout.schema is newest or (table_ids is not None and _agree(layout.schema, newest, table_ids))
 
     def at(self, micros: int) -> Layout:
         """Return the version in force at a time. As with rows, this waits for a change pending at or before it."""
-        while self._publishing_micros is not None and self._publishing_micros <= micros:
+        while self._publishing is not None and self._publishing.micros <= micros:
             self._published.wait()
         if micros >= self._versions[-1].micros:
             return self.latest
         return self._layout(self._versions[self._position_at(micros)])
 
-    def lay_out(self, schema: Schema) -> Layout:
-        return Layout(self._prefix, schema, self._partitions())
-
     @contextmanager
     def publishing(self, layout: Layout, micros: int) -> Iterator[Entry]:
         """Make a version the latest, if the block manages to commit the entry that it is given."""
-        self._publishing_micros = micros
+        version = self._publishing = _Version(micros, layout.schema, layout)
         try:
             yield self._entry(micros, self.latest.schema, layout.schema)
             self._versions[-1].layout = None
-            self._versions.append(_Version(micros, layout.schema, layout))
+            self._versions.append(version)
             self.latest = layout
         finally:
-            self._publishing_micros = None
+            self._publishing = None
             self._published.notify_all()
 
     def until(self, micros: int) -> list[Schema]:
@@ -99,7 +96,7 @@ class Schemas:
 
     def _layout(self, version: _Version) -> Layout:
         if version.layout is None:
-            version.layout = self.lay_out(version.schema)
+            version.layout = self._lay_out(version.schema)
         return version.layout
 
     def _entry(self, micros: int, old: Schema, new: Schema) -> Entry:
@@ -109,6 +106,28 @@ class Schemas:
             changed[field] = {key: value for key, value in after.items() if before.get(key) is not value}
             removed[field] = [key for key in before if key not in after]
         return self._space + time_bytes(micros), msgpack.encode(_Difference(micros, replace(new, **changed), removed))
+
+
+def _agree(old: Schema, new: Schema, table_ids: Iterable[int]) -> bool:
+    """Whether these tables are read and written alike under both. A child's ON DELETE bears on its parent."""
+    if (old.placements, old.options) != (new.placements, new.options):
+        return False
+    for table in map(old.tables.__getitem__, table_ids):
+        if (
+            any(old.tables[id_] is not new.tables.get(id_) for id_ in (table.id, *table.child_ids))
+            or any(old.indexes[id_] is not new.indexes[id_] for id_ in table.index_ids)
+            or any(old.sequences[id_] is not new.sequences[id_] for id_ in _sequence_ids(table))
+        ):
+            return False
+    return True
+
+
+def _sequence_ids(table: Table) -> Iterator[int]:
+    for column in table.columns:
+        if column.identity_id is not None:
+            yield column.identity_id
+        elif column.default is not None:
+            yield from column.default.sequence_ids
 
 
 def _dicts(schema: Schema) -> dict[str, dict[Any, Any]]:

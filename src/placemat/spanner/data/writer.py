@@ -1,26 +1,28 @@
 """Turns one statement, or the mutations of one commit, into edits of rows, routing entries and index entries.
 
-Rows change at once, in the order given, so a parent must come before its child. Indexes follow in `finish`, from the
-difference between each row before the first change and after the last. Two rows may therefore swap their unique
-values within a commit, and a row that ends as it began costs its indexes nothing.
+Rows change at once, in the order given, so a parent must come before its child. Each gets its defaults and generated
+values then, and passes its checks (see `computed`). Indexes and foreign keys follow in `finish` (see `dependants`).
 
 Whatever a change depends on is read through the transaction, and so is locked: the row's existence, its parent's, the
 other columns of each index that it touches, and the absence of a unique value. An update of an unindexed column reads
 nothing but existence, which is why it conflicts with no writer of another column and stays in its row's partition.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Final
+from itertools import compress
+from typing import Any, Final
 
 from msgspec import Struct
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.data import records, spans
+from placemat.spanner.data.computed import Computed
 from placemat.spanner.data.constraints import check_key_sizes, check_values, describe_key
-from placemat.spanner.data.edits import COMMIT_TIMESTAMP, Edits
-from placemat.spanner.data.layout import Home, Keyspace, Shard, is_entity_table
+from placemat.spanner.data.dependants import Dependant, Differences, columns_of, dependants_of
+from placemat.spanner.data.edits import DEFAULT, Edits
+from placemat.spanner.data.layout import Home, Keyspace, is_entity_table
 from placemat.spanner.data.reader import Located, Reader
 from placemat.spanner.data.records import ALL_COLUMNS, EXISTENCE
 from placemat.spanner.data.spans import Span
@@ -44,11 +46,15 @@ class Write(Struct):
     table: Table
     columns: Sequence[Column]
     values: list[Row]
+    is_dml: bool = False
+    """Only then may a value be `DEFAULT`."""
 
 
 class Delete(Struct):
     table: Table
     spans: list[Span]
+    condition: tuple[int, Callable[[Row], bool]] | None = None
+    """Some columns, and a test on them that a row must pass to be deleted."""
 
 
 Mutation = Write | Delete
@@ -61,6 +67,11 @@ class Changed(Struct, gc=False):
     existed: bool
 
 
+class Rules(Struct, frozen=True):
+    computed: Computed
+    dependants: list[Dependant]
+
+
 class Writer:
     def __init__(self, reader: Reader, edits: Edits, now_micros: int, max_mutations: int) -> None:
         self.mutation_count = 0
@@ -69,8 +80,7 @@ class Writer:
         self._edits = edits
         self._now_micros = now_micros
         self._max_mutations = max_mutations
-        # For each index, by the row's key: the row before, and the row after.
-        self._differences: dict[Keyspace, dict[bytes, tuple[Located | None, Located | None]]] = {}
+        self._differences = Differences(reader, edits, self._count, self._delete)
 
     def apply(self, mutation: Mutation, returned_columns: int = 0) -> list[Changed]:
         table = mutation.table
@@ -79,8 +89,12 @@ class Writer:
         keyspace = self._layout.rows(table)
         if isinstance(mutation, Delete):
             self._count(len(mutation.spans))
-            return self._delete(keyspace, mutation.spans, returned_columns)
+            deleted = self._delete(keyspace, mutation.spans, returned_columns, mutation.condition)
+            self._differences.cascade()
+            return deleted
         self._count(len(mutation.columns) * len(mutation.values))
+        if mutation.is_dml and any(DEFAULT in row for row in mutation.values):
+            mutation = self._with_defaults(mutation)
         rows = self._widen(mutation, keyspace)
         assigned = records.column_set(column.id for column in mutation.columns if column not in table.key_columns)
         changed: list[Changed] = []
@@ -96,26 +110,14 @@ class Writer:
         return changed + self._write(keyspace, mutation.kind, batch, assigned, returned_columns)
 
     def finish(self) -> None:
-        """Bring the indexes up to date."""
-        for index, differences in self._differences.items():
-            added: dict[Shard, list[tuple[bytes, Row]]] = {}
-            for position, (before, after) in enumerate(differences.values(), 1):
-                old, new = self._entry(index, before), self._entry(index, after)
-                if old is not None and new is not None and old[:2] == new[:2]:
-                    if index.record_of(old[2], 0) != index.record_of(new[2], 0):
-                        self._edits.put(*new)
-                        self.mutation_count += 1
-                else:
-                    if old is not None:
-                        self._edits.put(old[0], old[1], None)
-                        self.mutation_count += 1
-                    if new is not None:
-                        added.setdefault(new[0], []).append(new[1:])
-                if position % PAGE_ENTRIES == 0:
-                    fibers.checkpoint()
-            for shard, entries in added.items():
-                self._add_entries(shard, entries)
-        self._count(0)
+        """Bring the indexes up to date, and check the foreign keys."""
+        self._differences.settle()
+
+    def _rules(self, table: Table) -> Rules:
+        layout = self._layout
+        if table.id not in layout.rules:
+            layout.rules[table.id] = Rules(Computed(layout, table), dependants_of(layout, table))
+        return layout.rules[table.id]
 
     def _count(self, mutations: int) -> None:
         self.mutation_count += mutations
@@ -125,54 +127,84 @@ class Writer:
                 "Each column of each row written counts as one, as does each delete and each index entry changed."
             )
 
+    def _with_defaults(self, write: Write) -> Write:
+        """Replace each `DEFAULT`. For a generated column, it is the same as not naming the column."""
+        computed, rows = self._rules(write.table).computed, write.values
+        kept = []
+        for place, column in enumerate(write.columns):
+            count = sum(row[place] is DEFAULT for row in rows)
+            if not (column.generated and count == len(rows)):
+                kept.append(place)
+            if count and not column.generated:
+                defaults = iter(computed.values(column, [()] * count))
+                values = [next(defaults) if row[place] is DEFAULT else row[place] for row in rows]
+                rows = records.with_slot(rows, place, values)
+        columns = [write.columns[place] for place in kept]
+        return Write(write.kind, write.table, columns, list(map(records.picker(kept), rows)), is_dml=True)
+
     def _widen(self, write: Write, keyspace: Keyspace) -> list[Row]:
-        """Check the values, and return them as whole rows."""
-        table = write.table
+        """Check the values, and return them as rows with whole keys."""
+        table, is_update, computed = write.table, write.kind is WriteKind.UPDATE, self._rules(write.table).computed
         places = {column.id: place for place, column in enumerate(write.columns)}
-        required = table.key_columns if write.kind is WriteKind.UPDATE else table.columns
-        if missing := [column.name for column in required if column.not_null and column.id not in places]:
+        if computed.has_work:
+            computed.check_writable(write.columns, is_update, write.is_dml)
+        omitted = [c for c in (table.key_columns if is_update else table.columns) if c.not_null and c.id not in places]
+        if missing := [column.name for column in omitted if not (column.has_default or column.generated)]:
             raise FailedPrecondition(f"A write to {table.name} gives no value for NOT NULL {', '.join(missing)}.")
         for column, values in zip(write.columns, zip(*write.values, strict=True), strict=False):
-            check_values(table, column, values, self._now_micros)
-            if column.allow_commit_timestamp and COMMIT_TIMESTAMP in values:
-                stamped = self._edits.stamped_columns
-                stamped[table.id] = stamped.get(table.id, 0) | 1 << column.id
+            self._admit(table, column, values)
         widen = records.picker([places.get(slot, len(places)) for slot in range(keyspace.width)])
-        return [widen((*values, None)) for values in write.values]
+        rows = [widen((*values, None)) for values in write.values]
+        return (
+            computed.with_keys(rows, records.column_set(places), is_update, self._admit) if computed.has_work else rows
+        )
+
+    def _admit(self, table: Table, column: Column, values: Sequence[Any]) -> None:
+        check_values(table, column, values, self._now_micros)
+        if column.allow_commit_timestamp:
+            self._edits.note_stamps(table, column, values)
 
     def _write(
-        self, keyspace: Keyspace, kind: WriteKind, batch: dict[bytes, Row], assigned: int, returned: int
+        self, keyspace: Keyspace, kind: WriteKind, batch: dict[bytes, Row], given: int, returned: int
     ) -> list[Changed]:
+        """`given` is the columns, outside the key, that the rows have values for."""
         table, keys, rows = keyspace.table, list(batch), list(batch.values())
         check_key_sizes(keyspace, keys)
-        indexes = self._layout.indexes_on(table)
-        touched = [index for index in indexes if index.columns & assigned]
+        rules = self._rules(table)
+        computed = rules.computed if rules.computed.has_work else None
+        assigned, needed = computed.reach(given) if computed else (given, 0)
+        touched = [dependant for dependant in rules.dependants if dependant.columns & assigned]
         if kind is WriteKind.REPLACE:
-            self._delete(keyspace, spans.in_order(spans.under(keyspace, keyspace.key_values(row)) for row in rows), 0)
-        may_move = bool(assigned >> (table.placement_key_id or 0) & 1)
-        needed = returned | _columns_of(touched) | (1 << (table.placement_key_id or 0) if may_move else 0)
+            self._delete(keyspace, spans.in_order(spans.under(keyspace, keyspace.key_values(row)) for row in rows))
+        moved_by = assigned & 1 << (table.placement_key_id or 0)
+        needed |= returned | columns_of(touched) | moved_by
         changed: list[Changed] = []
-        new: dict[bytes, Row] = {}
+        new: list[tuple[bytes, Changed]] = []
+        updated: list[tuple[bytes, Located, Changed]] = []
         for key, row, before in zip(keys, rows, self._reader.find(keyspace, rows, keys, needed), strict=True):
             if before is None:
                 if kind is WriteKind.UPDATE:
                     raise NotFound(f"Row {describe_key(keyspace, row)} in table {table.name} is missing.")
-                new[key] = row
                 changed.append(Changed(row, False))
+                new.append((key, changed[-1]))
             elif kind is WriteKind.INSERT:
                 raise AlreadyExists(f"Row {describe_key(keyspace, row)} in table {table.name} already exists.")
             elif kind is not WriteKind.INSERT_OR_IGNORE:
-                home = before[0]
-                after = records.overwrite(before[1], row, assigned)
-                if may_move and (target := self._named_home(keyspace, row)) is not home:
-                    self._move(keyspace, spans.under(keyspace, keyspace.key_values(row), home), target, row, assigned)
-                else:
-                    self._edits.put(keyspace.shards[home], key, after, assigned)
-                    self._note(touched, key, before, (home, after))
-                changed.append(Changed(after, True))
+                changed.append(Changed(records.overwrite(before[1], row, given), True))
+                updated.append((key, before, changed[-1]))
+        if computed:
+            _revise([each for _, each in new], lambda rows: computed.inserted(rows, given, self._admit))
+            _revise([each for _, _, each in updated], lambda rows: computed.updated(rows, assigned, self._admit))
+        for key, before, each in updated:
+            home, after = before[0], each.row
+            if moved_by and (target := self._named_home(keyspace, after)) is not home:
+                self._move(keyspace, spans.under(keyspace, keyspace.key_values(after), home), target, after, assigned)
+            else:
+                self._edits.put(keyspace.shards[home], key, after, assigned)
+                self._differences.note(touched, key, before, (home, after))
         if new:
-            for (key, row), home in zip(new.items(), self._homes_of_new(keyspace, list(new.values())), strict=True):
-                self._replace(keyspace, indexes, key, None, (home, row))
+            for (key, each), home in zip(new, self._homes_of_new(keyspace, [each.row for _, each in new]), strict=True):
+                self._replace(keyspace, rules.dependants, key, None, (home, each.row))
         return changed
 
     def _homes_of_new(self, keyspace: Keyspace, rows: list[Row]) -> list[Home]:
@@ -213,15 +245,25 @@ class Writer:
             )
         return self._layout.homes_by_name[name]
 
-    def _delete(self, keyspace: Keyspace, wanted: list[Span], returned: int) -> list[Changed]:
-        indexes = self._layout.indexes_on(keyspace.table)
+    def _delete(
+        self,
+        keyspace: Keyspace,
+        wanted: list[Span],
+        returned: int = 0,
+        condition: tuple[int, Callable[[Row], bool]] | None = None,
+    ) -> list[Changed]:
+        dependants = self._rules(keyspace.table).dependants
+        columns = returned | columns_of(dependants) | (condition[0] if condition else 0)
         deleted: list[Changed] = []
-        for home, stream in self._reader.streams(keyspace, wanted, returned | _columns_of(indexes)).items():
+        for home, stream in self._reader.streams(keyspace, wanted, columns).items():
             for keys, rows in stream:
+                if condition is not None:
+                    passes = list(map(condition[1], rows))
+                    keys, rows = list(compress(keys, passes)), list(compress(rows, passes))
                 if keyspace.table.child_ids:
                     self._delete_below(keyspace.table, [keyspace.key_values(row) for row in rows], home)
                 for key, row in zip(keys, rows, strict=True):
-                    self._replace(keyspace, indexes, key, (home, row), None)
+                    self._replace(keyspace, dependants, key, (home, row), None)
                     deleted.append(Changed(row, True))
         return deleted
 
@@ -231,12 +273,12 @@ class Writer:
             return keyspace, spans.in_order(spans.under(keyspace, key, home) for key in parent_keys)
 
         def has_rows(table: Table) -> bool:
-            return any(self._reader.streams(*below(table), EXISTENCE, first_limit=1)[home])
+            return any(map(any, self._reader.streams(*below(table), EXISTENCE, first_limit=1).values()))
 
         schema = self._layout.schema
         for child in schema.children(parent):
             if child.interleave is Interleave.CASCADE:
-                self._delete(*below(child), 0)
+                self._delete(*below(child))
             elif child.interleave is Interleave.NO_ACTION and has_rows(child):
                 raise FailedPrecondition(
                     f"Cannot delete a row of {parent.name} that still has rows in {child.name}, "
@@ -249,57 +291,37 @@ class Writer:
 
     def _move(self, keyspace: Keyspace, span: Span, target: Home, changed: Row = (), assigned: int = 0) -> None:
         """Carry the rows under an entity's key to another home, with their descendants."""
-        indexes = self._layout.indexes_on(keyspace.table)
+        dependants = self._rules(keyspace.table).dependants
         for home, stream in self._reader.streams(keyspace, [span], ALL_COLUMNS).items():
             for page in stream:
                 for key, row in zip(*page, strict=True):
                     after = records.overwrite(row, changed, assigned) if assigned else row
-                    self._replace(keyspace, indexes, key, (home, row), (target, after))
+                    self._replace(keyspace, dependants, key, (home, row), (target, after))
         for child_table in self._layout.schema.children(keyspace.table):
             child = self._layout.rows(child_table)
             self._move(child, spans.under(child, span.prefix, span.home), target)
 
     def _replace(
-        self, keyspace: Keyspace, indexes: list[Keyspace], key: bytes, before: Located | None, after: Located | None
+        self, keyspace: Keyspace, dependants: list[Dependant], key: bytes, before: Located | None, after: Located | None
     ) -> None:
         """Take a whole row out of one home, or put it into one, or both."""
         for space in self._with_routes(keyspace):
             if before is not None:
-                self._edits.put(self._shard(space, before[0]), key, None)
+                self._edits.put(space.shard_for(before[0]), key, None)
             if after is not None:
-                self._edits.put(self._shard(space, after[0]), key, after[1], is_new=True)
-        self._note(indexes, key, before, after)
+                self._edits.put(space.shard_for(after[0]), key, after[1], is_new=True)
+        self._differences.note(dependants, key, before, after)
 
     def _with_routes(self, keyspace: Keyspace) -> tuple[Keyspace, ...]:
         if keyspace.entity_parts is not None and is_entity_table(keyspace.table):
             return keyspace, self._layout.routes(keyspace.table)
         return (keyspace,)
 
-    def _shard(self, keyspace: Keyspace, home_of_row: Home) -> Shard:
-        return keyspace.shards[home_of_row if keyspace.placed else self._layout.default_home]
 
-    def _note(self, indexes: list[Keyspace], key: bytes, before: Located | None, after: Located | None) -> None:
-        for index in indexes:
-            differences = self._differences.setdefault(index, {})
-            differences[key] = (differences[key][0] if key in differences else before), after
-
-    def _entry(self, index: Keyspace, located: Located | None) -> tuple[Shard, bytes, Row] | None:
-        if located is None or not index.includes(located[1]):
-            return None
-        return self._shard(index, located[0]), index.key_of(located[1]), located[1]
-
-    def _add_entries(self, shard: Shard, entries: list[tuple[bytes, Row]]) -> None:
-        index, keys = shard.keyspace, [key for key, _ in entries]
-        check_key_sizes(index, keys)
-        self._count(len(entries))
-        taken: set[bytes] = set()
-        if index.index is not None and index.index.unique:
-            taken = {key for key, entry in zip(keys, self._reader.get(shard, keys, EXISTENCE), strict=True) if entry}
-        for key, row in entries:
-            if key in taken:
-                raise AlreadyExists(f"Unique index violation on {index.name} at index key {describe_key(index, row)}.")
-            taken.add(key)
-            self._edits.put(shard, key, row, is_new=True)
+def _revise(changed: list[Changed], revise: Callable[[list[Row]], list[Row]]) -> None:
+    if changed:
+        for each, row in zip(changed, revise([each.row for each in changed]), strict=True):
+            each.row = row
 
 
 def _homeless(table: Table) -> Unimplemented:
@@ -307,10 +329,3 @@ def _homeless(table: Table) -> Unimplemented:
         f"Rows of {table.name} without a row in the placement table above them are not implemented, "
         "as nothing would name their placement."
     )
-
-
-def _columns_of(indexes: list[Keyspace]) -> int:
-    columns = 0
-    for index in indexes:
-        columns |= index.columns
-    return columns

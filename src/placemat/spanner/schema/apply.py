@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from placemat.runtime.errors import InvalidArgument
-from placemat.spanner.schema import indexes, options, placements, tables
+from placemat.spanner.schema import indexes, options, placements, sequences, tables, views
 from placemat.spanner.schema.model import Schema
 from placemat.sql.syntax import ddl_tree as ddl
 
@@ -19,6 +19,8 @@ def apply(schema: Schema, statement: ddl.Statement, partitions: placements.Parti
             changed = tables.create_table(schema, statement)
         case ddl.AlterTable():
             changed = tables.alter_table(schema, statement)
+        case ddl.RenameTables():
+            changed = tables.rename_tables(schema, statement)
         case ddl.DropTable():
             changed = tables.drop_table(schema, statement)
         case ddl.CreateIndex():
@@ -31,4 +33,14 @@ def apply(schema: Schema, statement: ddl.Statement, partitions: placements.Parti
             changed = placements.create_placement(schema, statement, partitions)
         case ddl.DropPlacement():
             changed = placements.drop_placement(schema, statement)
-    return schema if changed is schema else replace(changed, version=schema.version + 1)
+        case ddl.CreateSequence():
+            changed = sequences.create_sequence(schema, statement)
+        case ddl.AlterSequence():
+            changed = sequences.alter_sequence(schema, statement)
+        case ddl.DropSequence():
+            changed = sequences.drop_sequence(schema, statement)
+        case ddl.CreateView():
+            changed = views.create_view(schema, statement)
+        case ddl.DropView():
+            changed = views.drop_view(schema, statement)
+    return schema if changed is schema else replace(views.rechecked(schema, changed), version=schema.version + 1)

@@ -5,6 +5,7 @@ from msgspec.structs import replace
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Schema, Table
+from placemat.sql.catalog import TableReference
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 
@@ -14,6 +15,9 @@ MAX_INDEXES_PER_TABLE = 128
 PRIMARY_KEY = "PRIMARY_KEY"
 """What hints and INFORMATION_SCHEMA call a table's own key."""
 
+# Scripts written for Google's emulator pass this to turn off a check that the service does not have.
+_EMULATOR_HINT = "spanner_emulator.disable_query_null_filtered_index_check"
+
 
 def create_index(schema: Schema, statement: ddl.CreateIndex) -> Schema:
     name = statement.name
@@ -22,7 +26,11 @@ def create_index(schema: Schema, statement: ddl.CreateIndex) -> Schema:
     rules.check_new_name(schema, "Index", name)
     if name.upper() == PRIMARY_KEY:
         raise InvalidArgument(f"The index name {PRIMARY_KEY} is reserved.")
-    table = rules.user_table_named(schema, statement.table)
+    return add_index(schema, rules.user_table_named(schema, statement.table), statement)
+
+
+def add_index(schema: Schema, table: Table, statement: ddl.CreateIndex, *, managed: bool = False) -> Schema:
+    name = statement.name
     rules.check_limit(len(schema.indexes) + 1, MAX_INDEXES, "indexes in the database")
     rules.check_limit(len(table.index_ids) + 1, MAX_INDEXES_PER_TABLE, f"indexes on table {table.name}")
     key = rules.resolve_key(table, statement.key, f"index {name}")
@@ -35,6 +43,7 @@ def create_index(schema: Schema, statement: ddl.CreateIndex) -> Schema:
         entry_key=_entry_key(name, table, key),
         unique=statement.unique,
         null_filtered=statement.null_filtered,
+        managed=managed,
     )
     index = _filtered(_storing(index, table, statement.storing), table, statement.where_not_null)
     if statement.interleave_in:
@@ -121,7 +130,27 @@ def drop_index(schema: Schema, statement: ddl.DropIndex) -> Schema:
     return rules.without(schema, _index_named(schema, statement.name))
 
 
+def forced_index(schema: Schema, table: Table, reference: TableReference) -> Index | Table | None:
+    """Check what a statement says along with a table's name, and return what its FORCE_INDEX names, if it has one."""
+    if reference.arguments:
+        raise InvalidArgument(f"Table {table.name} takes no arguments")
+    if unknown := sorted(reference.hints.keys() - {"force_index", _EMULATOR_HINT}):
+        raise InvalidArgument(f"Unsupported table hint: {unknown[0]}")
+    name = reference.hints.get("force_index")
+    if name is None:
+        return None
+    if str(name).upper() in ("_BASE_TABLE", PRIMARY_KEY):
+        return table
+    index = schema.find_index(str(name))
+    if index is None or index.table_id != table.id:
+        raise InvalidArgument(f"Table {table.name} does not have a secondary index called {name}")
+    return index
+
+
 def _index_named(schema: Schema, name: str) -> Index:
-    if index := schema.find_index(name):
-        return index
-    raise NotFound(f"Index not found: {abbreviate(name)}.")
+    index = schema.find_index(name)
+    if index is None:
+        raise NotFound(f"Index not found: {abbreviate(name)}.")
+    if index.managed:
+        raise FailedPrecondition(f"Index {index.name} backs a foreign key, and cannot be altered or dropped.")
+    return index

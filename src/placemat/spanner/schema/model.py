@@ -3,13 +3,14 @@
 A DDL statement makes a new `Schema` that shares every object it did not touch, so a transaction keeps the version it
 began with at no cost, and `is` tells whether a table changed between two versions.
 
-Objects refer to each other by id. Tables, indexes and placements draw their ids from one counter, and columns from
-their table's. No id is ever used again, so bytes stored under a dropped object's id can never be mistaken for data.
+Objects refer to each other by id. Columns draw their ids from their table's counter, and everything else from the
+schema's. No id is ever used again, so bytes stored under a dropped object's id can never be mistaken for data.
 Names keep their case, and match without regard to it.
 """
 
 from enum import Enum
 from functools import cached_property
+from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
@@ -22,6 +23,17 @@ MAX_STRING_CHARS = 2_621_440
 MAX_BYTES = 10_485_760
 
 
+class Expression(Struct, frozen=True, omit_defaults=True):
+    """As written, with what it names. Columns and sequences cannot be renamed, so the text keeps its meaning."""
+
+    text: str
+    column_ids: tuple[int, ...] = ()
+    sequence_ids: tuple[int, ...] = ()
+
+
+PENDING_COMMIT_TIMESTAMP = Expression("PENDING_COMMIT_TIMESTAMP()")
+
+
 class Column(Struct, frozen=True, omit_defaults=True):
     id: int
     """From 1, within its table."""
@@ -31,6 +43,45 @@ class Column(Struct, frozen=True, omit_defaults=True):
     """The most characters of a STRING, or bytes of a BYTES, or of each such element of an ARRAY. None is MAX."""
     not_null: bool = False
     allow_commit_timestamp: bool = False
+    default: Expression | None = None
+    identity_id: int | None = None
+    """The sequence that gives an identity column its default."""
+    generated: Expression | None = None
+    stored: bool = False
+    """Whether it was declared STORED. That decides what DDL may do to it: every generated value is kept in its row."""
+    hidden: bool = False
+
+    @property
+    def has_default(self) -> bool:
+        return self.default is not None or self.identity_id is not None
+
+
+class Check(Struct, frozen=True):
+    id: int
+    name: str
+    is_named: bool
+    """Whether the user chose the name."""
+    condition: Expression
+
+
+class ForeignKey(Struct, frozen=True):
+    id: int
+    name: str
+    is_named: bool
+    column_ids: tuple[int, ...]
+    referenced_table_id: int
+    referenced_ids: tuple[int, ...]
+    cascades: bool
+    enforced: bool
+    index_id: int | None
+    """The managed index that finds the referencing rows. None if the primary key does, or nothing needs to."""
+    unique_index_id: int | None
+    """The managed index that finds the referenced row. None if the primary key does."""
+
+
+class DeletionPolicy(Struct, frozen=True):
+    column_id: int
+    days: int
 
 
 class KeyPart(Struct, frozen=True, omit_defaults=True):
@@ -68,6 +119,11 @@ class Table(Struct, frozen=True, omit_defaults=True, dict=True):
     """Whether it, or its root, has a placement key. Any other table lives in the default placement."""
     managed: bool = False
     """Whether it is the root placement table, whose rows follow the placements and which users cannot write."""
+    checks: tuple[Check, ...] = ()
+    foreign_keys: tuple[ForeignKey, ...] = ()
+    referrer_ids: tuple[int, ...] = ()
+    """For each foreign key that references this table, the table that has it."""
+    deletion_policy: DeletionPolicy | None = None
 
     @property
     def parent_id(self) -> int | None:
@@ -85,6 +141,12 @@ class Table(Struct, frozen=True, omit_defaults=True, dict=True):
     @cached_property
     def key_columns(self) -> tuple[Column, ...]:
         return tuple(self.column(part.column_id) for part in self.key)
+
+    @cached_property
+    def generated_columns(self) -> tuple[Column, ...]:
+        """Each comes after those that it is computed from."""
+        inputs = {column.id: column.generated.column_ids for column in self.columns if column.generated}
+        return tuple(self.column(id_) for id_ in TopologicalSorter(inputs).static_order() if id_ in inputs)
 
     @property
     def placement_key(self) -> Column | None:
@@ -128,6 +190,8 @@ class Index(Struct, frozen=True, omit_defaults=True):
     unique: bool = False
     null_filtered: bool = False
     where_not_null_ids: tuple[int, ...] = ()
+    managed: bool = False
+    """Whether it backs foreign keys, and comes and goes with them."""
 
     @property
     def column_ids(self) -> tuple[int, ...]:
@@ -139,6 +203,27 @@ class Index(Struct, frozen=True, omit_defaults=True):
         """A row with NULL in any of these columns has no entry, whether by NULL_FILTERED or by WHERE."""
         filtered_key = self.key if self.null_filtered else ()
         return frozenset((*self.where_not_null_ids, *(part.column_id for part in filtered_key)))
+
+
+class Sequence(Struct, frozen=True, omit_defaults=True):
+    id: int
+    name: str
+    """Empty for that of an identity column."""
+    start_counter: int | None = None
+    skip_range: tuple[int, int] | None = None
+    """The least and the greatest of the values that it never gives."""
+    restarts: int = 0
+    """How often DDL has set its counter. Each time, it begins a new one."""
+
+
+class View(Struct, frozen=True):
+    id: int
+    name: str
+    security: str
+    query: str
+    columns: tuple[Column, ...] = ()
+    source_ids: tuple[int, ...] = ()
+    """The tables, views and sequences that it reads, directly or not."""
 
 
 class Placement(Struct, frozen=True, omit_defaults=True):
@@ -155,6 +240,7 @@ class Options(Struct, frozen=True, omit_defaults=True):
 
     auto_managed_root_placement_table_name: str | None = None
     default_leader: str | None = None
+    default_sequence_kind: str | None = None
     opt_in_dataplacement_preview: bool | None = None
     per_placement_routing_metadata: bool | None = None
     read_lease_regions: str | None = None
@@ -168,8 +254,10 @@ class Schema(Struct, frozen=True):
     last_id: int = 0
     tables: dict[int, Table] = {}
     indexes: dict[int, Index] = {}
+    sequences: dict[int, Sequence] = {}
+    views: dict[int, View] = {}
     ids_by_name: dict[str, int] = {}
-    """Tables and indexes, which share a namespace, by lower-case name."""
+    """Tables, indexes, constraints, sequences and views, which share a namespace, by lower-case name."""
     placements: tuple[Placement, ...] = (Placement(0, DEFAULT_PLACEMENT, DEFAULT_PARTITION),)
     """The default placement is first, and has the database's leader and read leases."""
     options: Options = Options()
@@ -181,6 +269,17 @@ class Schema(Struct, frozen=True):
 
     def find_index(self, name: str) -> Index | None:
         return self.indexes.get(self.ids_by_name.get(name.lower(), 0))
+
+    def find_view(self, name: str) -> View | None:
+        return self.views.get(self.ids_by_name.get(name.lower(), 0))
+
+    def find_sequence(self, path: tuple[str, ...]) -> Sequence | None:
+        """A path is the name of a sequence, or those of a table and its identity column."""
+        if len(path) == 1:
+            return self.sequences.get(self.ids_by_name.get(path[0].lower(), 0))
+        table = self.find_table(path[0]) if len(path) == 2 else None
+        column = table.find_column(path[1]) if table else None
+        return self.sequences.get(column.identity_id or 0) if column else None
 
     def find_placement(self, name: str) -> Placement | None:
         name = name.lower()
@@ -197,6 +296,11 @@ class Schema(Struct, frozen=True):
 
     def indexes_on(self, table: Table) -> list[Index]:
         return [self.indexes[index_id] for index_id in table.index_ids]
+
+    def references_to(self, table: Table) -> list[tuple[Table, ForeignKey]]:
+        """Return the foreign keys that reference a table, each with the table that has it."""
+        referrers = [self.tables[referrer_id] for referrer_id in dict.fromkeys(table.referrer_ids)]
+        return [(each, key) for each in referrers for key in each.foreign_keys if key.referenced_table_id == table.id]
 
     @property
     def managed_root(self) -> Table | None:

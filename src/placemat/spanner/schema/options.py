@@ -5,7 +5,7 @@ import re
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.spanner.schema import rules, tables
+from placemat.spanner.schema import rules, sequences, tables
 from placemat.spanner.schema.model import Column, KeyPart, Schema, Table
 from placemat.spanner.schema.placements import Partitions, with_replica_options
 from placemat.sql import types
@@ -17,6 +17,7 @@ DEFAULT_RETENTION = "1h"
 _BUILT = {
     "auto_managed_root_placement_table_name": str,
     "default_leader": str,
+    "default_sequence_kind": str,
     "opt_in_dataplacement_preview": bool,
     "per_placement_routing_metadata": bool,
     "read_lease_regions": str,
@@ -24,7 +25,6 @@ _BUILT = {
 }
 _UNBUILT = (
     "columnar_policy",
-    "default_sequence_kind",
     "default_time_zone",
     "enable_key_visualizer",
     "optimizer_statistics_package",
@@ -39,6 +39,8 @@ def alter_database(schema: Schema, statement: ddl.AlterDatabase, partitions: Par
     """The statement's database name is not checked, so that one script can set up databases of any name."""
     rules.check_options(statement.options, _BUILT, _UNBUILT, "database")
     options = replace(schema.options, **statement.options)
+    if options.default_sequence_kind is not None:
+        sequences.check_kind(options.default_sequence_kind)
     changes_routing = options.per_placement_routing_metadata != schema.options.per_placement_routing_metadata
     if changes_routing and len(schema.placements) > 1:
         raise FailedPrecondition("per_placement_routing_metadata must be set before any placement is created.")

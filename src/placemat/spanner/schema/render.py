@@ -1,25 +1,67 @@
 """A schema as the DDL that would create it, laid out as GetDatabaseDdl does."""
 
 from collections.abc import Iterable, Mapping
+from graphlib import TopologicalSorter
 
 from msgspec.structs import asdict
 
-from placemat.spanner.schema.model import Column, Index, Interleave, KeyPart, Placement, Schema, Table
+from placemat.spanner.schema.model import (
+    Check,
+    Column,
+    ForeignKey,
+    Index,
+    Interleave,
+    KeyPart,
+    Placement,
+    Schema,
+    Sequence,
+    Table,
+)
 from placemat.sql.dialect import Dialect
+from placemat.sql.syntax.ddl_tree import BIT_REVERSED_POSITIVE
 from placemat.sql.syntax.dialect import GRAMMARS
 from placemat.sql.types import Kind
 
 
 def render(schema: Schema, database_id: str) -> list[str]:
-    """Objects come in order of creation, which puts each after everything that it needs."""
+    """Each statement comes after everything that it needs. Tables and indexes come in order of creation."""
     statements = []
     if options := database_options(schema):
         statements.append(f"ALTER DATABASE {_quote(database_id)} SET {_options(options)}")
     for placement in schema.placements[1:]:
         statements.append(f"CREATE PLACEMENT {_quote(placement.name)} {_options(placement_options(placement))}")
+    for sequence in schema.sequences.values():
+        if sequence.name:
+            statements.append(f"CREATE SEQUENCE {_quote(sequence.name)} {_options(sequence_options(sequence))}")
     by_id = {table.id: _create_table(schema, table) for table in schema.tables.values() if not table.managed}
-    by_id |= {index.id: _create_index(schema, index) for index in schema.indexes.values()}
-    return statements + [by_id[id_] for id_ in sorted(by_id)]
+    by_id |= {index.id: _create_index(schema, index) for index in schema.indexes.values() if not index.managed}
+    statements += [by_id[id_] for id_ in sorted(by_id)]
+    for table in schema.tables.values():
+        for key in table.foreign_keys:
+            if not _is_inline(schema, table, key):
+                statements.append(f"ALTER TABLE {_quote(table.name)} ADD {_constraint(schema, table, key)}")
+    for id_ in TopologicalSorter({view.id: view.source_ids for view in schema.views.values()}).static_order():
+        if view := schema.views.get(id_):
+            statements.append(f"CREATE VIEW {_quote(view.name)} SQL SECURITY {view.security} AS {view.query}")
+    return statements
+
+
+def sequence_options(sequence: Sequence) -> dict[str, str | int]:
+    least, greatest = sequence.skip_range or (None, None)
+    options: dict[str, str | int | None] = {
+        "sequence_kind": BIT_REVERSED_POSITIVE,
+        "skip_range_min": least,
+        "skip_range_max": greatest,
+        "start_with_counter": sequence.start_counter,
+    }
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def deletion_policy(table: Table) -> str | None:
+    policy = table.deletion_policy
+    if policy is None:
+        return None
+    return f"OLDER_THAN({_quote(table.column(policy.column_id).name)}, INTERVAL {policy.days} DAY)"
 
 
 def database_options(schema: Schema) -> dict[str, str | bool]:
@@ -48,20 +90,55 @@ def index_filter(table: Table, index: Index) -> str:
 
 
 def _create_table(schema: Schema, table: Table) -> str:
-    columns = "".join(f"  {_column(table, column)},\n" for column in table.columns)
-    text = f"CREATE TABLE {_quote(table.name)} (\n{columns}) PRIMARY KEY({_key(table, table.key)})"
-    parent = schema.parent(table)
-    if parent is None or table.interleave is None:
-        return text
-    if table.interleave is Interleave.LOOSE:
-        return f"{text},\n  INTERLEAVE IN {_quote(parent.name)}"
-    return f"{text},\n  INTERLEAVE IN PARENT {_quote(parent.name)} ON DELETE {table.interleave.value}"
+    elements = [_column(schema, table, column) for column in table.columns]
+    elements += [_constraint(schema, table, key) for key in table.foreign_keys if _is_inline(schema, table, key)]
+    elements += [_constraint(schema, table, check) for check in table.checks]
+    lines = "".join(f"  {element},\n" for element in elements)
+    text = f"CREATE TABLE {_quote(table.name)} (\n{lines}) PRIMARY KEY({_key(table, table.key)})"
+    if (parent := schema.parent(table)) and table.interleave:
+        if table.interleave is Interleave.LOOSE:
+            text += f",\n  INTERLEAVE IN {_quote(parent.name)}"
+        else:
+            text += f",\n  INTERLEAVE IN PARENT {_quote(parent.name)} ON DELETE {table.interleave.value}"
+    policy = deletion_policy(table)
+    return f"{text}, ROW DELETION POLICY ({policy})" if policy else text
 
 
-def _column(table: Table, column: Column) -> str:
+def _is_inline(schema: Schema, table: Table, key: ForeignKey) -> bool:
+    """Whether the referenced table is there by the time that this one is created."""
+    return key.referenced_table_id <= table.id or schema.tables[key.referenced_table_id].managed
+
+
+def _constraint(schema: Schema, table: Table, constraint: Check | ForeignKey) -> str:
+    name = f"CONSTRAINT {_quote(constraint.name)} " if constraint.is_named else ""
+    if isinstance(constraint, Check):
+        return f"{name}CHECK({constraint.condition.text})"
+    referenced = schema.tables[constraint.referenced_table_id]
+    return (
+        f"{name}FOREIGN KEY({', '.join(_names(table, constraint.column_ids))})"
+        + f" REFERENCES {_quote(referenced.name)}({', '.join(_names(referenced, constraint.referenced_ids))})"
+        + (" ON DELETE CASCADE" if constraint.cascades else "")
+        + ("" if constraint.enforced else " NOT ENFORCED")
+    )
+
+
+def _identity(sequence: Sequence) -> str:
+    return (
+        "GENERATED BY DEFAULT AS IDENTITY (BIT_REVERSED_POSITIVE"
+        + (" SKIP RANGE {}, {}".format(*sequence.skip_range) if sequence.skip_range else "")
+        + (f" START COUNTER WITH {sequence.start_counter})" if sequence.start_counter else ")")
+    )
+
+
+def _column(schema: Schema, table: Table, column: Column) -> str:
     return (
         f"{_quote(column.name)} {column_type(column)}"
         + (" NOT NULL" if column.not_null else "")
+        + (f" DEFAULT ({column.default.text})" if column.default else "")
+        + (f" {_identity(schema.sequences[column.identity_id])}" if column.identity_id else "")
+        + (f" AS ({column.generated.text})" if column.generated else "")
+        + (" STORED" if column.stored else "")
+        + (" HIDDEN" if column.hidden else "")
         + (" PLACEMENT KEY" if column.id == table.placement_key_id else "")
         + (f" {_options({'allow_commit_timestamp': True}, '  ')}" if column.allow_commit_timestamp else "")
     )
@@ -88,7 +165,7 @@ def _names(table: Table, column_ids: Iterable[int]) -> list[str]:
     return [_quote(table.column(column_id).name) for column_id in column_ids]
 
 
-def _options(options: Mapping[str, str | bool], indent: str = "") -> str:
+def _options(options: Mapping[str, str | int], indent: str = "") -> str:
     # Python's escapes in a string literal are all GoogleSQL's too.
     literals = {name: repr(value) if isinstance(value, str) else str(value).lower() for name, value in options.items()}
     lines = ",\n".join(f"{indent}  {name} = {literal}" for name, literal in literals.items())

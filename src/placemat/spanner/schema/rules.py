@@ -2,18 +2,25 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from typing import TypeVar
 
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
-from placemat.spanner.schema.model import Column, Index, KeyPart, Schema, Table
+from placemat.spanner.schema import model
+from placemat.spanner.schema.model import Check, Column, ForeignKey, Index, KeyPart, Schema, Table, View
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 from placemat.sql.types import Kind
 
 MAX_KEY_COLUMNS = 16
+UNKEYABLE = (Kind.FLOAT32, Kind.JSON, Kind.ARRAY)
 
 _NAME = r"[A-Za-z][A-Za-z0-9_]{0,127}"
+_OPTION_TYPES = {str: "a string", int: "an integer", bool: "TRUE, FALSE"}
+
+Named = Table | Index | Check | ForeignKey | model.Sequence | View
+T = TypeVar("T")
 
 
 def check_name(kind: str, name: str) -> None:
@@ -43,8 +50,7 @@ def check_options(options: ddl.Options, built: Mapping[str, type], unbuilt: Iter
         if name not in built:
             raise InvalidArgument(f"Unknown {owner} option {abbreviate(name)}. The options are: {', '.join(built)}.")
         if value is not None and type(value) is not built[name]:
-            wanted = "a string" if built[name] is str else "TRUE, FALSE"
-            raise InvalidArgument(f"The {owner} option {name} must be {wanted} or NULL.")
+            raise InvalidArgument(f"The {owner} option {name} must be {_OPTION_TYPES[built[name]]} or NULL.")
 
 
 def table_named(schema: Schema, name: str) -> Table:
@@ -84,7 +90,7 @@ def distinct_columns(table: Table, names: Iterable[str], user: str) -> list[Colu
 def resolve_key(table: Table, parts: Sequence[ddl.KeyPart], owner: str) -> tuple[KeyPart, ...]:
     columns = distinct_columns(table, (part.column for part in parts), f"The key of {owner}")
     for column in columns:
-        if column.type.kind in (Kind.FLOAT32, Kind.JSON, Kind.ARRAY):
+        if column.type.kind in UNKEYABLE:
             raise InvalidArgument(f"Column {column.name} has type {column.type}, so cannot be in the key of {owner}.")
     if len(columns) > MAX_KEY_COLUMNS:
         raise InvalidArgument(f"The key of {owner} has {len(columns)} columns; the limit is {MAX_KEY_COLUMNS}.")
@@ -119,30 +125,56 @@ def _aspects(table: Table, part: KeyPart) -> dict[str, str]:
 
 def with_table(schema: Schema, table: Table) -> Schema:
     """Add a table, or replace the one with its id."""
-    return replace(_with_name(schema, table), tables={**schema.tables, table.id: table})
+    return replace(with_name(schema, table), tables={**schema.tables, table.id: table})
+
+
+def with_column(table: Table, column: Column) -> Table:
+    """Replace the column with its id."""
+    return replace(table, columns=tuple(column if old.id == column.id else old for old in table.columns))
 
 
 def with_index(schema: Schema, index: Index) -> Schema:
     """Add an index, or replace the one with its id."""
-    return replace(_with_name(schema, index), indexes={**schema.indexes, index.id: index})
+    return replace(with_name(schema, index), indexes={**schema.indexes, index.id: index})
 
 
-def _with_name(schema: Schema, named: Table | Index) -> Schema:
+def with_name(schema: Schema, named: Named) -> Schema:
+    """If the object is new, note that its id and its name are taken."""
     if named.id <= schema.last_id:
         return schema
-    return replace(schema, last_id=named.id, ids_by_name={**schema.ids_by_name, named.name.lower(): named.id})
+    names = {named.name.lower(): named.id} if named.name else {}
+    return replace(schema, last_id=named.id, ids_by_name=schema.ids_by_name | names)
 
 
-def without(schema: Schema, dropped: Table | Index) -> Schema:
-    """Remove a table or an index, and the reference to it from its parent or its table."""
-    ids_by_name, tables, indexes = schema.ids_by_name.copy(), schema.tables.copy(), schema.indexes.copy()
-    del ids_by_name[dropped.name.lower()]
+def without(schema: Schema, dropped: Named) -> Schema:
+    """Free an object's name, and take it out of the schema's dicts and out of the ids that its parent or table has."""
+    tables = _less(schema.tables, dropped.id)
     if isinstance(dropped, Index):
-        del indexes[dropped.id]
         table = tables[dropped.table_id]
-        tables[table.id] = replace(table, index_ids=tuple(id_ for id_ in table.index_ids if id_ != dropped.id))
-    else:
-        del tables[dropped.id]
-        if parent := schema.parent(dropped):
-            tables[parent.id] = replace(parent, child_ids=tuple(id_ for id_ in parent.child_ids if id_ != dropped.id))
-    return replace(schema, ids_by_name=ids_by_name, tables=tables, indexes=indexes)
+        tables = tables | {table.id: replace(table, index_ids=less_one(table.index_ids, dropped.id))}
+    elif isinstance(dropped, Table) and (parent := schema.parent(dropped)):
+        tables = tables | {parent.id: replace(parent, child_ids=less_one(parent.child_ids, dropped.id))}
+    return replace(
+        schema,
+        ids_by_name={name: id_ for name, id_ in schema.ids_by_name.items() if id_ != dropped.id},
+        tables=tables,
+        indexes=_less(schema.indexes, dropped.id),
+        sequences=_less(schema.sequences, dropped.id),
+        views=_less(schema.views, dropped.id),
+    )
+
+
+def less_one(items: tuple[T, ...], item: T) -> tuple[T, ...]:
+    position = items.index(item)
+    return items[:position] + items[position + 1 :]
+
+
+def _less(objects: dict[int, T], dropped_id: int) -> dict[int, T]:
+    return {id_: kept for id_, kept in objects.items() if id_ != dropped_id} if dropped_id in objects else objects
+
+
+def check_unused(what: str, users: Mapping[str, Iterable[str]]) -> None:
+    """Refuse `what`, such as 'drop table T', if any of the reasons has names to go with it."""
+    for reason, names in users.items():
+        if listed := ", ".join(names):
+            raise FailedPrecondition(f"Cannot {what} while {reason}: {listed}.")

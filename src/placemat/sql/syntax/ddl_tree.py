@@ -6,7 +6,10 @@ from placemat.sql.types import Type
 
 OptionValue = str | int | bool | None
 Options = dict[str, OptionValue]
-"""By lower-case name."""
+"""By lower-case name. A sequence's clauses, such as SKIP RANGE, appear as the options that they stand for."""
+
+BIT_REVERSED_POSITIVE = "bit_reversed_positive"
+"""The only `sequence_kind`."""
 
 
 class ColumnDefinition(Struct, frozen=True):
@@ -18,6 +21,31 @@ class ColumnDefinition(Struct, frozen=True):
     primary_key: bool
     placement_key: bool
     options: Options
+    default: str | None = None
+    """Expressions stay text here, and are parsed when they are analysed."""
+    generated: str | None = None
+    stored: bool = False
+    identity: Options | None = None
+    hidden: bool = False
+
+
+class Check(Struct, frozen=True):
+    name: str | None
+    condition: str
+
+
+class ForeignKey(Struct, frozen=True):
+    name: str | None
+    columns: tuple[str, ...]
+    referenced_table: str
+    referenced_columns: tuple[str, ...]
+    cascades: bool
+    enforced: bool
+
+
+class DeletionPolicy(Struct, frozen=True):
+    column: str
+    days: int
 
 
 class KeyPart(Struct, frozen=True):
@@ -44,8 +72,11 @@ class CreateTable(Struct, frozen=True):
     name: str
     if_not_exists: bool
     columns: tuple[ColumnDefinition, ...]
-    key: tuple[KeyPart, ...]
+    constraints: tuple[Check | ForeignKey, ...]
+    key: tuple[KeyPart, ...] | None
+    """None if no PRIMARY KEY is given, which is not the same as an empty one."""
     interleave: Interleave | None
+    deletion_policy: DeletionPolicy | None
 
 
 class AddColumn(Struct, frozen=True):
@@ -70,13 +101,56 @@ class SetOnDelete(Struct, frozen=True):
     on_delete: str
 
 
-TableAction = AddColumn | DropColumn | RedefineColumn | SetColumnOptions | SetOnDelete | Interleave
+class SetDefault(Struct, frozen=True):
+    name: str
+    default: str | None
+    """None drops it."""
+
+
+class AlterIdentity(Struct, frozen=True):
+    name: str
+    options: Options
+
+
+class DropConstraint(Struct, frozen=True):
+    name: str
+
+
+class SetDeletionPolicy(Struct, frozen=True):
+    """ADD, REPLACE or DROP ROW DELETION POLICY."""
+
+    replaces: bool
+    policy: DeletionPolicy | None
+
+
+class RenameTo(Struct, frozen=True):
+    name: str
+
+
+ColumnAction = RedefineColumn | SetColumnOptions | SetDefault | AlterIdentity
+TableAction = (
+    AddColumn
+    | DropColumn
+    | ColumnAction
+    | SetOnDelete
+    | Interleave
+    | Check
+    | ForeignKey
+    | DropConstraint
+    | SetDeletionPolicy
+    | RenameTo
+)
 
 
 class AlterTable(Struct, frozen=True):
     name: str
     if_exists: bool
     action: TableAction
+
+
+class RenameTables(Struct, frozen=True):
+    names: tuple[tuple[str, str], ...]
+    """Each old name and its new one, to be applied in order."""
 
 
 class DropTable(Struct, frozen=True):
@@ -120,15 +194,51 @@ class DropPlacement(Struct, frozen=True):
     if_exists: bool
 
 
+class CreateSequence(Struct, frozen=True):
+    name: str
+    if_not_exists: bool
+    options: Options
+
+
+class AlterSequence(Struct, frozen=True):
+    name: str
+    if_exists: bool
+    options: Options
+
+
+class DropSequence(Struct, frozen=True):
+    name: str
+    if_exists: bool
+
+
+class CreateView(Struct, frozen=True):
+    name: str
+    or_replace: bool
+    security: str
+    """'INVOKER' or 'DEFINER'."""
+    query: str
+
+
+class DropView(Struct, frozen=True):
+    name: str
+    if_exists: bool
+
+
 Statement = (
     CreateDatabase
     | AlterDatabase
     | CreateTable
     | AlterTable
+    | RenameTables
     | DropTable
     | CreateIndex
     | AlterIndex
     | DropIndex
     | CreatePlacement
     | DropPlacement
+    | CreateSequence
+    | AlterSequence
+    | DropSequence
+    | CreateView
+    | DropView
 )

@@ -1,0 +1,145 @@
+"""What must follow the rows of a table: its indexes, and the foreign keys at either end of which it is.
+
+A write notes each row before its first change and after its last, and these differences are settled together at the
+end. Two rows may therefore swap their unique values within a commit, a referring row may come before the one that it
+refers to, and a row that ends as it began costs nothing.
+"""
+
+from collections.abc import Callable, Iterable, Sequence
+
+from placemat.runtime import fibers
+from placemat.runtime.errors import AlreadyExists
+from placemat.spanner.data import spans
+from placemat.spanner.data.constraints import check_key_sizes, describe_key
+from placemat.spanner.data.edits import Edits
+from placemat.spanner.data.layout import Keyspace, Layout, Shard
+from placemat.spanner.data.reader import Located, Reader
+from placemat.spanner.data.records import EXISTENCE
+from placemat.spanner.data.references import End, Reference
+from placemat.spanner.data.spans import Span
+from placemat.spanner.schema.model import Table
+from placemat.sql.catalog import Row
+from placemat.storage.store import PAGE_ENTRIES
+
+Dependant = Keyspace | End
+
+_Difference = tuple[Located | None, Located | None]
+
+
+def dependants_of(layout: Layout, table: Table) -> list[Dependant]:
+    incoming = layout.schema.references_to(table)
+    return [
+        *layout.indexes_on(table),
+        *(Reference(layout, table, key).referring for key in table.foreign_keys if key.enforced),
+        *(Reference(layout, referrer, key).referenced for referrer, key in incoming if key.enforced),
+    ]
+
+
+def columns_of(dependants: Iterable[Dependant]) -> int:
+    columns = 0
+    for dependant in dependants:
+        columns |= dependant.columns
+    return columns
+
+
+class Differences:
+    """`count` is told how many index entries change, and `delete` is what a cascade calls."""
+
+    def __init__(
+        self,
+        reader: Reader,
+        edits: Edits,
+        count: Callable[[int], None],
+        delete: Callable[[Keyspace, list[Span]], object],
+    ) -> None:
+        self._reader = reader
+        self._edits = edits
+        self._count = count
+        self._delete = delete
+        self._by_dependant: dict[Dependant, dict[bytes, _Difference]] = {}
+        self._suspects: dict[Reference, set[Row]] = {}
+
+    def note(self, dependants: Sequence[Dependant], key: bytes, before: Located | None, after: Located | None) -> None:
+        for dependant in dependants:
+            differences = self._by_dependant.setdefault(dependant, {})
+            differences[key] = (differences[key][0] if key in differences else before), after
+
+    def cascade(self) -> None:
+        """Carry out now what the deletes so far lead to, as later mutations must find those rows gone."""
+        if any(isinstance(end, End) and _cascades_from(end) for end in self._by_dependant):
+            self._propagate()
+
+    def settle(self) -> None:
+        self._propagate()
+        for reference, values in self._suspects.items():
+            reference.check(self._reader, values)
+
+    def _propagate(self) -> None:
+        while self._by_dependant:
+            noted, self._by_dependant = self._by_dependant, {}
+            for index, differences in noted.items():
+                if isinstance(index, Keyspace):
+                    self._update_index(index, differences.values())
+            for end, differences in noted.items():
+                if isinstance(end, End):
+                    self._follow(end, differences.values())
+
+    def _follow(self, end: End, differences: Iterable[_Difference]) -> None:
+        reference, values_of = end.reference, end.values_of
+        suspects = self._suspects.setdefault(reference, set())
+        deleted: set[Row] = set()
+        for before, after in differences:
+            old, new = (None if located is None else values_of(located[1]) for located in (before, after))
+            suspect = new if end is reference.referring else old
+            if suspect is not None and old != new:
+                (deleted if new is None and reference.cascades else suspects).add(suspect)
+        if deleted:
+            rows = reference.referring.rows
+            orphans = [row for page in reference.orphans(self._reader, deleted) for row in page]
+            self._count(len(orphans))
+            self._delete(rows, spans.in_order(spans.under(rows, rows.key_values(row)) for row in orphans))
+        fibers.checkpoint()
+
+    def _update_index(self, index: Keyspace, differences: Iterable[_Difference]) -> None:
+        added: dict[Shard, list[tuple[bytes, Row]]] = {}
+        changed = 0
+        for position, (before, after) in enumerate(differences, 1):
+            old, new = _entry(index, before), _entry(index, after)
+            if old is not None and new is not None and old[:2] == new[:2]:
+                if index.record_of(old[2], 0) != index.record_of(new[2], 0):
+                    self._edits.put(*new)
+                    changed += 1
+            else:
+                if old is not None:
+                    self._edits.put(old[0], old[1], None)
+                    changed += 1
+                if new is not None:
+                    added.setdefault(new[0], []).append(new[1:])
+            if position % PAGE_ENTRIES == 0:
+                fibers.checkpoint()
+        self._count(changed)
+        for shard, entries in added.items():
+            self._add_entries(shard, entries)
+
+    def _add_entries(self, shard: Shard, entries: list[tuple[bytes, Row]]) -> None:
+        index, keys = shard.keyspace, [key for key, _ in entries]
+        check_key_sizes(index, keys)
+        self._count(len(entries))
+        taken: set[bytes] = set()
+        if index.index is not None and index.index.unique:
+            taken = {key for key, entry in zip(keys, self._reader.get(shard, keys, EXISTENCE), strict=True) if entry}
+        for key, row in entries:
+            if key in taken:
+                raise AlreadyExists(f"Unique index violation on {index.name} at index key {describe_key(index, row)}.")
+            taken.add(key)
+            self._edits.put(shard, key, row, is_new=True)
+
+
+def _cascades_from(end: End) -> bool:
+    return end.reference.cascades and end is end.reference.referenced
+
+
+def _entry(index: Keyspace, located: Located | None) -> tuple[Shard, bytes, Row] | None:
+    if located is None or not index.includes(located[1]):
+        return None
+    return index.shard_for(located[0]), index.key_of(located[1]), located[1]

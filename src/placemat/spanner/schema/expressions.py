@@ -1,0 +1,70 @@
+"""Checking the SQL inside DDL against a schema alone, and noting what it names."""
+
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import InvalidArgument, StatusError
+from placemat.spanner.schema.model import Column, Expression, Schema, Table
+from placemat.sql import catalog
+from placemat.sql.dialect import Dialect
+from placemat.sql.types import Type
+
+if TYPE_CHECKING:
+    from placemat.sql.engine import Engine
+
+
+def new_engine(clock: Clock) -> "Engine":
+    from placemat.sql.engine import Engine  # Too slow to load while the server starts.
+
+    return Engine(Dialect.SPANNER, clock)
+
+
+@cache
+def analysing_engine() -> "Engine":
+    return new_engine(Clock())
+
+
+def sql_column(column: Column) -> catalog.Column:
+    return catalog.Column(column.name, column.type, not column.not_null, column.hidden)
+
+
+class _UnusedCounter:
+    """Lets an expression be analysed. Nothing runs it, as sequence functions are never folded."""
+
+    def next_value(self, context: Any) -> int:
+        raise AssertionError
+
+    state = next_value
+
+
+class SequenceNames:
+    """A `catalog.SequenceCatalog` that collects the ids of what is found in it."""
+
+    def __init__(self, schema: Schema) -> None:
+        self.schema = schema
+        self.found_ids: set[int] = set()
+
+    def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
+        sequence = self.schema.find_sequence(path)
+        if sequence is None:
+            return None
+        self.found_ids.add(sequence.id)
+        return _UnusedCounter()
+
+
+def analyse(schema: Schema, table: Table, text: str, result: Type, what: str, *, is_default: bool) -> Expression:
+    """A default may give a new value each time, and names no column. Anything else depends on its row alone."""
+    names = SequenceNames(schema)
+    try:
+        scalar = analysing_engine().prepare_scalar(text, list(map(sql_column, table.columns)), result, names)
+    except StatusError as error:
+        raise type(error)(f"In {what}: {error.message}") from None
+    columns = [table.columns[position] for position in sorted(scalar.reads)]
+    if is_default and columns:
+        raise InvalidArgument(f"In {what}: a default cannot name a column, as it does {columns[0].name}.")
+    if not (is_default or scalar.deterministic):
+        raise InvalidArgument(f"In {what}: the expression must be deterministic.")
+    if stamped := [column.name for column in columns if column.allow_commit_timestamp]:
+        raise InvalidArgument(f"In {what}: column {stamped[0]} cannot be used, as it has allow_commit_timestamp.")
+    return Expression(text, tuple(column.id for column in columns), tuple(sorted(names.found_ids)))

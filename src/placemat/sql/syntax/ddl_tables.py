@@ -1,0 +1,257 @@
+"""The DDL of tables, and the pieces that other DDL shares with it.
+
+The service's DDL that Placemat lacks is recognised by its leading words, and refused by name. The tables below list
+those words for each place in the grammar.
+"""
+
+from collections.abc import Mapping
+
+from placemat.sql import types
+from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.base import TokenParser
+from placemat.sql.syntax.lexer import Kind
+
+_UNBUILT_SYNONYMS = dict.fromkeys(("SYNONYM (", ", ADD SYNONYM"), "A table synonym")
+_UNBUILT_ON_UPDATE = dict.fromkeys(("ON UPDATE", "SET ON UPDATE", "DROP ON UPDATE"), "ON UPDATE")
+_UNBUILT_TABLE_ACTIONS = {
+    **dict.fromkeys(("ADD SYNONYM", "DROP SYNONYM"), "A table synonym"),
+    "SET OPTIONS": "OPTIONS on a table",
+}
+_LITERALS = {"TRUE": True, "FALSE": False, "NULL": None}
+
+
+class TableParser(TokenParser):
+    def create_table(self) -> ddl.CreateTable:
+        if_not_exists = self.accept("IF", "NOT", "EXISTS")
+        name = self.name()
+        elements = self.parenthesized_list(self._table_element, allow_empty=True, trailing_comma=True)
+        columns = tuple(element for element in elements if isinstance(element, ddl.ColumnDefinition))
+        constraints = tuple(element for element in elements if not isinstance(element, ddl.ColumnDefinition))
+        key = self._primary_key(columns)
+        interleave = self._interleave() if self.accept(",", "INTERLEAVE") else None
+        policy = self._deletion_policy() if self.accept(",", "ROW", "DELETION", "POLICY") else None
+        self.refuse({", OPTIONS": "OPTIONS on a table"})
+        return ddl.CreateTable(name, if_not_exists, columns, constraints, key, interleave, policy)
+
+    def _interleave(self) -> ddl.Interleave:
+        self.expect("IN")
+        # PARENT is not reserved, so a table may have that name.
+        if self.peek().kind is Kind.IDENTIFIER and self.accept("PARENT"):
+            return ddl.Interleave(self.name(), self._on_delete() if self.sees("ON") else "NO ACTION")
+        parent = self.name()
+        if self.sees("ON", "DELETE"):
+            raise self.error("ON DELETE needs INTERLEAVE IN PARENT")
+        return ddl.Interleave(parent, None)
+
+    def _primary_key(self, columns: tuple[ddl.ColumnDefinition, ...]) -> tuple[ddl.KeyPart, ...] | None:
+        inline = tuple(ddl.KeyPart(column.name) for column in columns if column.primary_key)
+        if len(inline) + self.sees("PRIMARY") > 1:
+            raise self.error("A table has one PRIMARY KEY, either on a column or after the columns")
+        if inline or self.token.kind is Kind.END or self.token.key in (",", ";"):
+            return inline or None
+        self.expect("PRIMARY", "KEY")
+        return self.parenthesized_list(self.key_part, allow_empty=True)
+
+    def _deletion_policy(self) -> ddl.DeletionPolicy:
+        self.expect("(", "OLDER_THAN", "(")
+        column = self.identifier()
+        self.expect(",", "INTERVAL")
+        days = self.expect_kind(Kind.INTEGER).value
+        self.expect("DAY", ")", ")")
+        return ddl.DeletionPolicy(column, days)
+
+    def _table_element(self) -> ddl.ColumnDefinition | ddl.Check | ddl.ForeignKey:
+        self.refuse(_UNBUILT_SYNONYMS)
+        return self._constraint() or self._column(self.identifier())
+
+    def _constraint(self) -> ddl.Check | ddl.ForeignKey | None:
+        """None of the leading words is reserved, so each may be the name of a column instead."""
+        name = None
+        if self.peek(2).key in ("FOREIGN", "CHECK") and self.accept("CONSTRAINT"):
+            name = self.identifier()
+        if (name or self.peek().key == "(") and self.accept("CHECK"):
+            return ddl.Check(name, self._expression())
+        if not (name or self.sees("FOREIGN", "KEY")):
+            return None
+        self.expect("FOREIGN", "KEY")
+        columns = self.parenthesized_list(self.identifier)
+        self.expect("REFERENCES")
+        table, referenced = self.name(), self.parenthesized_list(self.identifier)
+        cascades = self.sees("ON") and self._on_delete() == "CASCADE"
+        enforced = self.accept("ENFORCED") or not self.accept("NOT", "ENFORCED")
+        return ddl.ForeignKey(name, columns, table, referenced, cascades, enforced)
+
+    def _column(self, name: str) -> ddl.ColumnDefinition:
+        type_, length = self._column_type()
+        not_null = self.accept("NOT", "NULL")
+        default = generated = identity = None
+        if self.accept("DEFAULT"):
+            default = self._expression()
+            self.refuse(_UNBUILT_ON_UPDATE)
+        elif self.accept("AS"):
+            generated = self._expression()
+        elif self.accept("AUTO_INCREMENT"):
+            identity = ddl.Options()
+        elif self.accept("GENERATED"):
+            self.expect("BY", "DEFAULT", "AS", "IDENTITY")
+            identity = ddl.Options()
+            if self.accept("("):
+                identity = self.sequence_clauses()
+                self.expect(")")
+        stored = generated is not None and self.accept("STORED")
+        hidden = self.accept("HIDDEN")
+        placement_key = self.accept("PLACEMENT", "KEY")
+        primary_key = self.accept("PRIMARY", "KEY")
+        placement_key = placement_key or self.accept("PLACEMENT", "KEY")
+        details = self.optional_options(), default, generated, stored, identity, hidden
+        return ddl.ColumnDefinition(name, type_, length, not_null, primary_key, placement_key, *details)
+
+    def _expression(self) -> str:
+        """Consume an expression in parentheses, and return the text between them."""
+        self.expect("(")
+        if self.sees(")"):
+            raise self.expected("an expression")
+        start, depth = self.token.at, 0
+        while self.token.kind is not Kind.END and (depth or not self.sees(")")):
+            depth += self.sees("(") - self.sees(")")
+            if self.sees("SELECT"):
+                raise self.error("A default, a generated column or a check cannot hold a subquery")
+            self.advance()
+        text = self.text_since(start)
+        self.expect(")")
+        return text
+
+    def _column_type(self) -> tuple[types.Type, int | None]:
+        if not self.accept("ARRAY"):
+            return self._scalar_type()
+        self.expect("<")
+        element, length = self._scalar_type()
+        self.expect(">")
+        self.refuse({"( VECTOR_LENGTH": "vector_length"})
+        return types.array_of(element), length
+
+    def _scalar_type(self) -> tuple[types.Type, int | None]:
+        at = self.token.at
+        if self.token.kind is Kind.IDENTIFIER and (self.peek().key == "." or "." in self.token.value):
+            raise self.unimplemented("A column of a protocol buffer or enum type")
+        type_ = types.scalar_named(self.token.key)
+        if type_ is None or type_ == types.INTERVAL:
+            raise self.expected("a column type")
+        self.advance()
+        if type_ not in (types.STRING, types.BYTES):
+            return type_, None
+        if not self.accept("("):
+            raise self.error(f"{type_} needs a length, as in {type_}(100) or {type_}(MAX)", at)
+        length = None if self.accept("MAX") else self.expect_kind(Kind.INTEGER).value
+        self.expect(")")
+        return type_, length
+
+    def _on_delete(self) -> str:
+        self.expect("ON", "DELETE")
+        if self.expect_any("CASCADE", "NO") == "CASCADE":
+            return "CASCADE"
+        self.expect("ACTION")
+        return "NO ACTION"
+
+    def table_action(self) -> ddl.TableAction:
+        self.refuse(_UNBUILT_TABLE_ACTIONS)
+        verb = self.expect_any("ADD", "DROP", "ALTER", "SET", "REPLACE", "RENAME")
+        if verb == "SET":
+            return self._interleave() if self.accept("INTERLEAVE") else ddl.SetOnDelete(self._on_delete())
+        if verb == "RENAME":
+            self.expect("TO")
+            action = ddl.RenameTo(self.name())
+            self.refuse(_UNBUILT_SYNONYMS)
+            return action
+        if verb == "REPLACE" or (verb != "ALTER" and self.sees("ROW", "DELETION")):
+            self.expect("ROW", "DELETION", "POLICY")
+            return ddl.SetDeletionPolicy(verb != "ADD", None if verb == "DROP" else self._deletion_policy())
+        if verb == "DROP" and self.peek().kind is Kind.IDENTIFIER and self.accept("CONSTRAINT"):
+            return ddl.DropConstraint(self.identifier())
+        if verb == "ADD" and (constraint := self._constraint()):
+            return constraint
+        self.accept("COLUMN")
+        if verb == "ADD":
+            return ddl.AddColumn(self.accept("IF", "NOT", "EXISTS"), self._column(self.identifier()))
+        name = self.identifier()
+        return ddl.DropColumn(name) if verb == "DROP" else self._column_action(name)
+
+    def _column_action(self, name: str) -> ddl.ColumnAction:
+        self.refuse(_UNBUILT_ON_UPDATE)
+        if self.accept("SET", "OPTIONS"):
+            return ddl.SetColumnOptions(name, self.options())
+        if self.accept("SET", "DEFAULT"):
+            return ddl.SetDefault(name, self._expression())
+        if self.accept("DROP", "DEFAULT"):
+            return ddl.SetDefault(name, None)
+        if self.accept("ALTER", "IDENTITY"):
+            self.accept("SET")
+            return ddl.AlterIdentity(name, self.sequence_changes())
+        return ddl.RedefineColumn(self._column(name))
+
+    # Sequences, which an identity column is too
+
+    def sequence_clauses(self, start_word: str = "START") -> ddl.Options:
+        options: ddl.Options = {}
+        while True:
+            if "sequence_kind" not in options and self.accept("BIT_REVERSED_POSITIVE"):
+                options["sequence_kind"] = ddl.BIT_REVERSED_POSITIVE
+            elif "skip_range_min" not in options and self.accept("SKIP", "RANGE"):
+                options["skip_range_min"] = self._integer()
+                self.expect(",")
+                options["skip_range_max"] = self._integer()
+            elif "skip_range_min" not in options and self.accept("NO", "SKIP", "RANGE"):
+                options |= {"skip_range_min": None, "skip_range_max": None}
+            elif "start_with_counter" not in options and self.accept(start_word, "COUNTER", "WITH"):
+                options["start_with_counter"] = self._integer()
+            else:
+                return options
+
+    def sequence_changes(self) -> ddl.Options:
+        if options := self.sequence_clauses("RESTART"):
+            return options
+        raise self.expected("SKIP RANGE, NO SKIP RANGE or RESTART COUNTER WITH")
+
+    # Shared pieces
+
+    def name(self) -> str:
+        if self.peek().key == ".":
+            raise self.unimplemented("A named schema")
+        return self.identifier()
+
+    def key_part(self) -> ddl.KeyPart:
+        if self.sees("("):
+            raise self.unimplemented("An expression as a key")
+        return ddl.KeyPart(self.identifier(), self.accept_any("ASC", "DESC") == "DESC")
+
+    def optional_options(self) -> ddl.Options:
+        return self.options() if self.accept("OPTIONS") else {}
+
+    def options(self) -> ddl.Options:
+        options: ddl.Options = {}
+
+        def option() -> None:
+            at, name = self.token.at, self.identifier().lower()
+            if name in options:
+                raise self.error(f"The option {name} is given twice", at)
+            self.expect("=")
+            if self.token.key in _LITERALS:
+                options[name] = _LITERALS[self.advance().key]
+            elif self.token.kind is Kind.STRING:
+                options[name] = self.advance().value
+            elif self.token.kind is Kind.INTEGER or self.sees("-"):
+                options[name] = self._integer()
+            else:
+                raise self.expected("a string, an integer, TRUE, FALSE or NULL")
+
+        self.parenthesized_list(option, trailing_comma=True)
+        return options
+
+    def _integer(self) -> int:
+        sign = -1 if self.accept("-") else 1
+        return sign * int(self.expect_kind(Kind.INTEGER).value)
+
+    def refuse(self, features_by_words: Mapping[str, str]) -> None:
+        for words, feature in features_by_words.items():
+            if self.sees(*words.split()):
+                raise self.unimplemented(feature)
