@@ -1,5 +1,6 @@
 """Short ways to write rows, run SQL and make indexes, and a view of what a server asks of its stores."""
 
+import datetime
 import itertools
 import threading
 from contextlib import contextmanager
@@ -35,6 +36,29 @@ def _bytes(text):
 def select(clients, sql, types=None, **parameters):
     rows = clients.data.execute_query(sql, INSTANCE_ID, parameters=parameters, parameter_types=types)
     return [tuple(value for _, value in row.fields) for row in rows]
+
+
+def select_quickly(clients, sql, **fields):
+    """Like `select`, in one call, and without the client's costly wrappers. Every array is taken for a map."""
+    request = bigtable_v2.ExecuteQueryRequest.pb()(instance_name=INSTANCE, query=sql, **fields)
+    response_type = bigtable_v2.ExecuteQueryResponse.pb()
+    call = clients.channel.unary_stream("/google.bigtable.v2.Bigtable/ExecuteQuery", None, response_type.FromString)
+    first, *rest = call(request.SerializeToString())
+    data = b"".join(response.results.proto_rows_batch.batch_data for response in rest)
+    values = map(_plain, bigtable_v2.ProtoRows.pb().FromString(data).values)
+    return list(zip(*[values] * len(first.metadata.proto_schema.columns), strict=True))
+
+
+def _plain(value):
+    match value.WhichOneof("kind"):
+        case None:
+            return None
+        case "timestamp_value":
+            return value.timestamp_value.ToDatetime(datetime.UTC)
+        case "array_value":
+            return dict(map(_plain, entry.array_value.values) for entry in value.array_value.values)
+        case field:
+            return getattr(value, field)
 
 
 def start_index(clients, query, view_id=None, **fields):

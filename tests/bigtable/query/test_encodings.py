@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from placemat.bigtable.api.result_rows import ResultRows
 from placemat.bigtable.query.projection import Projection
+from placemat.bigtable.query.temporal import NEWEST
 from placemat.bigtable.rows import cells
 from placemat.sql import types
 from placemat.sql.types import Kind
@@ -89,6 +90,11 @@ def test_a_projection_gives_the_newest_values(stored, reads):
     for (family, qualifier, _), value in sorted(stored.items()):
         maps[family][qualifier] = value
     expected = tuple(b"key" if f is None else maps[f] if q is None else maps[f].get(q) for f, q in reads)
-    projection = Projection(reads)
+    projection = Projection(len(reads), NEWEST, None)
+    for position, (family, qualifier) in enumerate(reads):
+        if family is None:
+            projection.add_key(position)
+        else:
+            projection.add_family(position, family, False, qualifier)
     assert projection.of_cells(b"key", row) == expected
     assert projection.of_stored(b"key", cells.encode(b"key", row)) == expected

@@ -21,14 +21,6 @@ def _by_site(key, row):
     return [(site, key, count) for site, count in row["seen"].items() if count != b"0"]
 
 
-def _ringed(key, row):
-    return [(key[1:], key, row["ring"].get(b"colour"))] if row["ring"] else []
-
-
-def _everything(key, row):
-    return [(key,)]
-
-
 # By id: the query, the number of key columns, and the outputs of one row.
 INDEXES = {
     "by_colour": ("SELECT tag['colour'] AS colour, _key AS k FROM birds ORDER BY colour, k", 2, _by_colour),
@@ -39,13 +31,6 @@ INDEXES = {
         2,
         _by_site,
     ),
-    "ringed": (
-        "SELECT SUBSTR(_key, 2) AS tail, _key AS k, ring['colour'] AS colour FROM birds "
-        "WHERE NOT MAP_EMPTY(ring) ORDER BY tail, k",
-        2,
-        _ringed,
-    ),
-    "everything": ("SELECT _key FROM birds ORDER BY _key", 1, _everything),
 }
 
 
@@ -74,6 +59,6 @@ def check_indexes(clients, view_ids):
 
 def random_cell(random, families=FAMILIES):
     """Return a family, a qualifier and a value. Now and then the value makes its row wide."""
-    values = [b"0", b"7", b"-12", b"300", b"red", b"\x00", b"", b"w" * 9000]
-    [value] = random.choices(values, [5] * 7 + [1])
+    values = [b"0", b"7", b"-12", b"300", b"red", b"\x00", b"", b"%d" % (2**63 - 1), b"w" * 9000]
+    [value] = random.choices(values, [5] * 7 + [3, 1])
     return random.choice(families), random.choice([b"colour", b"grams", b"\x00"]), value

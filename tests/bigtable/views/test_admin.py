@@ -116,6 +116,16 @@ def _sources(bigtable):
         ("SELECT _key AS k, ^1 AS _key FROM t ORDER BY k", "must be BYTES"),
         ("SELECT _key, COUNT(*) AS n FROM t GROUP BY _key ORDER BY ^_key", "not both"),
         ("SELECT ^COUNT(*) AS n FROM t", "must have GROUP BY"),
+        ("SELECT COUNT(*) AS n FROM t GROUP BY ^a['q']", "must also be selected"),
+        ("SELECT _key, a['q'] AS v FROM t GROUP BY 1, ^2", "only by it and by _timestamp"),
+        ("SELECT TIMESTAMP_SECONDS(1) AS _timestamp, ^MIN(_key) AS _key FROM t GROUP BY 1", "must be in its GROUP BY"),
+        ("SELECT _key, ^1 AS _timestamp FROM t GROUP BY _key", "must be TIMESTAMP"),
+        ("SELECT _key, ^COUNTIF(TRUE) AS n FROM t GROUP BY _key", "aggregate COUNTIF"),
+        ("SELECT _key, ^COUNT(DISTINCT a['q']) AS n FROM t GROUP BY _key", "DISTINCT"),
+        ("SELECT _key, ARRAY_LENGTH(^ARRAY_AGG(1)) AS n FROM t GROUP BY _key", "ARRAY_AGG"),
+        ("SELECT _key, ^a FROM t(with_history => TRUE) ORDER BY _key", "ARRAY<STRUCT"),
+        ("SELECT _key, ^RANK() OVER (ORDER BY _key) AS r FROM t ORDER BY _key", "window function"),
+        ("SELECT k FROM (^SELECT _key AS k FROM t GROUP BY k) GROUP BY k", "in a subquery"),
         ("SELECT _key FROM t WHERE _key = ^@p ORDER BY _key", "p"),
         ("SELECT _key FROM ^v ORDER BY _key", "another view"),
         ("SELECT _key FROM ^fine ORDER BY _key", "microsecond"),
@@ -129,23 +139,6 @@ def test_a_refusal_gives_the_rule_and_the_position(bigtable, query, message):
 
 
 @pytest.mark.usefixtures("_sources")
-@pytest.mark.parametrize(
-    ("query", "feature"),
-    [
-        ("SELECT a['q'] AS v, COUNT(*) AS n FROM t GROUP BY v", "GROUP BY"),
-        ("SELECT k FROM (SELECT _key AS k FROM t) ORDER BY k", "subquery"),
-        ("SELECT _key FROM t(with_history => TRUE) ORDER BY _key", "table argument"),
-        ("SELECT _key, TIMESTAMP_SECONDS(1) AS _timestamp FROM t ORDER BY _key", "_timestamp"),
-    ],
-)
-def test_what_is_not_built_says_so(bigtable, query, feature):
-    with pytest.raises(exceptions.MethodNotImplemented, match=feature):
-        create_index(bigtable, query)
-
-
-@pytest.mark.usefixtures("_sources")
-def test_a_view_is_read_only_through_sql(bigtable):
-    with pytest.raises(exceptions.MethodNotImplemented, match="materialized_view_name"):
-        list(bigtable.raw.read_rows({"materialized_view_name": view_name("v")}))
+def test_a_view_cannot_be_written(bigtable):
     with pytest.raises(exceptions.NotFound):
         write(bigtable, bigtable.table("v"), {"r": {"a:q": "1"}})

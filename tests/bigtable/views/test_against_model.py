@@ -1,5 +1,9 @@
-"""Whatever happens to a table, each settled index equals a naive evaluation of its query."""
+"""Whatever happens to a table, each settled view equals a naive evaluation of its query.
 
+A case is one random view, taken through one random history. PLACEMAT_VIEW_CASES sets how many there are.
+"""
+
+import os
 import time
 from random import Random
 
@@ -13,10 +17,14 @@ from google.cloud.bigtable.data import (
 )
 
 import placemat
-from tests.bigtable.clients import Clients
-from tests.bigtable.query.helpers import start_index, view_name
-from tests.bigtable.views.model import FAMILIES, INDEXES, TABLE_ID, check_indexes, random_cell
+from placemat.bigtable.views import copy, registry
+from tests.bigtable.clients import Clients, contents
+from tests.bigtable.query.helpers import select_quickly, start_index, view_name
+from tests.bigtable.views.model import FAMILIES, TABLE_ID, random_cell
+from tests.bigtable.views.random_views import RandomView
 
+CASES = int(os.environ.get("PLACEMAT_VIEW_CASES", "400"))
+VIEWS_PER_HISTORY = 50
 HOUR = 3600
 GC_RULES = [
     {},
@@ -35,10 +43,11 @@ class History:
         # Cells are stamped on the half hour and the clock moves by hours, so none ages out in the course of a check.
         self.now_seconds = int(time.time())
         self.families = list(FAMILIES)
-        self.views = []
+        self.views = {}
 
     def step(self, clients):
-        steps = {self.write: 12, self.age: 2, self.drop_rows: 1, self.change_family: 2, self.toggle_view: 2}
+        steps = {self.write: 12, self.age: 2, self.drop_rows: 1, self.change_family: 2}
+        steps |= {self.replace_view: 2, self.pause_view: 1}
         [step] = self.random.choices(list(steps), list(steps.values()))
         step(clients, clients.table(TABLE_ID))
 
@@ -84,33 +93,53 @@ class History:
             change = {"update": rule}
         clients.tables.modify_column_families(name=table.table_name, modifications=[{"id": family, **change}])
 
-    def toggle_view(self, clients, table):
-        view_id = self.random.choice(list(INDEXES))
-        if view_id in self.views:
-            self.views.remove(view_id)
+    def replace_view(self, clients, table):
+        if len(self.families) == len(FAMILIES):
+            view_id = self.random.choice(list(self.views))
+            del self.views[view_id]
             clients.instances.delete_materialized_view(name=view_name(view_id))
-        elif len(self.families) == len(FAMILIES):
-            self.create_view(clients, view_id)
+            self.create_view(clients)
 
-    def create_view(self, clients, view_id):
-        self.views.append(view_id)
-        start_index(clients, INDEXES[view_id][0], view_id)
+    def pause_view(self, clients, table):
+        self.server.pause(self.random.choice(list(self.views)))
+
+    def create_view(self, clients):
+        view = RandomView(self.random)
+        self.views[start_index(clients, view.sql)[0]] = view
+
+    def check(self, clients):
+        self.server.clear_faults()
+        self.server.settle()
+        rows = contents(clients.table(TABLE_ID))
+        statuses = {status.view: status for status in self.server.views()}
+        for view_id, view in self.views.items():
+            expected, skipped = view.evaluate(rows)
+            assert select_quickly(clients, f"SELECT * FROM {view_id}") == expected, view.sql
+            status = statuses[view_name(view_id)]
+            assert (status.rows, status.skipped_rows) == (len(expected), skipped), view.sql
 
 
-@pytest.mark.parametrize("seed", range(8))
-def test_settled_indexes_equal_their_queries(tmp_path, seed):
+@pytest.mark.parametrize("seed", range(-(-CASES // VIEWS_PER_HISTORY)))
+def test_settled_views_equal_their_queries(tmp_path, monkeypatch, seed):
+    monkeypatch.setattr(registry, "MAX_VIEWS_PER_TABLE", VIEWS_PER_HISTORY)
+    if seed % 4 == 0:
+        monkeypatch.setattr(copy, "MAX_BUFFERED_BYTES", 50_000)
+        monkeypatch.setattr(copy, "MAX_BACKLOG_BYTES", 0)
     server = placemat.Server(tmp_path)
     history = History(seed, server)
-    for start in range(3):
+    for start in range(2):
         with server, Clients() as clients:
             if start == 0:
                 clients.create_table(table_id=TABLE_ID, **{name: history.random.choice(GC_RULES) for name in FAMILIES})
-                for view_id in history.random.sample(list(INDEXES), 4):
-                    history.create_view(clients, view_id)
-            for step in range(25):
-                if step % 8 == 0:
-                    server.settle()
-                    check_indexes(clients, history.views)
+                for number in range(VIEWS_PER_HISTORY):
+                    history.create_view(clients)
+                    if number % 10 == 0:
+                        history.write(clients, clients.table(TABLE_ID))
+            for step in range(1, 21):
                 history.step(clients)
+                if step in (12, 20 * start):
+                    history.check(clients)
+            if start == 1 and seed % 4 == 1:
+                assert [checked.differences for checked in server.check()] == [[]] * VIEWS_PER_HISTORY
         if history.random.random() < 0.5:
             history.age(None, None)

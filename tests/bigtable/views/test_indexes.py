@@ -7,6 +7,7 @@ import pytest
 from google.api_core import exceptions
 from google.cloud.bigtable.data import DeleteAllFromRow
 
+from placemat.bigtable.views import copy
 from placemat.runtime.errors import ResourceExhausted
 from tests.bigtable.query.helpers import create_index, select, start_index, view_name, watched_server, write
 
@@ -38,6 +39,11 @@ def shelf(count):
 def library():
     with watched_server() as (server, clients, traffic):
         yield server, clients, traffic, clients.create_table("f", table_id="books")
+
+
+@pytest.fixture
+def _little_memory(monkeypatch):
+    monkeypatch.setattr(copy, "MAX_BUFFERED_BYTES", 10_000)
 
 
 def test_keys_of_every_type_sort_as_their_values(server, bigtable, table):
@@ -151,9 +157,10 @@ def test_upkeep_touches_only_what_changed(library):
         assert traffic.entries_read < 10
 
 
+@pytest.mark.usefixtures("_little_memory")
 def test_a_held_backfill_fails_reads_but_not_writes(library):
     server, clients, traffic, books = library
-    write(clients, books, shelf(3000))
+    write(clients, books, shelf(5000))
     with traffic.holding(indexes_book_2000) as waiting:
         index, operation = start_index(clients, BY_YEAR)
         assert waiting.wait(30)
@@ -161,11 +168,11 @@ def test_a_held_backfill_fails_reads_but_not_writes(library):
         with pytest.raises(exceptions.FailedPrecondition, match="still creating"):
             select(clients, f"SELECT * FROM {index}")
         [(count,)] = select(clients, f"SELECT COUNT(*) FROM {index}@{{allow_incomplete_view=true}}")
-        assert 0 < count <= 2000
-        write(clients, books, {key: {"f:year": "999"} for key in ("0000", "2000", "2999")})
+        assert 0 < count < 5000
+        write(clients, books, {key: {"f:year": "999"} for key in ("0000", "2000", "4999")})
     server.settle()
     assert operation.result().name == view_name(index)
-    assert select(clients, f"SELECT COUNT(*), COUNTIF(year = 999) FROM {index}") == [(3000, 3)]
+    assert select(clients, f"SELECT COUNT(*), COUNTIF(year = 999) FROM {index}") == [(5000, 3)]
 
 
 def test_deleting_a_view_cancels_its_creation(library):
@@ -217,6 +224,7 @@ def test_a_restart_goes_on_from_the_log_without_a_scan(tmp_path):
         assert not traffic.written
 
 
+@pytest.mark.usefixtures("_little_memory")
 def test_a_backfill_and_its_operation_go_on_after_a_restart(tmp_path):
     with watched_server(tmp_path) as (server, clients, traffic):
         write(clients, clients.create_table("f", table_id="books"), shelf(3000))

@@ -4,7 +4,7 @@ A prepared query is the query itself, with what it was promised to return. The s
 outlives a restart, and the engine's cache of plans makes it as quick as a handle would be.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 from zlib import crc32
 
@@ -12,16 +12,19 @@ import msgspec
 
 from placemat.bigtable.api import sql_values
 from placemat.bigtable.api.result_stream import ResultStream, bigtable
-from placemat.bigtable.api.routing import network_trailer, route
+from placemat.bigtable.api.routing import route, route_to_cluster
 from placemat.bigtable.instances import Instances
 from placemat.bigtable.query.plans import Planner, signature, sources_of
+from placemat.bigtable.query.sources import Execution
+from placemat.bigtable.replica import Replica
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, google_rpc, refuse_unbuilt, timestamp
+from placemat.rpc.messages import Message, google_rpc, timestamp
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.sql.types import Type
 
 if TYPE_CHECKING:
+    from placemat.bigtable.query.advice import Adviser
     from placemat.sql.engine import Query
 
 # As on the service, clients are told to prepare again well before a plan is refused.
@@ -43,16 +46,17 @@ _CHECKSUM_BYTES = 4
 
 
 class QueryApi:
-    def __init__(self, planner: Planner, instances: Instances, clock: Clock) -> None:
+    def __init__(self, planner: Planner, instances: Instances, adviser: Callable[[], "Adviser"], clock: Clock) -> None:
         self._planner = planner
         self._instances = instances
+        self._adviser = adviser
         self._clock = clock
 
     def prepare_query(self, request: Message, call: Call) -> Message:
         given = request.param_types
         types = {name: sql_values.parameter_type(name, given[name]) for name in sorted(given)}
         query = self._planner.plan(request.instance_name, request.query, types)
-        self._route(request.instance_name, query, call)
+        self._route(request, query, call)
         now_micros = self._clock.now_micros()
         prepared = _Prepared(request.instance_name, request.query, types, signature(query), now_micros)
         return bigtable.PrepareQueryResponse(
@@ -62,7 +66,6 @@ class QueryApi:
         )
 
     def execute_query(self, request: Message, call: Call) -> Iterator[Message]:
-        refuse_unbuilt(request, "view_parameters")
         if bool(request.query) == bool(request.prepared_query):
             raise InvalidArgument("Give exactly one of query and prepared_query.")
         given = request.params
@@ -74,12 +77,19 @@ class QueryApi:
             prepared = _decode(request)
             sql, types = prepared.sql, prepared.parameter_types
             query = self._replan(prepared, is_resumed=bool(request.resume_token))
-        values = sql_values.parameter_values(types, given)
-        cluster_index = self._route(request.instance_name, query, call)
+        named = sql_values.parameter_values(types, given)
+        values = [
+            sql_values.view_parameter(each.name, request.view_parameters) if each.of_view else named[each.name]
+            for each in query.parameters
+        ]
+        execution = Execution(self._route(request, query, call))
         if request.query and not request.resume_token:
             yield bigtable.ExecuteQueryResponse(metadata=_metadata(query))
-        stream = ResultStream(sql, query, [values[parameter.name] for parameter in query.parameters])
-        yield from stream.messages(cluster_index, request.resume_token)
+        try:
+            yield from ResultStream(sql, query, values).messages(execution, request.resume_token)
+        finally:
+            if execution.scanned_whole_table:
+                self._adviser().record_scan(request.instance_name, sql)
 
     def _replan(self, prepared: _Prepared, is_resumed: bool) -> "Query":
         # A client cannot change plans once it has passed rows on, so a stream may be resumed at any age.
@@ -93,12 +103,12 @@ class QueryApi:
             raise _expired("What it reads has changed.")
         return query
 
-    def _route(self, instance_name: str, query: "Query", call: Call) -> int:
-        """Return the index of the cluster that serves the call."""
+    def _route(self, request: Message, query: "Query", call: Call) -> Replica | None:
+        """Return the replica that serves the call, if it reads a table."""
         if sources := sources_of(query):
-            return sources[0].table.replicas.index(route(sources[0].table, call))
-        call.trailers.append(network_trailer(call.region, self._instances.first_region(instance_name)))
-        return 0
+            return route(sources[0].table, call, request.app_profile_id)
+        route_to_cluster(self._instances.find_or_assume(request.instance_name), call, request.app_profile_id)
+        return None
 
 
 def _with_checksum(data: bytes) -> bytes:

@@ -40,13 +40,14 @@ class ResultStream:
         self._values = values
         self._is_first = True
 
-    def messages(self, cluster_index: int, token: bytes) -> Iterator[Message]:
+    def messages(self, execution: Execution, token: bytes) -> Iterator[Message]:
         if token == _FINAL_TOKEN:
             yield from self._batch(b"", token)
             return
         if token and not (self._is_resumable and token.startswith(self._token_prefix)):
             raise InvalidArgument("resume_token was not issued for this query and these parameters.")
-        execution = Execution(cluster_index, token.removeprefix(self._token_prefix) if token else None)
+        if token:
+            execution.resume_after = execution.consumed_through = token.removeprefix(self._token_prefix)
         gathered = ResultRows([column.type for column in self._query.columns])
         position, bytes_since_token = execution.consumed_through, 0
         for rows in self._query.run(self._values, execution):

@@ -1,12 +1,12 @@
 """The messages of a ReadRows stream. Each stays near a megabyte, however large the rows or their cells are."""
 
 from base64 import b64encode
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Final
 
 from librt.strings import BytesWriter
 
-from placemat.bigtable.replica import Replica
+from placemat.bigtable.replica import Replica, Row
 from placemat.bigtable.rows import cells as encoding
 from placemat.bigtable.rows.cells import Cell
 from placemat.bigtable.rows.filters import Filter
@@ -23,6 +23,8 @@ class RowStream:
     """One read. The counts are kept only by `filtered`."""
 
     def __init__(self, replica: Replica, spans: list[Span], reverse: bool, rows_limit: int) -> None:
+        self.read: Callable[[list[Span], bool, int], Iterator[list[Row]]] = replica.read
+        """Where `filtered` finds its rows. A read of a view puts the view's in its place."""
         self._replica = replica
         self._spans = spans
         self._reverse = reverse
@@ -61,7 +63,7 @@ class RowStream:
 
     def filtered(self, row_filter: Filter) -> Iterator[bytes]:
         out = BytesWriter()
-        for batch in self._replica.read(self._spans, self._reverse, self._rows_limit):
+        for batch in self.read(self._spans, self._reverse, self._rows_limit):
             for row_key, seen in batch:
                 self.rows_seen += 1
                 self.cells_seen += len(seen)
@@ -90,7 +92,7 @@ class RowStream:
 def _large_row(row_key: bytes, cells: list[Cell]) -> Iterator[bytes]:
     if encoding.size_bytes(cells) > MAX_ROW_BYTES:
         raise FailedPrecondition(
-            f"Row {row_key!r} is larger than {MAX_ROW_BYTES >> 20} MiB. Use a filter to read a part of it.",
+            f"Row {row_key[:64]!r} is larger than {MAX_ROW_BYTES >> 20} MiB. Use a filter to read a part of it.",
             google_rpc.ErrorInfo(reason="LargeRowReadError", metadata={"rowKeyBase64Encoded": b64encode(row_key)}),
         )
     runs = encoding.runs(cells, TARGET_RESPONSE_BYTES)

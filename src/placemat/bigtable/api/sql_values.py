@@ -75,6 +75,14 @@ def parameter_values(declared: Mapping[str, Type], given: Mapping[str, Message])
     return values
 
 
+def view_parameter(key: str, given: Mapping[str, Message]) -> str:
+    if key not in given:
+        raise InvalidArgument(f"The query needs the view parameter {key!r}, which has no value.")
+    if given[key].WhichOneof("kind") != "string_value":
+        raise InvalidArgument(f"The view parameter {key!r} must be a string.")
+    return str(given[key].string_value)
+
+
 def _value(message: Message, value_type: Type) -> Any:
     field = message.WhichOneof("kind")
     if field is None:

@@ -1,5 +1,7 @@
 """The materialized view calls of the `google.bigtable.admin.v2.BigtableInstanceAdmin` service."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from placemat.bigtable.views.records import Creation, ViewRecord, view_name
@@ -16,6 +18,7 @@ admin = Package("google.bigtable.admin.v2")
 
 # Clients first poll an unfinished operation after a second or more, so a short backfill is worth waiting for.
 _CREATION_WAIT_MILLIS = 500
+_UPDATABLE = {"query", "deletion_protection"}
 
 
 class ViewAdminApi:
@@ -45,12 +48,7 @@ class ViewAdminApi:
 
     def update_materialized_view(self, request: Message, call: Call) -> Message:
         given = request.materialized_view
-        # Without a mask, the fields to update are those that are set.
-        paths = set(request.update_mask.paths) or {field.name for field, _ in given.ListFields()} - {"name", "etag"}
-        if "*" in paths:
-            paths = {"query", "deletion_protection"}
-        if unknown := paths - {"query", "deletion_protection"}:
-            raise InvalidArgument(f"update_mask names {min(unknown)!r}, which cannot be updated.")
+        paths = paths_to_update(request, given)
         operation = self._operations.new_name(given.name)
         now = timestamp(self._clock.now_micros())
 
@@ -71,18 +69,35 @@ class ViewAdminApi:
         return protobuf.Empty()
 
 
-def report_creation(
-    operations: Operations, clock: Clock, batch: Batch, name: str, record: ViewRecord, outcome: bool | StatusError
-) -> None:
-    creation = record.creation
-    assert creation is not None
-    metadata = admin.CreateMaterializedViewMetadata(start_time=timestamp(creation.start_micros))
-    metadata.original_request.ParseFromString(creation.request)
-    if outcome:
-        metadata.end_time.CopyFrom(timestamp(clock.now_micros()))
-    operations.record(
-        batch, creation.operation, metadata, _describe(name, record) if outcome is True else outcome or None
-    )
+class ViewCreations:
+    """The metadata of a creation has no field for progress, so the control service reports that instead."""
+
+    def __init__(self, operations: Operations, clock: Clock) -> None:
+        self._operations = operations
+        self._clock = clock
+
+    def report(self, batch: Batch, name: str, record: ViewRecord, outcome: bool | StatusError) -> None:
+        creation = record.creation
+        assert creation is not None
+        metadata = admin.CreateMaterializedViewMetadata(start_time=timestamp(creation.start_micros))
+        metadata.original_request.ParseFromString(creation.request)
+        if outcome:
+            metadata.end_time.CopyFrom(timestamp(self._clock.now_micros()))
+        result = _describe(name, record) if outcome is True else outcome or None
+        self._operations.record(batch, creation.operation, metadata, result)
+
+    def on_cancel(self, creation: Creation, cancel: Callable[[], None]) -> None:
+        self._operations.on_cancel(creation.operation, cancel)
+
+
+def paths_to_update(request: Message, given: Message) -> set[str]:
+    """Without a mask, the fields of a view to update are those that are set."""
+    paths = set(request.update_mask.paths) or {field.name for field, _ in given.ListFields()} - {"name", "etag"}
+    if "*" in paths:
+        return _UPDATABLE
+    if unknown := paths - _UPDATABLE:
+        raise InvalidArgument(f"update_mask names {min(unknown)!r}, which cannot be updated.")
+    return paths
 
 
 def _describe(name: str, record: ViewRecord) -> Message:

@@ -1,23 +1,21 @@
-"""An index in SQL: the columns that its query selects, in the order of its key.
+"""A materialized view in SQL: the columns that its query selects, in the order of its key.
 
-`index(skipped_rows => TRUE)`, which the service lacks, is instead the source rows that were left out, and why.
+`view(skipped_rows => TRUE)`, which the service lacks, is instead the source rows that were left out, and why.
 """
 
-from abc import abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from placemat.bigtable.query.sources import ReadSpans, Source
+from placemat.bigtable.query.ordered_code import AFTER_FIELD, SEPARATOR
+from placemat.bigtable.query.sources import Execution, Source, resumable_scan
 from placemat.bigtable.rows.layout import Span
+from placemat.bigtable.views.layout import ENTRIES, SKIPPED, skipped_rows
 from placemat.bigtable.views.registry import View
-from placemat.runtime import fibers
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.sql.catalog import Column, KeyRange, Read, Row, TableReference
-from placemat.sql.types import BYTES, STRING
+from placemat.runtime.errors import InvalidArgument
+from placemat.sql.catalog import AccessPath, Column, KeyPart, KeyRange, Read, Row, ScanRequest, TableReference
+from placemat.sql.types import BYTES, STRING, Kind
 from placemat.storage import keys
-from placemat.storage.store import Entry, pages
-
-_AFTER_EVERY_PART = b"\xff"
+from placemat.storage.store import Entry
 
 _Decode = Callable[[list[Entry]], list[Row]]
 
@@ -26,9 +24,8 @@ def view_source(view: View, reference: TableReference) -> Source:
     allow_incomplete = _flag("hint", dict(reference.hints), "allow_incomplete_view")
     if _flag("table argument", dict(reference.arguments), "skipped_rows"):
         columns = [Column("_key", BYTES, nullable=False), Column("cause", STRING, nullable=False)]
-        return _SkippedRows(view, view.layout.skipped, columns, [0], allow_incomplete)
-    shape = view.definition.shape
-    return _Index(view, view.layout.entries, view.definition.columns, shape.key_columns, allow_incomplete)
+        return _SkippedRows(view, columns, [0, 1], allow_incomplete)
+    return _Entries(view, view.definition.columns, view.definition.entries.shape.key_columns, allow_incomplete)
 
 
 def _flag(kind: str, given: dict[str, object], name: str) -> bool:
@@ -41,64 +38,56 @@ def _flag(kind: str, given: dict[str, object], name: str) -> bool:
 
 
 class _ViewSource(Source):
-    """The part of a view's storage under `prefix`, whose keys go on with the encoded `key` columns."""
-
-    def __init__(
-        self, view: View, prefix: bytes, columns: Sequence[Column], key: Sequence[int], allow_incomplete: bool
-    ) -> None:
+    def __init__(self, view: View, columns: Sequence[Column], key: Sequence[int], allow_incomplete: bool) -> None:
         super().__init__(view.name.rpartition("/")[2], view.record.id, view.table, columns, key)
         self._view = view
-        self._prefix = prefix
         self._allow_incomplete = allow_incomplete
-
-    @abstractmethod
-    def _decoder(self, reads: tuple[Read, ...]) -> tuple[Sequence[int], _Decode]:
-        """Return the columns that decoded rows hold, and the function that decodes them."""
 
     def is_current(self) -> bool:
         return not self._view.is_deleted
 
-    def span_of(self, key_range: KeyRange) -> Span:
-        start = self._prefix + keys.encode(key_range.prefix)
-        stem, end = start, start + _AFTER_EVERY_PART
-        if low := key_range.low:
-            start = stem + keys.encode_part(low.value) + (b"" if low.inclusive else _AFTER_EVERY_PART)
-        if high := key_range.high:
-            end = stem + keys.encode_part(high.value) + (_AFTER_EVERY_PART if high.inclusive else b"")
-        return start, end
-
-    def reader(self, reads: tuple[Read, ...]) -> tuple[tuple[Read, ...], ReadSpans]:
-        columns, decode = self._decoder(reads)
-        return tuple(map(Read, columns)), partial(self._read, decode)
-
     def _read(
-        self, decode: _Decode, cluster_index: int, spans: list[Span], reverse: bool, first_limit: int
+        self, decode: _Decode, execution: Execution, spans: list[Span], reverse: bool, first_limit: int
     ) -> Iterator[tuple[list[Row], bytes]]:
-        copy = self._view.copies[cluster_index]
-        if not (copy.is_filled or self._allow_incomplete):
-            raise FailedPrecondition(
-                f"Materialized view is still creating. To read what {self.name} holds so far, "
-                "add the hint @{allow_incomplete_view=true} after its name."
-            )
-        for start, end in spans[::-1] if reverse else spans:
-            for entries in pages(copy.store, start, end, reverse, first_limit):
-                yield decode(entries), entries[-1][0]
-            fibers.checkpoint()
-        # A deleted view's keys vanish in the background, so a read must fail rather than end early.
-        self._view.check_exists()
+        for entries in self._view.scan(execution.replica, spans, reverse, first_limit, self._allow_incomplete):
+            yield decode(entries), entries[-1][0]
 
 
-class _Index(_ViewSource):
-    def _decoder(self, reads: tuple[Read, ...]) -> tuple[Sequence[int], _Decode]:
-        shape = self._view.definition.shape
-        wanted = {read.column for read in reads}
+class _Entries(_ViewSource):
+    def choose_path(self, request: ScanRequest) -> AccessPath:
+        shape = self._view.definition.entries.shape
+        wanted = {read.column for read in request.reads}
         key_columns = shape.key_columns if wanted.intersection(shape.key_columns) else []
         value_columns = shape.value_columns if wanted.intersection(shape.value_columns) else []
         decode = partial(shape.decode, with_key=bool(key_columns), with_values=bool(value_columns))
-        return [*key_columns, *value_columns], decode
+        scan = resumable_scan(self._span_of, partial(self._read, decode))
+        key, layout = tuple(map(KeyPart, self.primary_key)), tuple(map(Read, [*key_columns, *value_columns]))
+        # Keys hold whole microseconds, so a bound between two is only approximate.
+        is_exact = not any(
+            kind is Kind.TIMESTAMP and column in request.constraints
+            for column, kind in zip(shape.key_columns, shape.key_kinds, strict=True)
+        )
+        return AccessPath(self.name, scan, key, key, reversible=True, exact=is_exact, layout=layout)
+
+    def _span_of(self, key_range: KeyRange) -> Span:
+        prefix, low, high = key_range.prefix, key_range.low, key_range.high
+        shape = self._view.definition.entries.shape
+        start = ENTRIES + shape.key_of(prefix)
+        end = _after(start) if prefix else keys.prefix_end(ENTRIES)
+        if low:
+            start = ENTRIES + shape.key_of([*prefix, low.value])
+            start = start if low.inclusive else _after(start)
+        if high:
+            end = ENTRIES + shape.key_of([*prefix, high.value])
+            end = _after(end) if high.inclusive or shape.key_kinds[len(prefix)] is Kind.TIMESTAMP else end
+        return start, end
+
+
+def _after(key: bytes) -> bytes:
+    return key.removesuffix(SEPARATOR) + AFTER_FIELD
 
 
 class _SkippedRows(_ViewSource):
-    def _decoder(self, reads: tuple[Read, ...]) -> tuple[Sequence[int], _Decode]:
-        offset = len(self._prefix)
-        return [0, 1], lambda entries: [(*keys.decode(key, offset), cause.decode()) for key, cause in entries]
+    def choose_path(self, request: ScanRequest) -> AccessPath:
+        scan = resumable_scan(lambda _: (SKIPPED, keys.prefix_end(SKIPPED)), partial(self._read, skipped_rows))
+        return AccessPath(self.name, scan, order=(KeyPart(0),), reversible=True, layout=(Read(0), Read(1)))

@@ -1,4 +1,4 @@
-"""An instance's tables and indexes by name, and the plans that are made over them."""
+"""An instance's tables and views by name, and the plans that are made over them."""
 
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, cast
@@ -8,13 +8,14 @@ import msgspec
 
 from placemat.bigtable import names
 from placemat.bigtable.query.indexes import view_source
+from placemat.bigtable.query.logical_views import LogicalViews
 from placemat.bigtable.query.sources import Source
-from placemat.bigtable.query.tables import TableSource
-from placemat.bigtable.query.temporal import versions_of
+from placemat.bigtable.query.tables import TableSource, shape_of_table
 from placemat.bigtable.tables import Tables
+from placemat.bigtable.views.definition import MAX_QUERY_BYTES
 from placemat.bigtable.views.registry import Views
 from placemat.runtime.errors import InvalidArgument
-from placemat.sql.catalog import TableReference
+from placemat.sql.catalog import QueryTable, TableReference
 from placemat.sql.types import Type
 
 if TYPE_CHECKING:
@@ -28,27 +29,32 @@ class _InstanceCatalog(msgspec.Struct, frozen=True):
 
     tables: Tables
     views: Views
+    logical_views: LogicalViews
     instance_name: str
     generation: int
 
-    def find_table(self, reference: TableReference) -> Source | None:
+    def find_table(self, reference: TableReference) -> Source | QueryTable | None:
         if len(reference.path) != 1:
             return None
         if view := self.views.find(self.instance_name, reference.path[0]):
             return view_source(view, reference)
         table = self.tables.find(self.instance_name, reference.path[0])
-        if table is None:
-            return None
-        if reference.hints:
-            raise InvalidArgument(f"A table takes no hint {min(reference.hints)}")
-        return TableSource(table, table.schema.families, versions_of(reference.arguments))
+        logical = None if table else self.logical_views.find(self.instance_name, reference.path[0])
+        if reference.hints and (table or logical):
+            raise InvalidArgument(f"A {'table' if table else 'logical view'} takes no hint {min(reference.hints)}")
+        if logical:
+            return QueryTable(reference.path[0], logical.query)
+        return None if table is None else TableSource(table, shape_of_table(table.schema), reference.arguments)
 
 
 class Planner:
-    def __init__(self, engine: Callable[[], "Engine"], tables: Tables, views: Views) -> None:
+    def __init__(
+        self, engine: Callable[[], "Engine"], tables: Tables, views: Views, logical_views: LogicalViews
+    ) -> None:
         self._engine = engine
         self._tables = tables
         self._views = views
+        self._logical_views = logical_views
         self._generations: dict[str, int] = {}
 
     def plan(self, instance_name: str, sql: str, parameter_types: Mapping[str, Type]) -> "Query":
@@ -58,11 +64,25 @@ class Planner:
             raise InvalidArgument(f"A query may have at most {MAX_QUERY_CHARACTERS:,} characters.")
         while True:
             generation = self._generations.get(instance_name, 0)
-            catalog = _InstanceCatalog(self._tables, self._views, instance_name, generation)
+            catalog = self._catalog(instance_name)
             query = cast("Query", self._engine().prepare(sql, catalog, parameter_types))  # The dialect has no DML.
             if all(source.is_current() for source in sources_of(query)):
                 return query
             self._generations[instance_name] = max(generation + 1, self._generations.get(instance_name, 0))
+
+    def check_logical_view(self, instance_name: str, view_id: str, sql: str) -> None:
+        if len(sql.encode()) > MAX_QUERY_BYTES:
+            raise InvalidArgument(f"A logical view's query may be at most {MAX_QUERY_BYTES >> 10} KiB.")
+        outline = self._engine().outline(QueryTable(view_id, sql), self._catalog(instance_name))
+        if at := outline.features.get("SELECT *"):
+            raise InvalidArgument(f"A logical view's query cannot use SELECT * {at}")
+        column_names = [column.name.lower() for column in outline.columns]
+        if "" in column_names or len(set(column_names)) < len(column_names):
+            raise InvalidArgument("Every column of a logical view needs a name of its own: add one with AS.")
+
+    def _catalog(self, instance_name: str) -> _InstanceCatalog:
+        generation = self._generations.get(instance_name, 0) + self._logical_views.changes
+        return _InstanceCatalog(self._tables, self._views, self._logical_views, instance_name, generation)
 
 
 def sources_of(query: "Query") -> list[Source]:

@@ -1,12 +1,13 @@
-"""What tables and indexes share as sources of rows: one path along their key, which a later call can resume."""
+"""What tables and views share as sources of rows: a scan along their stored keys, which a later call can resume."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
-from functools import partial
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
 
-from placemat.bigtable.rows.layout import Span
+from placemat.bigtable.replica import Replica
+from placemat.bigtable.rows.layout import Span, merged
 from placemat.bigtable.tables import Table
-from placemat.sql.catalog import AccessPath, Column, KeyPart, KeyRange, Read, Row, ScanRequest
+from placemat.sql.catalog import AccessPath, Column, KeyRange, Row, Scan, ScanRequest
 from placemat.storage import keys
 from placemat.storage.store import PAGE_ENTRIES
 
@@ -14,15 +15,23 @@ from placemat.storage.store import PAGE_ENTRIES
 class Execution:
     """One run of a query. Its keys are those of the source that it scans."""
 
-    def __init__(self, cluster_index: int, resume_after: bytes | None) -> None:
-        self.cluster_index = cluster_index
-        self.resume_after = resume_after
-        self.consumed_through = resume_after
+    def __init__(self, replica: Replica | None) -> None:
+        self._replica = replica
+        self.resume_after: bytes | None = None
+        self.consumed_through: bytes | None = None
         """The last key of the last batch that the engine has finished with, as it has asked for the next."""
+        self.late_arguments: Mapping[str, Any] = {}
+        self.scanned_whole_table = False
+
+    @property
+    def replica(self) -> Replica:
+        """The one that serves a query that has a source."""
+        assert self._replica is not None
+        return self._replica
 
 
-ReadSpans = Callable[[int, list[Span], bool, int], Iterator[tuple[list[Row], bytes]]]
-"""`read(cluster_index, spans, reverse, first_limit)` yields batches of rows, each with the last key that it covers."""
+ReadSpans = Callable[[Execution, list[Span], bool, int], Iterator[tuple[list[Row], bytes]]]
+"""`read(execution, spans, reverse, first_limit)` yields batches of rows, each with the last key that it covers."""
 
 
 class Source(ABC):
@@ -42,25 +51,24 @@ class Source(ABC):
         """Whether a plan that was made for it still holds."""
 
     @abstractmethod
-    def span_of(self, key_range: KeyRange) -> Span: ...
+    def choose_path(self, request: ScanRequest) -> AccessPath: ...
 
-    @abstractmethod
-    def reader(self, reads: tuple[Read, ...]) -> tuple[tuple[Read, ...], ReadSpans]:
-        """Return what each row will hold, which includes `reads`, and the function that reads such rows."""
 
-    def choose_path(self, request: ScanRequest) -> AccessPath:
-        key = tuple(map(KeyPart, self.primary_key))
-        layout, read = self.reader(request.reads)
-        return AccessPath(self.name, partial(self._scan, read), key, order=key, reversible=True, layout=layout)
-
-    def _scan(
-        self, read: ReadSpans, execution: Execution, ranges: Sequence[KeyRange], reverse: bool, rows_hint: int | None
+def resumable_scan(span_of: Callable[[KeyRange], Span], read: ReadSpans) -> Scan:
+    def scan(
+        execution: Execution,
+        ranges: Sequence[KeyRange],
+        reverse: bool,
+        rows_hint: int | None,
+        late_arguments: Mapping[str, Any] | None = None,
     ) -> Iterator[list[Row]]:
-        spans = [self.span_of(key_range) for key_range in ranges]
+        execution.late_arguments = late_arguments or {}
+        spans = [span_of(key_range) for key_range in ranges]
         if (last := execution.resume_after) is not None:
             after = keys.successor(last)
             spans = [(start, min(end, last)) if reverse else (max(start, after), end) for start, end in spans]
-        spans = [(start, end) for start, end in spans if start < end]
-        for rows, last_key in read(execution.cluster_index, spans, reverse, rows_hint or PAGE_ENTRIES):
+        for rows, last_key in read(execution, merged(spans), reverse, rows_hint or PAGE_ENTRIES):
             yield rows
             execution.consumed_through = last_key
+
+    return scan

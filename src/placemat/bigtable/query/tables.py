@@ -1,76 +1,113 @@
-"""A table in SQL: the column `_key`, and for each family a map from qualifier to value."""
+"""A table in SQL: the column `_key`, any fields of its row keys, and for each family a map from qualifier to value."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from typing import Any
 
+from placemat.bigtable.query import row_key_schema
 from placemat.bigtable.query.projection import Projection
-from placemat.bigtable.query.sources import ReadSpans, Source
-from placemat.bigtable.query.temporal import NEWEST, Versions
-from placemat.bigtable.rows.layout import END_OF_TABLE, Span, is_wide, span_of_key
+from placemat.bigtable.query.sources import Execution, Source, resumable_scan
+from placemat.bigtable.query.temporal import Versions, versions_of
+from placemat.bigtable.rows.layout import END_OF_TABLE, WHOLE_TABLE, Span, is_wide, span_of_key
+from placemat.bigtable.schema import TableSchema
 from placemat.bigtable.tables import Table
-from placemat.sql.catalog import Column, KeyRange, Read, Row
-from placemat.sql.types import BYTES, TIMESTAMP, array_of, map_of, struct_of
+from placemat.bigtable.views.records import TableShape
+from placemat.sql.catalog import AccessPath, Column, KeyPart, KeyRange, Read, Row, ScanRequest
+from placemat.sql.types import BYTES, INT64, TIMESTAMP, Type, array_of, map_of, struct_of
 from placemat.storage import keys
 
 KEY_COLUMN = 0
 
-_NEWEST_VALUES = map_of(BYTES, BYTES)
-_HISTORIES = map_of(BYTES, array_of(struct_of([("timestamp", TIMESTAMP), ("value", BYTES)])))
+
+def shape_of_table(schema: TableSchema) -> TableShape:
+    integer_families = [name for name, family in schema.families.items() if family.aggregate in ("sum", "min", "max")]
+    return TableShape(tuple(sorted(schema.families)), tuple(integer_families), schema.row_key_schema)
 
 
 class TableSource(Source):
-    def __init__(self, table: Table, families: Iterable[str], versions: Versions = NEWEST) -> None:
-        self.families = tuple(sorted(families))
+    """`arguments` are those of `t(with_history => TRUE)`."""
+
+    def __init__(self, table: Table, shape: TableShape, arguments: Mapping[str, Any]) -> None:
+        self.shape = shape
+        self.versions = versions_of(arguments)
+        self._arguments = arguments
         self._schema = table.schema
-        self._versions = versions
-        family_type = _HISTORIES if versions.with_history else _NEWEST_VALUES
+        self._key_schema = row_key_schema.parse(shape.row_key_schema) if shape.row_key_schema else None
+        fields = self._key_schema.fields if self._key_schema else ()
         columns = [Column("_key", BYTES, nullable=False)]
-        columns += [Column(family, family_type, nullable=False, by_entry=True) for family in self.families]
+        columns += [Column(field.name, field.type, nullable=False) for field in fields]
+        self._first_family = len(columns)
+        columns += [Column(name, self._family_type(name), nullable=False, by_entry=True) for name in shape.families]
         super().__init__(table.name.rpartition("/")[2], table.schema.id, table, columns, [KEY_COLUMN])
 
     def is_current(self) -> bool:
         return self.table.schema is self._schema and self.table.replicas[0].rows.gone is None
 
-    def span_of(self, key_range: KeyRange) -> Span:
-        if key_range.prefix:
-            return span_of_key(key_range.prefix[0])
-        low, high = key_range.low, key_range.high
-        start = b"" if low is None else low.value if low.inclusive else keys.successor(low.value)
-        end = END_OF_TABLE if high is None else keys.successor(high.value) if high.inclusive else high.value
-        return start, end
+    def projection(self, reads: Sequence[Read], versions: Versions) -> Projection:
+        projection = Projection(len(reads), versions, self._key_schema)
+        for position, read in enumerate(reads):
+            if read.column == KEY_COLUMN:
+                projection.add_key(position)
+            elif read.column < self._first_family:
+                projection.add_key_field(position, read.column - 1)
+            else:
+                name = self.columns[read.column].name
+                projection.add_family(position, name.encode(), name in self.shape.integer_families, read.entry)
+        return projection
 
-    def projection(self, reads: Iterable[Read]) -> Projection:
-        names = [None, *(family.encode() for family in self.families)]
-        return Projection([(names[read.column], read.entry) for read in reads])
+    def choose_path(self, request: ScanRequest) -> AccessPath:
+        layout = tuple(dict.fromkeys(request.reads))
+        read = partial(self._read, layout, self.projection(layout, self.versions))
+        schema, fields = self._key_schema, tuple(map(KeyPart, range(1, self._first_family)))
+        if schema is not None and KEY_COLUMN not in request.constraints:
+            order = fields if schema.is_sorted else ()
+            if fields[0].column in request.constraints or (request.order and request.direction(order)):
+                scan = resumable_scan(schema.span_of, read)
+                return AccessPath(self.name, scan, fields, order, reversible=True, exact=False, layout=layout)
+        key = (KeyPart(KEY_COLUMN),)
+        return AccessPath(self.name, resumable_scan(_span_of, read), key, key, reversible=True, layout=layout)
 
-    def reader(self, reads: tuple[Read, ...]) -> tuple[tuple[Read, ...], ReadSpans]:
-        layout = tuple(dict.fromkeys(reads))
-        return layout, partial(self._read, self.projection(layout))
+    def _family_type(self, name: str) -> Type:
+        value = INT64 if name in self.shape.integer_families else BYTES
+        history = array_of(struct_of([("timestamp", TIMESTAMP), ("value", value)]))
+        return map_of(BYTES, history if self.versions.with_history else value)
 
     def _read(
-        self, projection: Projection, cluster_index: int, spans: list[Span], reverse: bool, first_limit: int
+        self,
+        layout: Sequence[Read],
+        projection: Projection,
+        execution: Execution,
+        spans: list[Span],
+        reverse: bool,
+        first_limit: int,
     ) -> Iterator[tuple[list[Row], bytes]]:
-        replica = self.table.replicas[cluster_index]
-        rows, versions = replica.rows, self._versions
-        is_temporal = versions != NEWEST
+        if execution.late_arguments:
+            projection = self.projection(layout, versions_of({**self._arguments, **execution.late_arguments}))
+        execution.scanned_whole_table = spans == [WHOLE_TABLE]
+        replica = execution.replica
+        rows = replica.rows
         for entries in rows.scan(spans, reverse, first_limit):
             retention, now_micros = replica.retention, replica.clock.now_micros()
-            needs_cells = is_temporal or retention.hides_cells
             batch: list[Row] = []
             for store_key, stored in entries:
                 row_key = rows.row_key(store_key)
-                if not needs_cells and not is_wide(stored):
+                if projection.is_direct(stored, retention):
                     batch.append(projection.of_stored(row_key, stored))
                     continue
-                cells = retention.visible(rows.cells(row_key, stored), now_micros)
-                if is_temporal:
-                    cells = versions.within(cells)
-                if cells and versions.with_history:
-                    batch.append(projection.with_history(row_key, cells, versions.latest_n))
-                elif cells:
-                    batch.append(projection.of_cells(row_key, cells))
+                cells = projection.visible_cells(rows, row_key, stored, retention, now_micros)
+                if (row := projection.of_cells(row_key, cells)) is not None:
+                    batch.append(row)
                 if batch and is_wide(stored):  # A page of these could be gigabytes.
                     yield batch, row_key
                     batch = []
             if batch:
                 yield batch, row_key
+
+
+def _span_of(key_range: KeyRange) -> Span:
+    if key_range.prefix:
+        return span_of_key(key_range.prefix[0])
+    low, high = key_range.low, key_range.high
+    start = b"" if low is None else low.value if low.inclusive else keys.successor(low.value)
+    end = END_OF_TABLE if high is None else keys.successor(high.value) if high.inclusive else high.value
+    return start, end

@@ -7,8 +7,9 @@ from msgspec import Struct
 
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
 from placemat.runtime.errors import InvalidArgument, OutOfRange
+from placemat.sql.catalog import Late
 from placemat.sql.dialect import Dialect
-from placemat.sql.types import INT64_MAX
+from placemat.sql.types import INT64, INT64_MAX, TIMESTAMP
 from placemat.sql.values import times
 
 _NEED_HISTORY = ("after", "after_or_equal", "before", "before_or_equal", "latest_n")
@@ -27,7 +28,9 @@ class Versions(Struct, frozen=True):
 NEWEST = Versions()
 
 
-def versions_of(arguments: Mapping[str, Any]) -> Versions:
+def versions_of(given: Mapping[str, Any]) -> Versions:
+    """An argument whose value is not yet known is checked by its type alone."""
+    arguments = {name: _stand_in(name, value) if isinstance(value, Late) else value for name, value in given.items()}
     with_history = arguments.get("with_history", False)
     if not isinstance(with_history, bool):
         raise InvalidArgument("The table argument with_history must be TRUE or FALSE")
@@ -49,6 +52,12 @@ def versions_of(arguments: Mapping[str, Any]) -> Versions:
             case _ if name != "with_history":
                 raise InvalidArgument(f"Unknown table argument {name}")
     return Versions(with_history, earliest, latest, latest_n)
+
+
+def _stand_in(name: str, late: Late) -> object:
+    if name == "with_history":
+        raise InvalidArgument("The table argument with_history must be a constant")
+    return 1 if late.type == (INT64 if name == "latest_n" else TIMESTAMP) else None
 
 
 def _nanos(name: str, value: object) -> int:

@@ -1,74 +1,87 @@
-"""One cluster's copy of a view, and the background job that keeps it in step with that cluster's replica.
+"""One cluster's copy of a view, and the background job that keeps it up to date.
 
-Three things tell the job which source rows to refresh, and it takes a turn at each:
+The job takes turns at `Upkeep`, whose results readers see at once. It has the buffer saved, on another fiber, when
+memory is short, when writes let up, and every few seconds in any case. With nothing to do, the job is parked.
 
-    the change log      rows that were written, swept or dropped
-    the expiry queue    rows with a cell that has aged out, which no write announces
-    a scan              every row: the backfill, and again whenever a rule shortens the life of cells, as the times
-                        in the queue are then too late
-
-The job follows the log before it starts to scan, so whatever the scan misses is in the log. Each position, the log's
-cursor or the scan's, is committed with the last of the work that it covers. With nothing to do, the job is parked.
+Writers never wait for it. A copy that is paused or failing lets go of the log once that has grown too long, and later
+catches up by scanning the table.
 """
 
 import logging
 from collections.abc import Callable
-
-import msgspec
-from msgspec.structs import replace
+from contextlib import suppress
+from functools import partial
+from time import monotonic
 
 from placemat.bigtable.replica import Replica
-from placemat.bigtable.rows.layout import END_OF_TABLE, merged
+from placemat.bigtable.views.buffer import Buffer
 from placemat.bigtable.views.definition import Definition
-from placemat.bigtable.views.refresh import Refresh
+from placemat.bigtable.views.upkeep import Upkeep
 from placemat.runtime import fibers
 from placemat.runtime.errors import Internal, StatusError
 from placemat.storage import keys
-from placemat.storage.store import Batch, first_entry, pages
+from placemat.storage.store import Batch
 
-# Writes that arrive within this time share one round of upkeep, and one commit.
-_GATHER_SECONDS = 0.02
+MAX_BUFFERED_BYTES = 40 << 20
+"""For all of a server's views together."""
+MAX_BACKLOG_BYTES = 128 << 20
+
+# Writes that arrive within this time share one turn.
+_GATHER_SECONDS = 0.01
+_SAVE_WHEN_IDLE_SECONDS = 0.25
+_SAVE_EVERY_SECONDS = 10.0
 _RETRY_SECONDS = 1.0
 # Timers do not follow the wall clock when it steps, as it does after a machine has slept.
-_MAX_EXPIRY_WAIT_SECONDS = 60.0
-_UNKNOWN = 0  # As the time of the next expiry, it is always due.
+_MAX_WAIT_SECONDS = 60.0
 
 _log = logging.getLogger(__name__)
 
 
-class _Progress(msgspec.Struct, frozen=True):
-    is_filled: bool = False
-    scan_from: bytes | None = b""
-    """The source row key at which the scan goes on, or None if there is no scan to finish."""
-    lifetimes_micros: dict[bytes, int] = {}
-    """By family, the longest lives that the expiry queue may have been built on, once the scan is finished."""
-
-
 class Copy:
-    """`on_filled` is called after each round of upkeep once the backfill is over."""
+    """`running` holds every copy whose job runs. `on_filled` is called after each turn once the backfill is saved."""
 
-    def __init__(self, view_name: str, definition: Definition, replica: Replica, on_filled: Callable[[], None]) -> None:
-        self.store = replica.store
+    def __init__(
+        self,
+        view_name: str,
+        view_id: int,
+        definition: Definition,
+        replica: Replica,
+        running: set["Copy"],
+        on_filled: Callable[[], None],
+    ) -> None:
+        self.replica = replica
+        self.prefix = keys.encode([view_id])
+        self.buffer = Buffer(replica.store, self.prefix)
+        self._follower = f"view {view_id}"
+        self.upkeep = Upkeep(definition, replica, self.buffer, self._follower, self._make_room)
+        self.is_filled = self.upkeep.progress.is_filled
+        self.is_paused = False
+        self.failure: StatusError | None = None
+        self.working = fibers.Lock()
+        """Held through each turn. Whoever else holds it sees a copy that stands still."""
         self._view_name = view_name
+        self._running = running
         self._on_filled = on_filled
-        self._definition = definition
-        self._layout = definition.layout
-        self._replica = replica
         self._log = replica.log
-        self._follower = f"view {self._layout.prefix.hex()}"
-        stored = self.store.get(self._layout.progress)
-        self._progress = _Progress() if stored is None else msgspec.msgpack.decode(stored, type=_Progress)
         self._job: fibers.Fiber | None = None
-        self._failure: StatusError | None = None
-        self._next_expiry_micros: int | None = _UNKNOWN
-        self._round_ended = fibers.Signal()
+        self._turn_ended = fibers.Signal()
         self._hurry = fibers.Signal()
+        self._is_woken = False
+        self._settling = 0
+        self._behind_since_micros = replica.clock.now_micros()
+        self._log_bytes_when_current = self._log.appended_bytes
+
+        self._saving: fibers.Future[None] | None = None
+        self._frozen_position = self.upkeep.position
+        self._saves_begun = self._saves_ended = self._saves_wanted = 0
+        self._worked_at = self._saved_at = monotonic()
 
     @property
-    def is_filled(self) -> bool:
-        return self._progress.is_filled
+    def is_running(self) -> bool:
+        return self._job is not None
 
     def start(self) -> None:
+        self._running.add(self)
         self._job = fibers.spawn(self._run)
 
     def stop(self) -> None:
@@ -76,129 +89,180 @@ class Copy:
         if self._job is not None:
             self._job.cancel()
         while self._job is not None:
-            self._round_ended.wait_uninterrupted()
-        self._log.unfollow(self._follower)
+            self._turn_ended.wait_uninterrupted()
+        with self.working:
+            self._let_log_go()
 
     def wake(self) -> None:
+        self._is_woken = True
         self._log.changed.notify_all()
         self._hurry.notify_all()
 
+    def pause(self) -> None:
+        """Hold the copy back. If it is in working order, it first takes in the writes that came before."""
+        if self.is_filled:
+            with suppress(StatusError):
+                self._catch_up()
+        with self.working:
+            self.is_paused = True
+        self.wake()
+
+    def resume(self) -> None:
+        self.is_paused = False
+        self.wake()
+
     def settle(self) -> None:
-        """Return once the copy reflects every earlier write, and the present time. Raise if upkeep is failing."""
-        position, now_micros = self._log.end, self._replica.clock.now_micros()
-        while self._has_work(position, now_micros):
-            if self._job is not None:
+        """Return once the copy durably reflects every earlier write, and the present time, unless it is paused."""
+        self._catch_up()
+        wanted = self._saves_wanted = self._saves_begun + self._has_unsaved_work()
+        self._wait_while(lambda: self._saves_ended < wanted)
+
+    def lag_seconds(self) -> float:
+        """The age of the oldest change that the copy has yet to reflect."""
+        position, now_micros = self.upkeep.position, self.replica.clock.now_micros()
+        times = [now_micros, self.upkeep.next_expiry_micros or now_micros]
+        if position is None or self.upkeep.is_scanning:
+            times.append(self._behind_since_micros)
+        else:
+            times += [change.commit_micros for change in self._log.read_after(position)[:1]]
+        return (now_micros - min(times)) / 1e6
+
+    def _catch_up(self) -> None:
+        is_behind = partial(self.upkeep.is_behind, self._log.end, self.replica.clock.now_micros())
+        self._wait_while(lambda: is_behind() and not self.is_paused)
+
+    def _wait_while(self, condition: Callable[[], bool]) -> None:
+        """Raise if upkeep is failing."""
+        self._settling += 1
+        try:
+            while self._job is not None and condition():
                 self.wake()
-                self._round_ended.wait()
-            elif self._failure is None:
-                return  # The view is being deleted.
-            if self._failure is not None:
-                raise self._failure
+                self._turn_ended.wait()
+                if self.failure is not None:
+                    raise self.failure
+        finally:
+            self._settling -= 1
 
     def _run(self) -> None:
         try:
             while True:
-                position, now_micros = self._log.end, self._replica.clock.now_micros()
-                self._try_round()
-                self._round_ended.notify_all()
+                position, now_micros = self._log.end, self.replica.clock.now_micros()
+                with self.working:
+                    self._try_turn()
+                self._turn_ended.notify_all()
                 fibers.checkpoint()
-                if self._failure is not None:
+                if self.failure is not None:
                     self._hurry.wait(_RETRY_SECONDS)
-                elif not self._has_work(position, now_micros):
-                    self._hurry.wait(_GATHER_SECONDS)
+                elif self.is_paused or not self.upkeep.is_behind(position, now_micros):
                     self._wait_for_work()
-        except Exception as error:
-            if error is not fibers.current().interruption:
-                self._failure = Internal(f"Upkeep of {self._view_name} has stopped. The server's log has the cause.")
-            raise
         finally:
             self._job = None
-            self._round_ended.notify_all()
+            self._running.discard(self)
+            self._turn_ended.notify_all()
 
-    def _try_round(self) -> None:
-        self._next_expiry_micros = _UNKNOWN
+    def _try_turn(self) -> None:
+        self._is_woken = False
         try:
-            self._follow_log()
-            self._apply_changes()
-            self._apply_expiries()
-            self._scan()
-            if self.is_filled:
-                self._on_filled()
-            first = first_entry(self.store, self._layout.expiries, keys.prefix_end(self._layout.expiries))
-            self._next_expiry_micros = None if first is None else self._expiry_in(first[0])[0]
-            self._failure = None
-        except StatusError as error:
+            self._take_turn()
+            self.failure = None
+        except Exception as error:
             if error is fibers.current().interruption:
                 raise
-            _log.warning("Upkeep of %s failed, and will be tried again. %s", self._view_name, error.message)
-            self._failure = error
+            if isinstance(error, StatusError):
+                _log.warning("Upkeep of %s failed, and will be tried again. %s", self._view_name, error.message)
+                self.failure = error
+            else:
+                if self.failure is None:
+                    _log.exception("Upkeep of %s failed", self._view_name)
+                self.failure = Internal(f"Upkeep of {self._view_name} is failing. The server's log has the cause.")
+        if (self.is_paused or self.failure is not None) and self._backlog_is_too_long():
+            with suppress(StatusError):
+                self._behind_since_micros = self.replica.clock.now_micros() - round(self.lag_seconds() * 1e6)
+                self._let_log_go()
 
-    def _has_work(self, position: int, now_micros: int) -> bool:
-        cursor = self._log.cursor(self._follower)
-        return (
-            cursor is None
-            or cursor < position
-            or self._progress.scan_from is not None
-            or self._progress.lifetimes_micros != self._replica.retention.lifetimes_micros
-            or (self._next_expiry_micros is not None and self._next_expiry_micros <= now_micros)
-        )
+    def _take_turn(self) -> None:
+        if self._saving is None or self._saving.done:
+            self._finish_saving()
+        if not self.is_paused and self.upkeep.is_behind(self._log.end, self.replica.clock.now_micros()):
+            if not self.upkeep.is_scanning:
+                self._behind_since_micros = self.replica.clock.now_micros()
+            log_bytes = self._log.appended_bytes
+            self.upkeep.take_turn()
+            self._log_bytes_when_current, self._worked_at = log_bytes, monotonic()
+        if self._seconds_until_save() <= 0:
+            self._start_saving()
+        if self.is_filled:
+            self._on_filled()
 
     def _wait_for_work(self) -> None:
-        while not self._has_work(self._log.end, now_micros := self._replica.clock.now_micros()):
-            expiry = self._next_expiry_micros
-            timeout = None if expiry is None else min((expiry - now_micros) / 1e6, _MAX_EXPIRY_WAIT_SECONDS)
-            self._log.changed.wait(timeout)
+        if not (self._settling or self._is_woken):
+            self._hurry.wait(_GATHER_SECONDS)
+        while not self._is_woken and not (self.is_paused and self._backlog_is_too_long()):
+            seconds = min(self._seconds_until_save(), _MAX_WAIT_SECONDS)
+            if not self.is_paused:
+                now_micros = self.replica.clock.now_micros()
+                if self.upkeep.is_behind(self._log.end, now_micros):
+                    return
+                if self.upkeep.next_expiry_micros is not None:
+                    seconds = min(seconds, (self.upkeep.next_expiry_micros - now_micros) / 1e6)
+            if seconds <= 0:
+                return
+            self._log.changed.wait(seconds)
 
-    def _follow_log(self) -> None:
-        if self._log.cursor(self._follower) is None:
-            # Saved first: a cursor beside a finished scan would claim that nothing was missed.
-            self._save(self._new_refresh(), replace(self._progress, scan_from=b""))
-            position = self._log.follow(self._follower)
-            self._replica.writer.wait_for_earlier_writes()
-            self._log.advance(self._follower, position, Batch())
+    def _backlog_is_too_long(self) -> bool:
+        backlog_bytes = self._log.appended_bytes - self._log_bytes_when_current
+        return self.upkeep.position is not None and backlog_bytes > MAX_BACKLOG_BYTES
 
-    def _apply_changes(self) -> None:
-        changes = self._log.read(self._follower)
-        if not changes:
-            return
-        refresh = self._new_refresh()
-        for start, end in merged([change.dropped for change in changes if change.dropped is not None]):
-            rest: bytes | None = start
-            while rest is not None:
-                rest = refresh.leading_rows((rest, end))
-            refresh.flush()
-        refresh.rows(sorted({row_key for change in changes for row_key in change.row_keys}))
-        self._log.advance(self._follower, changes[-1].position, refresh.batch)
+    def _let_log_go(self) -> None:
+        if self._saving is not None:
+            with suppress(StatusError):
+                self._saving.wait_uninterrupted()
+        self._log.unfollow(self._follower)
+        self._frozen_position = None
 
-    def _apply_expiries(self) -> None:
-        prefix = self._layout.expiries
-        due = next(pages(self.store, prefix, prefix + keys.encode_part(self._replica.clock.now_micros() + 1)), [])
-        if due:
-            refresh = self._new_refresh()
-            refresh.rows([self._expiry_in(key)[1] for key, _ in due])
-            refresh.flush()
+    # Saving
 
-    def _scan(self) -> None:
-        refresh = self._new_refresh()
-        if self._progress.scan_from is not None:
-            rest = refresh.leading_rows((self._progress.scan_from, END_OF_TABLE))
-            self._save(refresh, replace(self._progress, scan_from=rest, is_filled=self.is_filled or rest is None))
+    def _has_unsaved_work(self) -> bool:
+        return self.buffer.size_bytes > 0 or self.upkeep.position != self._frozen_position
 
-    def _new_refresh(self) -> Refresh:
-        """Start on some rows, having first recorded the lifetimes by which their expiries will be worked out."""
-        refresh = Refresh(self._definition, self._replica)
-        former, lifetimes = self._progress.lifetimes_micros, refresh.retention.lifetimes_micros
-        if lifetimes != former:
-            shortened = any(family not in former or micros < former[family] for family, micros in lifetimes.items())
-            scan_from = b"" if shortened else self._progress.scan_from
-            self._save(refresh, replace(self._progress, scan_from=scan_from, lifetimes_micros=lifetimes))
-        return refresh
+    def _seconds_until_save(self) -> float:
+        if self._saving is not None or not self._has_unsaved_work():
+            return fibers.NEVER
+        if self._saves_wanted > self._saves_begun or (self.upkeep.progress.is_filled and not self.is_filled):
+            return 0
+        return min(self._worked_at + _SAVE_WHEN_IDLE_SECONDS, self._saved_at + _SAVE_EVERY_SECONDS) - monotonic()
 
-    def _save(self, refresh: Refresh, progress: _Progress) -> None:
-        refresh.batch.put(self._layout.progress, msgspec.msgpack.encode(progress))
-        refresh.flush()
-        self._progress = progress
+    def _make_room(self) -> None:
+        """When memory is short, each copy that holds at least its share of it saves."""
+        total_bytes = sum(copy.buffer.size_bytes for copy in self._running)
+        if total_bytes > MAX_BUFFERED_BYTES and self.buffer.size_bytes * len(self._running) >= total_bytes:
+            self._finish_saving()
+            self._start_saving()
 
-    def _expiry_in(self, key: bytes) -> tuple[int, bytes]:
-        expiry_micros, row_key = keys.decode(key, len(self._layout.expiries))
-        return expiry_micros, row_key
+    def _start_saving(self) -> None:
+        self._frozen_position, self._saved_at = self.upkeep.position, monotonic()
+        self._saves_begun += 1
+        self.buffer.freeze(partial(self._make_durable, self.upkeep.progress.is_filled))
+        self._saving = fibers.start(self._drain)
+
+    def _drain(self) -> None:
+        try:
+            self.buffer.drain()
+        finally:
+            self.wake()
+
+    def _make_durable(self, is_filled: bool, batch: Batch) -> None:
+        if self._frozen_position is None:
+            self.replica.store.commit(batch)
+        else:
+            self._log.advance(self._follower, self._frozen_position, batch)
+        if is_filled and not self.is_filled:
+            self.is_filled = True
+            self.wake()
+
+    def _finish_saving(self) -> None:
+        saving, self._saving = self._saving, None
+        if saving is not None:
+            saving.wait_uninterrupted()
+        self.buffer.drain()  # Whatever a failure or a crash left.
+        self._saves_ended = self._saves_begun

@@ -1,14 +1,18 @@
 """What the catalog records of materialized and logical views."""
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
 
 from placemat.bigtable import names
+from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument
 from placemat.storage.catalog import Catalog, Records
 
 COLLECTION = "materializedViews"
 LOGICAL_COLLECTION = "logicalViews"
+
+_VIEW_ID = re.compile(r"[_a-zA-Z0-9][-_.a-zA-Z0-9]{0,127}")
 
 
 class Creation(Struct, frozen=True):
@@ -20,20 +24,44 @@ class Creation(Struct, frozen=True):
     start_micros: int
 
 
-class ViewRecord(Struct, frozen=True):
-    id: int
-    """Prefixes the view's keys in each cluster's store."""
-    query: str
-    table_name: str
+class TableShape(Struct, frozen=True):
+    """What decides a table's columns in SQL."""
+
     families: tuple[str, ...]
-    """The table's families at creation. The query keeps its meaning if one is dropped, which then reads as empty."""
+    integer_families: tuple[str, ...]
+    row_key_schema: bytes
+
+
+class _Record(Struct, frozen=True, kw_only=True):
+    id: int
+    query: str
     deletion_protection: bool
-    creation: Creation | None
     revision: int = 0
 
     @property
     def etag(self) -> str:
         return f"{self.id}.{self.revision}"
+
+    def check_etag(self, name: str, etag: str) -> None:
+        if etag and etag != self.etag:
+            raise Aborted(f"The etag {etag!r} is stale: {name} has changed since.")
+
+    def check_deletable(self, name: str) -> None:
+        if self.deletion_protection:
+            raise FailedPrecondition(f"View {name} cannot be deleted: it has deletion protection.")
+
+
+class ViewRecord(_Record, frozen=True, kw_only=True):
+    """Its id prefixes the view's keys in each cluster's store."""
+
+    table_name: str
+    shape: TableShape
+    """The table's at creation. The query keeps its meaning if a family is dropped, which then reads as empty."""
+    creation: Creation | None
+
+
+class LogicalViewRecord(_Record, frozen=True, kw_only=True):
+    pass
 
 
 class ViewRecords(Records[ViewRecord]):
@@ -50,19 +78,13 @@ class ViewRecords(Records[ViewRecord]):
         return [name for name, record in self.of_instance(instance_name) if record.table_name == table_name]
 
 
+def check_view_id(kind: str, view_id: str) -> None:
+    if not _VIEW_ID.fullmatch(view_id):
+        raise InvalidArgument(f"Invalid {kind} view id {view_id!r}: it must match {_VIEW_ID.pattern}.")
+
+
 def view_name(instance_name: str, view_id: str) -> str:
     return f"{instance_name}/{COLLECTION}/{view_id}"
-
-
-class LogicalViewRecord(Struct, frozen=True):
-    id: int
-    query: str
-    deletion_protection: bool
-    revision: int = 0
-
-    @property
-    def etag(self) -> str:
-        return f"{self.id}.{self.revision}"
 
 
 def logical_view_name(instance_name: str, view_id: str) -> str:

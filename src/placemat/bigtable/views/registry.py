@@ -1,32 +1,40 @@
-"""The materialized views of every instance: their records in the catalog, and the jobs that keep them up to date."""
+"""The materialized views of every instance: their records in the catalog, and their copies on each cluster."""
 
 import logging
-import re
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Protocol
 
 from msgspec.structs import replace
 
 from placemat.bigtable import names
-from placemat.bigtable.query.tables import TableSource
-from placemat.bigtable.tables import Tables
+from placemat.bigtable.query.tables import TableSource, shape_of_table
+from placemat.bigtable.replica import Replica
+from placemat.bigtable.rows.layout import Span
+from placemat.bigtable.tables import Table, Tables
 from placemat.bigtable.views.copy import Copy
 from placemat.bigtable.views.definition import Definition
-from placemat.bigtable.views.layout import Layout
-from placemat.bigtable.views.records import COLLECTION, Creation, ViewRecord, view_name
+from placemat.bigtable.views.records import (
+    COLLECTION,
+    Creation,
+    ViewRecord,
+    check_view_id,
+    logical_view_name,
+    view_name,
+)
 from placemat.runtime import fibers
 from placemat.runtime.errors import (
-    Aborted,
     Cancelled,
     FailedPrecondition,
     InvalidArgument,
     NotFound,
     ResourceExhausted,
     StatusError,
+    Unavailable,
 )
+from placemat.sql.catalog import TableReference
 from placemat.storage.catalog import Catalog
-from placemat.storage.store import Batch
+from placemat.storage.store import Batch, Entry, pages
 
 if TYPE_CHECKING:
     from placemat.sql.engine import Engine
@@ -34,43 +42,62 @@ if TYPE_CHECKING:
 MAX_VIEWS_PER_INSTANCE = 50
 MAX_VIEWS_PER_TABLE = 5
 
-_VIEW_ID = re.compile(r"[_a-zA-Z0-9][-_.a-zA-Z0-9]{0,127}")
-
-ReportCreation = Callable[[Batch, str, ViewRecord, bool | StatusError], None]
-"""Adds to a batch the state of the operation in a named view's record: whether it is done, or why it failed."""
-
 _log = logging.getLogger(__name__)
 
 
+class Creations(Protocol):
+    """The operations that create views."""
+
+    def report(self, batch: Batch, name: str, record: ViewRecord, outcome: bool | StatusError) -> None:
+        """Add to a batch the state of the operation in a view's record: whether it is done, or why it failed."""
+
+    def on_cancel(self, creation: Creation, cancel: Callable[[], None]) -> None: ...
+
+
 class View:
-    def __init__(
-        self, name: str, record: ViewRecord, definition: Definition, on_filled: Callable[["View"], None]
-    ) -> None:
+    def __init__(self, name: str, record: ViewRecord, definition: Definition) -> None:
         self.name = name
         self.record = record
         self.table = definition.source.table
         self.definition = definition
-        self.layout = definition.layout
-        self.copies = [Copy(name, definition, replica, partial(on_filled, self)) for replica in self.table.replicas]
-        """One for each of the table's replicas, in the same order."""
+        self.copies: dict[Replica, Copy] = {}
+        self.is_paused = False
         self.is_deleted = False
 
-    def check_exists(self) -> None:
+    def scan(
+        self, replica: Replica, spans: list[Span], reverse: bool, first_limit: int, allow_incomplete: bool = False
+    ) -> Iterator[list[Entry]]:
+        """Yield what one cluster's copy stores in sorted, separate spans."""
+        copy = self._copy_on(replica)
+        if not (copy.is_filled or allow_incomplete):
+            raise FailedPrecondition(
+                f"Materialized view is still creating. To read what {self.name.rpartition('/')[2]} holds so far, "
+                "add the hint @{allow_incomplete_view=true} after its name in a query."
+            )
+        for start, end in spans[::-1] if reverse else spans:
+            yield from pages(copy.buffer, start, end, reverse, first_limit)
+            fibers.checkpoint()
+        # A deleted copy's keys vanish in the background, so a read must fail rather than end early.
+        self._copy_on(replica)
+
+    def _copy_on(self, replica: Replica) -> Copy:
         if self.is_deleted:
             raise _not_found(self.name)
+        if replica not in self.copies:
+            raise Unavailable(f"Cluster {replica.cluster.id} has no copy of materialized view {self.name}.")
+        return self.copies[replica]
 
 
 class Views:
-    def __init__(
-        self, catalog: Catalog, tables: Tables, engine: Callable[[], "Engine"], report: ReportCreation
-    ) -> None:
+    def __init__(self, catalog: Catalog, tables: Tables, engine: Callable[[], "Engine"], creations: Creations) -> None:
         self._catalog = catalog
         self._tables = tables
         self._engine = engine
-        self._report = report
+        self._creations = creations
         self._records = tables.views
         self._open: dict[str, View] = {}
         self._opening = fibers.Lock()
+        self._running: set[Copy] = set()
         fibers.spawn(self._resume_all)
 
     def record(self, name: str) -> ViewRecord:
@@ -80,101 +107,110 @@ class Views:
             raise _not_found(name)
         return record
 
-    def records(self, instance_name: str, after: str) -> Iterator[tuple[str, ViewRecord]]:
+    def records(self, instance_name: str, after: str = "") -> Iterator[tuple[str, ViewRecord]]:
         return self._records.of_instance(instance_name, after)
 
     def find(self, instance_name: str, view_id: str) -> View | None:
         return self._load(view_name(instance_name, view_id))
 
+    def get(self, name: str) -> View:
+        view = self._open.get(name)
+        if view is None or view.is_deleted:
+            view = self.find(*names.split_name(name, COLLECTION))
+        if view is None:
+            raise _not_found(name)
+        return view
+
+    def all(self) -> list[View]:
+        return [view for name, _ in list(self._records.items()) if (view := self._load(name))]
+
+    def define(self, instance_name: str, query: str) -> Definition:
+        """Compile the query of a new view, or say why it cannot be one."""
+        return Definition(self._engine(), query, partial(self._new_source, instance_name))
+
     def create(self, instance_name: str, view_id: str, query: str, protected: bool, creation: Creation) -> None:
         """Record a view, and start its backfill."""
         names.check_instance_name(instance_name)
-        if not _VIEW_ID.fullmatch(view_id):
-            raise InvalidArgument(f"Invalid materialized view id {view_id!r}: it must match {_VIEW_ID.pattern}.")
+        check_view_id("materialized", view_id)
         name = view_name(instance_name, view_id)
         with self._tables.membership, self._opening:
             self._tables.check_room(instance_name, view_id)
-            storage_id = self._catalog.new_id()
-            definition = Definition(self._engine(), query, partial(self._new_source, instance_name), Layout(storage_id))
-            table = definition.source.table
-            if len(self._records.reading(table.name)) >= MAX_VIEWS_PER_TABLE:
+            definition = self.define(instance_name, query)
+            source = definition.source
+            if len(self._records.reading(source.table.name)) >= MAX_VIEWS_PER_TABLE:
                 raise ResourceExhausted(f"A table may have at most {MAX_VIEWS_PER_TABLE} materialized views.")
             if len(list(self._records.of_instance(instance_name))) >= MAX_VIEWS_PER_INSTANCE:
                 raise ResourceExhausted(f"An instance may have at most {MAX_VIEWS_PER_INSTANCE} materialized views.")
-            record = ViewRecord(storage_id, query, table.name, definition.source.families, protected, creation)
+            record = ViewRecord(
+                id=self._catalog.new_id(),
+                query=query,
+                deletion_protection=protected,
+                table_name=source.table.name,
+                shape=source.shape,
+                creation=creation,
+            )
             batch = Batch()
             self._records.put(batch, name, record)
-            self._report(batch, name, record, False)
+            self._creations.report(batch, name, record, False)
             self._catalog.commit(batch)
-            self._start(View(name, record, definition, self._end_creation))
+            self._start(View(name, record, definition))
 
     def update(self, name: str, etag: str, change: Callable[[Batch, ViewRecord], ViewRecord]) -> None:
         """Replace a view's record with what `change` returns, in one commit with whatever it adds to the batch."""
         with self._tables.membership:
-            view = self._matching(name, etag)
+            view = self.get(name)
+            view.record.check_etag(name, etag)
             batch = Batch()
             self._commit(batch, view, change(batch, replace(view.record, revision=view.record.revision + 1)))
 
     def delete(self, name: str, etag: str) -> None:
         with self._tables.membership:
-            view = self._matching(name, etag)
-            if view.record.deletion_protection:
-                raise FailedPrecondition(f"Materialized view {name} cannot be deleted: it has deletion protection.")
-            batch = Batch()
-            self._records.delete(batch, name)
-            if view.record.creation is not None:
-                self._report(batch, name, view.record, Cancelled("The materialized view was deleted."))
-            # Cursors go first. A crash in between then costs a scan, and not a log that is kept for nobody.
-            view.is_deleted = True
-            try:
-                for copy in view.copies:
-                    copy.stop()
-                    self._catalog.discard(batch, copy.store.name, view.layout.prefix)
-                self._catalog.commit(batch)
-            except Exception:
-                view.is_deleted = False
-                self._start(view)
-                raise
-            del self._open[name]
+            view = self.get(name)
+            view.record.check_etag(name, etag)
+            view.record.check_deletable(name)
+            self._remove(view, "The materialized view was deleted.")
+
+    def follow_replicas(self, table: Table) -> None:
+        """Give each view of a table one copy for each of its replicas, now that those have changed."""
+        for view in [view for view in self._open.values() if view.table is table and not view.is_deleted]:
+            self._add_copies(view)
+            for replica in [replica for replica in view.copies if replica not in table.replicas]:
+                view.copies.pop(replica).stop()
+            for copy in view.copies.values():
+                copy.wake()  # Creation may have been waiting for no other.
 
     def notice_time(self) -> None:
         """Have every view look for cells that have aged out, as the clock has jumped."""
-        for view in self._open.values():
-            for copy in view.copies:
-                copy.wake()
+        for copy in self._running:
+            copy.wake()
 
     def settle(self) -> None:
-        """Return once every view is filled, and reflects all earlier writes and the present time."""
-        for name, _ in list(self._records.items()):
-            if view := self._load(name):
-                self._tables.finish_sweep(view.table)
-                for copy in view.copies:
-                    copy.settle()
+        """Return once every view that is not paused is filled, and reflects all earlier writes and the present time."""
+        for view in self.all():
+            self._tables.finish_sweep(view.table)
+            for copy in list(view.copies.values()):
+                copy.settle()
+            self._end_creation(view)
 
-    def _new_source(self, instance_name: str, table_id: str) -> TableSource | None:
-        if self._records.get(view_name(instance_name, table_id)) is not None:
+    def _new_source(self, instance_name: str, reference: TableReference) -> TableSource | None:
+        [table_id] = reference.path
+        records = self._records
+        if records.get(view_name(instance_name, table_id)) or records.logical.get(
+            logical_view_name(instance_name, table_id)
+        ):
             raise InvalidArgument("A materialized view reads a table, and cannot be built on another view")
         table = self._tables.find(instance_name, table_id)
         if table is not None and table.schema.granularity_micros == 1:
             raise InvalidArgument("A table with microsecond timestamps cannot have materialized views")
-        return None if table is None else TableSource(table, table.schema.families)
-
-    def _matching(self, name: str, etag: str) -> View:
-        names.split_name(name, COLLECTION)
-        view = self._load(name)
-        if view is None:
-            raise _not_found(name)
-        if etag and etag != view.record.etag:
-            raise Aborted(f"The etag {etag!r} is stale: materialized view {name} has changed since.")
-        return view
+        return None if table is None else TableSource(table, shape_of_table(table.schema), reference.arguments)
 
     def _load(self, name: str) -> View | None:
         if name not in self._open and self._records.get(name) is not None:
             with self._opening:
                 if name not in self._open and (record := self._records.get(name)) is not None:
-                    source = TableSource(self._tables.get(record.table_name), record.families)
-                    definition = Definition(self._engine(), record.query, lambda _: source, Layout(record.id))
-                    self._start(View(name, record, definition, self._end_creation))
+                    source = partial(TableSource, self._tables.get(record.table_name), record.shape)
+                    definition = Definition(self._engine(), record.query, lambda named: source(named.arguments))
+                    self._start(View(name, record, definition))
         view = self._open.get(name)
         return None if view is None or view.is_deleted else view
 
@@ -187,18 +223,55 @@ class Views:
                 _log.warning("Materialized view %s could not be resumed. %s", name, error.message)
 
     def _start(self, view: View) -> None:
+        self._add_copies(view)
         self._open[view.name] = view
-        for copy in view.copies:
-            copy.start()
+        if view.record.creation is not None:
+            self._creations.on_cancel(view.record.creation, partial(self._cancel_creation, view))
+
+    def _add_copies(self, view: View) -> None:
+        for replica in view.table.replicas:
+            if replica not in view.copies:
+                on_filled = partial(self._end_creation, view)
+                copy = Copy(view.name, view.record.id, view.definition, replica, self._running, on_filled)
+                copy.is_paused = view.is_paused
+                view.copies[replica] = copy
+                copy.start()
 
     def _end_creation(self, view: View) -> None:
-        if view.record.creation is None:
+        if view.record.creation is None or not all(copy.is_filled for copy in view.copies.values()):
             return
         with self._tables.membership:
-            if view.record.creation is not None and all(copy.is_filled for copy in view.copies):
+            if view.record.creation is not None and not view.is_deleted:
                 batch = Batch()
-                self._report(batch, view.name, view.record, True)
+                self._creations.report(batch, view.name, view.record, True)
                 self._commit(batch, view, replace(view.record, creation=None))
+
+    def _cancel_creation(self, view: View) -> None:
+        with self._tables.membership:
+            if view.record.creation is not None and not view.is_deleted:
+                self._remove(view, "The creation of the materialized view was cancelled.")
+
+    def _remove(self, view: View, cause: str) -> None:
+        # Cursors go first. A crash in between then costs a scan, and not a log that is kept for nobody.
+        view.is_deleted = True
+        try:
+            batch = Batch()
+            for copy in list(view.copies.values()):
+                copy.stop()
+                self._catalog.discard(batch, copy.replica.store.name, copy.prefix)
+            self._records.delete(batch, view.name)
+            if view.record.creation is not None:
+                self._creations.report(batch, view.name, view.record, Cancelled(cause))
+            self._catalog.commit(batch)
+        except Exception:
+            view.is_deleted = False
+            for copy in view.copies.values():
+                if not copy.is_running:
+                    copy.start()
+            raise
+        del self._open[view.name]
+        for copy in view.copies.values():
+            copy.buffer.close()
 
     def _commit(self, batch: Batch, view: View, record: ViewRecord) -> None:
         self._records.put(batch, view.name, record)

@@ -1,35 +1,83 @@
-"""Wires SQL and materialized views into the Bigtable product."""
+"""Wires SQL and views into the Bigtable product."""
 
+from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from placemat.bigtable.api.filters import FilterCompiler
+from placemat.bigtable.api.logical_view_admin import LogicalViewAdminApi
 from placemat.bigtable.api.queries import QueryApi
-from placemat.bigtable.api.view_admin import ViewAdminApi, report_creation
+from placemat.bigtable.api.view_admin import ViewAdminApi, ViewCreations
+from placemat.bigtable.api.view_reads import ViewReadsApi
 from placemat.bigtable.instances import Instances
+from placemat.bigtable.query.logical_views import LogicalViews
 from placemat.bigtable.query.plans import Planner
 from placemat.bigtable.tables import Tables
+from placemat.bigtable.views import inspection
 from placemat.bigtable.views.registry import Views
-from placemat.rpc.control_requests import ClockMoved, Settle
+from placemat.rpc.control import find_target
+from placemat.rpc.control_requests import Advice, Advise, Check, ClearFaults, ClockMoved, Fault, ListViews, Settle
 from placemat.rpc.host import Host
 from placemat.runtime.clock import Clock
 from placemat.sql.dialect import Dialect
 
 if TYPE_CHECKING:
+    from placemat.bigtable.query.advice import Adviser
     from placemat.sql.engine import Engine
 
+_INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
 
-def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> Views:
+
+def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewReadsApi:
     engine = cache(partial(_load_engine, host.clock))
-    views = Views(host.catalog, tables, engine, partial(report_creation, host.operations, host.clock))
-    host.router.add("google.bigtable.v2.Bigtable", QueryApi(Planner(engine, tables, views), instances, host.clock))
-    host.router.add("google.bigtable.admin.v2.BigtableInstanceAdmin", ViewAdminApi(views, host.operations, host.clock))
+    views = Views(host.catalog, tables, engine, ViewCreations(host.operations, host.clock))
+    logical_views = LogicalViews(host.catalog, tables)
+    planner = Planner(engine, tables, views, logical_views)
+    adviser = cache(partial(_load_adviser, tables, views))
+
+    host.router.add("google.bigtable.v2.Bigtable", QueryApi(planner, instances, adviser, host.clock))
+    host.router.add(_INSTANCE_ADMIN, ViewAdminApi(views, host.operations, host.clock))
+    host.router.add(_INSTANCE_ADMIN, LogicalViewAdminApi(logical_views, planner, host.operations, host.clock))
+
+    for hooks in (tables.on_replica_added, tables.on_replica_removed):
+        hooks.append(lambda table, _: views.follow_replicas(table))
+    tables.on_instance_deleting.append(partial(_delete_all, views, logical_views))
+
     host.control.on(Settle, lambda _: views.settle())
     host.control.on(ClockMoved, lambda _: views.notice_time())
-    return views
+    host.control.on(ListViews, lambda _: inspection.list_views(views))
+    host.control.on(Check, lambda _: inspection.check_views(views))
+    host.control.on(Fault, partial(inspection.pause, views))
+    host.control.on(ClearFaults, lambda _: inspection.resume_all(views))
+    host.control.on(Advise, partial(_advise, instances, adviser))
+    return ViewReadsApi(views, FilterCompiler(host.random))
+
+
+def _delete_all(views: Views, logical_views: LogicalViews, instance_name: str) -> None:
+    materialized, logical = dict(views.records(instance_name)), dict(logical_views.of_instance(instance_name))
+    for name, record in (materialized | logical).items():
+        record.check_deletable(name)
+    for name in logical:
+        logical_views.delete(name, "")
+    for name in materialized:
+        views.delete(name, "")
+
+
+def _advise(instances: Instances, adviser: Callable[[], "Adviser"], request: Advise) -> list[Advice] | None:
+    instance_name = find_target(request.target, [instance.name for instance in instances.all()])
+    return None if instance_name is None else adviser().advise(instance_name)
+
+
+# These two are imported on first use, which keeps them out of the server's start-up.
 
 
 def _load_engine(clock: Clock) -> "Engine":
-    """The SQL engine is imported on first use, which keeps it out of the server's start-up."""
     from placemat.sql.engine import Engine
 
     return Engine(Dialect.BIGTABLE, clock)
+
+
+def _load_adviser(tables: Tables, views: Views) -> "Adviser":
+    from placemat.bigtable.query.advice import Adviser
+
+    return Adviser(tables, views)
