@@ -7,10 +7,14 @@ from placemat.spanner.admin.registry import Registry
 from placemat.spanner.api.data import add_data_service
 from placemat.spanner.api.database_admin import DatabaseAdmin, report_migration
 from placemat.spanner.api.instance_admin import InstanceAdmin
+from placemat.spanner.control import add_controls
+from placemat.spanner.faults import Faults
 
 
 def add_spanner(host: Host) -> None:
     registry = Registry(host.catalog, host.operations, host.clock, partial(report_migration, host.operations))
     InstanceAdmin(host.router, registry, host.operations)
     DatabaseAdmin(host.router, registry, host.operations)
-    add_data_service(host.router, registry.databases.open)
+    faults = Faults(host.real_latency)
+    add_data_service(host.router, registry.databases.open, faults)
+    add_controls(host.control, registry, faults)

@@ -164,20 +164,10 @@ def test_reads_and_queries_that_are_refused(server, unchanged):
         ("INVALID_ARGUMENT: limit", caller.read, ("Shelf", "id"), {"limit": -1}),
         ("INVALID_ARGUMENT: resume_token", caller.read, ("Shelf", "id"), {"resume_token": b"x"}),
         ("NOT_FOUND: Transaction not found", caller.read, ("Shelf", "id"), {"transaction": b"junk"}),
-        ("UNIMPLEMENTED: ReadRequest.partition_token", caller.read, ("Shelf", "id"), {"partition_token": b"x"}),
-        ("UNIMPLEMENTED", caller.sql, ["SELECT 1"], {"directed_read_options": {"include_replicas": {}}}),
-        (
-            "UNIMPLEMENTED: The isolation",
-            caller.sql,
-            ("SELECT 1", {"begin": {"read_write": {}, "isolation_level": 2}}),
-            {},
-        ),
-        (
-            "UNIMPLEMENTED: The read lock",
-            caller.sql,
-            ("SELECT 1", {"begin": {"read_write": {"read_lock_mode": 2}}}),
-            {},
-        ),
+        ("INVALID_ARGUMENT: partition_token", caller.read, ("Shelf", "id"), {"partition_token": b"x"}),
+        ("INVALID_ARGUMENT: data_boost_enabled", caller.read, ("Shelf", "id"), {"data_boost_enabled": True}),
+        ("INVALID_ARGUMENT: Unknown isolation", caller.begin, [{"read_write": {}, "isolation_level": 9}], {}),
+        ("INVALID_ARGUMENT: REPEATABLE_READ", caller.begin, [{"read_only": {}, "isolation_level": 2}], {}),
         ("UNIMPLEMENTED: A STRUCT", caller.sql, ["SELECT STRUCT(1)"], {}),
         ("INVALID_ARGUMENT: The ExecuteSqlRequest is larger", caller.sql, ("SELECT @p", None, {"p": "x" * 2**24}), {}),
         ("INVALID_ARGUMENT: DML", caller.sql, ["DELETE Loan WHERE true"], {}),
@@ -199,12 +189,12 @@ def test_requests_that_hold_nothing_but_a_session_are_refused(server, unchanged)
         "begin_transaction",
         "commit",
         "batch_write",
+        "partition_query",
+        "partition_read",
     ]:
         for request in ({}, {"session": caller.session}):
             with pytest.raises(exceptions.InvalidArgument):
                 list(getattr(caller.api, method)(request))
-    with pytest.raises(exceptions.MethodNotImplemented, match="PartitionQuery"):
-        caller.api.partition_query({"session": caller.session})
 
 
 def test_parameters_typed_or_not(unchanged):

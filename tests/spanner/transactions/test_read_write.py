@@ -118,6 +118,45 @@ def test_for_update_holds_off_readers(caller):
     caller.commit(transaction=second)
 
 
+def test_for_update_leaves_the_other_columns_alone(caller):
+    first, second = caller.begin(), caller.begin()
+    caller.sql("SELECT id, cents FROM Account WHERE id = 1 FOR UPDATE", second)
+    caller.sql("UPDATE Account SET note = 'x' WHERE id = 1", first)
+    caller.commit(transaction=first)
+    caller.commit(set_cents(1, 5), transaction=second)
+
+
+@pytest.mark.parametrize(("order", "far", "near"), [("", 6, -3), ("DESC", -3, 6)])
+def test_a_scan_under_limit_locks_only_as_far_as_it_has_read(caller, order, far, near):
+    def new(account):
+        return mutation("insert", "Account", "id home", (account, "default"))
+
+    older, reader = caller.begin(), caller.begin()
+    scan = f"SELECT id FROM Account WHERE home = 'default' AND id BETWEEN -9 AND 9 ORDER BY id {order} LIMIT 1"
+    assert caller.sql(scan, reader).rows == [(3 if order else 0,)]
+    caller.commit(new(far), transaction=older)
+    assert commits_after(caller, reader, caller.start_commit(new(near)))
+
+
+def test_rows_keyed_by_their_commit_timestamps_do_not_conflict(caller):
+    transactions = [caller.begin(), caller.begin()]
+    for transaction in transactions:
+        caller.sql("INSERT Log (id, at_) VALUES (1, PENDING_COMMIT_TIMESTAMP())", transaction)
+    times = [(caller.commit(transaction=each).response.commit_timestamp,) for each in transactions]
+    assert caller.read("Log", "at_").rows == times
+
+
+def test_a_younger_transaction_does_not_overtake_one_that_is_waiting(caller):
+    oldest, writer, youngest = caller.begin(), caller.begin(), caller.begin()
+    caller.read("Account", "cents", [1], transaction=oldest)
+    waiting = caller.start_commit(set_cents(1, 5), transaction=writer)
+    caller.sql("SELECT 1")
+    behind = caller.stubs.execute_sql.future(caller.sql_request("SELECT cents FROM Account WHERE id = 1", youngest))
+    assert commits_after(caller, oldest, waiting)
+    assert list(behind.result().rows[0]) == ["5"]
+    caller.commit(transaction=youngest)
+
+
 def test_an_idle_transaction_is_aborted_only_when_someone_needs_its_locks(server, caller):
     idle, spared = caller.begin(), caller.begin()
     caller.read("Account", "cents", [1], transaction=idle)
@@ -129,12 +168,30 @@ def test_an_idle_transaction_is_aborted_only_when_someone_needs_its_locks(server
 
 
 def test_a_commit_that_gives_up_waiting_leaves_nothing(caller):
-    reader = caller.begin()
+    reader, writer = caller.begin(), caller.begin()
     caller.read("Account", "cents", [1], transaction=reader)
-    waiting = caller.start_commit(set_cents(0, 0), set_cents(1, 0))
+    waiting = caller.start_commit(set_cents(0, 0), set_cents(1, 0), transaction=writer)
     caller.sql("SELECT 1")
     assert waiting.cancel()
     assert caller.read("Account", "cents", [0], transaction=caller.begin()).rows == [(100,)]
+    # A client whose connection broke sends the commit again, and must be told to start over.
+    assert failure(caller.commit, set_cents(0, 0), set_cents(1, 0), transaction=writer).startswith("ABORTED")
+
+
+def test_a_commit_with_another_transactions_precommit_token_is_refused(caller):
+    ours, theirs = caller.begin(), caller.begin()
+    caller.sql("UPDATE Account SET cents = 1 WHERE id = 1", ours)
+    request = caller.commit_request(transaction=ours)
+    request.precommit_token = caller.sql("SELECT 1", theirs).response.precommit_token
+    assert failure(caller.stubs.commit, request).startswith("FAILED_PRECONDITION: The precommit token")
+    assert caller.read("Account", "cents", [1]).rows == [(100,)]
+
+
+def test_a_statement_stops_reading_once_it_is_over_the_mutation_limit(caller):
+    numbers = "UNNEST(GENERATE_ARRAY(1, 10000))"
+    endless = f"INSERT Log (id) SELECT a * 10000 + b FROM {numbers} AS a, {numbers} AS b"
+    request = caller.sql_request(endless, caller.begin())
+    assert "too many mutations" in failure(caller.stubs.execute_sql, request, timeout=4)
 
 
 def test_inline_begin_and_precommit_tokens(caller):

@@ -6,35 +6,46 @@ from types import ModuleType
 from typing import Final
 
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, protobuf, refuse_unbuilt, status_of, timestamp
+from placemat.rpc.messages import Message, protobuf, status_of, timestamp
 from placemat.rpc.router import Router
-from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, StatusError
-from placemat.spanner.api import reads, results
+from placemat.runtime.errors import (
+    Aborted,
+    Cancelled,
+    DeadlineExceeded,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    StatusError,
+)
+from placemat.spanner.api import partitions, reads, results
 from placemat.spanner.api.mutations import mutations_from
-from placemat.spanner.api.results import Result
-from placemat.spanner.api.scope import Scope, check_options
+from placemat.spanner.api.results import Progress, Result
+from placemat.spanner.api.scope import Scope, isolation_of
 from placemat.spanner.api.sessions import FindDatabase, SessionApi
 from placemat.spanner.api.values import spanner
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.writer import Mutation
-from placemat.spanner.transactions.read_write import INTERRUPTIONS, Outcome
+from placemat.spanner.faults import Faults
+from placemat.spanner.transactions.read_write import Outcome
 from placemat.spanner.transactions.registry import OpenTransaction
 
 _SERVICE: Final = "google.spanner.v1.Spanner"
 _MAX_COMMIT_BYTES: Final = 100 << 20
 _MAX_REQUEST_BYTES: Final = 10 << 20
 
+_NO_PROGRESS: Final = Progress()
+
 _Answer = Callable[[Message, Scope], Result]
 
 
-def add_data_service(router: Router, find_database: FindDatabase) -> None:
+def add_data_service(router: Router, find_database: FindDatabase, faults: Faults) -> None:
     router.add(_SERVICE, SessionApi(find_database))
-    router.add(_SERVICE, DataApi(find_database))
+    router.add(_SERVICE, DataApi(find_database, faults))
 
 
 class DataApi:
-    def __init__(self, find_database: FindDatabase) -> None:
-        self._scope = partial(Scope, find_database)
+    def __init__(self, find_database: FindDatabase, faults: Faults) -> None:
+        self._scope = partial(Scope, find_database, faults)
 
     @cached_property
     def _sql(self) -> ModuleType:
@@ -60,6 +71,16 @@ class DataApi:
             _check_size(request, _MAX_REQUEST_BYTES)
             return self._sql.execute_batch(request, scope)
 
+    def partition_read(self, request: Message, call: Call) -> Message:
+        with self._scope(request.session, call) as scope:
+            _check_size(request, _MAX_REQUEST_BYTES)
+            return partitions.partition(request, scope, partial(reads.split, request))
+
+    def partition_query(self, request: Message, call: Call) -> Message:
+        with self._scope(request.session, call) as scope:
+            _check_size(request, _MAX_REQUEST_BYTES)
+            return partitions.partition(request, scope, partial(self._sql.split, request, scope))
+
     def begin_transaction(self, request: Message, call: Call) -> Message:
         with self._scope(request.session, call) as scope:
             transaction, message = scope.begin(request.options)
@@ -72,7 +93,9 @@ class DataApi:
             if request.HasField("single_use_transaction"):
                 if not request.single_use_transaction.HasField("read_write"):
                     raise InvalidArgument("A single-use transaction for a commit must be read-write.")
-                check_options(request.single_use_transaction)
+                isolation_of(request.single_use_transaction)
+                if scope.is_first_attempt() and (abort := scope.injected_abort()):
+                    raise abort
                 outcome = _commit_alone(request, scope)
             elif request.transaction_id:
                 outcome = _commit_open(request, scope)
@@ -105,7 +128,7 @@ class DataApi:
             for position, group in enumerate(request.mutation_groups):
                 try:
                     commit_time = timestamp(_commit_alone(group, scope).commit_micros)
-                except INTERRUPTIONS:
+                except (Cancelled, DeadlineExceeded):
                     raise
                 except StatusError as error:
                     yield spanner.BatchWriteResponse(indexes=[position], status=status_of(error))
@@ -114,17 +137,23 @@ class DataApi:
 
     def _whole(self, answer: _Answer, request: Message, call: Call) -> bytes:
         with self._scope(request.session, call) as scope:
-            _check_request(request)
+            _heed_options(request, scope)
+            if request.resume_token:
+                raise InvalidArgument("resume_token can be used only with a streaming method.")
             response = results.whole(scope.announce(answer(request, scope)))
             scope.has_answered = True
             return response
 
     def _stream(self, answer: _Answer, request: Message, call: Call) -> Iterator[bytes]:
         with self._scope(request.session, call) as scope:
-            _check_request(request)
-            for message in results.stream(scope.announce(answer(request, scope))):
-                scope.has_answered = True
+            _heed_options(request, scope)
+            token = request.resume_token
+            received = results.parse_token(token, Progress, "resume_token") if token else _NO_PROGRESS
+            scope.resumed_snapshot_id = received.snapshot_id
+            for message in results.stream(scope.announce(answer(request, scope)), received, scope.snapshot_id):
+                scope.pause()
                 yield message
+                scope.resume()
 
 
 def _check_size(request: Message, limit_bytes: int) -> None:
@@ -132,12 +161,12 @@ def _check_size(request: Message, limit_bytes: int) -> None:
         raise InvalidArgument(f"The {request.DESCRIPTOR.name} is larger than the limit of {limit_bytes >> 20} MiB.")
 
 
-def _check_request(request: Message) -> None:
+def _heed_options(request: Message, scope: Scope) -> None:
     _check_size(request, _MAX_REQUEST_BYTES)
-    if request.resume_token:
-        raise InvalidArgument("resume_token is not one that this server gave out.")
-    if request.partition_token or request.data_boost_enabled or request.directed_read_options.WhichOneof("replicas"):
-        refuse_unbuilt(request, "partition_token", "data_boost_enabled", "directed_read_options")
+    if request.data_boost_enabled and not request.partition_token:
+        raise InvalidArgument("data_boost_enabled can be used only with a partition_token.")
+    if request.directed_read_options.WhichOneof("replicas"):
+        scope.direct(request.directed_read_options)
 
 
 def _mutations(holder: Message, layout: Layout) -> Iterator[Mutation]:
@@ -155,6 +184,10 @@ def _commit_open(request: Message, scope: Scope) -> Outcome:
         return transaction
     if not isinstance(transaction, OpenTransaction):
         raise FailedPrecondition("Only a read-write transaction can be committed.")
+    if request.precommit_token.precommit_token not in (b"", transaction.id):
+        raise FailedPrecondition("The precommit token is not one that this transaction gave out.")
+    if transaction.is_first_attempt and not transaction.owner.is_sealed and (abort := scope.injected_abort()):
+        transaction.owner.end(abort)
     try:
         return transaction.commit(partial(_mutations, request), scope.ledger)
     finally:

@@ -81,6 +81,7 @@ def spans_from(key_set: Message, keyspace: Keyspace) -> list[Span]:
             raise FailedPrecondition(
                 f"Wrong number of key parts for {keyspace.name}: expected {whole_key_parts}, got {len(key.values)}."
             )
+        fibers.checkpoint()
         return _row(table, columns, decoders, key.values)
 
     wanted = [spans.under(keyspace, key_from(key, whole_key_parts)) for key in key_set.keys]

@@ -5,14 +5,16 @@ from collections.abc import Callable, Iterator
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
 from placemat.spanner.api.mutations import columns_named, spans_from, table_named
+from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.results import Result
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.values import spanner
 from placemat.spanner.data import records
 from placemat.spanner.data.layout import Keyspace, Layout
-from placemat.spanner.data.reader import Reader, Source
+from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.spans import Page
-from placemat.spanner.transactions.read_write import LAST_STATEMENT, LockingSource
+from placemat.spanner.schema.model import Column
+from placemat.spanner.transactions.read_write import LAST_STATEMENT, Purpose
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES
@@ -24,27 +26,45 @@ def read(request: Message, scope: Scope) -> Result:
     if not request.columns or not request.HasField("key_set"):
         raise InvalidArgument("A read must have a key_set and at least one column.")
     transaction = scope.select(request.transaction)
-    source: Source
     if transaction is None:
         raise InvalidArgument("A partitioned DML transaction cannot read.")
-    if isinstance(transaction, Snapshot):
-        source = transaction
+    if request.partition_token:
+        if request.limit:
+            raise InvalidArgument("A read with a partition_token cannot have a limit.")
+        reader = part_reader(request, transaction, scope)
+    elif isinstance(transaction, Snapshot):
+        reader = Reader(transaction, scope.ledger)
     elif transaction.no_more_statements is LAST_STATEMENT:
         raise FailedPrecondition("Nothing can be read after a statement that was marked as the transaction's last.")
     else:
-        source = LockingSource(transaction, request.lock_hint == spanner.ReadRequest.LOCK_HINT_EXCLUSIVE)
-    keyspace = _keyspace(source.layout, request.table, request.index)
-    columns = columns_named(keyspace.table, request.columns)
+        is_exclusive = request.lock_hint == spanner.ReadRequest.LOCK_HINT_EXCLUSIVE
+        reader = Reader(transaction.source(Purpose.FOR_UPDATE if is_exclusive else Purpose.QUERY), scope.ledger)
+    keyspace = _keyspace(reader.layout, request.table, request.index)
+    columns = _columns(keyspace, request)
     column_ids = [column.id for column in columns]
     wanted = records.column_set(column_ids)
-    if wanted & ~keyspace.columns:
-        absent = next(column.name for column in columns if not keyspace.columns >> column.id & 1)
-        raise NotFound(f"Column not found in index {keyspace.name}: {absent}")
     ordered = request.order_by != spanner.ReadRequest.ORDER_BY_NO_ORDER
-    pages = Reader(source, scope.ledger).read(
+    pages = reader.read(
         keyspace, spans_from(request.key_set, keyspace), wanted, ordered, first_limit=request.limit or PAGE_ENTRIES
     )
     return Result(tuple(columns), _first_rows(pages, records.picker(column_ids), request.limit or None))
+
+
+def split(request: Message, splitter: Reader) -> None:
+    """Run a PartitionReadRequest past a reader that divides it."""
+    if not request.HasField("key_set"):
+        raise InvalidArgument("A read must have a key_set.")
+    keyspace = _keyspace(splitter.layout, request.table, request.index)
+    _columns(keyspace, request)
+    splitter.read(keyspace, spans_from(request.key_set, keyspace), 0)
+
+
+def _columns(keyspace: Keyspace, request: Message) -> list[Column]:
+    columns = columns_named(keyspace.table, request.columns)
+    for column in columns:
+        if not keyspace.columns >> column.id & 1:
+            raise NotFound(f"Column not found in index {keyspace.name}: {column.name}")
+    return columns
 
 
 def _keyspace(layout: Layout, table_name: str, index_name: str) -> Keyspace:

@@ -2,33 +2,49 @@
 
 from typing import Final, Self
 
-from placemat.geo.ledger import Ledger
 from placemat.geo.regions import check_region
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, google_rpc, micros_of, protobuf, timestamp
-from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, Unimplemented
+from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument
+from placemat.spanner.api.directions import replica_chooser
 from placemat.spanner.api.results import Result
 from placemat.spanner.api.sessions import FindDatabase, find_session
 from placemat.spanner.api.values import spanner
-from placemat.spanner.transactions.read_write import Outcome
+from placemat.spanner.faults import Faults
+from placemat.spanner.transactions.read_write import Isolation, Outcome
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
 
 # A retry keeps its age and waits for its locks, so there is nothing to gain by holding it back.
 _RETRY_DELAY_NANOS: Final = 1_000_000
+_REPEATABLE_READ: Final = 2
+_ISOLATIONS: Final = {
+    # By level (unset, serializable, repeatable read) and lock mode (unset, pessimistic, optimistic).
+    **{(level, mode): Isolation.SERIALIZABLE for level in (0, 1) for mode in (0, 1)},
+    **{(level, 2): Isolation.SERIALIZABLE_OPTIMISTIC for level in (0, 1)},
+    **{(_REPEATABLE_READ, mode): Isolation.REPEATABLE_READ for mode in (0, 2)},
+    (_REPEATABLE_READ, 1): Isolation.REPEATABLE_READ_PESSIMISTIC,
+}
 
 
 class Scope:
     """On leaving, it sends the ledger's trailers, and gives an abort the RetryInfo without which clients sleep."""
 
-    def __init__(self, find_database: FindDatabase, session_name: str, call: Call) -> None:
+    def __init__(self, find_database: FindDatabase, faults: Faults, session_name: str, call: Call) -> None:
         self.database, self._session = find_session(find_database, session_name)
         self.transactions = self.database.transactions
-        self.ledger = Ledger(self.database.default_leader if call.region is None else check_region(call.region))
+        region = self.database.default_leader if call.region is None else check_region(call.region)
+        self.ledger = faults.ledger(self.database.name, region)
+        self.resumed_snapshot_id = b""
+        """Stands in for a single-use transaction, when a stream is resumed."""
         self.has_answered = False
         """Whether the client can know of a transaction that this call began."""
         self._call = call
-        self._announcement: Message | None = None
+        self.announcement: Message | None = None
+        """What the client must learn of its transaction."""
+        self._faults = faults
+        self._is_directed = False
+        self._selected: Snapshot | OpenTransaction | None = None
         self._active: OpenTransaction | None = None
 
     def __enter__(self) -> Self:
@@ -38,25 +54,66 @@ class Scope:
         self._call.trailers += [(name.encode(), value.encode()) for name, value in self.ledger.trailers()]
         if transaction := self._active:
             transaction.__exit__()
-            if self._announcement is not None and not self.has_answered:
+            if self.announcement is not None and not self.has_answered:
                 self.transactions.abandon(transaction.id)
             self.transactions.retire(transaction)
         if isinstance(error, Aborted):
             error.details = (google_rpc.RetryInfo(retry_delay=protobuf.Duration(nanos=_RETRY_DELAY_NANOS)),)
 
+    def pause(self) -> None:
+        """A client that has stopped reading a stream may be dead, so meanwhile its transaction counts as idle."""
+        self.has_answered = True
+        if self._active is not None:
+            self._active.__exit__()
+            self._active = None
+
+    def resume(self) -> None:
+        """An abort meanwhile is left for the next read to find, as the rows already read are sound."""
+        if isinstance(self._selected, OpenTransaction):
+            self._active = self._selected
+            self._active.owner.calls_running += 1
+
+    def direct(self, options: Message) -> None:
+        region = self.ledger.region
+        self.ledger = self._faults.ledger(self.database.name, region, replica_chooser(options, region))
+        self._is_directed = True
+
     def select(self, selector: Message) -> Snapshot | OpenTransaction | None:
         """Return the transaction that a request names or begins, or None for partitioned DML."""
+        self._selected = self._select(selector)
+        if self._is_directed and not isinstance(self._selected, Snapshot):
+            raise FailedPrecondition("directed_read_options can be used only in a read-only transaction.")
+        return self._selected
+
+    def snapshot_id(self) -> bytes:
+        return self.transactions.id_of(self._selected) if isinstance(self._selected, Snapshot) else b""
+
+    def is_first_attempt(self, names_earlier_attempt: bool = False) -> bool:
+        """Whether a fault is to abort the transaction that begins now."""
+        fault = self._faults.aborting.get(self.database.name)
+        return fault is not None and fault.is_first(self._session.id, names_earlier_attempt)
+
+    def injected_abort(self) -> Aborted | None:
+        fault = self._faults.aborting.get(self.database.name)
+        return None if fault is None else fault.abort(self._session.id)
+
+    def _select(self, selector: Message) -> Snapshot | OpenTransaction | None:
         which = selector.WhichOneof("selector")
+        if self.resumed_snapshot_id and which in (None, "single_use"):
+            resumed = self.transactions.find(self.resumed_snapshot_id)
+            if not isinstance(resumed, Snapshot):
+                raise InvalidArgument("resume_token is not one that this server gave out.")
+            return resumed
         if which is None:
             return self.transactions.strong_snapshot()
         if which == "single_use":
             options = selector.single_use
             if not options.HasField("read_only"):
                 raise InvalidArgument("A single-use transaction for a read or a query must be read-only.")
-            check_options(options)
+            isolation_of(options)
             snapshot = self._snapshot(options.read_only, single_use=True)
             if options.read_only.return_read_timestamp:
-                self._announcement = spanner.Transaction(read_timestamp=timestamp(snapshot.micros))
+                self.announcement = spanner.Transaction(read_timestamp=timestamp(snapshot.micros))
             return snapshot
         found: Snapshot | OpenTransaction | Outcome | None
         if which == "id":
@@ -64,7 +121,7 @@ class Scope:
         elif selector.begin.HasField("partitioned_dml"):
             raise InvalidArgument("A partitioned DML transaction must be started with BeginTransaction.")
         else:
-            found, self._announcement = self.begin(selector.begin)
+            found, self.announcement = self.begin(selector.begin)
         if isinstance(found, Outcome):
             raise FailedPrecondition("The transaction has already been committed.")
         if isinstance(found, OpenTransaction):
@@ -74,8 +131,7 @@ class Scope:
 
     def begin(self, options: Message) -> tuple[Snapshot | OpenTransaction | None, Message]:
         """Return a new transaction, and the message that tells the client of it."""
-        check_options(options)
-        session, mode = self._session, options.WhichOneof("mode")
+        isolation, session, mode = isolation_of(options), self._session, options.WhichOneof("mode")
         if mode is None:
             raise InvalidArgument("The transaction's options must be read_write, read_only or partitioned_dml.")
         retried_id = options.read_write.multiplexed_session_previous_transaction_id
@@ -88,7 +144,8 @@ class Scope:
             snapshot = self._snapshot(options.read_only, single_use=False)
             read_time = timestamp(snapshot.micros) if options.read_only.return_read_timestamp else None
             return snapshot, spanner.Transaction(id=self.transactions.id_of(snapshot), read_timestamp=read_time)
-        transaction = self.transactions.begin(retried_id)
+        transaction = self.transactions.begin(isolation, retried_id)
+        transaction.is_first_attempt = self.is_first_attempt(bool(retried_id))
         if not session.multiplexed:
             session.transaction_id = transaction.id
         return transaction, spanner.Transaction(id=transaction.id)
@@ -102,9 +159,9 @@ class Scope:
 
     def announce(self, result: Result) -> Result:
         """Add to a call's first result what the client must learn of its transaction."""
-        if self._announcement is not None:
+        if self.announcement is not None:
             result.metadata = result.metadata or spanner.ResultSetMetadata()
-            result.metadata.transaction.CopyFrom(self._announcement)
+            result.metadata.transaction.CopyFrom(self.announcement)
         result.precommit_token = self.precommit_token(self._active)
         return result
 
@@ -124,9 +181,11 @@ class Scope:
         return self.transactions.snapshot_since(micros)
 
 
-def check_options(options: Message) -> None:
+def isolation_of(options: Message) -> Isolation:
     """With no change streams, `exclude_txn_from_change_streams` holds of every transaction."""
-    if options.isolation_level > spanner.TransactionOptions.SERIALIZABLE:
-        raise Unimplemented("The isolation level REPEATABLE_READ is not implemented.")
-    if options.read_write.read_lock_mode > spanner.TransactionOptions.ReadWrite.PESSIMISTIC:
-        raise Unimplemented("The read lock mode OPTIMISTIC is not implemented.")
+    isolation = _ISOLATIONS.get((options.isolation_level, options.read_write.read_lock_mode))
+    if isolation is None:
+        raise InvalidArgument("Unknown isolation_level or read_lock_mode.")
+    if options.isolation_level == _REPEATABLE_READ and not options.HasField("read_write"):
+        raise InvalidArgument("REPEATABLE_READ can be used only in a read-write transaction.")
+    return isolation

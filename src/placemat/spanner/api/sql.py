@@ -7,13 +7,23 @@ from typing import Any, Final
 from placemat.geo.ledger import Ledger
 from placemat.rpc.messages import Message, status_of
 from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
+from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.results import Result, whole
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.values import UNPARSABLE, decoder, natural_type, spanner, type_from, type_message
 from placemat.spanner.data.layout import Layout
-from placemat.spanner.query.statements import DmlResult, run_dml, run_partitioned_dml, run_query
-from placemat.spanner.query.tables import catalog_for
-from placemat.spanner.transactions.read_write import INTERRUPTIONS, LAST_STATEMENT, ReadWrite
+from placemat.spanner.data.reader import Reader
+from placemat.spanner.query.partitions import PartReader
+from placemat.spanner.query.statements import (
+    DmlResult,
+    check_read_only,
+    is_divisible,
+    run_dml,
+    run_partitioned_dml,
+    run_query,
+)
+from placemat.spanner.query.tables import Paths, catalog_for
+from placemat.spanner.transactions.read_write import INTERRUPTIONS, LAST_STATEMENT
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.sql.engine import Change, OutputColumn, PlanNode, Query
@@ -32,17 +42,23 @@ def execute(request: Message, scope: Scope) -> Result:
     if not _NORMAL <= mode <= _LAST_MODE:
         raise InvalidArgument(f"Unknown query_mode {mode}.")
     transaction = scope.select(request.transaction)
+    part = part_reader(request, transaction, scope) if request.partition_token else None
     if transaction is None:
         if mode != _NORMAL:
             raise InvalidArgument("Partitioned DML can run only in the NORMAL query mode.")
-        return scope.transactions.run(lambda attempt: _execute_partitioned(request, scope, attempt))
+        row_count = run_partitioned_dml(partial(_bind, request, scope), scope.transactions, scope.ledger)
+        return Result((), [], lambda _: spanner.ResultSetStats(row_count_lower_bound=row_count))
     if mode == _PLAN:
         return _plan(request, scope, transaction.layout)
-    statement, values = _bind(request, scope, transaction.layout)
-    if isinstance(statement, Query):
+    statement, values = _bind(
+        request, scope, transaction.layout, Paths.NAMED if isinstance(part, PartReader) else Paths.CHEAPEST
+    )
+    if isinstance(statement, Change):
+        result = _execute_dml(request, statement, values, transaction, scope.ledger)
+    elif part is None:
         result = Result(statement.columns, run_query(statement, values, transaction, scope.ledger))
     else:
-        result = _execute_dml(request, statement, values, transaction, scope.ledger)
+        result = Result(statement.columns, statement.run(values, part))
     if mode != _NORMAL:
         counted = result.statistics
 
@@ -55,6 +71,16 @@ def execute(request: Message, scope: Scope) -> Result:
 
         result.statistics = statistics
     return result
+
+
+def split(request: Message, scope: Scope, splitter: Reader) -> None:
+    """Run a PartitionQueryRequest past a reader that divides it, if it can be divided."""
+    statement, values = _bind(request, scope, splitter.layout, Paths.NAMED)
+    if isinstance(statement, Change):
+        raise InvalidArgument("Only a query can be partitioned. For DML, use a partitioned DML transaction.")
+    check_read_only(statement)
+    if is_divisible(statement):
+        next(statement.run(values, splitter), None)
 
 
 def execute_batch(request: Message, scope: Scope) -> Message:
@@ -93,9 +119,12 @@ def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> 
     return response
 
 
-def _bind(request: Message, scope: Scope, layout: Layout) -> tuple[Query | Change, list[Any]]:
+def _bind(
+    request: Message, scope: Scope, layout: Layout, paths: Paths = Paths.CHEAPEST
+) -> tuple[Query | Change, list[Any]]:
     """Prepare a request's `sql`, and decode its `params` in the order that the statement wants them."""
-    catalog, given, types = catalog_for(layout, scope.ledger.region), request.params.fields, _declared_types(request)
+    catalog = catalog_for(layout, scope.ledger.region, paths)
+    given, types = request.params.fields, _declared_types(request)
     while True:
         statement = scope.database.engine.prepare(request.sql, catalog, types)
         values = []
@@ -150,14 +179,6 @@ def _execute_dml(
         return done
 
     return _dml_result(change, transaction.once(request.seqno, (request.sql, request.params), run))
-
-
-def _execute_partitioned(request: Message, scope: Scope, transaction: ReadWrite) -> Result:
-    statement, values = _bind(request, scope, transaction.layout)
-    if isinstance(statement, Query):
-        raise InvalidArgument("A partitioned DML transaction cannot run a query.")
-    done = run_partitioned_dml(statement, values, transaction, scope.ledger)
-    return Result((), [], lambda _: spanner.ResultSetStats(row_count_lower_bound=done.row_count))
 
 
 def _plan(request: Message, scope: Scope, layout: Layout) -> Result:

@@ -10,7 +10,7 @@ from placemat.rpc.messages import Message, Package
 from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
 from placemat.sql import types
 from placemat.sql.types import Kind, Type
-from placemat.sql.values import documents, numbers, times
+from placemat.sql.values import documents, intervals, numbers, times, uuids
 
 spanner: Final = Package("google.spanner.v1")
 
@@ -149,4 +149,6 @@ _PARSERS: Final[dict[Kind, Callable[[str], Any]]] = {
     Kind.TIMESTAMP: times.parse_rfc3339,
     Kind.NUMERIC: partial(numbers.parse_numeric, exact=True),
     Kind.JSON: documents.normalize_json,
+    Kind.UUID: uuids.parse_uuid,
+    Kind.INTERVAL: intervals.parse_interval,
 }

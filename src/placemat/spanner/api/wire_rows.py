@@ -18,8 +18,10 @@ from mypy_extensions import i64
 
 from placemat.runtime.wire import blob_size, write_blob, write_varint
 from placemat.sql.types import Kind, Type
+from placemat.sql.values.intervals import format_interval
 from placemat.sql.values.numbers import format_numeric
 from placemat.sql.values.times import format_date, format_rfc3339
+from placemat.sql.values.uuids import format_uuid
 
 _AS_IS: Final = 0
 _INTEGER: Final = 1
@@ -30,6 +32,8 @@ _TIMESTAMP: Final = 5
 _NUMERIC: Final = 6
 _ARRAY: Final = 7
 _STRUCT: Final = 8
+_UUID: Final = 9
+_INTERVAL: Final = 10
 _FORMS: Final = {
     Kind.BOOL: _AS_IS,
     Kind.STRING: _AS_IS,
@@ -43,6 +47,8 @@ _FORMS: Final = {
     Kind.NUMERIC: _NUMERIC,
     Kind.ARRAY: _ARRAY,
     Kind.STRUCT: _STRUCT,
+    Kind.UUID: _UUID,
+    Kind.INTERVAL: _INTERVAL,
 }
 
 # Tags: of the kinds of Value, of ListValue.values, and of ResultSet.rows and PartialResultSet.values, which are alike.
@@ -84,6 +90,10 @@ class Codec:
             return format_rfc3339(value)
         if form == _NUMERIC:
             return format_numeric(value)
+        if form == _UUID:
+            return format_uuid(value)
+        if form == _INTERVAL:
+            return format_interval(value)
         if form == _ARRAY:
             element = self.parts[0]
             return [element.to_wire(item) for item in value]

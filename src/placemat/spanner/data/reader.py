@@ -12,9 +12,12 @@ from itertools import chain, groupby
 from operator import attrgetter
 from typing import Protocol
 
+from mypy_extensions import mypyc_attr
+
 from placemat.geo.ledger import Ledger, ReadMode, Site
 from placemat.runtime import fibers
 from placemat.spanner.data import spans
+from placemat.spanner.data.journey import Journey, partitions_down
 from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard
 from placemat.spanner.data.records import EXISTENCE
 from placemat.spanner.data.spans import Page, Span
@@ -41,6 +44,7 @@ class Source(Protocol):
         """Raise if the user may not read these columns in this transaction."""
 
 
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Reader:
     def __init__(self, source: Source, ledger: Ledger, visited: Iterable[Site] = ()) -> None:
         self.source = source
@@ -61,11 +65,15 @@ class Reader:
         self.source.check_readable(keyspace, columns)
         streams = [
             self._join_table(keyspace, home, stream, columns) if columns & ~keyspace.columns else stream
-            for home, stream in self.streams(keyspace, wanted, columns, reverse, first_limit).items()
+            for home, stream in self.streams(keyspace, self.narrow(wanted), columns, reverse, first_limit).items()
         ]
         if len(streams) == 1:
             return streams[0]
         return spans.merge(streams, reverse, first_limit) if ordered else chain.from_iterable(streams)
+
+    def narrow(self, wanted: list[Span]) -> list[Span]:
+        """Return the share of a user's read that falls to this reader."""
+        return wanted
 
     def streams(
         self,
@@ -99,8 +107,11 @@ class Reader:
             return [None if row is None else (home, row) for row in self.get(keyspace.shards[home], keys, columns)]
         if self._is_own_route(keyspace):
             return self._ask_around(keyspace, keys, columns)
+        return self._fetch(keyspace, [Span(b"", b"", keyspace.key_values(row)) for row in rows], keys, columns)
+
+    def _fetch(self, keyspace: Keyspace, clues: list[Span], keys: list[bytes], columns: int) -> list[Located | None]:
         found: list[Located | None] = [None] * len(keys)
-        by_home = self._by_home(keyspace, [Span(b"", b"", keyspace.key_values(row)) for row in rows])
+        by_home = self._by_home(keyspace, clues)
         self._visit(by_home)
         for home, positions in by_home.items():
             stored = self.get(keyspace.shards[home], [keys[at] for at in positions], columns)
@@ -122,8 +133,8 @@ class Reader:
 
     def _visit(self, homes: Iterable[Home]) -> None:
         if sites := [home.site for home in homes if home.site not in self.visited]:
-            self.visited.update(sites)
             self.ledger.read(self.source.mode, *sites)
+            self.visited.update(sites)
 
     def _is_own_route(self, keyspace: Keyspace) -> bool:
         """Whether these are entities with their routing entries beside them, so that one get does for both."""
@@ -171,14 +182,20 @@ class Reader:
         }
         return [homes.get(key) for key in keys]
 
-    def _ask_around(self, keyspace: Keyspace, keys: list[bytes], columns: int) -> list[Located | None]:
-        """Look where the call has already been, then in the caller's region, and only then everywhere else."""
-        rounds: tuple[list[Home], ...] = ([], [], [])
+    def _rounds(self, keyspace: Keyspace) -> list[list[Home]]:
+        """Where the call has already been, the caller's region, everywhere else, and last whatever is down."""
+        rounds: list[list[Home]] = [[], [], [], []]
+        down = partitions_down(self.ledger)
         for home in keyspace.shards:
-            rounds[0 if home.site in self.visited else 1 if home.leader == self.ledger.region else 2].append(home)
+            farness = 0 if home.site in self.visited else 1 if home.leader == self.ledger.region else 2
+            rounds[3 if home.site.partition in down else farness].append(home)
+        return rounds
+
+    def _ask_around(self, keyspace: Keyspace, keys: list[bytes], columns: int) -> list[Located | None]:
+        """An entity is in one home only, so the search ends with the round that finds the last of them."""
         found: list[Located | None] = [None] * len(keys)
         missing: Sequence[int] = range(len(keys))
-        for homes in filter(None, rounds):
+        for homes in filter(None, self._rounds(keyspace)):
             if not missing:
                 break
             self._visit(homes)
@@ -204,11 +221,51 @@ class Reader:
 
     def _join_table(self, index: Keyspace, home: Home, entries: Iterator[Page], columns: int) -> Iterator[Page]:
         """Replace each entry by its row, keeping the entry's key."""
-        table = self.layout.rows(index.table)
+        table, place_id = self.layout.rows(index.table), index.placement_column_id
         for entry_keys, found in entries:
             keys = [table.key_of(entry) for entry in found]
             if index.placed or not table.placed:
                 rows = self.get(table.shards[home], keys, columns)
+            elif place_id is not None and index.columns >> place_id & 1:
+                clues = [Span(b"", b"", home=self.layout.homes_by_name[entry[place_id]]) for entry in found]
+                rows = _rows_of(self._fetch(table, clues, keys, columns))
             else:
-                rows = [located and located[1] for located in self.find(table, found, keys, columns)]
+                rows = _rows_of(self.find(table, found, keys, columns))
             yield from spans.page_of(zip(entry_keys, rows, strict=True))
+
+
+class Checks(Reader):
+    """Reads what a write depends on. These reads travel with the write, and so are not steps of their own.
+
+    The exception is a search that finds its entities: the write cannot be sent until that has said where to. A search
+    that finds none is a check like any other, in which every home that was asked vouches for the absence.
+    """
+
+    def __init__(self, source: Source, ledger: Ledger, visited: Iterable[Site] = ()) -> None:
+        down = partitions_down(ledger)
+        super().__init__(source, Journey(ledger.region, down) if down else Ledger(ledger.region), visited)
+        self._callers_ledger = ledger
+        self._paid_for = set(self.visited)
+
+    def charge(self) -> None:
+        """Note the checks as one step, where there is no commit for them to travel with."""
+        self._callers_ledger.read(self.source.mode, *(self.visited - self._paid_for))
+
+    def _ask_around(self, keyspace: Keyspace, keys: list[bytes], columns: int) -> list[Located | None]:
+        needed, rounds = set(self.visited), self._rounds(keyspace)
+        found = super()._ask_around(keyspace, keys, columns)
+        asked = self.visited - needed
+        if asked and None not in found:
+            place_id = keyspace.table.placement_key_id or 0
+            needed.update([self.layout.homes_by_name[located[1][place_id]].site for located in found if located])
+            for homes in rounds:
+                sites = {home.site for home in homes} & asked - self._paid_for
+                if not sites <= needed:
+                    self._callers_ledger.read(self.source.mode, *sites)
+                    self._paid_for |= sites
+            self.visited &= needed
+        return found
+
+
+def _rows_of(found: list[Located | None]) -> list[Row | None]:
+    return [None if located is None else located[1] for located in found]

@@ -24,6 +24,7 @@ from msgspec import Struct
 from placemat.geo.ledger import ReadMode, read_ms
 from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.data import records, spans
+from placemat.spanner.data.journey import partitions_down
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.spans import Span
@@ -97,9 +98,10 @@ class PathChooser:
         def in_placement(ranges: Sequence[KeyRange]) -> list[Span]:
             found = []
             for part in ranges:
-                if home := self._layout.homes_by_name.get(part.prefix[0]):
-                    found.append(_span(keyspace, part.prefix[1:], part))
-                    found[-1].home = home
+                for home in homes:
+                    if _admits(part, home.name):
+                        found.append(_span(keyspace, part.prefix[1:], part if part.prefix else KeyRange()))
+                        found[-1].home = home
             return found
 
         def each_placement(ranges: Sequence[KeyRange]) -> list[Span]:
@@ -170,21 +172,37 @@ class PathChooser:
 
     def _local_first(self, local: Keyspace, unique: Keyspace, reorder: Callable[[Row], Row]) -> AccessPath:
         near_homes, project = self._near_homes, self._project
-        columns = self._columns | records.column_set(part.column_id for part in unique.key)
+        assert unique.index is not None
+        columns = self._columns | records.column_set([*(p.column_id for p in unique.key), *unique.index.required_ids])
 
         def scan(reader: Reader, ranges: Sequence[KeyRange], reverse: bool, hint: int | None) -> Iterator[list[Row]]:
-            nearby = [spans.under(local, (home.name, *reorder(part.prefix))) for home in near_homes for part in ranges]
+            # Lists that are too long to multiply out come as wider ranges, which only the global index can answer.
+            values = [reorder(part.prefix) for part in ranges if len(part.prefix) == len(unique.key)]
+            down = partitions_down(reader.ledger)
+            places = [home.name for home in near_homes if home.site.partition not in down]
+            nearby = [spans.under(local, (place, *value)) for place in places for value in values]
             hits: set[bytes] = set()
             for _, found in reader.read(local, spans.in_order(nearby), columns):
-                hits.update(map(unique.key_of, found))
-                yield list(map(project, found))
+                # A row that a filtered index leaves out is not held to be unique.
+                if unique_rows := list(filter(unique.includes, found)):
+                    hits.update(map(unique.key_of, unique_rows))
+                    yield list(map(project, unique_rows))
             if len(hits) < len(ranges):
-                lookups = [spans.under(unique, part.prefix) for part in ranges]
+                lookups = [_span(unique, part.prefix, part) for part in ranges]
                 for _, found in reader.read(unique, [span for span in lookups if span.start not in hits], columns):
                     yield list(map(project, found))
 
         key = self._key(unique)
         return AccessPath(f"{local.name} nearby, then {unique.name}", scan, key, rows=self._request.match(key).seeks)
+
+
+def _admits(part: KeyRange, name: str) -> bool:
+    """Whether a range has keys that begin with a placement's name."""
+    if part.prefix:
+        return bool(part.prefix[0] == name)
+    low, high = part.low, part.high
+    is_past_low = low is None or low.value is None or low.value < name or (low.inclusive and low.value == name)
+    return is_past_low and (high is None or name < high.value or (high.inclusive and high.value == name))
 
 
 def _span(keyspace: Keyspace, prefix: Row, bounds: KeyRange) -> Span:

@@ -1,9 +1,9 @@
 """Running prepared statements in transactions."""
 
-import sys
-from collections.abc import Iterator, Sequence
-from itertools import chain, groupby
-from typing import Any
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from itertools import chain, groupby, islice
+from typing import Any, Final
 
 from msgspec import Struct
 
@@ -11,14 +11,18 @@ from placemat.geo.ledger import Ledger
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP
+from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.writer import MAX_MUTATIONS, Changed, Delete, Mutation, Write, WriteKind
-from placemat.spanner.query.tables import SqlTable
+from placemat.spanner.query.partitions import KeysReader
+from placemat.spanner.query.tables import Paths, SqlTable
 from placemat.spanner.schema.model import Table
-from placemat.spanner.transactions.read_write import LockingSource, ReadWrite
+from placemat.spanner.transactions.read_write import Purpose, ReadWrite
+from placemat.spanner.transactions.registry import Transactions
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.sql.catalog import Row
 from placemat.sql.engine import Change, ChangeKind, Placeholder, Query
+from placemat.storage.store import UNLIMITED
 
 _WRITE_KINDS = {
     ChangeKind.INSERT: WriteKind.INSERT,
@@ -30,6 +34,12 @@ _PLACEHOLDERS = {Placeholder.DEFAULT: None, Placeholder.COMMIT_TIMESTAMP: COMMIT
 _MUST_BE_ALONE = "an INSERT or DELETE on a placement table must be the only statement of its transaction"
 
 
+_ROWS_PER_TRANSACTION: Final = 512
+
+Bind = Callable[[Layout, Paths], tuple[Query | Change, list[Any]]]
+"""Prepares a statement under a schema, and returns it with the values of its parameters."""
+
+
 class DmlResult(Struct, frozen=True):
     row_count: int
     returned: list[Row]
@@ -39,12 +49,30 @@ def run_query(
     query: Query, values: Sequence[Any], transaction: Snapshot | ReadWrite, ledger: Ledger
 ) -> Iterator[list[Row]]:
     if isinstance(transaction, Snapshot):
-        if query.for_update:
-            raise InvalidArgument("FOR UPDATE can be used only in a read-write transaction.")
+        check_read_only(query)
         return query.run(values, Reader(transaction, ledger))
     _check_statement(query, transaction)
     transaction.statements_run += 1
-    return query.run(values, Reader(LockingSource(transaction, query.for_update), ledger))
+    return query.run(
+        values, Reader(transaction.source(Purpose.FOR_UPDATE if query.for_update else Purpose.QUERY), ledger)
+    )
+
+
+def check_read_only(query: Query) -> None:
+    if query.for_update:
+        raise InvalidArgument("FOR UPDATE can be used only in a read-write transaction.")
+    if query.advances_sequence:
+        raise InvalidArgument("GET_NEXT_SEQUENCE_VALUE can be used only in a read-write transaction.")
+
+
+def is_divisible(query: Query) -> bool:
+    """Whether each row of the result comes from one row of one table. Raise if parts would be meaningless."""
+    node = query.explain()
+    while node.name in ("Filter", "Compute", "Unnest"):
+        node = node.children[0]
+    if node.name in ("Aggregate", "Distinct", "Sort", "Limit"):
+        raise InvalidArgument("The query is not root-partitionable: it groups, sorts or limits its whole result.")
+    return node.name == "Scan" and [type(use.table) for use in query.tables] == [SqlTable]
 
 
 def run_dml(change: Change, values: Sequence[Any], transaction: ReadWrite, ledger: Ledger) -> DmlResult:
@@ -52,22 +80,45 @@ def run_dml(change: Change, values: Sequence[Any], transaction: ReadWrite, ledge
     is_alone = change.kind is not ChangeKind.UPDATE and _target(change).placement_key_id is not None
     if is_alone and transaction.statements_run:
         raise FailedPrecondition(f"This statement cannot run: {_MUST_BE_ALONE}.")
-    result = _apply(change, values, transaction, ledger, MAX_MUTATIONS)
+    result = _apply(change, values, transaction, Reader(transaction.source(Purpose.DML), ledger), MAX_MUTATIONS)
     transaction.statements_run += 1
     if is_alone:
         transaction.no_more_statements = _MUST_BE_ALONE
     return result
 
 
-def run_partitioned_dml(change: Change, values: Sequence[Any], transaction: ReadWrite, ledger: Ledger) -> DmlResult:
-    """Run and commit a statement as a single partition, with no limit on its size."""
-    if change.kind not in (ChangeKind.UPDATE, ChangeKind.DELETE) or change.returning is not None:
+def run_partitioned_dml(bind: Bind, transactions: Transactions, ledger: Ledger) -> int:
+    """Run a statement as many small transactions, and return how many rows they changed.
+
+    The keys of the matching rows stream from a snapshot, by the cheapest path and without locks. Each run of keys then
+    gets a transaction that runs the statement afresh on just those rows. So no row is changed twice, even if the change
+    moves it further along the scan, and none is changed that has meanwhile stopped matching.
+    """
+
+    def run_on(keys: list[Row], transaction: ReadWrite) -> int:
+        change, values = _partitionable(*bind(transaction.layout, Paths.TABLE))
+        reader = KeysReader(transaction.source(Purpose.DML), ledger, transaction.layout.rows(_target(change)), keys)
+        done = _apply(change, values, transaction, reader, UNLIMITED)
+        transaction.commit(lambda _: (), ledger)
+        return done.row_count
+
+    snapshot = transactions.strong_snapshot()
+    change, values = _partitionable(*bind(snapshot.layout, Paths.CHEAPEST))
+    matching = chain.from_iterable(change.run(values, Reader(snapshot, ledger)))
+    key_parts, row_count = len(_target(change).key), 0
+    while keys := [row[:key_parts] for row in islice(matching, _ROWS_PER_TRANSACTION)]:
+        row_count += transactions.run(partial(run_on, keys))
+    return row_count
+
+
+def _partitionable(statement: Query | Change, values: list[Any]) -> tuple[Change, list[Any]]:
+    if isinstance(statement, Query):
+        raise InvalidArgument("A partitioned DML transaction cannot run a query.")
+    if statement.kind not in (ChangeKind.UPDATE, ChangeKind.DELETE) or statement.returning is not None:
         raise InvalidArgument("Partitioned DML must be an UPDATE or a DELETE, without THEN RETURN.")
-    if len(change.tables) > 1:
+    if len(statement.tables) > 1:
         raise InvalidArgument("The statement is not fully partitionable: it reads more than the row that it changes.")
-    result = _apply(change, values, transaction, ledger, sys.maxsize)
-    transaction.commit(lambda _: (), ledger)
-    return result
+    return statement, values
 
 
 def _check_statement(statement: Query | Change, transaction: ReadWrite) -> None:
@@ -82,10 +133,11 @@ def _target(change: Change) -> Table:
     return change.table.table
 
 
-def _apply(change: Change, values: Sequence[Any], transaction: ReadWrite, ledger: Ledger, limit: int) -> DmlResult:
+def _apply(change: Change, values: Sequence[Any], transaction: ReadWrite, reader: Reader, limit: int) -> DmlResult:
     table, returning = _target(change), change.returning
-    reader = Reader(LockingSource(transaction), ledger)
-    mutation = _mutation(change, list(chain.from_iterable(change.run(values, reader))), transaction)
+    # Each row is at least one mutation, so one more than the limit is enough to be refused for.
+    rows = list(islice(chain.from_iterable(change.run(values, reader)), limit + 1))
+    mutation = _mutation(change, rows, transaction)
     if returning is None:
         with transaction.all_or_nothing():
             return DmlResult(len(transaction.write(reader, mutation, 0, limit)), [])

@@ -1,5 +1,6 @@
 """A version of the schema, as the SQL engine's catalog. Scans take a `Reader` as their context."""
 
+from enum import Enum, auto
 from functools import lru_cache
 
 from placemat.runtime.errors import InvalidArgument
@@ -12,6 +13,15 @@ from placemat.sql import catalog
 _BASE_TABLE_NAMES = ("_base_table", "primary_key")
 # Scripts written for Google's emulator pass this to turn off a check that the service does not have.
 _EMULATOR_HINT = "spanner_emulator.disable_query_null_filtered_index_check"
+
+
+class Paths(Enum):
+    """Which keyspaces a plan may read."""
+
+    CHEAPEST = auto()
+    NAMED = auto()
+    """The index that a hint names, or else the table: the same wherever and whenever it is planned."""
+    TABLE = auto()
 
 
 class SqlTable:
@@ -31,9 +41,10 @@ class SqlTable:
 
 
 class SqlCatalog:
-    def __init__(self, layout: Layout, region: str) -> None:
+    def __init__(self, layout: Layout, region: str, paths: Paths) -> None:
         self._layout = layout
         self._region = region
+        self._paths = paths
 
     def find_table(self, reference: catalog.TableReference) -> catalog.Table | None:
         schema = self._layout.schema
@@ -46,8 +57,11 @@ class SqlCatalog:
             raise InvalidArgument(f"Table {table.name} takes no arguments")
         if unknown := sorted(reference.hints.keys() - {"force_index", _EMULATOR_HINT}):
             raise InvalidArgument(f"Unsupported table hint: {unknown[0]}")
-        forced = reference.hints.get("force_index")
-        return SqlTable(self._layout, table, self._region, None if forced is None else self._named(table, str(forced)))
+        hint = reference.hints.get("force_index")
+        forced = None if hint is None else self._named(table, str(hint))
+        if self._paths is Paths.TABLE or (self._paths is Paths.NAMED and forced is None):
+            forced = self._layout.rows(table)
+        return SqlTable(self._layout, table, self._region, forced)
 
     def _named(self, table: Table, index_name: str) -> Keyspace:
         if index_name.lower() in _BASE_TABLE_NAMES:
@@ -59,6 +73,6 @@ class SqlCatalog:
 
 
 @lru_cache(1024)
-def catalog_for(layout: Layout, region: str) -> SqlCatalog:
+def catalog_for(layout: Layout, region: str, paths: Paths = Paths.CHEAPEST) -> SqlCatalog:
     """Plans are cached under their catalog, and depend on where the caller is."""
-    return SqlCatalog(layout, region)
+    return SqlCatalog(layout, region, paths)

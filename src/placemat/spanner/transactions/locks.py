@@ -7,10 +7,13 @@ and then writes it has it alone. A lock on a key or a range also covers the rows
 In a conflict the older transaction wins: it aborts ("wounds") a younger holder, and a younger one waits for it. Waits
 therefore only point from young to old, or at a transaction that has its commit timestamp and needs no more locks, and
 there can be no deadlock. A holder that has been idle for ten seconds is aborted by anyone who would wait for it.
+
+Nor does a younger transaction overtake an older one that is waiting. Otherwise a steady flow of commits, each beyond
+aborting by the time the waiter woke, could keep it out for ever.
 """
 
 from bisect import bisect_left, bisect_right
-from typing import Final
+from typing import Any, Final
 
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
@@ -72,7 +75,8 @@ class Owner:
         """It has its commit timestamp, and nobody can abort it any more."""
         self.ending: StatusError | None = None
         """Once it has ended, what any further use of it is told."""
-        self.held: list[dict[Owner, Cells]] = []
+        self.held: list[dict[Owner, Any]] = []
+        """Wherever it is entered, so that ending can take it out."""
         self.waiters: list[Owner] = []
         self.woken = fibers.Signal()
 
@@ -89,15 +93,37 @@ class Owner:
             self.ending = ending
             for holders in self.held:
                 del holders[self]
-            for owner in (self, *self.waiters):
-                owner.woken.notify_all()
-            self.held, self.waiters = [], []
+            self.held = []
+            self.woken.notify_all()
+            self.wake_waiters()
+
+    def wake_waiters(self) -> None:
+        for waiter in self.waiters:
+            waiter.woken.notify_all()
+        self.waiters = []
+
+
+class _Request:
+    def __init__(self, owner: Owner, shard_prefix: bytes, wanted: Cells, writing: bool) -> None:
+        self.owner = owner
+        self.shard_prefix = shard_prefix
+        self.wanted = wanted
+        self.writing = writing
+
+    def yields_to(self, other: "_Request") -> bool:
+        return (
+            other.shard_prefix == self.shard_prefix
+            and other.writing != self.writing
+            and other.owner.age < self.owner.age
+            and other.wanted.overlaps(self.wanted)
+        )
 
 
 class Locks:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
         self._readers_and_writers: dict[bytes, tuple[dict[Owner, Cells], dict[Owner, Cells]]] = {}
+        self._waiting: list[_Request] = []
 
     def acquire(self, owner: Owner, shard_prefix: bytes, wanted: Cells, writing: bool) -> None:
         """Return once `owner` holds the cells, which it may keep and add to. Raise if it ends first."""
@@ -106,17 +132,39 @@ class Locks:
             sides = self._readers_and_writers[shard_prefix] = ({}, {})
         holders, opponents = sides[writing], sides[not writing]
         owner.check()
-        while opponents and (blocker := self._wound_or_find_blocker(owner, wanted, opponents)) is not None:
-            blocker.waiters.append(owner)
-            owner.woken.wait((_IDLE_MICROS - blocker.idle_micros(self._clock.now_micros())) / 1e6)
-            owner.check()
+        if opponents or self._waiting:
+            self._wait_for_turn(_Request(owner, shard_prefix, wanted, writing), opponents)
         if owner in holders:
             holders[owner].add(wanted)
         else:
             holders[owner] = wanted
             owner.held.append(holders)
 
-    def _wound_or_find_blocker(self, owner: Owner, wanted: Cells, opponents: dict[Owner, Cells]) -> Owner | None:
+    def wake_all(self) -> None:
+        """Have every waiter look again at how long its blocker has been idle."""
+        for request in self._waiting:
+            request.owner.woken.notify_all()
+
+    def _wait_for_turn(self, request: _Request, opponents: dict[Owner, Cells]) -> None:
+        owner, blocker = request.owner, self._wound_or_find_blocker(request, opponents)
+        if blocker is None:
+            return
+        self._waiting.append(request)
+        try:
+            while blocker is not None:
+                blocker.waiters.append(owner)
+                owner.woken.wait((_IDLE_MICROS - blocker.idle_micros(self._clock.now_micros())) / 1e6)
+                owner.check()
+                blocker = self._wound_or_find_blocker(request, opponents)
+        finally:
+            self._waiting.remove(request)
+            owner.wake_waiters()
+
+    def _wound_or_find_blocker(self, request: _Request, opponents: dict[Owner, Cells]) -> Owner | None:
+        for earlier in reversed(self._waiting):
+            if request.yields_to(earlier):
+                return earlier.owner
+        owner, wanted = request.owner, request.wanted
         rivals = [rival for rival, cells in opponents.items() if rival is not owner and wanted.overlaps(cells)]
         now_micros = self._clock.now_micros()
         for rival in rivals:

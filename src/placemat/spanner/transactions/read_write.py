@@ -1,42 +1,67 @@
-"""Serializable read-write transactions, by two-phase locking.
+"""Read-write transactions.
 
-Reads lock what they touch, see the latest committed rows, and have the transaction's own edits laid over them. Nothing
-is written, or locked for writing, until the commit:
+Under the default isolation they use two-phase locking: reads lock what they touch and see the latest committed rows.
+Under the others they read one snapshot, fixed by their first read, and are validated at the end (see `history`).
+Either way a transaction sees its own edits, and nothing is written, or locked for writing, until the commit:
 
-    apply the mutations ─► lock every edit ─► take a timestamp ─► write to the stores ─► release the locks
-    └──────────── an older transaction may still abort it ────┘
+    apply the mutations ─► lock every edit ─► take a timestamp, validate ─► write to the stores ─► release the locks
+    └──────────────── an older transaction may still abort it ─────────┘
 """
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from enum import Enum, IntEnum
 from typing import Final
 
-from msgspec import Struct, msgpack
+from msgspec import Struct, field, msgpack
 
-from placemat.geo.ledger import Ledger, ReadMode
+from placemat.geo.ledger import Ledger
 from placemat.geo.regions import round_trip_ms
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import Aborted, Cancelled, DeadlineExceeded, FailedPrecondition, InvalidArgument
-from placemat.spanner.data import records, spans, versions
+from placemat.runtime.errors import Aborted, Cancelled, DeadlineExceeded, FailedPrecondition, StatusError, Unavailable
+from placemat.spanner.data import spans
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP, Edits, ShardEdits
-from placemat.spanner.data.layout import Keyspace, Layout, Shard
-from placemat.spanner.data.reader import Reader
+from placemat.spanner.data.layout import Layout, Shard
+from placemat.spanner.data.reader import Checks, Reader
 from placemat.spanner.data.records import ALL_COLUMNS
 from placemat.spanner.data.schemas import Schemas
-from placemat.spanner.data.spans import Page
 from placemat.spanner.data.versions import Versions
 from placemat.spanner.data.writer import MAX_MUTATIONS, Changed, Mutation, Writer
+from placemat.spanner.transactions.history import CellsByShard, History, cells_of
 from placemat.spanner.transactions.locks import Cells, Locks, Owner
+from placemat.spanner.transactions.sources import Claim, TransactionSource
 from placemat.spanner.transactions.timestamps import Timestamps
-from placemat.sql.catalog import Row
+from placemat.sql.values.times import TIMESTAMP_MAX
 
-INTERRUPTIONS: Final = (Aborted, Cancelled, DeadlineExceeded)
+INTERRUPTIONS: Final = (Aborted, Cancelled, DeadlineExceeded, Unavailable)
 """These befall a call or a transaction, and say nothing about the statement or the mutations that it was running."""
 LAST_STATEMENT: Final = "an earlier one was marked as the last of the transaction"
 
 Mutations = Callable[[Layout], Iterable[Mutation]]
 """Mutations mean something only under a schema, and a retry may have another."""
+
+
+class Purpose(IntEnum):
+    """Why a transaction reads."""
+
+    QUERY = 0
+    FOR_UPDATE = 1
+    DML = 2
+    CHECK = 3
+    """To see that a write is allowed, and to keep its indexes."""
+
+
+_SOLE: Final = Claim.SHARED | Claim.EXCLUSIVE
+
+
+class Isolation(Enum):
+    """Each is what a read claims, by its `Purpose`."""
+
+    SERIALIZABLE = (Claim.SHARED, _SOLE, Claim.SHARED, Claim.SHARED)
+    SERIALIZABLE_OPTIMISTIC = (Claim.VALIDATED, Claim.VALIDATED, Claim.VALIDATED, Claim.VALIDATED)
+    REPEATABLE_READ = (Claim.NONE, Claim.VALIDATED, Claim.VALIDATED, Claim.VALIDATED)
+    REPEATABLE_READ_PESSIMISTIC = (Claim.NONE, _SOLE | Claim.VALIDATED, _SOLE | Claim.VALIDATED, Claim.VALIDATED)
 
 
 class Shared(Struct, frozen=True):
@@ -47,6 +72,7 @@ class Shared(Struct, frozen=True):
     schemas: Schemas
     versions: Versions
     locks: Locks
+    history: History = field(default_factory=History)
 
 
 class Outcome(Struct, frozen=True, array_like=True):
@@ -57,7 +83,13 @@ class Outcome(Struct, frozen=True, array_like=True):
 class ReadWrite:
     """If it has an `outcome_key`, its commit stores its `Outcome` there, for a client that missed the answer."""
 
-    def __init__(self, shared: Shared, age: tuple[int, int], outcome_key: bytes | None = None) -> None:
+    def __init__(
+        self,
+        shared: Shared,
+        age: tuple[int, int],
+        isolation: Isolation = Isolation.SERIALIZABLE,
+        outcome_key: bytes | None = None,
+    ) -> None:
         self.shared = shared
         self.layout = shared.schemas.at(shared.timestamps.now())
         self.owner = Owner(age, shared.clock.now_micros())
@@ -68,6 +100,10 @@ class ReadWrite:
         self.statements_run = 0
         self.no_more_statements: str | None = None
         """Why only a commit or a rollback may follow, if so."""
+        self.depends_on: CellsByShard = {}
+        """What it has read from its snapshot, and needs to be unchanged at its commit."""
+        self._isolation = isolation
+        self._snapshot_micros: int | None = None
         self._outcome_key = outcome_key
         self._mutation_count = 0
 
@@ -85,6 +121,17 @@ class ReadWrite:
             self.owner.end(Aborted("The transaction was aborted because the schema changed."))
         self.owner.check()
 
+    def source(self, purpose: Purpose) -> TransactionSource:
+        return TransactionSource(self, self._isolation.value[purpose])
+
+    def fix_snapshot(self) -> int:
+        if self._snapshot_micros is None:
+            micros = self.shared.timestamps.for_strong_read()
+            if self._snapshot_micros is None:  # Another of its calls may have come first during the wait.
+                self.shared.history.follow(self.owner, micros)
+                self._snapshot_micros = micros
+        return self._snapshot_micros
+
     @contextmanager
     def all_or_nothing(self) -> Iterator[None]:
         """Leave no trace of a statement that fails, other than its locks."""
@@ -98,9 +145,10 @@ class ReadWrite:
 
     def write(self, reader: Reader, mutation: Mutation, returned_columns: int, max_mutations: int) -> list[Changed]:
         """Apply what a DML statement has worked out through `reader`. The checks that it needs count as one step."""
-        with self._writing(reader, max_mutations) as (writer, checks):
+        checks = Checks(self.source(Purpose.CHECK), reader.ledger, reader.visited)
+        with self._writing(checks, max_mutations) as writer:
             changed = writer.apply(mutation, returned_columns)
-        reader.ledger.read(ReadMode.LOCKING, *checks.visited - reader.visited)
+        checks.charge()
         return changed
 
     def commit(self, mutations: Mutations, ledger: Ledger) -> Outcome:
@@ -112,6 +160,11 @@ class ReadWrite:
                 with self:
                     self.outcome = self._commit(mutations, ledger)
                     return self.outcome
+            except INTERRUPTIONS as error:
+                # The client may send the commit again, and can recover only from being told to start over.
+                reason = Aborted(f"The transaction was aborted because its commit was interrupted. {error.message}")
+                self.owner.end(error if isinstance(error, Aborted) else reason)
+                raise
             finally:
                 state = "failed to commit" if self.outcome is None else "already been committed"
                 self.owner.end(FailedPrecondition(f"The transaction has {state}."))
@@ -124,38 +177,60 @@ class ReadWrite:
         self.edits = Edits()
 
     @contextmanager
-    def _writing(self, reader: Reader, max_mutations: int) -> Iterator[tuple[Writer, Reader]]:
-        checks = Reader(LockingSource(self), Ledger(reader.ledger.region), reader.visited)
+    def _writing(self, checks: Checks, max_mutations: int) -> Iterator[Writer]:
         writer = Writer(checks, self.edits, self.shared.timestamps.now(), max_mutations)
         try:
-            yield writer, checks
+            yield writer
             writer.finish()
-        except Exception:
-            reader.ledger.read(ReadMode.LOCKING, *checks.visited - reader.visited)
+        except INTERRUPTIONS:
+            raise
+        except StatusError:
+            checks.charge()
             raise
         self._mutation_count += writer.mutation_count
 
     def _commit(self, mutations: Mutations, ledger: Ledger) -> Outcome:
         shared, edits = self.shared, self.edits
-        with self._writing(Reader(LockingSource(self), ledger), MAX_MUTATIONS) as (writer, checks):
-            for mutation in mutations(self.layout):
-                writer.apply(mutation)
-                fibers.checkpoint()
+        checks = self._apply(mutations, ledger)
         for shard, shard_edits in edits.by_shard.items():
             shared.locks.acquire(self.owner, shard.prefix, self._cells_written(shard, shard_edits), True)
-
-        micros = shared.timestamps.for_commit()
-        self.check()
-        self.owner.is_sealed = True
-        outcome = Outcome(micros, self._mutation_count)
         homes = [shard.home for shard in edits.by_shard]
         # A partition that was only checked takes part too: its answer must hold until the decision.
         ledger.commit(checks.visited.union(home.site for home in homes))
+
+        micros = shared.timestamps.for_commit()
+        self.check()
+        stamped = edits.stamped(micros)
+        self._check_reads()
+        if self._snapshot_micros is not None and self._isolation is not Isolation.SERIALIZABLE_OPTIMISTIC:
+            shared.history.check_unchanged(self._snapshot_micros, cells_of(stamped), "writes")
+        self.owner.is_sealed = True
+        outcome = Outcome(micros, self._mutation_count)
         if homes:
+            shared.history.record(micros, stamped)
             coordinator = min(homes, key=lambda home: round_trip_ms(ledger.region, home.leader)).store
             note = None if self._outcome_key is None else (self._outcome_key, msgpack.encode(outcome))
-            shared.versions.commit(micros, edits.stamped(micros), coordinator, note)
+            shared.versions.commit(micros, stamped, coordinator, note)
         return outcome
+
+    def _apply(self, mutations: Mutations, ledger: Ledger) -> Checks:
+        """A transaction that has seen no snapshot has no use for one now: locking is as cheap, and aborts less."""
+        claim = Claim.SHARED if self._snapshot_micros is None else Claim.VALIDATED
+        checks = Checks(TransactionSource(self, claim), ledger)
+        try:
+            with self._writing(checks, MAX_MUTATIONS) as writer:
+                for mutation in mutations(self.layout):
+                    writer.apply(mutation)
+                    fibers.checkpoint()
+        except StatusError:
+            # If what refused the mutations is out of date, a retry may well succeed.
+            self._check_reads()
+            raise
+        return checks
+
+    def _check_reads(self) -> None:
+        if self._snapshot_micros is not None:
+            self.shared.history.check_unchanged(self._snapshot_micros, self.depends_on, "read")
 
     def _cells_written(self, shard: Shard, edits: ShardEdits) -> Cells:
         cells = Cells({key: edit.columns for key, edit in edits.by_key.items()})
@@ -163,58 +238,13 @@ class ReadWrite:
         if keyspace.table.id in self.edits.stamped_columns:
             # A key that holds the commit timestamp is not known yet, so lock all that it could turn out to be.
             now_nanos = self.shared.timestamps.now() * 1000
-            for edit in edits.by_key.values():
+            for key, edit in edits.by_key.items():
                 if edit.row is not None and COMMIT_TIMESTAMP in (values := keyspace.key_values(edit.row)):
                     at = values.index(COMMIT_TIMESTAMP)
-                    first, last = (*values[:at], now_nanos), values[:at]
+                    first, last = (*values[:at], now_nanos), (*values[:at], TIMESTAMP_MAX)
                     if keyspace.descending[at]:
                         first, last = last, first
                     span = spans.between(keyspace, first, True, last, True)
                     cells.add_range(span.start, span.end, ALL_COLUMNS)
+                    del cells.points[key]
         return cells
-
-
-class LockingSource:
-    """A transaction's view of the shards. An `exclusive` one locks for writing too, as FOR UPDATE asks."""
-
-    mode = ReadMode.LOCKING
-
-    def __init__(self, transaction: ReadWrite, exclusive: bool = False) -> None:
-        self.layout = transaction.layout
-        self._transaction = transaction
-        self._locks = transaction.shared.locks
-        self._exclusive = exclusive
-
-    def get(self, shard: Shard, keys: list[bytes], columns: int) -> list[Row | None]:
-        transaction = self._transaction
-        self._lock(shard, lambda: Cells(dict.fromkeys(keys, columns)))
-        rows = versions.get_latest(shard, keys)
-        # Had it been aborted meanwhile, these rows would have been read without their locks.
-        transaction.check()
-        edits = transaction.edits.by_shard.get(shard)
-        return rows if edits is None else edits.over_rows(keys, rows)
-
-    def scan(
-        self, shard: Shard, start: bytes, end: bytes, columns: int, reverse: bool, first_limit: int
-    ) -> Iterator[Page]:
-        transaction = self._transaction
-        self._lock(shard, lambda: Cells({}).add_range(start, end, columns))
-        pages = versions.scan_latest(shard, start, end, reverse, first_limit)
-        edits = transaction.edits.by_shard.get(shard)
-        for page in pages if edits is None else edits.over_pages(pages, start, end, reverse):
-            transaction.check()
-            yield page
-        transaction.check()
-
-    def check_readable(self, keyspace: Keyspace, columns: int) -> None:
-        stamped = self._transaction.edits.stamped_columns.get(keyspace.table.id)
-        if stamped and stamped & (columns | records.column_set(part.column_id for part in keyspace.key)):
-            raise InvalidArgument(
-                f"{keyspace.name} cannot be read, as this transaction has written a pending commit timestamp to it."
-            )
-
-    def _lock(self, shard: Shard, cells: Callable[[], Cells]) -> None:
-        owner = self._transaction.owner
-        self._locks.acquire(owner, shard.prefix, cells(), False)
-        if self._exclusive:
-            self._locks.acquire(owner, shard.prefix, cells(), True)

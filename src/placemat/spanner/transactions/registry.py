@@ -20,7 +20,7 @@ from placemat.geo.ledger import ReadMode
 from placemat.runtime import fibers
 from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, StatusError
 from placemat.spanner.data.versions import time_bytes
-from placemat.spanner.transactions.read_write import INTERRUPTIONS, Outcome, ReadWrite, Shared
+from placemat.spanner.transactions.read_write import INTERRUPTIONS, Isolation, Outcome, ReadWrite, Shared
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.storage.store import Store, delete_gradually
 
@@ -49,8 +49,10 @@ class TransactionId(Struct, frozen=True, array_like=True):
 class OpenTransaction(ReadWrite):
     """A read-write transaction that spans calls."""
 
-    def __init__(self, shared: Shared, identity: TransactionId, outcome_key: bytes) -> None:
-        super().__init__(shared, (identity.age_micros, identity.micros), outcome_key)
+    def __init__(self, shared: Shared, identity: TransactionId, isolation: Isolation, outcome_key: bytes) -> None:
+        super().__init__(shared, (identity.age_micros, identity.micros), isolation, outcome_key)
+        self.is_first_attempt = False
+        """Set only while a fault aborts those."""
         self.id = msgpack.encode(identity)
         self.precommit_numbers = count(1)
         self._answers: dict[int, tuple[object, Any]] = {}
@@ -114,11 +116,11 @@ class Transactions:
     def begin_partitioned_dml(self) -> bytes:
         return msgpack.encode(TransactionId(IdKind.PARTITIONED_DML, self._database_id, self._shared.timestamps.now()))
 
-    def begin(self, retried_id: bytes = b"") -> OpenTransaction:
+    def begin(self, isolation: Isolation, retried_id: bytes = b"") -> OpenTransaction:
         micros = self._shared.timestamps.for_commit()
         age_micros = (self._parse(retried_id).age_micros if retried_id else 0) or micros
         identity = TransactionId(IdKind.READ_WRITE, self._database_id, micros, age_micros)
-        transaction = OpenTransaction(self._shared, identity, self._outcomes + time_bytes(micros))
+        transaction = OpenTransaction(self._shared, identity, isolation, self._outcomes + time_bytes(micros))
         self._open[transaction.id] = transaction
         return transaction
 
@@ -182,6 +184,9 @@ class Transactions:
             if transaction.owner.idle_micros(now_micros) > _MEMORY_MICROS:
                 transaction.owner.end(Aborted("The transaction was aborted because it was idle for an hour."))
             self.retire(transaction)
+
+    def notice_clock(self) -> None:
+        self._shared.locks.wake_all()
 
     def reclaim_outcomes(self) -> None:
         end = self._outcomes + time_bytes(self._shared.timestamps.now() - _MEMORY_MICROS)

@@ -1,8 +1,9 @@
 """A database's one source of timestamps, in microseconds. It follows the clock, but never runs backwards.
 
 No timestamp is given out above a *ceiling* that has been made durable, and a restart begins at the ceiling. So neither
-a crash nor a clock that steps back can put a commit before an earlier commit or read. The ceiling stays about a second
-ahead while the database is in use, and is raised in the background.
+a crash nor a clock that steps back can put a commit before an earlier commit or read. The ceiling stays about half a
+second ahead while the database is in use, and is raised in the background. After a restart quicker than that, commits
+wait for the clock to reach it, so that none is stamped with a time that its client has yet to see.
 """
 
 from collections.abc import Callable
@@ -12,7 +13,9 @@ from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import DeadlineExceeded, StatusError
 
-_LEAD_MICROS: Final = 1_000_000
+_LEAD_MICROS: Final = 500_000
+_MAX_CATCH_UP_MICROS: Final = 2_000_000
+"""A clock that is further behind than this has stepped back, and is not waited for."""
 _MAX_LEAD_MICROS: Final = 60_000_000
 _READ_PATIENCE_SECONDS: Final = 0.05
 _MAX_WAIT_MICROS: Final = 3600 * 1_000_000
@@ -21,7 +24,7 @@ _MAX_WAIT_MICROS: Final = 3600 * 1_000_000
 class Timestamps:
     def __init__(self, clock: Clock, ceiling_micros: int, save_ceiling: Callable[[int], None]) -> None:
         self._clock = clock
-        self._last = self._ceiling = ceiling_micros
+        self._last = self._ceiling = self._opened_micros = ceiling_micros
         self._save_ceiling = save_ceiling
         self._lead_micros = _LEAD_MICROS
         self._is_raising = False
@@ -35,6 +38,8 @@ class Timestamps:
 
     def for_commit(self) -> int:
         """Return a timestamp above all that came before. Any waiting is done before it is chosen."""
+        while 0 <= (early_micros := self._opened_micros - self._clock.now_micros()) < _MAX_CATCH_UP_MICROS:
+            fibers.sleep(early_micros / 1e6)
         while (micros := max(self._last + 1, self._clock.now_micros())) > self._ceiling:
             self._wait_for_ceiling()
         return self._give(micros)

@@ -1,0 +1,112 @@
+"""How a read-write transaction sees the shards: committed rows, with its own edits laid over them.
+
+Before a read, the transaction *claims* the cells concerned, by locking them or by noting them for validation or both.
+"""
+
+from collections.abc import Callable, Iterator
+from enum import Flag, auto
+from typing import TYPE_CHECKING
+
+from placemat.geo.ledger import ReadMode
+from placemat.runtime.errors import InvalidArgument
+from placemat.spanner.data import records, versions
+from placemat.spanner.data.layout import Keyspace, Shard
+from placemat.spanner.data.records import EXISTENCE
+from placemat.spanner.data.spans import AFTER, Page
+from placemat.spanner.transactions.locks import Cells
+from placemat.sql.catalog import Row
+from placemat.storage.store import PAGE_ENTRIES
+
+if TYPE_CHECKING:
+    from placemat.spanner.transactions.read_write import ReadWrite
+
+
+class Claim(Flag):
+    NONE = 0
+    SHARED = auto()
+    """Keep writers away."""
+    EXCLUSIVE = auto()
+    """Keep readers away too."""
+    VALIDATED = auto()
+    """Abort at the commit if the cells have changed since the snapshot."""
+
+
+class TransactionSource:
+    """A `reader.Source`. With a SHARED claim alone or with EXCLUSIVE, it reads the latest rows; else the snapshot."""
+
+    mode = ReadMode.LOCKING
+
+    def __init__(self, transaction: "ReadWrite", claim: Claim) -> None:
+        self.layout = transaction.layout
+        self._transaction = transaction
+        self._shared = transaction.shared
+        self._is_locking = Claim.SHARED in claim
+        self._is_exclusive = Claim.EXCLUSIVE in claim
+        self._is_validated = Claim.VALIDATED in claim
+        self._reads_latest = self._is_locking and not self._is_validated
+
+    def get(self, shard: Shard, keys: list[bytes], columns: int) -> list[Row | None]:
+        transaction = self._transaction
+        self._claim(shard, columns, lambda claimed: Cells(dict.fromkeys(keys, claimed)))
+        if self._reads_latest:
+            rows = versions.get_latest(shard, keys)
+        else:
+            rows = self._shared.versions.get(shard, keys, transaction.fix_snapshot())
+        # Had it been aborted meanwhile, these rows would have been read without their locks.
+        transaction.check()
+        edits = transaction.edits.by_shard.get(shard)
+        return rows if edits is None else edits.over_rows(keys, rows)
+
+    def scan(
+        self, shard: Shard, start: bytes, end: bytes, columns: int, reverse: bool, first_limit: int
+    ) -> Iterator[Page]:
+        """A scan that may stop early claims a stretch at a time. A look ahead, unclaimed, says where each one ends."""
+        while first_limit < PAGE_ENTRIES and (self._is_locking or self._is_validated):
+            keys, _ = next(versions.scan_latest(shard, start, end, reverse, first_limit), ([], []))
+            if len(keys) < first_limit:
+                break
+            if reverse:
+                stretch, end = (keys[-1], end), keys[-1]
+            else:
+                stretch, start = (start, keys[-1] + AFTER), keys[-1] + AFTER
+            yield from self._scan(shard, *stretch, columns, reverse, first_limit)
+            first_limit *= 4
+        yield from self._scan(shard, start, end, columns, reverse, first_limit)
+
+    def check_readable(self, keyspace: Keyspace, columns: int) -> None:
+        stamped = self._transaction.edits.stamped_columns.get(keyspace.table.id)
+        if stamped and stamped & (columns | records.column_set(part.column_id for part in keyspace.key)):
+            raise InvalidArgument(
+                f"{keyspace.name} cannot be read, as this transaction has written a pending commit timestamp to it."
+            )
+
+    def _scan(
+        self, shard: Shard, start: bytes, end: bytes, columns: int, reverse: bool, first_limit: int
+    ) -> Iterator[Page]:
+        transaction = self._transaction
+        self._claim(shard, columns, lambda claimed: Cells({}).add_range(start, end, claimed))
+        if self._reads_latest:
+            pages = versions.scan_latest(shard, start, end, reverse, first_limit)
+        else:
+            pages = self._shared.versions.scan(shard, start, end, reverse, first_limit, transaction.fix_snapshot())
+        edits = transaction.edits.by_shard.get(shard)
+        for page in pages if edits is None else edits.over_pages(pages, start, end, reverse):
+            transaction.check()
+            yield page
+        transaction.check()
+
+    def _claim(self, shard: Shard, columns: int, cells: Callable[[int], Cells]) -> None:
+        transaction, locks = self._transaction, self._shared.locks
+        if self._is_locking:
+            locks.acquire(transaction.owner, shard.prefix, cells(columns), False)
+        if self._is_exclusive and (updatable := self._updatable(shard.keyspace, columns)):
+            locks.acquire(transaction.owner, shard.prefix, cells(updatable), True)
+        if self._is_validated:
+            transaction.depends_on.setdefault(shard.prefix, Cells({})).add(cells(columns))
+
+    def _updatable(self, keyspace: Keyspace, columns: int) -> int:
+        """Every reader of a row needs its key and its routing entry, so those are left shared if that is possible."""
+        table = keyspace.table
+        if keyspace.index is None and keyspace is not self.layout.rows(table):
+            return 0
+        return columns & ~EXISTENCE & ~records.column_set(part.column_id for part in table.key) or columns
