@@ -151,9 +151,8 @@ class DataApi:
             received = results.parse_token(token, Progress, "resume_token") if token else _NO_PROGRESS
             scope.resumed_snapshot_id = received.snapshot_id
             for message in results.stream(scope.announce(answer(request, scope)), received, scope.snapshot_id):
-                scope.pause()
-                yield message
-                scope.resume()
+                with scope.sending():
+                    yield message
 
 
 def _check_size(request: Message, limit_bytes: int) -> None:

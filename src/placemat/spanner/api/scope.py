@@ -1,5 +1,6 @@
 """What every data call has around it: a session, a transaction and a ledger."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Final, Self
 
 from placemat.geo.regions import check_region
@@ -17,6 +18,7 @@ from placemat.spanner.transactions.snapshot import Snapshot
 
 # A retry keeps its age and waits for its locks, so there is nothing to gain by holding it back.
 _RETRY_DELAY_NANOS: Final = 1_000_000
+_NOTHING: Final = nullcontext()
 _REPEATABLE_READ: Final = 2
 _ISOLATIONS: Final = {
     # By level (unset, serializable, repeatable read) and lock mode (unset, pessimistic, optimistic).
@@ -60,18 +62,10 @@ class Scope:
         if isinstance(error, Aborted):
             error.details = (google_rpc.RetryInfo(retry_delay=protobuf.Duration(nanos=_RETRY_DELAY_NANOS)),)
 
-    def pause(self) -> None:
-        """A client that has stopped reading a stream may be dead, so meanwhile its transaction counts as idle."""
+    def sending(self) -> AbstractContextManager[None]:
+        """Wrap the sending of one message of a stream, which lasts until the client has room for more."""
         self.has_answered = True
-        if self._active is not None:
-            self._active.__exit__()
-            self._active = None
-
-    def resume(self) -> None:
-        """An abort meanwhile is left for the next read to find, as the rows already read are sound."""
-        if isinstance(self._selected, OpenTransaction):
-            self._active = self._selected
-            self._active.owner.calls_running += 1
+        return _NOTHING if self._active is None else self._active.waiting_for_client()
 
     def direct(self, options: Message) -> None:
         region = self.ledger.region

@@ -10,7 +10,7 @@ from msgspec import Struct
 from placemat.geo.ledger import Ledger
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.spanner.data import records, spans
-from placemat.spanner.data.edits import COMMIT_TIMESTAMP
+from placemat.spanner.data.edits import COMMIT_TIMESTAMP, DEFAULT
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.writer import MAX_MUTATIONS, Changed, Delete, Mutation, Write, WriteKind
@@ -30,10 +30,8 @@ _WRITE_KINDS = {
     ChangeKind.INSERT_OR_UPDATE: WriteKind.INSERT_OR_UPDATE,
     ChangeKind.UPDATE: WriteKind.UPDATE,
 }
-_PLACEHOLDERS = {Placeholder.DEFAULT: None, Placeholder.COMMIT_TIMESTAMP: COMMIT_TIMESTAMP}
+_PLACEHOLDERS = {Placeholder.DEFAULT: DEFAULT, Placeholder.COMMIT_TIMESTAMP: COMMIT_TIMESTAMP}
 _MUST_BE_ALONE = "an INSERT or DELETE on a placement table must be the only statement of its transaction"
-
-
 _ROWS_PER_TRANSACTION: Final = 512
 
 Bind = Callable[[Layout, Paths], tuple[Query | Change, list[Any]]]
@@ -135,12 +133,13 @@ def _target(change: Change) -> Table:
 
 def _apply(change: Change, values: Sequence[Any], transaction: ReadWrite, reader: Reader, limit: int) -> DmlResult:
     table, returning = _target(change), change.returning
-    # Each row is at least one mutation, so one more than the limit is enough to be refused for.
     rows = list(islice(chain.from_iterable(change.run(values, reader)), limit + 1))
-    mutation = _mutation(change, rows, transaction)
+    if len(rows) > limit:
+        raise InvalidArgument(f"The statement has too many mutations: the limit is {limit}, and it has more rows.")
+    mutations = _mutations(change, rows, transaction.layout)
     if returning is None:
         with transaction.all_or_nothing():
-            return DmlResult(len(transaction.write(reader, mutation, 0, limit)), [])
+            return DmlResult(len(transaction.write(reader, mutations, 0, limit)), [])
     columns = records.column_set(table.columns[position].id for position in returning.reads)
     in_declared_order = records.picker(list(table.positions))
 
@@ -148,7 +147,7 @@ def _apply(change: Change, values: Sequence[Any], transaction: ReadWrite, reader
         return "DELETE" if change.kind is ChangeKind.DELETE else "UPDATE" if changed.existed else "INSERT"
 
     with transaction.all_or_nothing():
-        changed = transaction.write(reader, mutation, columns, limit)
+        changed = transaction.write(reader, mutations, columns, limit)
         if columns & transaction.edits.stamped_columns.get(table.id, 0):
             raise InvalidArgument("THEN RETURN cannot read a column that holds a pending commit timestamp.")
         returned: list[Row] = []
@@ -157,14 +156,24 @@ def _apply(change: Change, values: Sequence[Any], transaction: ReadWrite, reader
         return DmlResult(len(changed), returned)
 
 
-def _mutation(change: Change, rows: list[Row], transaction: ReadWrite) -> Mutation:
+def _mutations(change: Change, rows: list[Row], layout: Layout) -> list[Mutation]:
     table = _target(change)
     if change.kind is ChangeKind.DELETE:
-        keyspace = transaction.layout.rows(table)
-        return Delete(table, spans.in_order(spans.under(keyspace, key) for key in rows))
-    columns = [table.columns[position] for position in change.assigned]
-    if change.kind is ChangeKind.UPDATE:
+        keyspace = layout.rows(table)
+        return [Delete(table, spans.in_order(spans.under(keyspace, key) for key in rows))]
+    if change.conflict is None:
+        return [_write(_WRITE_KINDS[change.kind], table, change.assigned, rows)]
+    inserts, updates = change.conflict.split(rows)
+    return [
+        _write(WriteKind.INSERT, table, change.assigned, inserts),
+        _write(WriteKind.UPDATE, table, change.conflict.updated, updates),
+    ]
+
+
+def _write(kind: WriteKind, table: Table, assigned: Sequence[int], rows: list[Row]) -> Write:
+    columns = [table.columns[position] for position in assigned]
+    if kind is WriteKind.UPDATE:
         columns = [*table.key_columns, *columns]
     if Placeholder in map(type, chain.from_iterable(rows)):
         rows = [tuple(_PLACEHOLDERS[v] if isinstance(v, Placeholder) else v for v in row) for row in rows]
-    return Write(_WRITE_KINDS[change.kind], table, columns, rows)
+    return Write(kind, table, columns, rows, is_dml=True)

@@ -3,16 +3,13 @@
 from enum import Enum, auto
 from functools import lru_cache
 
-from placemat.runtime.errors import InvalidArgument
 from placemat.spanner import information_schema
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.query.paths import PathChooser
-from placemat.spanner.schema.model import Table
+from placemat.spanner.schema import indexes, views
+from placemat.spanner.schema.expressions import sql_column
+from placemat.spanner.schema.model import Index, Table
 from placemat.sql import catalog
-
-_BASE_TABLE_NAMES = ("_base_table", "primary_key")
-# Scripts written for Google's emulator pass this to turn off a check that the service does not have.
-_EMULATOR_HINT = "spanner_emulator.disable_query_null_filtered_index_check"
 
 
 class Paths(Enum):
@@ -25,16 +22,30 @@ class Paths(Enum):
 
 
 class SqlTable:
-    """A `catalog.Table`."""
+    """A `catalog.Table`, and a `catalog.UpsertTable`."""
 
     def __init__(self, layout: Layout, table: Table, region: str, forced: Keyspace | None) -> None:
         self.table = table
         self.name = table.name
-        self.columns = [catalog.Column(column.name, column.type, not column.not_null) for column in table.columns]
+        self.columns = list(map(sql_column, table.columns))
         self.primary_key = [table.positions[part.column_id] for part in table.key]
         self._layout = layout
         self._region = region
         self._forced = forced
+
+    @property
+    def unique_indexes(self) -> dict[str, catalog.UniqueKey]:
+        positions = self.table.positions
+        return {
+            index.name: catalog.UniqueKey(tuple(positions[p.column_id] for p in index.key), bool(index.required_ids))
+            for index in self._layout.schema.indexes_on(self.table)
+            # Whether a row conflicts must follow from its key alone.
+            if index.unique and index.required_ids in (set(), {part.column_id for part in index.key})
+        }
+
+    @property
+    def supplied_columns(self) -> list[int]:
+        return [at for at, column in enumerate(self.table.columns) if column.has_default or column.generated]
 
     def choose_path(self, request: catalog.ScanRequest) -> catalog.AccessPath:
         return PathChooser(self._layout, self.table, self._region, request).choose(self._forced)
@@ -46,30 +57,23 @@ class SqlCatalog:
         self._region = region
         self._paths = paths
 
-    def find_table(self, reference: catalog.TableReference) -> catalog.Table | None:
-        schema = self._layout.schema
+    def find_table(self, reference: catalog.TableReference) -> catalog.Table | catalog.QueryTable | None:
+        layout, schema = self._layout, self._layout.schema
         if len(reference.path) != 1:
             return information_schema.find_table(schema, reference)
         table = schema.find_table(reference.path[0])
         if table is None:
-            return None
-        if reference.arguments:
-            raise InvalidArgument(f"Table {table.name} takes no arguments")
-        if unknown := sorted(reference.hints.keys() - {"force_index", _EMULATOR_HINT}):
-            raise InvalidArgument(f"Unsupported table hint: {unknown[0]}")
-        hint = reference.hints.get("force_index")
-        forced = None if hint is None else self._named(table, str(hint))
-        if self._paths is Paths.TABLE or (self._paths is Paths.NAMED and forced is None):
-            forced = self._layout.rows(table)
-        return SqlTable(self._layout, table, self._region, forced)
+            view = schema.find_view(reference.path[0])
+            return None if view is None else views.query_table(view, reference)
+        named, forced = indexes.forced_index(schema, table, reference), None
+        if isinstance(named, Index) and self._paths is not Paths.TABLE:
+            forced = layout.entries(named)
+        elif named is not None or self._paths is not Paths.CHEAPEST:
+            forced = layout.rows(table)
+        return SqlTable(layout, table, self._region, forced)
 
-    def _named(self, table: Table, index_name: str) -> Keyspace:
-        if index_name.lower() in _BASE_TABLE_NAMES:
-            return self._layout.rows(table)
-        index = self._layout.schema.find_index(index_name)
-        if index is None or index.table_id != table.id:
-            raise InvalidArgument(f"Table {table.name} does not have a secondary index called {index_name}")
-        return self._layout.entries(index)
+    def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
+        return self._layout.find_sequence(path)
 
 
 @lru_cache(1024)

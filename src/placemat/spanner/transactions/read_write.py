@@ -102,6 +102,9 @@ class ReadWrite:
         """Why only a commit or a rollback may follow, if so."""
         self.depends_on: CellsByShard = {}
         """What it has read from its snapshot, and needs to be unchanged at its commit."""
+        self.table_ids: set[int] = set()
+        """The tables that it has read or written."""
+        self._open_calls = 0
         self._isolation = isolation
         self._snapshot_micros: int | None = None
         self._outcome_key = outcome_key
@@ -110,14 +113,34 @@ class ReadWrite:
     def __enter__(self) -> None:
         """Note that a call is using the transaction, which is therefore not idle."""
         self.check()
+        if self.layout is not (latest := self.shared.schemas.latest) and not (self._open_calls or self.owner.is_sealed):
+            # Nothing that it has used has changed, and its next statement may name something new.
+            self.layout = latest
+            self.edits.move_to(latest)
+        self._open_calls += 1
         self.owner.calls_running += 1
 
     def __exit__(self, *exception: object) -> None:
+        self._open_calls -= 1
+        self._rest()
+
+    @contextmanager
+    def waiting_for_client(self) -> Iterator[None]:
+        """A client that has stopped reading a stream may be dead, so meanwhile the transaction counts as idle."""
+        self._rest()
+        try:
+            yield
+        finally:
+            self.owner.calls_running += 1
+
+    def _rest(self) -> None:
         self.owner.calls_running -= 1
         self.owner.last_active_micros = self.shared.clock.now_micros()
 
     def check(self) -> None:
-        if not self.shared.schemas.is_current(self.layout) and not self.owner.is_sealed:
+        """A snapshot belongs to one version of the schema. Locks mind only a change to the tables that they are on."""
+        table_ids = self.table_ids if self._snapshot_micros is None else None
+        if not self.shared.schemas.is_current(self.layout, table_ids) and not self.owner.is_sealed:
             self.owner.end(Aborted("The transaction was aborted because the schema changed."))
         self.owner.check()
 
@@ -143,11 +166,13 @@ class ReadWrite:
             self._mutation_count = mutation_count
             raise
 
-    def write(self, reader: Reader, mutation: Mutation, returned_columns: int, max_mutations: int) -> list[Changed]:
+    def write(
+        self, reader: Reader, mutations: list[Mutation], returned_columns: int, max_mutations: int
+    ) -> list[Changed]:
         """Apply what a DML statement has worked out through `reader`. The checks that it needs count as one step."""
         checks = Checks(self.source(Purpose.CHECK), reader.ledger, reader.visited)
         with self._writing(checks, max_mutations) as writer:
-            changed = writer.apply(mutation, returned_columns)
+            changed = [row for mutation in mutations for row in writer.apply(mutation, returned_columns)]
         checks.charge()
         return changed
 

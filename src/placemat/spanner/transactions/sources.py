@@ -97,6 +97,7 @@ class TransactionSource:
 
     def _claim(self, shard: Shard, columns: int, cells: Callable[[int], Cells]) -> None:
         transaction, locks = self._transaction, self._shared.locks
+        transaction.table_ids.add(shard.keyspace.table.id)
         if self._is_locking:
             locks.acquire(transaction.owner, shard.prefix, cells(columns), False)
         if self._is_exclusive and (updatable := self._updatable(shard.keyspace, columns)):
