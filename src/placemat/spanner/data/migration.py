@@ -38,6 +38,7 @@ from placemat.storage.store import PAGE_ENTRIES, Batch, Store, delete_gradually
 
 # Writers that outrun the rounds are held after this many all the same.
 _MAX_ROUNDS = 8
+_FEW_KEYS = 1024
 
 
 def clear_unpublished(prefix: bytes, schema: Schema, stores: Iterable[Store]) -> None:
@@ -95,7 +96,7 @@ class Migration:
         watched.update((prefix, set()) for prefix in self._followed)
         try:
             for number in range(_MAX_ROUNDS if self._tasks else 0):
-                is_last = number == _MAX_ROUNDS - 1 or (number > 0 and sum(map(len, watched.values())) < PAGE_ENTRIES)
+                is_last = number == _MAX_ROUNDS - 1 or (number > 0 and sum(map(len, watched.values())) < _FEW_KEYS)
                 for shard in self._followed.values() if is_last else ():
                     hold(shard)
                 # Nothing runs between these lines, so the keys are those of the commits between the two snapshots.

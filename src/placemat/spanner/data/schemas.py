@@ -109,12 +109,15 @@ class Schemas:
 
 
 def _agree(old: Schema, new: Schema, table_ids: Iterable[int]) -> bool:
-    """Whether these tables are read and written alike under both. A child's ON DELETE bears on its parent."""
+    """Whether these tables are read and written alike under both. Deleting a row concerns its descendants too."""
     if (old.placements, old.options) != (new.placements, new.options):
         return False
-    for table in map(old.tables.__getitem__, table_ids):
+    waiting = list(table_ids)
+    while waiting:
+        table = old.tables[waiting.pop()]
+        waiting += table.child_ids
         if (
-            any(old.tables[id_] is not new.tables.get(id_) for id_ in (table.id, *table.child_ids))
+            table is not new.tables.get(table.id)
             or any(old.indexes[id_] is not new.indexes[id_] for id_ in table.index_ids)
             or any(old.sequences[id_] is not new.sequences[id_] for id_ in _sequence_ids(table))
         ):

@@ -90,7 +90,7 @@ def drop_column(schema: Schema, table: Table, name: str) -> Schema:
 
 
 def without_identity(schema: Schema, column: Column) -> Schema:
-    return sequences.without_sequence(schema, schema.sequences[column.identity_id]) if column.identity_id else schema
+    return rules.without(schema, schema.sequences[column.identity_id]) if column.identity_id else schema
 
 
 def check_generated_keys(table: Table) -> None:

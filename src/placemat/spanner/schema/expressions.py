@@ -46,7 +46,7 @@ class SequenceNames:
         self.found_ids: set[int] = set()
 
     def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
-        sequence = self.schema.find_sequence(path)
+        sequence = self.schema.find_sequence(path) if len(path) == 1 else None
         if sequence is None:
             return None
         self.found_ids.add(sequence.id)

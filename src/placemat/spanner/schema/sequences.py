@@ -40,18 +40,14 @@ def alter_sequence(schema: Schema, statement: ddl.AlterSequence) -> Schema:
 def drop_sequence(schema: Schema, statement: ddl.DropSequence) -> Schema:
     if statement.if_exists and not schema.find_sequence((statement.name,)):
         return schema
-    return without_sequence(schema, _sequence_named(schema, statement.name))
-
-
-def without_sequence(schema: Schema, sequence: Sequence) -> Schema:
+    sequence = _sequence_named(schema, statement.name)
     users = [
         f"{table.name}.{column.name}"
         for table in schema.tables.values()
         for column in table.columns
         if column.default and sequence.id in column.default.sequence_ids
     ]
-    what = f"sequence {sequence.name}" if sequence.name else "an identity column"
-    rules.check_unused(f"drop {what}", {"defaults use it": users})
+    rules.check_unused(f"drop sequence {sequence.name}", {"defaults use it": users})
     return rules.without(schema, sequence)
 
 
