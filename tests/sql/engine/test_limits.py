@@ -4,10 +4,10 @@ import pytest
 
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Cancelled, InvalidArgument, ResourceExhausted
-from placemat.sql.analysis import expressions, typed
+from placemat.sql.analysis import typed
 from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine
-from placemat.sql.execution import memory, writer
+from placemat.sql.execution import memory
 from placemat.sql.syntax import base
 from placemat.sql.types import INT64
 from tests.sql.engine.memory import library
@@ -54,6 +54,7 @@ def test_a_sort_under_a_small_limit_holds_little(spanner, monkeypatch):
             20,
             "joins",
         ),
+        (lambda count: f"SELECT 1 IN ({', '.join(['1'] * count)})", 10_000, "values in IN"),
         (lambda count: f"SELECT [{', '.join(f'@p{n}' for n in range(count))}]", 950, "parameters"),
         (
             lambda count: nest("SELECT id FROM authors WHERE id > 0 AND id IN ({})", "SELECT 1", count),
@@ -69,7 +70,7 @@ def test_counts_are_limited_as_on_the_service(spanner, write, limit, what):
         run(spanner, write(limit + 1), library(), parameters)
 
 
-@pytest.mark.parametrize("stage", [base, expressions, typed, writer], ids=lambda module: module.__name__)
+@pytest.mark.parametrize("stage", [base, typed], ids=lambda module: module.__name__)
 def test_only_a_long_statement_lets_others_run_while_it_is_prepared(spanner, monkeypatch, stage):
     def checkpoint():
         raise Cancelled("at a checkpoint")

@@ -19,13 +19,14 @@ from msgspec import Struct, structs
 from placemat.runtime.errors import InvalidArgument, OutOfRange, StatusError, Unimplemented
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.hints import PERFORMANCE_HINTS
-from placemat.sql.analysis.typed import Call, Constant, Expr, Function, Parameter, Slot, Slots
+from placemat.sql.analysis.typed import Call, Constant, Expr, Function, Pacer, Parameter, Slot, Slots
 from placemat.sql.catalog import Catalog
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.casts import find_cast, null_on_error, unchanged
 from placemat.sql.functions.coercion import Argument, Source, coerces, supertype
 from placemat.sql.syntax import tree
-from placemat.sql.types import INT64, STRING, Kind, Type, array_of, map_of, scalar_named, struct_of
+from placemat.sql.types import INT64, NUMERIC, STRING, Kind, Type, array_of, map_of, scalar_named, struct_of
+from placemat.sql.values.numbers import parse_numeric
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -69,6 +70,7 @@ class BaseAnalyser:
         self.dialect = dialect
         self.catalog = catalog
         self.slots = Slots()
+        self.pace = Pacer().count
         self.named: set[Slot] = set()
         """Every slot that a name or a star stands for, whether or not the result needs it."""
         self.sequences: list[tuple[str, ...]] = []
@@ -111,6 +113,8 @@ class BaseAnalyser:
         for hint in hints:
             name = hint.name.removeprefix("spanner.")
             allowed = PERFORMANCE_HINTS[self.dialect].get(name)
+            if "." in name and not name.startswith("spanner_emulator."):
+                continue  # It is addressed to another engine.
             if name in others:
                 raise self.error(hint, f"Duplicate hint: {name}")
             if allowed is None:
@@ -189,6 +193,7 @@ class BaseAnalyser:
 
     def convert(self, node: tree.Node, value: Expr, target: Type, *, safe: bool = False) -> Expr:
         """CAST. A literal is converted at once, and a parameter without a type is given this one."""
+        self.pace()
         if isinstance(value, Parameter) and value.untyped:
             use = self.parameters[value.name]
             use.type = use.type or target
@@ -212,7 +217,15 @@ class BaseAnalyser:
         if literal.value is None or (target.kind is Kind.ARRAY and describe(literal).is_untyped_array):
             return Constant(target, literal.value)
         try:
-            return Constant(target, self._find_cast(node, literal.type, target, literal=True)(literal.value))
+            cast = self._find_cast(node, literal.type, target, literal=True)
+            if literal.digits and target == NUMERIC:
+                return Constant(target, parse_numeric(literal.digits))
+            if literal.digits and target == array_of(NUMERIC):
+                pairs = zip(literal.value, literal.digits, strict=True)
+                return Constant(
+                    target, [parse_numeric(digits) if digits else cast([each])[0] for each, digits in pairs]
+                )
+            return Constant(target, cast(literal.value))
         except OutOfRange as error:
             if safe:
                 return Constant(target, None)

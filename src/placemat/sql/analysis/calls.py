@@ -28,6 +28,7 @@ from placemat.sql.analysis.typed import (
 from placemat.sql.catalog import SequenceCatalog
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions import registry
+from placemat.sql.functions.accumulators import safely
 from placemat.sql.syntax import tree
 from placemat.sql.types import BOOL, INT64, STRING, Kind
 
@@ -133,7 +134,6 @@ class CallAnalyser(ExpressionAnalyser):
                 node, f"No matching signature for function {name} with these {len(node.arguments)} arguments"
             )
         if name.startswith("ARRAY_"):
-            # The function has no errors of its own for SAFE. to hide: those of the lambda are an argument's.
             return self._over_elements(node, scope)
         if name == "IF":
             condition = self.condition(node.arguments[0], scope)
@@ -174,7 +174,8 @@ class CallAnalyser(ExpressionAnalyser):
             else:
                 rows, outputs = self.slots.compute(rows, [self.settled(function.body, inner)])
             type_ = self.array_type(node, outputs[0].type)
-            return Case(type_, (forms.is_(array, None), Constant(type_, None), Subquery(type_, "ARRAY", rows, outputs)))
+            null, result = Constant(type_, None), Subquery(type_, "ARRAY", rows, outputs)
+            return Case(type_, (forms.is_(array, None), null, Try(type_, (result, null)) if node.safe else result))
 
         return self.let(node, array, over)
 
@@ -199,17 +200,18 @@ class CallAnalyser(ExpressionAnalyser):
             (having,) = self._aggregate_order([item], aggregates)
         limit = self._input(forms.row_count(self.count(node.limit)), aggregates) if node.limit else None
         details = (arguments, node.distinct, bool(node.ignore_nulls), having, order, limit)
+        name, accumulator = (
+            (f"SAFE.{node.name}", safely(found.accumulator)) if node.safe else (node.name, found.accumulator)
+        )
         for call in aggregates.calls:
-            if call == Aggregation(node.name, call.accumulator, call.result, *details):
+            if call == Aggregation(name, call.accumulator, call.result, *details):
                 return call.result
         result = self.slots.new(found.result)
-        aggregates.calls.append(Aggregation(node.name, found.accumulator, result, *details))
+        aggregates.calls.append(Aggregation(name, accumulator, result, *details))
         aggregates.offsets.append(node.at)
         return result
 
     def check_aggregate(self, node: tree.Call, values: Sequence[Expr]) -> None:
-        if node.safe:
-            raise self.unimplemented(node, "SAFE. before an aggregate function")
         if node.named or node.star != (node.name == "COUNT" and not node.arguments):
             raise self.error(node, f"No matching signature for aggregate function {node.name}")
         if (node.order_by or node.limit) and node.name not in _ORDERED_AGGREGATES:

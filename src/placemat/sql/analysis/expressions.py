@@ -5,12 +5,10 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
-from placemat.runtime.fibers import checkpoint
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.base import BaseAnalyser, describe
 from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column
 from placemat.sql.analysis.typed import (
-    TERMS_PER_CHECKPOINT,
     Call,
     Case,
     Constant,
@@ -34,6 +32,7 @@ from placemat.sql.values.documents import normalize_json
 NULL = Constant(INT64, None, literal=True)
 
 _LITERAL_TYPES: dict[Any, Type] = {bool: BOOL, int: INT64, float: FLOAT64, str: STRING, bytes: BYTES}
+_MAX_SPANNER_IN_VALUES = 10_000
 _WITHOUT_PARENTHESES = ("CURRENT_DATE", "CURRENT_TIMESTAMP")
 
 
@@ -43,7 +42,6 @@ class Word(Constant, frozen=True):
 
 class ExpressionAnalyser(BaseAnalyser, ABC):
     _enclosing_lets = 0
-    _analysed = 0
 
     @abstractmethod
     def call(self, node: tree.Call, scope: Scope) -> Expr: ...
@@ -62,15 +60,13 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
 
     def expression(self, node: tree.Expression, scope: Scope) -> Expr:
         """The type of a literal or an untyped parameter stays open until `coerce` or `settle` decides it."""
-        self._analysed += 1
-        if not self._analysed % TERMS_PER_CHECKPOINT:
-            checkpoint()
+        self.pace()
         match node:
             case tree.Path():
                 found = self.path(node, scope)
                 return self.noting_names(found.as_value() if isinstance(found, Range) else found)
             case tree.Literal(value=value):
-                return NULL if value is None else Constant(_LITERAL_TYPES[type(value)], value, literal=True)
+                return NULL if value is None else Constant(_LITERAL_TYPES[type(value)], value, True, node.digits)
             case tree.Parameter():
                 return self.parameter(node)
             case tree.Binary():
@@ -225,6 +221,8 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
                         BOOL, (self.apply(node, ">=", [it, low]), self.apply(node, "<=", [it, high])), "AND"
                     ),
                 )
+            case tree.InList() if self.dialect is Dialect.SPANNER and len(node.values) > _MAX_SPANNER_IN_VALUES:
+                raise self.error(node, f"Number of values in IN exceeds the limit of {_MAX_SPANNER_IN_VALUES}")
             case tree.InList():
                 operand, *values = self.unify(node, [operand, *self.expressions(node.values, scope)], "IN")
                 return self.search(node, operand, forms.array(operand.type, values))
@@ -285,7 +283,9 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
             element = values[0].type if values else INT64
         type_ = self.array_type(node, element)
         if not node.element_type and all(isinstance(value, Constant) and value.literal for value in given):
-            return Constant(type_, [value.value for value in values if isinstance(value, Constant)], literal=True)
+            digits = [value.digits for value in given if isinstance(value, Constant)]
+            elements = [value.value for value in values if isinstance(value, Constant)]
+            return Constant(type_, elements, True, digits if any(digits) else None)
         return forms.array(element, values)
 
     def _struct(self, node: tree.StructConstructor, scope: Scope) -> Expr:

@@ -141,7 +141,9 @@ class QueryAnalyser(SourceAnalyser):
         scope = aggregates.scope.within("the select list", aggregates, windows)
         columns, items = self.select_list(node.items, scope)
         named = scope.with_names(columns)
-        keys = [self._key(key, columns, named.within("GROUP BY")) for key in node.group_by]
+        keys = [
+            self._key(key, columns, (named if _is_name(key) else scope).within("GROUP BY")) for key in node.group_by
+        ]
         having = self.condition(node.having, named.within("HAVING", aggregates)) if node.having else TRUE
         order = [
             self._key(item.expression, columns, named.within("ORDER BY", aggregates, windows)) for item in order_by
@@ -331,7 +333,10 @@ class _Regrouping:
         for node, key in zip(nodes, settled, strict=True):
             if not key.type.is_groupable:
                 raise analyser.error(node, f"Grouping by expressions of type {key.type} is not allowed")
-        firsts = [n if is_volatile(key) else settled.index(key) for n, key in enumerate(settled)]
+        firsts = []
+        for position, key in enumerate(settled):
+            analyser.pace()
+            firsts.append(position if is_volatile(key) else settled.index(key))
         distinct = list(dict.fromkeys(firsts))
         self.relation, slots = analyser.slots.compute(rows, [settled[n] for n in distinct])
         self.slots = tuple(map(dict(zip(distinct, slots, strict=True)).__getitem__, firsts))
@@ -350,11 +355,17 @@ class _Regrouping:
         return restated
 
     def _restate(self, term: Term) -> Term:
+        self._analyser.pace()
         if isinstance(term, Constant):
             return term
         if term in self._values:
             return self.slots[self._values.index(term) % len(self.slots)]
         return term if isinstance(term, Subquery) else map_children(term, self._restate)
+
+
+def _is_name(key: tree.Expression) -> bool:
+    """Only as a whole key of GROUP BY can a name be an alias: in `LOWER(a) AS a ... GROUP BY LOWER(a)` it is not."""
+    return isinstance(key, tree.Path) and len(key.names) == 1
 
 
 def _output_of(item: tree.Expression, key: Expr, columns: Sequence[Name]) -> int | None:

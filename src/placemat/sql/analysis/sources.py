@@ -32,6 +32,7 @@ from placemat.sql.analysis.typed import (
     conjuncts,
     filtered,
     free_slots,
+    local_slots,
     walk,
 )
 from placemat.sql.analysis.windows import WindowAnalyser
@@ -259,7 +260,7 @@ class SourceAnalyser(WindowAnalyser):
         if join is None:
             return right
         if join.kind in ("RIGHT", "FULL"):
-            if free_slots(array):
+            if free_slots(array) & local_slots(left.relation):
                 raise self.error(node, f"An array that depends on other tables is not allowed in a {join.kind} JOIN")
             return self._join_tables(join, left, right, outer)
         columns, ranges, condition = self._match(join, left, right, outer)

@@ -44,6 +44,8 @@ class Constant(Expr, frozen=True):
     value: Any
     literal: bool = False
     """Written without a type, so that it coerces more freely. A literal NULL is INT64 only until it is coerced."""
+    digits: Any = None
+    """As in `tree.Literal`; for an array, a list of each element's."""
 
 
 class Parameter(Expr, frozen=True):
@@ -247,7 +249,7 @@ class Aggregation(Term, frozen=True):
     distinct: bool = False
     ignore_nulls: bool = False
     having: SortKey | None = None
-    """Only the rows that come first in this order count, NULLs aside."""
+    """Only the rows that come first in this order count, NULLs aside. A NaN leaves none."""
     order: tuple[SortKey, ...] = ()
     limit: Slot | None = None
 
@@ -362,6 +364,17 @@ def _terms_in(values: tuple[Any, ...], found: list[Term]) -> list[Term]:
         elif type(value) is tuple:
             _terms_in(value, found)
     return found
+
+
+class Pacer:
+    def __init__(self) -> None:
+        self._terms = 0
+
+    def count(self, terms: int = 1) -> None:
+        self._terms += terms
+        if self._terms > TERMS_PER_CHECKPOINT:
+            self._terms = 0
+            checkpoint()
 
 
 def _drain(pending: list[Term]) -> Iterator[Term]:

@@ -22,7 +22,8 @@ from placemat.sql.analysis.typed import (
 )
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions import registry
-from placemat.sql.functions.signatures import Accumulator, WindowFunction, distinctly
+from placemat.sql.functions.accumulators import distinctly, safely
+from placemat.sql.functions.signatures import Accumulator, WindowFunction
 from placemat.sql.syntax import tree
 from placemat.sql.types import FLOAT32, FLOAT64, INT64, Type
 
@@ -50,8 +51,8 @@ class WindowAnalyser(CallAnalyser):
         )
         values = [self.convert(node, *pair) for pair in zip(values, types, strict=True)]
         window = self._extended(node.over, windows)
-        if node.safe or node.having or node.order_by or node.limit:
-            raise self.error(node, "A call with OVER takes none of SAFE., HAVING, ORDER BY and LIMIT")
+        if node.having or node.order_by or node.limit:
+            raise self.error(node, "A call with OVER takes none of HAVING, ORDER BY and LIMIT")
         if isinstance(function, Accumulator):
             function = self._over_aggregate(node, function, values, window)
         else:
@@ -115,6 +116,7 @@ class WindowAnalyser(CallAnalyser):
         self, node: tree.Call, accumulator: Accumulator, values: Sequence[Expr], window: tree.Window
     ) -> Accumulator:
         self.check_aggregate(node, values)
+        accumulator = safely(accumulator) if node.safe else accumulator
         if node.ignore_nulls:
             accumulator = replace(accumulator, skips_nulls=True)
         if not node.distinct:

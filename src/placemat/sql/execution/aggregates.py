@@ -49,9 +49,9 @@ def with_modifiers(call: Aggregation) -> tuple[Accumulator, tuple[Slot, ...]]:
         if rows and having:
             at = extreme[0].position
             best = sort_rows(rows, extreme)[0][at]
-            rows = [
-                row for row in rows if best is not None and (row[at] == best or (best != best and row[at] != row[at]))
-            ]
+            # As in MIN and MAX a NaN wins, and then it equals no row.
+            best = None if any(row[at] != row[at] for row in rows) else best
+            rows = [row for row in rows if best is not None and row[at] == best]
             rows = list({identity(row[0]): row for row in rows}.values()) if call.distinct else rows
         rows = sort_rows([row for row in rows if not (skips_nulls and row[0] is None)], order)
         state = inner.start()

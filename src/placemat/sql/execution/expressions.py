@@ -13,10 +13,13 @@ from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Constant, Expr, Relation, Slot, free_slots, is_volatile
 from placemat.sql.execution import operators
 from placemat.sql.execution.writer import Writer, function_of
+from placemat.sql.types import BOOL
 
 # Both are far inside the limits of Python's parser, even taken together.
 _MAX_DEPTH = 12
 _MAX_INLINE_ARMS = 8
+# Python cannot pause while it compiles a function, so none should be huge.
+_MAX_INLINE_OPERANDS = 256
 
 
 class ExpressionWriter(Writer, ABC):
@@ -38,6 +41,8 @@ class ExpressionWriter(Writer, ABC):
 
     def truth(self, *conditions: Expr) -> str:
         """Return what is true if all conditions are. It need not tell false from NULL, which is cheaper."""
+        if len(conditions) > _MAX_INLINE_OPERANDS:
+            return self.truth(typed.Logical(BOOL, conditions, "AND"))
         return " and ".join(
             self._nested(condition, self._logical_truth)
             if isinstance(condition, typed.Logical)
@@ -52,7 +57,10 @@ class ExpressionWriter(Writer, ABC):
         return f"x.once({function_of(call)})"
 
     def _nested(self, expr: Expr, write: Callable[[Expr], str]) -> str:
-        if self.body.depth == _MAX_DEPTH:
+        is_wide = isinstance(expr, typed.Logical) and len(expr.arguments) >= _MAX_INLINE_OPERANDS
+        if is_wide:
+            expr = _in_runs(expr)
+        if is_wide or self.body.depth == _MAX_DEPTH:
             with self.function(free_slots(expr)) as call:
                 self.line(f"return {write(expr)}")
             return call
@@ -152,3 +160,13 @@ class ExpressionWriter(Writer, ABC):
     def _subquery(self, subquery: typed.Subquery) -> str:
         finish = {"SCALAR": operators.scalar_of, "ARRAY": operators.array_of_rows, "EXISTS": any}[subquery.kind]
         return self.call(finish, self.rows(subquery.relation, subquery.outputs))
+
+
+def _in_runs(expr: Expr) -> Expr:
+    """Nest a long AND or OR, so that each run of its operands gets a function."""
+    assert isinstance(expr, typed.Logical)
+    operands, size = expr.arguments, _MAX_INLINE_OPERANDS
+    runs = [
+        typed.Logical(BOOL, operands[start : start + size], expr.operator) for start in range(0, len(operands), size)
+    ]
+    return typed.Logical(BOOL, tuple(runs), expr.operator) if runs[1:] else expr

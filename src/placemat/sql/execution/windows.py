@@ -8,9 +8,9 @@ twice at most, however wide the frames are.
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from fractions import Fraction
 from itertools import groupby
 from math import isfinite
+from sys import float_info
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
@@ -94,8 +94,6 @@ def _frames(frame: Frame, window: Window, columns: dict[Slot, Row], peers: list[
             _move_by_value(found, columns[key.slot], -1 if key.descending else 1, distance(edge), side)
         return found
 
-    if frame.start.distance and frame.end.distance and distance(frame.start) > distance(frame.end):
-        raise OutOfRange("A window frame must not start after it ends")
     return [(start, max(start, stop)) for start, stop in zip(edges(frame.start, 0), edges(frame.end, 1), strict=True)]
 
 
@@ -105,9 +103,10 @@ def _move_by_value(edges: list[int], keys: Row, sign: int, distance: Any, side: 
     values = [sign * keys[row] for row in rows]
     find = bisect_right if side else bisect_left
     for row, value in zip(rows, values, strict=True):
-        if isinstance(value, float) and isfinite(value) and isfinite(distance):
-            target = Fraction(value) + Fraction(distance)
-        elif (target := value + distance) != target:
+        target = value + distance
+        if isfinite(value) and isfinite(distance):
+            target = min(max(target, -float_info.max), float_info.max)
+        elif target != target:
             raise OutOfRange("An infinite offset of a window frame cannot be taken from an infinite key")
         edges[row] = rows[0] + find(values, target)
 

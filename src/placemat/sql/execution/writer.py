@@ -17,8 +17,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from placemat.runtime.fibers import checkpoint
-from placemat.sql.analysis.typed import TERMS_PER_CHECKPOINT, Parameter, Slot
+from placemat.sql.analysis.typed import Pacer, Parameter, Slot
 
 _CHARACTERS_PER_TERM = 20
 
@@ -37,7 +36,7 @@ class Writer:
         self._bound: dict[int, str] = {}
         self._functions: list[str] = []
         self._numbers = count(1)
-        self._terms_since_checkpoint = 0
+        self.pace = Pacer().count
         self.body = _Body()
         self.lets: dict[Slot, str] = {}
         """The temporaries that hold the slots of the enclosing `Let`s."""
@@ -49,12 +48,6 @@ class Writer:
 
     def call(self, function: Any, *arguments: str) -> str:
         return f"{self.bind(function)}({', '.join(arguments)})"
-
-    def pace(self, terms: int = 1) -> None:
-        self._terms_since_checkpoint += terms
-        if self._terms_since_checkpoint > TERMS_PER_CHECKPOINT:
-            self._terms_since_checkpoint = 0
-            checkpoint()
 
     def temporary(self) -> str:
         return f"t{next(self._numbers)}"

@@ -29,7 +29,6 @@ from msgspec import Struct
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.coercion import Argument, Source, coerces, equivalent, supertype
 from placemat.sql.types import INT64, STRING, Field, Kind, Type
-from placemat.sql.values.keys import grouping_key
 
 Implementation = Callable[..., Any]
 F = TypeVar("F", bound=Implementation)
@@ -65,20 +64,6 @@ class Accumulator(Struct, frozen=True):
     """A Python expression that may replace the call of `step`, with `{0}` for the state and `{1}` for the argument."""
     merge: Implementation | None = None
     """Returns the state of two runs of rows from the state of each, and modifies neither."""
-
-
-def distinctly(inner: Accumulator, type_: Type) -> Accumulator:
-    """Skip the rows whose first argument is a repeat."""
-    key = grouping_key(type_) or (lambda value: value)
-
-    def step(state: tuple[set[Any], Any], *row: Any) -> tuple[set[Any], Any]:
-        seen, folded = state
-        if key(row[0]) in seen:
-            return state
-        seen.add(key(row[0]))
-        return seen, inner.step(folded, *row)
-
-    return Accumulator(lambda: (set(), inner.start()), step, lambda state: inner.finish(state[1]), inner.skips_nulls)
 
 
 Span = tuple[int, int]

@@ -4,9 +4,11 @@ from collections.abc import Iterable, Iterator
 from enum import Enum
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Relation, Term
+from placemat.sql.catalog import AccessPath
 from placemat.sql.planning import physical
 
 _INFIX = ("LIKE", "IS DISTINCT FROM")
@@ -30,6 +32,10 @@ class PlanNode(Struct, frozen=True):
     rows: int | None = None
     """In a profile, how many it has yielded in all its executions."""
     executions: int | None = None
+    path: AccessPath | None = None
+    """Of a scan."""
+    seek: str = ""
+    """What a scan seeks."""
 
     def __str__(self) -> str:
         lines = [
@@ -50,8 +56,12 @@ def explain(relation: Relation, tallies: Tallies, shown: set[typed.CommonTable] 
     children += (
         PlanNode("Subquery", each.kind, (explain(each.relation, tallies, shown),)) for each in _subqueries(relation)
     )
-    tally = tallies.get(id(relation))
-    return PlanNode(*_headline(relation), tuple(children), *((tally.rows, tally.executions) if tally else ()))
+    node = PlanNode(*_headline(relation), tuple(children))
+    if tally := tallies.get(id(relation)):
+        node = replace(node, rows=tally.rows, executions=tally.executions)
+    if isinstance(relation, physical.PathScan):
+        node = replace(node, path=relation.path, seek=_seek(relation, relation.seek) if relation.seek else "")
+    return node
 
 
 def _subqueries(term: Term) -> Iterator[typed.Subquery]:

@@ -1,5 +1,7 @@
 """The small parts of the grammar that hold no expression: literals, hints and type names."""
 
+import sys
+
 from msgspec.structs import replace
 
 from placemat.sql.syntax import tree
@@ -31,6 +33,8 @@ class TermParser(TokenParser):
                     raise self.error("Concatenated literals must be separated by whitespace or comments")
                 pieces.append(self.advance().value)
             value = value[:0].join(pieces)
+        if token.kind is Kind.FLOAT and token.end - token.at > sys.float_info.dig:
+            return tree.Literal(at, value, "-" * negative + self.text[token.at : token.end])
         return tree.Literal(at, value)
 
     def hints(self) -> tuple[tree.Hint, ...]:

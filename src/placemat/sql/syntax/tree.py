@@ -98,6 +98,8 @@ class Hint(Node, frozen=True):
 class Literal(Expression, frozen=True):
     value: bool | int | float | str | bytes | None
     """An int fits INT64. A minus sign before a number is part of it."""
+    digits: str | None = None
+    """A float as written, if that is too long for the value to be sure to hold it. It may yet become a NUMERIC."""
 
 
 class TypedLiteral(Expression, frozen=True):

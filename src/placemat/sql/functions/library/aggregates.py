@@ -9,10 +9,10 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from placemat.runtime.errors import OutOfRange
+from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.functions.casts import unchanged
 from placemat.sql.functions.limits import MAX_ELEMENTS, check_size
-from placemat.sql.functions.signatures import SPANNER, Accumulator, Family, Implementation
+from placemat.sql.functions.signatures import SPANNER, Accumulator, Family, Implementation, Site
 from placemat.sql.values import intervals
 from placemat.sql.values.numbers import WIDE, to_int64, to_numeric
 
@@ -135,4 +135,10 @@ def _join(pieces: list[Any]) -> Any:
 
 _add("ARRAY_AGG", "T -> ARRAY<T>", Accumulator(list, append, lambda values: values or None, skips_nulls=False))
 _add("ARRAY_CONCAT_AGG", "ARRAY<T> -> ARRAY<T>", Accumulator(lambda: None, _extend, unchanged))
-_add("STRING_AGG", "TEXT, [TEXT] -> TEXT", Accumulator(list, _append_text, _join))
+
+
+@family.builder("STRING_AGG", "TEXT, [TEXT] -> TEXT", is_aggregate=True)
+def _string_agg(site: Site) -> Accumulator:
+    if None in site.values[1:]:
+        raise InvalidArgument("Argument 2 to STRING_AGG must be non-NULL")
+    return Accumulator(list, _append_text, _join)
