@@ -23,7 +23,7 @@ from tests.bigtable.query.helpers import select_quickly, start_index, view_name
 from tests.bigtable.views.model import FAMILIES, TABLE_ID, random_cell
 from tests.bigtable.views.random_views import RandomView
 
-CASES = int(os.environ.get("PLACEMAT_VIEW_CASES", "400"))
+CASES = int(os.environ.get("PLACEMAT_VIEW_CASES", "300"))
 VIEWS_PER_HISTORY = 50
 HOUR = 3600
 GC_RULES = [

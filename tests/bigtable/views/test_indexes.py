@@ -10,29 +10,11 @@ from google.cloud.bigtable.data import DeleteAllFromRow
 from placemat.bigtable.views import copy
 from placemat.runtime.errors import ResourceExhausted
 from tests.bigtable.query.helpers import create_index, select, start_index, view_name, watched_server, write
-
-BY_YEAR = "SELECT CAST(f['year'] AS INT64) AS year, _key AS isbn, f['title'] AS title FROM books ORDER BY year, isbn"
-
-
-def is_upkeep(batch):
-    """A key starts with the two bytes of a small id, and then says what it is: `e` for an index's entry."""
-    return any(key[2:3] == b"e" for key in batch.writes)
-
-
-def refusing(matches):
-    def refuse(batch):
-        if matches(batch):
-            raise ResourceExhausted("The disk is full.")
-
-    return refuse
+from tests.bigtable.views.books import BY_YEAR, is_upkeep, refusing, shelf
 
 
 def indexes_book_2000(batch):
     return any(key[2:3] == b"e" and b"2000" in key for key in batch.writes)
-
-
-def shelf(count):
-    return {f"{number:04}": {"f:year": str(number // 10 - 5), "f:title": "t"} for number in range(count)}
 
 
 @pytest.fixture

@@ -157,6 +157,8 @@ class _Delimited(RowKeySchema):
 
     def _end_through(self, leading: list[bytes]) -> bytes:
         *prefix, high = leading
+        if self.fields[len(prefix)].size_in(high) is not None:
+            return self._span_under(leading)[1]
         # A field that is a prefix of `high` is smaller, yet with the delimiter after it may sort later.
         cut = next((index for index, byte in enumerate(high) if byte <= self._delimiter[0]), len(high))
         return span_of_prefix(self._delimiter.join([*prefix, high[:cut]]) + self._delimiter[:1])[1]

@@ -1,0 +1,286 @@
+"""Measure Bigtable's indexes on the flights, and on ten times as many. Exits with 1 if a goal is missed.
+
+The larger table repeats the flights in later years with other aircraft, so a lookup finds the same rows in both.
+Requests are serialized beforehand, and a sample of CPU ends only when the server is idle again.
+"""
+
+import argparse
+import shlex
+import statistics
+import sys
+import sysconfig
+import time
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from threading import Event
+from typing import Any
+
+import grpc
+import msgspec
+
+from bench import tools
+from bench.servers import Contender, GoEmulator, Placemat, Server, wait_until_idle
+from bench.tools import BenchmarkError
+from placemat.demo.datasets import Flight, read_flights
+from placemat.rpc.control import method_path
+from placemat.rpc.control_requests import Settle
+from placemat.rpc.messages import Message, Package
+
+bigtable = Package("google.bigtable.v2")
+admin = Package("google.bigtable.admin.v2")
+
+INSTANCE = "projects/bench/instances/bench"
+TABLE = f"{INSTANCE}/tables/flights"
+INDEX = (
+    "SELECT info['tail'] AS tail, _key AS flight, info['dest'] AS dest, info['delay'] AS delay "
+    "FROM flights ORDER BY tail, flight"
+)
+ROLL_UP = (
+    "SELECT info['dest'] AS dest, COUNT(*) AS flights, AVG(CAST(info['delay'] AS INT64)) AS mean, "
+    "MAX(CAST(info['delay'] AS INT64)) AS worst FROM flights GROUP BY dest"
+)
+LOOKUP = "SELECT flight, dest, delay FROM by_tail WHERE tail = @tail"
+AIRCRAFT = "N14228"
+
+SCALE = 10
+BATCH_ROWS = 1000
+CALLS_IN_FLIGHT = 3
+LOOKUPS = 3000
+LAG_SECONDS = 4.0
+# The year is the start of a key, and the generation the end of a tail number. Both are patched into requests.
+_YEAR, _GENERATION = b"2013-", b"/0000"
+
+
+class Client:
+    """Calls with serialized requests, so that the client takes little of the cores that it shares with the server."""
+
+    def __init__(self, server: Server, channel: grpc.Channel) -> None:
+        self.server = server
+        self._channel = channel
+        self._mutate_rows = self._method("v2.Bigtable/MutateRows")
+        self._execute_query = self._method("v2.Bigtable/ExecuteQuery")
+
+    def _method(self, name: str) -> Any:
+        return self._channel.unary_stream(f"/google.bigtable.{name}")
+
+    def call(self, name: str, request: Message) -> list[bytes]:
+        return list(self._method(name)(request.SerializeToString()))
+
+    def create_table(self) -> None:
+        table = {"column_families": {"info": {}}}
+        request = admin.CreateTableRequest(parent=INSTANCE, table_id="flights", table=table)
+        self.call("admin.v2.BigtableTableAdmin/CreateTable", request)
+
+    def create_view(self, view_id: str, query: str) -> None:
+        view = {"query": query}
+        request = admin.CreateMaterializedViewRequest(
+            parent=INSTANCE, materialized_view_id=view_id, materialized_view=view
+        )
+        self.call("admin.v2.BigtableInstanceAdmin/CreateMaterializedView", request)
+        self._channel.unary_unary(method_path(Settle))(msgspec.json.encode(Settle()))
+
+    def delete_view(self, view_id: str) -> None:
+        request = admin.DeleteMaterializedViewRequest(name=f"{INSTANCE}/materializedViews/{view_id}")
+        self.call("admin.v2.BigtableInstanceAdmin/DeleteMaterializedView", request)
+
+    def write(self, requests: Iterable[bytes]) -> None:
+        calls: deque[Any] = deque()
+        for request in requests:
+            calls.append(self._mutate_rows(request))
+            if len(calls) == CALLS_IN_FLIGHT:
+                deque(calls.popleft(), 0)
+        for call in calls:
+            deque(call, 0)
+
+    def lookup(self, tail: bytes) -> Callable[[], list[bytes]]:
+        prepare = bigtable.PrepareQueryRequest(
+            instance_name=INSTANCE, query=LOOKUP, param_types={"tail": {"bytes_type": {}}}
+        )
+        [prepared] = map(bigtable.PrepareQueryResponse.FromString, self.call("v2.Bigtable/PrepareQuery", prepare))
+        request = bigtable.ExecuteQueryRequest(
+            instance_name=INSTANCE, prepared_query=prepared.prepared_query, params={"tail": {"bytes_value": tail}}
+        ).SerializeToString()
+        return lambda: list(self._execute_query(request))
+
+    def cost(self, work: Callable[[], object]) -> tuple[float, float]:
+        """Return the server's CPU seconds, and the seconds that pass until `work` returns."""
+        cpu_before, started = self.server.cpu_seconds(), time.perf_counter()
+        work()
+        seconds = time.perf_counter() - started
+        wait_until_idle(self.server)
+        return self.server.cpu_seconds() - cpu_before, seconds
+
+
+@contextmanager
+def _client_of(contender: Contender) -> Iterator[Client]:
+    options = [("grpc.enable_http_proxy", 0)]
+    with contender.start(in_memory=False) as server, grpc.insecure_channel(server.address, options) as channel:
+        client = Client(server, channel)
+        client.create_table()
+        yield client
+
+
+def _write_request(flights: Sequence[Flight]) -> bytes:
+    request = bigtable.MutateRowsRequest(table_name=TABLE)
+    for flight in flights:
+        mutations = request.entries.add(row_key=flight.key.encode()).mutations
+        tail = flight.tail and flight.tail + _GENERATION.decode()
+        for qualifier, value in ((b"tail", tail), (b"dest", flight.dest), (b"delay", flight.delay)):
+            if value is not None:
+                cell = mutations.add().set_cell
+                cell.family_name, cell.column_qualifier, cell.value = "info", qualifier, value.encode()
+    return bytes(request.SerializeToString())
+
+
+def _generation(requests: Sequence[bytes], year: int, fleet: int) -> Iterator[bytes]:
+    """The flights, `year` years on, flown by another `fleet`. The first of each is the real one."""
+    for request in requests:
+        yield request.replace(_YEAR, b"%d-" % (2013 + year)).replace(_GENERATION, b"/%04d" % fleet)
+
+
+def _flights_in(responses: list[bytes]) -> list[bytes]:
+    batches = [bigtable.ExecuteQueryResponse.FromString(each).results.proto_rows_batch for each in responses]
+    values = bigtable.ProtoRows.FromString(b"".join(batch.batch_data for batch in batches)).values
+    return [value.bytes_value for value in values[::3]]
+
+
+@dataclass(frozen=True)
+class Figures:
+    """CPU is in seconds for each row, or for each lookup."""
+
+    found: list[bytes]
+    lookup_cpu: float
+    backfill_share: float
+    write_cpu: float
+    upkeep_cpu: float
+    roll_up_cpu: float
+    lag_p99_seconds: float
+
+
+def measure(contender: Contender, requests: Sequence[bytes], rows: int, years: int) -> Figures:
+    with _client_of(contender) as client:
+
+        def write_cpu(year: int) -> float:
+            return client.cost(lambda: client.write(_generation(requests, year, year)))[0] / rows
+
+        load = (request for year in range(years) for request in _generation(requests, year, year))
+        _, load_seconds = client.cost(lambda: client.write(load))
+        _, backfill_seconds = client.cost(lambda: client.create_view("by_tail", INDEX))
+        look_up = client.lookup(AIRCRAFT.encode() + _GENERATION)
+        found = _flights_in(look_up())
+        lookup_cpu = client.cost(lambda: [look_up() for _ in range(LOOKUPS)])[0] / LOOKUPS
+        with_index = write_cpu(years)
+        lag_seconds = _lag_p99(client, requests, years + 3, years * rows / load_seconds / 2)
+        client.cost(lambda: client.delete_view("by_tail"))
+        alone = write_cpu(years + 1)
+        client.cost(lambda: client.create_view("by_dest", ROLL_UP))
+        with_roll_up = write_cpu(years + 2)
+    backfill_share = load_seconds / backfill_seconds
+    return Figures(found, lookup_cpu, backfill_share, alone, with_index - alone, with_roll_up - alone, lag_seconds)
+
+
+def _lag_p99(client: Client, requests: Sequence[bytes], first_year: int, rows_per_second: float) -> float:
+    """From a write's reply until a query shows it, while other rows are written at a steady rate."""
+    stopped = Event()
+
+    def paced() -> Iterator[bytes]:
+        due = time.perf_counter()
+        for request in (each for year in count(first_year) for each in _generation(requests, year, year)):
+            due += BATCH_ROWS / rows_per_second
+            if stopped.wait(due - time.perf_counter()):
+                return
+            yield request
+
+    lags: list[float] = []
+    with ThreadPoolExecutor(1) as thread:
+        writing = thread.submit(client.write, paced())
+        try:
+            end = time.perf_counter() + LAG_SECONDS
+            while time.perf_counter() < end or len(lags) < 2:
+                probe = Flight("probe", f"probe{len(lags)}", "", None)
+                look_up = client.lookup(f"{probe.tail}".encode() + _GENERATION)
+                client.write([_write_request([probe])])
+                written = time.perf_counter()
+                while not _flights_in(look_up()):
+                    time.sleep(0.002)
+                lags.append(time.perf_counter() - written)
+        finally:
+            stopped.set()
+        writing.result()
+    return statistics.quantiles(lags, n=100, method="inclusive")[-1]
+
+
+def filtered_scan(requests: Sequence[bytes]) -> tuple[list[bytes], float]:
+    """What the emulator finds by its only means, and the CPU seconds that it takes."""
+    tail = AIRCRAFT.encode() + _GENERATION
+    predicate = [
+        {"column_range_filter": {"family_name": "info", "start_qualifier_closed": b"tail"}},
+        {"value_range_filter": {"start_value_closed": tail, "end_value_closed": tail}},
+    ]
+    condition = {"predicate_filter": {"chain": {"filters": predicate}}, "true_filter": {"pass_all_filter": True}}
+    request = bigtable.ReadRowsRequest(table_name=TABLE, filter={"condition": condition})
+    with _client_of(GoEmulator()) as client:
+        client.cost(lambda: client.write(requests))
+        responses: list[bytes] = []
+        cpu_seconds, _ = client.cost(lambda: responses.extend(client.call("v2.Bigtable/ReadRows", request)))
+    chunks = [chunk for each in responses for chunk in bigtable.ReadRowsResponse.FromString(each).chunks]
+    return list(dict.fromkeys(chunk.row_key for chunk in chunks if chunk.row_key)), cpu_seconds
+
+
+def _rows(small: Figures, large: Figures, scan_cpu: float, rows: int) -> Iterator[tuple[str, str, str, bool]]:
+    """Yield each measure, its figure, its goal, and whether that is met."""
+
+    def micros(ours: float, other: float) -> str:
+        return f"{ours / other:,.2f}x ({ours * 1e6:,.1f} / {other * 1e6:,.1f} µs)"
+
+    speedup, slowdown = scan_cpu / small.lookup_cpu, large.lookup_cpu / small.lookup_cpu
+    yield (
+        "Emulator's filtered scan / lookup, CPU",
+        micros(scan_cpu, small.lookup_cpu),
+        "1,000x or more",
+        speedup >= 1000,
+    )
+    yield (
+        f"Lookup at {SCALE}x the rows, CPU",
+        micros(large.lookup_cpu, small.lookup_cpu),
+        "1.3x or less",
+        slowdown <= 1.3,
+    )
+    for figures, size in ((small, f"{rows:,} rows"), (large, f"{SCALE * rows:,} rows")):
+        upkeep, write, lag = figures.upkeep_cpu, figures.write_cpu, figures.lag_p99_seconds
+        yield f"Upkeep / write, CPU, {size}", micros(upkeep, write), "1x or less", upkeep <= write
+        yield f"Lag p99 at half the top write rate, {size}", f"{lag * 1e3:.0f} ms", "under 100 ms", lag < 0.1
+        share = figures.backfill_share
+        yield f"Backfill / bulk load, rows a second, {size}", f"{share:.2f}x", "0.5x or more", share >= 0.5
+    growth = micros(large.roll_up_cpu, small.roll_up_cpu)
+    is_flat = large.roll_up_cpu <= 1.3 * small.roll_up_cpu
+    yield f"GROUP BY upkeep at {SCALE}x the table and groups' size, CPU", growth, "1.3x or less", is_flat
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(prog="python -m bench.indexes", description=__doc__)
+    parser.add_argument("--rows", type=int, metavar="N", help="use only the first N flights")
+    installed = [str(Path(sysconfig.get_path("scripts"), "placemat"))]
+    parser.add_argument("--placemat", type=shlex.split, default=installed, metavar="COMMAND")
+    options = parser.parse_args()
+    tools.build()
+    flights = read_flights(options.rows)
+    requests = [_write_request(flights[start : start + BATCH_ROWS]) for start in range(0, len(flights), BATCH_ROWS)]
+    found, scan_cpu = filtered_scan(requests)
+    small, large = (measure(Placemat(options.placemat), requests, len(flights), years) for years in (1, SCALE))
+    if not found or not found == small.found == large.found:
+        raise BenchmarkError("the scan and the lookups found different flights")
+    rows = list(_rows(small, large, scan_cpu, len(flights)))
+    print("| Measure | Figure | Goal |\n| --- | ---: | ---: |")
+    for name, figure, goal, is_met in rows:
+        print(f"| {name} | {figure} | {goal}, {'met' if is_met else 'missed'} |")
+    return 0 if all(row[-1] for row in rows) else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())
