@@ -16,6 +16,9 @@ PLACEMENTS = [
 ]
 MANAGED_ROOT = "ALTER DATABASE d SET OPTIONS (auto_managed_root_placement_table_name = 'Places')"
 READ_WRITE = {"read_write": {}}
+OPTIMISTIC = {"read_write": {"read_lock_mode": "OPTIMISTIC"}}
+REPEATABLE_READ = {"read_write": {}, "isolation_level": "REPEATABLE_READ"}
+REPEATABLE_READ_PESSIMISTIC = {"read_write": {"read_lock_mode": "PESSIMISTIC"}, "isolation_level": "REPEATABLE_READ"}
 
 
 class World:

@@ -1,12 +1,14 @@
 """Mutations, Read and SQL requests, through Google's client."""
 
 import datetime
+import uuid
 from base64 import b64encode
 from decimal import Decimal
 
 import pytest
 from google.api_core import exceptions
 from google.cloud.spanner_v1 import COMMIT_TIMESTAMP, JsonObject, KeyRange, KeySet, param_types
+from google.cloud.spanner_v1.data_types import Interval
 
 from tests.spanner.world import Caller, delete, deletion, failure, mutation, query, read, update, write
 
@@ -218,7 +220,7 @@ def test_plan_mode_runs_nothing_and_infers_parameters(server, unchanged):
     assert [(f.name, f.type_.code.name) for f in response.metadata.undeclared_parameters.fields] == [("code", "STRING")]
     nodes = response.stats.query_plan.plan_nodes
     assert sorted(link.child_index for node in nodes for link in node.child_links) == list(range(1, len(nodes)))
-    assert "ByCode" in nodes[-1].metadata["description"]
+    assert "ByCode" in [node.metadata.get("scan_target") for node in nodes if node.metadata]
 
 
 def test_commit_timestamps_in_values_keys_and_indexes(library):
@@ -301,3 +303,23 @@ def test_each_group_of_a_batch_write_stands_alone(library):
     assert codes == {0: 0, 1: 6, 2: 0}
     delete(library, "Loan", [2, 1])
     assert read(library, "Loan", "id n") == [(1, 1), (3, 1)]
+
+
+def test_uuids_and_intervals_travel_both_ways(unchanged):
+    values = {"u": uuid.UUID(int=255), "i": Interval(months=14, days=-3, nanos=5_000_000_001)}
+    with unchanged.snapshot() as snapshot:
+        types = {"u": param_types.UUID, "i": param_types.INTERVAL}
+        (row,) = snapshot.execute_sql("SELECT @u, @i, CAST(@u AS STRING)", values, types)
+    assert row == [*values.values(), str(values["u"])]
+
+
+def test_on_conflict_inserts_some_rows_and_updates_others(world):
+    database = world.database(
+        "CREATE TABLE Word (id INT64 NOT NULL, text STRING(9), uses INT64 DEFAULT (1)) PRIMARY KEY (id)",
+        "CREATE UNIQUE INDEX ByText ON Word (text)",
+    )
+    write(database, "insert", "Word", "id text", (1, "a"))
+    insert = "INSERT Word (id, text) VALUES (2, 'a'), (3, 'b') ON CONFLICT"
+    assert update(database, f"{insert} (text) DO UPDATE SET uses = Word.uses + 1") == 2
+    assert update(database, f"{insert} DO NOTHING") == 0
+    assert read(database, "Word", "id text uses") == [(1, "a", 2), (3, "b", 1)]

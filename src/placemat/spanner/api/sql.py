@@ -1,4 +1,4 @@
-"""SQL requests: binding their parameters, running them, and describing how they ran."""
+"""SQL requests: binding their parameters, and running them."""
 
 from functools import partial
 from time import monotonic
@@ -8,12 +8,14 @@ from placemat.geo.ledger import Ledger
 from placemat.rpc.messages import Message, status_of
 from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
 from placemat.spanner.api.partitions import part_reader
+from placemat.spanner.api.plans import add_plan, add_totals
 from placemat.spanner.api.results import Result, whole
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.values import UNPARSABLE, decoder, natural_type, spanner, type_from, type_message
 from placemat.spanner.data.layout import Layout
-from placemat.spanner.data.reader import Reader
+from placemat.spanner.data.reader import Probes, Reader
 from placemat.spanner.query.partitions import PartReader
+from placemat.spanner.query.plans import describe
 from placemat.spanner.query.statements import (
     DmlResult,
     check_read_only,
@@ -26,11 +28,12 @@ from placemat.spanner.query.tables import Paths, catalog_for
 from placemat.spanner.transactions.read_write import INTERRUPTIONS, LAST_STATEMENT
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
-from placemat.sql.engine import Change, OutputColumn, PlanNode, Query
+from placemat.sql.engine import Change, OutputColumn, Query
 from placemat.sql.types import Type
 
 _NORMAL: Final = 0
 _PLAN: Final = 1
+_PROFILE: Final = 2
 _WITH_STATS: Final = 3
 _LAST_MODE: Final = 4
 _MAX_PARAMETERS: Final = 950
@@ -53,10 +56,13 @@ def execute(request: Message, scope: Scope) -> Result:
     statement, values = _bind(
         request, scope, transaction.layout, Paths.NAMED if isinstance(part, PartReader) else Paths.CHEAPEST
     )
+    probes: Probes | None = None
+    if mode != _NORMAL:
+        statement, probes = statement.profiled(), {}
     if isinstance(statement, Change):
-        result = _execute_dml(request, statement, values, transaction, scope.ledger)
+        result = _execute_dml(request, statement, values, transaction, scope.ledger, probes)
     elif part is None:
-        result = Result(statement.columns, run_query(statement, values, transaction, scope.ledger))
+        result = Result(statement.columns, run_query(statement, values, transaction, scope.ledger, probes))
     else:
         result = Result(statement.columns, statement.run(values, part))
     if mode != _NORMAL:
@@ -64,9 +70,10 @@ def execute(request: Message, scope: Scope) -> Result:
 
         def statistics(row_count: int) -> Message:
             stats = spanner.ResultSetStats() if counted is None else counted(row_count)
-            stats.query_stats.update(_query_stats(request.sql, row_count, monotonic() - started, scope.ledger))
+            plan = describe(statement, probes or {})
+            add_totals(stats, request.sql, plan, row_count, monotonic() - started, scope.ledger)
             if mode != _WITH_STATS:
-                _add_plan(stats.query_plan.plan_nodes, statement.explain())
+                add_plan(stats, plan, with_counts=mode == _PROFILE)
             return stats
 
         result.statistics = statistics
@@ -167,13 +174,18 @@ def _columns(statement: Query | Change) -> tuple[OutputColumn, ...]:
 
 
 def _execute_dml(
-    request: Message, change: Change, values: list[Any], transaction: Snapshot | OpenTransaction, ledger: Ledger
+    request: Message,
+    change: Change,
+    values: list[Any],
+    transaction: Snapshot | OpenTransaction,
+    ledger: Ledger,
+    probes: Probes | None,
 ) -> Result:
     if isinstance(transaction, Snapshot):
         raise InvalidArgument("DML statements can run only in a read-write transaction.")
 
     def run() -> DmlResult:
-        done = run_dml(change, values, transaction, ledger)
+        done = run_dml(change, values, transaction, ledger, probes)
         if request.last_statement:
             transaction.no_more_statements = LAST_STATEMENT
         return done
@@ -188,27 +200,5 @@ def _plan(request: Message, scope: Scope, layout: Layout) -> Result:
     for parameter in statement.parameters:
         metadata.undeclared_parameters.fields.add(name=parameter.name, type=type_message(parameter.type))
     stats = spanner.ResultSetStats(row_count_exact=0 if isinstance(statement, Change) else None)
-    _add_plan(stats.query_plan.plan_nodes, statement.explain())
+    add_plan(stats, describe(statement, {}), with_counts=False)
     return Result(_columns(statement), [], lambda _: stats, metadata)
-
-
-def _add_plan(nodes: Message, root: PlanNode) -> None:
-    waiting: list[tuple[PlanNode, Message | None]] = [(root, None)]
-    while waiting:
-        plan, parent = waiting.pop()
-        node = nodes.add(index=len(nodes), kind=spanner.PlanNode.RELATIONAL, display_name=plan.name)
-        if plan.detail:
-            node.metadata["description"] = plan.detail
-        if parent is not None:
-            parent.child_links.add(child_index=node.index)
-        waiting += [(child, node) for child in reversed(plan.children)]
-
-
-def _query_stats(sql: str, row_count: int, elapsed_seconds: float, ledger: Ledger) -> dict[str, str]:
-    return {
-        "query_text": sql[:65536],
-        "rows_returned": str(row_count),
-        "elapsed_time": f"{elapsed_seconds * 1000:.2f} msecs",
-        "network_ms": f"{ledger.network_ms:.1f}",
-        "partitions": ",".join(ledger.partitions),
-    }

@@ -26,6 +26,8 @@ from placemat.storage import keys as key_bytes
 from placemat.storage.store import PAGE_ENTRIES
 
 Located = tuple[Home, Row]
+Probes = dict[object, tuple[int, int]]
+"""By the scan of a local-first path: how many rows it has found nearby, and how often it has had to go further."""
 
 
 class Source(Protocol):
@@ -46,11 +48,14 @@ class Source(Protocol):
 
 @mypyc_attr(allow_interpreted_subclasses=True)
 class Reader:
-    def __init__(self, source: Source, ledger: Ledger, visited: Iterable[Site] = ()) -> None:
+    def __init__(
+        self, source: Source, ledger: Ledger, visited: Iterable[Site] = (), probes: Probes | None = None
+    ) -> None:
         self.source = source
         self.layout = source.layout
         self.ledger = ledger
         self.visited = set(visited)
+        self.probes = probes
 
     def read(
         self,

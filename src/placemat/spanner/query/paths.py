@@ -16,6 +16,7 @@ be of one middling size, at which scanning a nearby placement beats crossing an 
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from enum import Enum
 from statistics import fmean
 from typing import Final
 
@@ -44,8 +45,33 @@ _LOCAL_HIT_RATE: Final = 0.9
 _ToSpans = Callable[[Sequence[KeyRange]], list[Span]]
 
 
+class Reach(Enum):
+    """Which placements a read goes to."""
+
+    DEFAULT = "default"
+    GIVEN = "given"
+    ROUTED = "found by key"
+    NEARBY = "nearby"
+    ALL = "all"
+
+
+class Visit(Struct, frozen=True):
+    """What a plan shows of the reading of one keyspace."""
+
+    keyspace: Keyspace
+    reach: Reach
+    seekable_parts: int
+    joins_table: bool
+
+
+class Path(AccessPath, frozen=True, kw_only=True):
+    visit: Visit
+    fallback: Visit | None = None
+    """Makes it a local-first lookup."""
+
+
 class _Option(Struct, frozen=True):
-    path: AccessPath
+    path: Path
     cost_ms: float
 
 
@@ -111,24 +137,25 @@ class PathChooser:
             # The rows behind a global index may be anywhere, but finding them is never worse than asking everywhere.
             joins_far = self._table.placed and self._columns & ~keyspace.columns
             trip_ms = min(trips_ms[0] + fmean(trips_ms), max(trips_ms)) if joins_far else trips_ms[0]
-            yield self._option(keyspace, "", key, as_given, trip_ms)
+            yield self._option(keyspace, Reach.DEFAULT, key, as_given, trip_ms)
         elif at is not None and pinned > at:
-            yield self._option(keyspace, "", key, as_given, min(trips_ms), location_at=at)
+            yield self._option(keyspace, Reach.GIVEN, key, as_given, min(trips_ms), location_at=at)
         else:
             is_routed = keyspace.entity_parts is not None and pinned >= keyspace.entity_parts
             hit_rate = _LOCAL_HIT_RATE if is_routed and self._near_homes else 0
-            yield self._option(keyspace, "", key, as_given, hit_rate * min(trips_ms) + (1 - hit_rate) * max(trips_ms))
+            trip_ms = hit_rate * min(trips_ms) + (1 - hit_rate) * max(trips_ms)
+            yield self._option(keyspace, Reach.ROUTED if is_routed else Reach.ALL, key, as_given, trip_ms)
             if at == 0:
-                yield self._option(keyspace, " in each placement", key[1:], each_placement, max(trips_ms), len(homes))
+                yield self._option(keyspace, Reach.ALL, key[1:], each_placement, max(trips_ms), len(homes))
             elif keyspace.placement_column_id is not None:
                 located = (KeyPart(self._table.positions[keyspace.placement_column_id]), *key[:at])
                 if self._request.match(located).equal:
-                    yield self._option(keyspace, " in placement", located, in_placement, min(trips_ms), location_at=0)
+                    yield self._option(keyspace, Reach.GIVEN, located, in_placement, min(trips_ms), location_at=0)
 
     def _option(
         self,
         keyspace: Keyspace,
-        shape: str,
+        reach: Reach,
         key: tuple[KeyPart, ...],
         to_spans: _ToSpans,
         trip_ms: float,
@@ -154,8 +181,12 @@ class PathChooser:
                 yield list(map(project, found))
 
         is_sorted = ordered or not keyspace.placed
-        path = AccessPath(keyspace.name + shape, scan, key, order if is_sorted else (), is_sorted, rows=rows)
+        visit = self._visit(keyspace, reach, match.equal + match.ranged)
+        path = Path(keyspace.name, scan, key, order if is_sorted else (), is_sorted, rows=rows, visit=visit)
         return _Option(path, trip_ms + match.seeks * seeks_per_range * _SEEK_MS + rows_read * row_ms)
+
+    def _visit(self, keyspace: Keyspace, reach: Reach, seekable_parts: int) -> Visit:
+        return Visit(keyspace, reach, seekable_parts, bool(self._columns & ~keyspace.columns))
 
     def _local_first_lookups(self, unique: Keyspace, fallback: _Option, keyspaces: list[Keyspace]) -> list[_Option]:
         unique_ids = [part.column_id for part in unique.key]
@@ -170,10 +201,15 @@ class PathChooser:
                 options.append(_Option(path, min(self._trips_ms) + join_ms + (1 - _LOCAL_HIT_RATE) * fallback.cost_ms))
         return options
 
-    def _local_first(self, local: Keyspace, unique: Keyspace, reorder: Callable[[Row], Row]) -> AccessPath:
-        near_homes, project = self._near_homes, self._project
+    def _local_first(self, local: Keyspace, unique: Keyspace, reorder: Callable[[Row], Row]) -> Path:
+        near_homes, project, name = self._near_homes, self._project, f"{local.name} nearby, then {unique.name}"
         assert unique.index is not None
         columns = self._columns | records.column_set([*(p.column_id for p in unique.key), *unique.index.required_ids])
+
+        def note(reader: Reader, hits: int, fallbacks: int) -> None:
+            if reader.probes is not None:
+                before = reader.probes.get(scan, (0, 0))
+                reader.probes[scan] = before[0] + hits, before[1] + fallbacks
 
         def scan(reader: Reader, ranges: Sequence[KeyRange], reverse: bool, hint: int | None) -> Iterator[list[Row]]:
             # Lists that are too long to multiply out come as wider ranges, which only the global index can answer.
@@ -186,14 +222,17 @@ class PathChooser:
                 # A row that a filtered index leaves out is not held to be unique.
                 if unique_rows := list(filter(unique.includes, found)):
                     hits.update(map(unique.key_of, unique_rows))
+                    note(reader, len(unique_rows), 0)
                     yield list(map(project, unique_rows))
             if len(hits) < len(ranges):
+                note(reader, 0, 1)
                 lookups = [_span(unique, part.prefix, part) for part in ranges]
                 for _, found in reader.read(unique, [span for span in lookups if span.start not in hits], columns):
                     yield list(map(project, found))
 
         key = self._key(unique)
-        return AccessPath(f"{local.name} nearby, then {unique.name}", scan, key, rows=self._request.match(key).seeks)
+        near, far = self._visit(local, Reach.NEARBY, len(key) + 1), self._visit(unique, Reach.DEFAULT, len(key))
+        return Path(name, scan, key, rows=self._request.match(key).seeks, visit=near, fallback=far)
 
 
 def _admits(part: KeyRange, name: str) -> bool:

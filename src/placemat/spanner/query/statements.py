@@ -12,7 +12,7 @@ from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP, DEFAULT
 from placemat.spanner.data.layout import Layout
-from placemat.spanner.data.reader import Reader
+from placemat.spanner.data.reader import Probes, Reader
 from placemat.spanner.data.writer import MAX_MUTATIONS, Changed, Delete, Mutation, Write, WriteKind
 from placemat.spanner.query.partitions import KeysReader
 from placemat.spanner.query.tables import Paths, SqlTable
@@ -44,16 +44,15 @@ class DmlResult(Struct, frozen=True):
 
 
 def run_query(
-    query: Query, values: Sequence[Any], transaction: Snapshot | ReadWrite, ledger: Ledger
+    query: Query, values: Sequence[Any], transaction: Snapshot | ReadWrite, ledger: Ledger, probes: Probes | None = None
 ) -> Iterator[list[Row]]:
     if isinstance(transaction, Snapshot):
         check_read_only(query)
-        return query.run(values, Reader(transaction, ledger))
+        return query.run(values, Reader(transaction, ledger, (), probes))
     _check_statement(query, transaction)
     transaction.statements_run += 1
-    return query.run(
-        values, Reader(transaction.source(Purpose.FOR_UPDATE if query.for_update else Purpose.QUERY), ledger)
-    )
+    source = transaction.source(Purpose.FOR_UPDATE if query.for_update else Purpose.QUERY)
+    return query.run(values, Reader(source, ledger, (), probes))
 
 
 def check_read_only(query: Query) -> None:
@@ -73,12 +72,15 @@ def is_divisible(query: Query) -> bool:
     return node.name == "Scan" and [type(use.table) for use in query.tables] == [SqlTable]
 
 
-def run_dml(change: Change, values: Sequence[Any], transaction: ReadWrite, ledger: Ledger) -> DmlResult:
+def run_dml(
+    change: Change, values: Sequence[Any], transaction: ReadWrite, ledger: Ledger, probes: Probes | None = None
+) -> DmlResult:
     _check_statement(change, transaction)
     is_alone = change.kind is not ChangeKind.UPDATE and _target(change).placement_key_id is not None
     if is_alone and transaction.statements_run:
         raise FailedPrecondition(f"This statement cannot run: {_MUST_BE_ALONE}.")
-    result = _apply(change, values, transaction, Reader(transaction.source(Purpose.DML), ledger), MAX_MUTATIONS)
+    reader = Reader(transaction.source(Purpose.DML), ledger, (), probes)
+    result = _apply(change, values, transaction, reader, MAX_MUTATIONS)
     transaction.statements_run += 1
     if is_alone:
         transaction.no_more_statements = _MUST_BE_ALONE

@@ -1,0 +1,89 @@
+"""Streams that break, and streams that nobody reads."""
+
+from functools import partial
+from time import monotonic
+
+import pytest
+from google.api_core import exceptions
+from google.cloud.spanner_v1 import PartialResultSet
+
+from placemat.rpc.call import Call
+from placemat.runtime import fibers
+from placemat.spanner.api.data import DataApi
+from placemat.spanner.api.values import spanner
+from placemat.spanner.faults import Faults
+from tests.harness import on_fiber
+from tests.spanner.test_database import Rig
+from tests.spanner.world import Caller, failure, query, write
+
+ROWS = [(n, str(n % 10) * (1_500_000 if n == 3 else 100_000)) for n in range(20)]
+EVERYTHING = "SELECT id, body FROM Page"
+
+
+@pytest.fixture
+def book(world):
+    database = world.database("CREATE TABLE Page (id INT64 NOT NULL, body STRING(MAX)) PRIMARY KEY (id)")
+    write(database, "insert", "Page", "id body", *ROWS)
+    return database
+
+
+def messages(caller, sql, transaction=None, **fields):
+    stream = caller.stubs.execute_streaming_sql(caller.sql_request(sql, transaction, **fields))
+    return list(map(PartialResultSet.pb, stream))
+
+
+def test_every_token_leads_to_just_what_followed_it_whatever_is_written_meanwhile(server, book):
+    caller = Caller(server.address, book.name)
+    whole = messages(caller, EVERYTHING)
+    assert len(whole) > 4
+    write(book, "update", "Page", "id body", (0, "new"), (19, "new"))
+    for position, message in enumerate(whole[:-1], 1):
+        rest = messages(caller, EVERYTHING, resume_token=message.resume_token)
+        assert [(m.values, m.chunked_value) for m in rest] == [(m.values, m.chunked_value) for m in whole[position:]]
+
+
+@pytest.mark.parametrize("in_transaction", [False, True])
+def test_the_client_carries_on_after_each_break(book, monkeypatch, in_transaction):
+    real, tokens = book.spanner_api.execute_streaming_sql, []
+
+    def breaking(request, **options):
+        tokens.append(request.resume_token)
+        stream = real(request=request, **options)
+        yield next(stream)
+        stream.cancel()
+        raise exceptions.ServiceUnavailable("the connection broke")
+
+    monkeypatch.setattr(book.spanner_api, "execute_streaming_sql", breaking)
+    if in_transaction:
+        assert book.run_in_transaction(lambda each: list(map(tuple, each.execute_sql(EVERYTHING)))) == ROWS
+    else:
+        assert query(book, EVERYTHING) == ROWS
+    assert len(set(tokens)) == len(tokens) > 4
+
+
+def test_a_stream_that_would_come_out_differently_is_not_resumed(server, book):
+    caller, random = Caller(server.address, book.name), "SELECT GENERATE_UUID(), body FROM Page"
+    for transaction, status in [(None, "FAILED_PRECONDITION"), (caller.begin(), "ABORTED")]:
+        token = messages(caller, random, transaction)[0].resume_token
+        for sql in (random, "SELECT 1"):
+            assert failure(messages, caller, sql, transaction, resume_token=token).startswith(f"{status}: The stream")
+    assert failure(messages, caller, random, resume_token=b"junk").startswith("INVALID_ARGUMENT: resume_token")
+
+
+@on_fiber
+def test_a_transaction_whose_stream_nobody_reads_is_idle():
+    rig = Rig()
+    rig.put(*[("eu", n, "x" * 400_000) for n in range(4)])
+    request = spanner.ReadRequest(
+        session=f"db/sessions/{rig.database.sessions.create(1, True, {})[0].id}",
+        transaction={"begin": {"read_write": {}}},
+        table="Pet",
+        columns=["name"],
+        key_set={"all": True},
+    )
+    stream = DataApi(lambda _: rig.database, Faults()).streaming_read(request, Call((), None))
+    next(stream)
+    rig.clock.advance(11)
+    fibers.current().deadline = monotonic() + 5
+    fibers.start(partial(rig.put, ("eu", 1, "free"))).wait()
+    assert rig.read("eu", 1) == [("eu", 1, "free")]
