@@ -1,4 +1,4 @@
-"""What a column may hold, checked for many rows at a time."""
+"""What a column may hold, checked for many rows at a time, and how much one write may do."""
 
 from collections.abc import Sequence
 from typing import Any, Final
@@ -17,6 +17,20 @@ _SIZED: Final = (Kind.STRING, Kind.BYTES, Kind.JSON)
 _FIXED_ELEMENT_BYTES: Final = 8
 # Tags and terminators, which the limit does not count.
 _KEY_PART_OVERHEAD_BYTES: Final = 3
+
+
+class MutationCount:
+    def __init__(self, limit: int) -> None:
+        self.total = 0
+        self._limit = limit
+
+    def add(self, mutations: int) -> None:
+        self.total += mutations
+        if self.total > self._limit:
+            raise InvalidArgument(
+                f"The transaction contains too many mutations: the limit is {self._limit}. "
+                "Each column of each row written counts as one, as does each delete and each index entry changed."
+            )
 
 
 def check_values(table: Table, column: Column, values: Sequence[Any], now_micros: int) -> None:

@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists
 from placemat.spanner.data import spans
-from placemat.spanner.data.constraints import check_key_sizes, describe_key
+from placemat.spanner.data.constraints import MutationCount, check_key_sizes, describe_key
 from placemat.spanner.data.edits import Edits
 from placemat.spanner.data.layout import Keyspace, Layout, Shard
 from placemat.spanner.data.reader import Located, Reader
@@ -23,6 +23,8 @@ from placemat.storage.store import PAGE_ENTRIES
 
 Dependant = Keyspace | End
 
+_Delete = Callable[[Keyspace, list[Span]], object]
+"""What a cascade calls. It notes further differences."""
 _Difference = tuple[Located | None, Located | None]
 
 
@@ -43,19 +45,10 @@ def columns_of(dependants: Iterable[Dependant]) -> int:
 
 
 class Differences:
-    """`count` is told how many index entries change, and `delete` is what a cascade calls."""
-
-    def __init__(
-        self,
-        reader: Reader,
-        edits: Edits,
-        count: Callable[[int], None],
-        delete: Callable[[Keyspace, list[Span]], object],
-    ) -> None:
+    def __init__(self, reader: Reader, edits: Edits, count: MutationCount) -> None:
         self._reader = reader
         self._edits = edits
         self._count = count
-        self._delete = delete
         self._by_dependant: dict[Dependant, dict[bytes, _Difference]] = {}
         self._suspects: dict[Reference, set[Row]] = {}
 
@@ -64,17 +57,17 @@ class Differences:
             differences = self._by_dependant.setdefault(dependant, {})
             differences[key] = (differences[key][0] if key in differences else before), after
 
-    def cascade(self) -> None:
+    def cascade(self, delete: _Delete) -> None:
         """Carry out now what the deletes so far lead to, as later mutations must find those rows gone."""
         if any(isinstance(end, End) and _cascades_from(end) for end in self._by_dependant):
-            self._propagate()
+            self._propagate(delete)
 
-    def settle(self) -> None:
-        self._propagate()
+    def settle(self, delete: _Delete) -> None:
+        self._propagate(delete)
         for reference, values in self._suspects.items():
             reference.check(self._reader, values)
 
-    def _propagate(self) -> None:
+    def _propagate(self, delete: _Delete) -> None:
         while self._by_dependant:
             noted, self._by_dependant = self._by_dependant, {}
             for index, differences in noted.items():
@@ -82,9 +75,9 @@ class Differences:
                     self._update_index(index, differences.values())
             for end, differences in noted.items():
                 if isinstance(end, End):
-                    self._follow(end, differences.values())
+                    self._follow(end, differences.values(), delete)
 
-    def _follow(self, end: End, differences: Iterable[_Difference]) -> None:
+    def _follow(self, end: End, differences: Iterable[_Difference], delete: _Delete) -> None:
         reference, values_of = end.reference, end.values_of
         suspects = self._suspects.setdefault(reference, set())
         deleted: set[Row] = set()
@@ -96,8 +89,8 @@ class Differences:
         if deleted:
             rows = reference.referring.rows
             orphans = [row for page in reference.orphans(self._reader, deleted) for row in page]
-            self._count(len(orphans))
-            self._delete(rows, spans.in_order(spans.under(rows, rows.key_values(row)) for row in orphans))
+            self._count.add(len(orphans))
+            delete(rows, spans.in_order(spans.under(rows, rows.key_values(row)) for row in orphans))
         fibers.checkpoint()
 
     def _update_index(self, index: Keyspace, differences: Iterable[_Difference]) -> None:
@@ -117,14 +110,14 @@ class Differences:
                     added.setdefault(new[0], []).append(new[1:])
             if position % PAGE_ENTRIES == 0:
                 fibers.checkpoint()
-        self._count(changed)
+        self._count.add(changed)
         for shard, entries in added.items():
             self._add_entries(shard, entries)
 
     def _add_entries(self, shard: Shard, entries: list[tuple[bytes, Row]]) -> None:
         index, keys = shard.keyspace, [key for key, _ in entries]
         check_key_sizes(index, keys)
-        self._count(len(entries))
+        self._count.add(len(entries))
         taken: set[bytes] = set()
         if index.index is not None and index.index.unique:
             taken = {key for key, entry in zip(keys, self._reader.get(shard, keys, EXISTENCE), strict=True) if entry}

@@ -10,6 +10,7 @@ nothing but existence, which is why it conflicts with no writer of another colum
 
 from collections.abc import Callable, Sequence
 from enum import Enum
+from functools import partial
 from itertools import compress
 from typing import Any, Final
 
@@ -19,10 +20,10 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.computed import Computed
-from placemat.spanner.data.constraints import check_key_sizes, check_values, describe_key
+from placemat.spanner.data.constraints import MutationCount, check_key_sizes, check_values, describe_key
 from placemat.spanner.data.dependants import Dependant, Differences, columns_of, dependants_of
 from placemat.spanner.data.edits import DEFAULT, Edits
-from placemat.spanner.data.layout import Home, Keyspace, is_entity_table
+from placemat.spanner.data.layout import Home, Keyspace, Layout, is_entity_table
 from placemat.spanner.data.reader import Located, Reader
 from placemat.spanner.data.records import ALL_COLUMNS, EXISTENCE
 from placemat.spanner.data.spans import Span
@@ -67,20 +68,30 @@ class Changed(Struct, gc=False):
     existed: bool
 
 
-class Rules(Struct, frozen=True):
-    computed: Computed
-    dependants: list[Dependant]
+class Rules:
+    """What every write to a table needs to know, worked out once for a version of the schema."""
+
+    def __init__(self, layout: Layout, table: Table) -> None:
+        self.computed = Computed(layout, table)
+        self.dependants = dependants_of(layout, table)
+        self.key_columns = records.column_set(part.column_id for part in table.key)
+        self.required_columns = records.column_set(
+            column.id for column in table.columns if column.not_null and not (column.has_default or column.generated)
+        )
 
 
 class Writer:
     def __init__(self, reader: Reader, edits: Edits, now_micros: int, max_mutations: int) -> None:
-        self.mutation_count = 0
         self._reader = reader
         self._layout = reader.layout
         self._edits = edits
         self._now_micros = now_micros
-        self._max_mutations = max_mutations
-        self._differences = Differences(reader, edits, self._count, self._delete)
+        self._count = MutationCount(max_mutations)
+        self._differences = Differences(reader, edits, self._count)
+
+    @property
+    def mutation_count(self) -> int:
+        return self._count.total
 
     def apply(self, mutation: Mutation, returned_columns: int = 0) -> list[Changed]:
         table = mutation.table
@@ -88,44 +99,37 @@ class Writer:
             raise FailedPrecondition(f"{table.name} is the managed root placement table, and cannot be written.")
         keyspace = self._layout.rows(table)
         if isinstance(mutation, Delete):
-            self._count(len(mutation.spans))
+            self._count.add(len(mutation.spans))
             deleted = self._delete(keyspace, mutation.spans, returned_columns, mutation.condition)
-            self._differences.cascade()
+            self._differences.cascade(self._delete)
             return deleted
-        self._count(len(mutation.columns) * len(mutation.values))
+        self._count.add(len(mutation.columns) * len(mutation.values))
         if mutation.is_dml and any(DEFAULT in row for row in mutation.values):
             mutation = self._with_defaults(mutation)
-        rows = self._widen(mutation, keyspace)
-        assigned = records.column_set(column.id for column in mutation.columns if column not in table.key_columns)
+        rules, given = self._rules(table), records.column_set([column.id for column in mutation.columns])
+        rows = self._widen(mutation, keyspace, rules, given)
+        given &= ~rules.key_columns
         changed: list[Changed] = []
         # Rows are looked up a batch at a time, so a key that comes again must start a new batch.
         batch: dict[bytes, Row] = {}
         for row in rows:
             key = keyspace.key_of(row)
             if key in batch or len(batch) == PAGE_ENTRIES:
-                changed += self._write(keyspace, mutation.kind, batch, assigned, returned_columns)
+                changed += self._write(keyspace, rules, mutation.kind, batch, given, returned_columns)
                 batch = {}
                 fibers.checkpoint()
             batch[key] = row
-        return changed + self._write(keyspace, mutation.kind, batch, assigned, returned_columns)
+        return changed + self._write(keyspace, rules, mutation.kind, batch, given, returned_columns)
 
     def finish(self) -> None:
         """Bring the indexes up to date, and check the foreign keys."""
-        self._differences.settle()
+        self._differences.settle(self._delete)
 
     def _rules(self, table: Table) -> Rules:
         layout = self._layout
         if table.id not in layout.rules:
-            layout.rules[table.id] = Rules(Computed(layout, table), dependants_of(layout, table))
+            layout.rules[table.id] = Rules(layout, table)
         return layout.rules[table.id]
-
-    def _count(self, mutations: int) -> None:
-        self.mutation_count += mutations
-        if self.mutation_count > self._max_mutations:
-            raise InvalidArgument(
-                f"The transaction contains too many mutations: the limit is {self._max_mutations}. "
-                "Each column of each row written counts as one, as does each delete and each index entry changed."
-            )
 
     def _with_defaults(self, write: Write) -> Write:
         """Replace each `DEFAULT`. For a generated column, it is the same as not naming the column."""
@@ -142,22 +146,20 @@ class Writer:
         columns = [write.columns[place] for place in kept]
         return Write(write.kind, write.table, columns, list(map(records.picker(kept), rows)), is_dml=True)
 
-    def _widen(self, write: Write, keyspace: Keyspace) -> list[Row]:
+    def _widen(self, write: Write, keyspace: Keyspace, rules: Rules, given: int) -> list[Row]:
         """Check the values, and return them as rows with whole keys."""
-        table, is_update, computed = write.table, write.kind is WriteKind.UPDATE, self._rules(write.table).computed
-        places = {column.id: place for place, column in enumerate(write.columns)}
+        table, is_update, computed = write.table, write.kind is WriteKind.UPDATE, rules.computed
         if computed.has_work:
             computed.check_writable(write.columns, is_update, write.is_dml)
-        omitted = [c for c in (table.key_columns if is_update else table.columns) if c.not_null and c.id not in places]
-        if missing := [column.name for column in omitted if not (column.has_default or column.generated)]:
-            raise FailedPrecondition(f"A write to {table.name} gives no value for NOT NULL {', '.join(missing)}.")
+        if missing := rules.required_columns & ~given & (rules.key_columns if is_update else ALL_COLUMNS):
+            names = ", ".join(column.name for column in table.columns if missing >> column.id & 1)
+            raise FailedPrecondition(f"A write to {table.name} gives no value for NOT NULL {names}.")
         for column, values in zip(write.columns, zip(*write.values, strict=True), strict=False):
             self._admit(table, column, values)
+        places = {column.id: place for place, column in enumerate(write.columns)}
         widen = records.picker([places.get(slot, len(places)) for slot in range(keyspace.width)])
         rows = [widen((*values, None)) for values in write.values]
-        return (
-            computed.with_keys(rows, records.column_set(places), is_update, self._admit) if computed.has_work else rows
-        )
+        return computed.with_keys(rows, given, is_update, self._admit) if computed.has_work else rows
 
     def _admit(self, table: Table, column: Column, values: Sequence[Any]) -> None:
         check_values(table, column, values, self._now_micros)
@@ -165,12 +167,11 @@ class Writer:
             self._edits.note_stamps(table, column, values)
 
     def _write(
-        self, keyspace: Keyspace, kind: WriteKind, batch: dict[bytes, Row], given: int, returned: int
+        self, keyspace: Keyspace, rules: Rules, kind: WriteKind, batch: dict[bytes, Row], given: int, returned: int
     ) -> list[Changed]:
         """`given` is the columns, outside the key, that the rows have values for."""
         table, keys, rows = keyspace.table, list(batch), list(batch.values())
         check_key_sizes(keyspace, keys)
-        rules = self._rules(table)
         computed = rules.computed if rules.computed.has_work else None
         assigned, needed = computed.reach(given) if computed else (given, 0)
         touched = [dependant for dependant in rules.dependants if dependant.columns & assigned]
@@ -193,15 +194,16 @@ class Writer:
                 changed.append(Changed(records.overwrite(before[1], row, given), True))
                 updated.append((key, before, changed[-1]))
         if computed:
-            _revise([each for _, each in new], lambda rows: computed.inserted(rows, given, self._admit))
-            _revise([each for _, _, each in updated], lambda rows: computed.updated(rows, assigned, self._admit))
+            _revise([each for _, each in new], partial(computed.inserted, given=given, admit=self._admit))
+            _revise([each for _, _, each in updated], partial(computed.updated, changed=assigned, admit=self._admit))
         for key, before, each in updated:
             home, after = before[0], each.row
             if moved_by and (target := self._named_home(keyspace, after)) is not home:
                 self._move(keyspace, spans.under(keyspace, keyspace.key_values(after), home), target, after, assigned)
             else:
                 self._edits.put(keyspace.shards[home], key, after, assigned)
-                self._differences.note(touched, key, before, (home, after))
+                if touched:
+                    self._differences.note(touched, key, before, (home, after))
         if new:
             for (key, each), home in zip(new, self._homes_of_new(keyspace, [each.row for _, each in new]), strict=True):
                 self._replace(keyspace, rules.dependants, key, None, (home, each.row))
@@ -310,7 +312,8 @@ class Writer:
                 self._edits.put(space.shard_for(before[0]), key, None)
             if after is not None:
                 self._edits.put(space.shard_for(after[0]), key, after[1], is_new=True)
-        self._differences.note(dependants, key, before, after)
+        if dependants:
+            self._differences.note(dependants, key, before, after)
 
     def _with_routes(self, keyspace: Keyspace) -> tuple[Keyspace, ...]:
         if keyspace.entity_parts is not None and is_entity_table(keyspace.table):
