@@ -68,11 +68,14 @@ class Instances:
         record = InstanceRecord((Cluster(_first_cluster_id(name), _DEFAULT_REGION, ""),))
         return Instance(name, _with_default_profile(record), self._real_latency)
 
-    def all(self, name_prefix: str = "", after: str = "") -> Iterator[Instance]:
-        return filter(None, (self.find(name) for name, _ in self._records.items(name_prefix, after)))
+    def all(self, name_prefix: str = "") -> Iterator[Instance]:
+        return filter(None, (self.find(name) for name, _ in self._records.items(name_prefix)))
 
-    def first_region(self, instance_name: str) -> str:
-        return self.find_or_assume(instance_name).record.clusters[0].region
+    def matching(self, name: str) -> list[Instance]:
+        """The instance that a List call names, or for the id "-", all those of the project."""
+        if names.check_instance_name(name).endswith("/-"):
+            return list(self.all(name.removesuffix("-")))
+        return [self.get(name)]
 
     def ensure(self, name: str) -> Instance:
         """Have an instance that was never created spring up with one cluster, as users of the emulator expect."""

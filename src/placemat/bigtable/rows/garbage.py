@@ -37,12 +37,15 @@ class Retention:
         self._terms = terms
         self.ages = any(term.age_micros for family in terms.values() for term in family)
         self.hides_cells = self.ages or not swept
-        # For each family whose newest cells age out, the age at which they do.
-        self.lifetimes_micros: dict[bytes, int] = {}
-        for name in terms:
-            if ages := [int(term.age_micros) for term in terms[name] if term.age_micros and not term.newer_versions]:
-                self.lifetimes_micros[name] = min(ages)
+        # The family, the newer versions and the age of each term that has an age.
+        self.age_terms: list[tuple[bytes, int, int]] = sorted(
+            [(name, int(t.newer_versions), int(t.age_micros)) for name in terms for t in terms[name] if t.age_micros]
+        )
+        # Where deleting a version could bring a hidden one back, and where writing one can push another out for good.
         self.versioned_families = {name for name in terms if any(term.newer_versions for term in terms[name])}
+        self.capped_families = {
+            name for name in terms if any(t.newer_versions and not t.age_micros for t in terms[name])
+        }
 
     def visible(self, cells: list[Cell], now_micros: i64) -> list[Cell]:
         """Drop the garbage from sorted cells, in which each column starts with its newest."""
@@ -59,13 +62,15 @@ class Retention:
                 kept.append(cell)
         return kept
 
-    def next_expiry_micros(self, cells: list[Cell]) -> int | None:
-        """When the newest cell of some column, among these visible cells, will next age out."""
+    def next_expiry_micros(self, cells: list[Cell], every_version: bool = False) -> int | None:
+        """When one of these visible cells will next age out: the newest of some column, or else any version."""
         earliest: i64 = MAX_TIMESTAMP
+        newer: i64 = 0
         previous: Cell | None = None
         for cell in cells:
-            if previous is None or not previous.shares_column(cell):
-                earliest = min(earliest, _expiry_micros(self._terms.get(cell.family, _NO_TERMS), cell, 0))
+            newer = newer + 1 if previous is not None and previous.shares_column(cell) else 0
+            if every_version or newer == 0:
+                earliest = min(earliest, _expiry_micros(self._terms.get(cell.family, _NO_TERMS), cell, newer))
             previous = cell
         return None if earliest == MAX_TIMESTAMP else int(earliest)
 
