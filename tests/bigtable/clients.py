@@ -40,6 +40,19 @@ class Clients:
         self.tables.create_table(parent=INSTANCE, table_id=table_id, table={"column_families": column_families})
         return self.table(table_id)
 
+    def create_instance(self, **regions):
+        """Create an instance with a cluster, and a transactional profile, for each `name=region`."""
+        instance = Replicated(self, f"replicated{next(_table_numbers)}")
+        self.instances.create_instance(
+            parent=f"projects/{PROJECT}",
+            instance_id=instance.id,
+            instance={"display_name": "Replicated"},
+            clusters={f"{instance.id}-{name}": cluster_in(region) for name, region in regions.items()},
+        ).result()
+        for name in regions:
+            instance.pin_profile(name)
+        return instance
+
     def table(self, table_id):
         return self.data.get_table(INSTANCE_ID, table_id)
 
@@ -49,6 +62,51 @@ class Clients:
     def __exit__(self, *exception):
         self.data.close()
         self.channel.close()
+
+
+class Replicated:
+    """An instance whose clusters, and the app profiles that lead to them, go by short names."""
+
+    def __init__(self, clients, instance_id):
+        self.clients = clients
+        self.id = instance_id
+        self.name = f"projects/{PROJECT}/instances/{instance_id}"
+        self.table_name = f"{self.name}/tables/t"
+
+    def cluster(self, name):
+        return f"{self.name}/clusters/{self.id}-{name}"
+
+    def add_cluster(self, name, region):
+        return self.clients.instances.create_cluster(
+            parent=self.name, cluster_id=f"{self.id}-{name}", cluster=cluster_in(region)
+        )
+
+    def create_profile(self, profile_id, **fields):
+        request = {"parent": self.name, "app_profile_id": profile_id, "app_profile": fields, "ignore_warnings": True}
+        return self.clients.instances.create_app_profile(request)
+
+    def pin_profile(self, name):
+        routing = {"cluster_id": f"{self.id}-{name}", "allow_transactional_writes": True}
+        self.create_profile(name, single_cluster_routing=routing)
+
+    def create_table(self, **families):
+        self.clients.tables.create_table(parent=self.name, table_id="t", table={"column_families": families})
+
+    def table(self, profile_id=None):
+        return self.clients.data.get_table(self.id, "t", app_profile_id=profile_id)
+
+
+def cluster_in(region):
+    return {"location": f"projects/{PROJECT}/locations/{region}-b", "serve_nodes": 1}
+
+
+def aggregate_family(kind, input_type="int64_type"):
+    return {"value_type": {"aggregate_type": {"input_type": {input_type: {}}, kind: {}}}}
+
+
+def add_to_cell(family, timestamp=0, **value):
+    column = {"family_name": family, "column_qualifier": {"raw_value": b"q"}}
+    return {"add_to_cell": {**column, "timestamp": {"raw_timestamp_micros": timestamp}, "input": value}}
 
 
 def contents(table, query=None):

@@ -66,7 +66,7 @@ def time_range(start, end):
         (time_range(2000, 1000), exceptions.InvalidArgument, "inverted"),
         (time_range(0, 1), exceptions.InvalidArgument, "granularity"),
         ({}, exceptions.InvalidArgument, "A mutation must set"),
-        ({"add_to_cell": {"family_name": "a"}}, exceptions.MethodNotImplemented, "AddToCell"),
+        ({"add_to_cell": {"family_name": "a"}}, exceptions.InvalidArgument, "type mismatch"),
     ],
 )
 def test_one_bad_mutation_refuses_the_whole_row(bigtable, table, bad, error, cause):

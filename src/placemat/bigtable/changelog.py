@@ -2,30 +2,42 @@
 
     table id, "l", server, position    one commit's `Change`
     table id, "c", follower's name     the follower's cursor: the last position that it has applied, for each server
+    table id, "h"                      the last position, and the time of the last commit that was stamped
 
 A record is committed with its rows, and a cursor with its follower's effect, so a crash neither loses nor repeats a
-change. A table that nothing follows keeps no log.
+change. A table that nothing follows keeps no log. A follower that stalls bounds its own backlog: it lets the log go,
+and later rebuilds from the table.
 """
 
 import msgspec
 
+from placemat.bigtable.edits import Effect
 from placemat.bigtable.rows.layout import Span, table_prefix
 from placemat.runtime import fibers
 from placemat.storage import keys
-from placemat.storage.store import Batch, Store, first_entry, pages
+from placemat.storage.store import Batch, Store, delete_gradually, first_entry, pages
 
 # Each server that writes to a store numbers its own records. An embedded store has only the one.
 _SERVER = 0
+_MAX_RECORDS_TRIMMED_AT_ONCE = 4096
 
 
 class Change(msgspec.Struct, frozen=True, array_like=True):
     position: int
     commit_micros: int
+    """When this cluster committed it. It rises with the position."""
     row_keys: list[bytes]
     dropped: Span | None
+    encoded_effects: bytes = b""
+
+    def effects(self) -> list[Effect]:
+        """In a replicated table, each atomic write of the commit. Its stamp tells where and when it was first made."""
+        return _EFFECTS.decode(self.encoded_effects) if self.encoded_effects else []
 
 
 _CHANGE = msgspec.msgpack.Decoder(Change)
+_EFFECTS = msgspec.msgpack.Decoder(list[Effect])
+_HEAD = msgspec.msgpack.Decoder(tuple[int, int])
 _CURSOR = msgspec.msgpack.Decoder(dict[int, int])
 
 
@@ -39,22 +51,47 @@ class ChangeLog:
             for entries in pages(store, self._cursor_prefix, keys.prefix_end(self._cursor_prefix))
             for key, cursor in entries
         }
-        self.end = max([self._edge_position(last=True) or 0, *self._cursors.values()])
+        self._head_key = table_prefix(table_id) + b"h"
+        head = store.get(self._head_key)
+        position, self.last_commit_micros = (0, 0) if head is None else _HEAD.decode(head)
+        self.appended_bytes = 0
+        """The size of the records appended since the log was opened."""
+        self.end = max([position, self._edge_position(last=True) or 0, *self._cursors.values()])
         """The position of the last record that is committed."""
         self._trimmed = (self._edge_position(last=False) or self.end + 1) - 1
         self.changed = fibers.Signal()
         """Notified when a record is appended, and whenever else a follower may have something to do."""
 
-    def commit(self, batch: Batch, commit_micros: int, row_keys: list[bytes], dropped: Span | None) -> None:
+    def commit(
+        self,
+        batch: Batch,
+        commit_micros: int,
+        row_keys: list[bytes],
+        dropped: Span | None,
+        effects: list[Effect] | None,
+    ) -> None:
         """Commit the writer's batch, with a record of it if anything follows the table."""
-        if not self._cursors:
+        if not self._cursors and effects is None:
             self._store.commit(batch)
             return
-        change = Change(self.end + 1, commit_micros, row_keys, dropped)
-        batch.put(self._record_key(change.position), msgspec.msgpack.encode(change))
+        position, record = self.end, b""
+        if self._cursors:
+            position += 1
+            encoded = msgspec.msgpack.encode(effects) if effects else b""
+            record = msgspec.msgpack.encode(Change(position, commit_micros, row_keys, dropped, encoded))
+            batch.put(self._record_key(position), record)
+        batch.put(self._head_key, msgspec.msgpack.encode((position, commit_micros)))
         self._store.commit(batch)
-        self.end = change.position
+        self.end, self.last_commit_micros = position, commit_micros
+        self.appended_bytes += len(record)
         self.changed.notify_all()
+
+    def seed(self, batch: Batch) -> None:
+        """Add the head of an empty log for a copy of this replica, whose commits must come later than this one's."""
+        batch.put(self._head_key, msgspec.msgpack.encode((0, self.last_commit_micros)))
+
+    def followers(self) -> list[str]:
+        return list(self._cursors)
 
     def cursor(self, follower: str) -> int | None:
         return self._cursors.get(follower)
@@ -68,14 +105,20 @@ class ChangeLog:
         return self.end
 
     def unfollow(self, follower: str) -> None:
-        if self._cursors.pop(follower, None) is not None:
+        if follower in self._cursors:
             batch = Batch()
             batch.delete(self._cursor_prefix + follower.encode())
-            self._commit_and_trim(batch, min(self._cursors.values(), default=self.end))
+            self._store.commit(batch)
+            self._cursors.pop(follower, None)
+            self._commit_and_trim(Batch(), min(self._cursors.values(), default=self.end))
 
     def read(self, follower: str) -> list[Change]:
         """Return the next few changes after the follower's cursor, or none if it has caught up."""
-        start, end = self._record_key(self._cursors[follower] + 1), self._record_key(self.end + 1)
+        return self.read_after(self._cursors[follower])
+
+    def read_after(self, position: int) -> list[Change]:
+        """Like `read`, for a follower that has gone ahead of its cursor."""
+        start, end = self._record_key(position + 1), self._record_key(self.end + 1)
         return [_CHANGE.decode(record) for _, record in next(pages(self._store, start, end), [])]
 
     def advance(self, follower: str, position: int, effect: Batch) -> None:
@@ -85,9 +128,15 @@ class ChangeLog:
         self._cursors[follower] = position
 
     def _commit_and_trim(self, batch: Batch, through: int) -> None:
-        for position in range(self._trimmed + 1, through + 1):
-            batch.delete(self._record_key(position))
-        self._store.commit(batch)
+        if through - self._trimmed <= _MAX_RECORDS_TRIMMED_AT_ONCE:
+            for position in range(self._trimmed + 1, through + 1):
+                batch.delete(self._record_key(position))
+            self._store.commit(batch)
+        else:
+            self._store.commit(batch)
+            # On a fiber of its own, so that cancelling the follower cannot part its cursor from the one stored.
+            end = self._record_key(through + 1)
+            fibers.spawn(lambda: delete_gradually(self._store, self._record_prefix, end))
         self._trimmed = max(self._trimmed, through)
 
     def _record_key(self, position: int) -> bytes:

@@ -5,7 +5,7 @@ import re
 from placemat.runtime.errors import InvalidArgument
 
 _INSTANCE = re.compile(r"projects/[^/]{1,128}/instances/[^/]{1,128}")
-_TABLE_ID = re.compile(r"[_a-zA-Z0-9][-_.a-zA-Z0-9]{0,49}")
+_ID = re.compile(r"[_a-zA-Z0-9][-_.a-zA-Z0-9]{0,49}")
 
 
 def check_instance_name(name: str) -> str:
@@ -23,6 +23,11 @@ def split_name(name: str, collection: str) -> tuple[str, str]:
 
 
 def new_table_name(instance_name: str, table_id: str) -> str:
-    if not _TABLE_ID.fullmatch(table_id):
-        raise InvalidArgument(f"Invalid table id {table_id!r}: it must match {_TABLE_ID.pattern}.")
+    check_id("table", table_id)
     return f"{check_instance_name(instance_name)}/tables/{table_id}"
+
+
+def check_id(kind: str, resource_id: str) -> str:
+    if not _ID.fullmatch(resource_id):
+        raise InvalidArgument(f"Invalid {kind} id {resource_id[:200]!r}: it must match {_ID.pattern}.")
+    return resource_id

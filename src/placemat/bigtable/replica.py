@@ -1,16 +1,32 @@
 """One table on one cluster: its rows, the writer that changes them, and the log of those changes."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from placemat.bigtable.changelog import ChangeLog
+from placemat.bigtable.edits import (
+    STAMP_BYTES,
+    TOKEN,
+    CommitClock,
+    Drop,
+    Edit,
+    Effect,
+    RowChange,
+    commit_of,
+    last_stamp,
+)
 from placemat.bigtable.rows.cells import Cell
 from placemat.bigtable.rows.layout import WHOLE_TABLE, Rows, Span, is_wide
 from placemat.bigtable.schema import Cluster, TableSchema
-from placemat.bigtable.writes.mutations import CollectGarbage, RowWrite, TableRules
+from placemat.bigtable.writes.aggregates import KINDS, Aggregate
+from placemat.bigtable.writes.marks import Marks
+from placemat.bigtable.writes.mutations import CollectGarbage, Replicate, RowWrite
+from placemat.bigtable.writes.rules import TableRules
 from placemat.bigtable.writes.writer import Writer
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.storage.store import PAGE_ENTRIES, Store
+from placemat.storage import keys
+from placemat.storage.store import PAGE_ENTRIES, Batch, Store, first_entry, pages
 
 Row = tuple[bytes, list[Cell]]
 
@@ -18,21 +34,78 @@ _SAMPLE_EVERY_BYTES = 8 << 20
 
 
 class Replica:
-    def __init__(self, schema: TableSchema, cluster: Cluster, store: Store, clock: Clock) -> None:
+    def __init__(
+        self,
+        schema: TableSchema,
+        cluster: Cluster,
+        store: Store,
+        clock: Clock,
+        commit_clock: CommitClock,
+        is_replicated: bool,
+    ) -> None:
         self.cluster = cluster
         self.store = store
         self.clock = clock
         self.rows = Rows(store, schema.id)
         self.log = ChangeLog(store, schema.id)
-        self.writer = Writer(self.rows, self.log, _rules_of(schema), clock)
+        self.writer = Writer(self.rows, self.log, _rules_of(schema), clock, commit_clock)
         self.retention = self.writer.rules.retention
+        commit_clock.observe(self.log.last_commit_micros)
+        if folded := store.get(self.rows.folded_key):
+            commit_clock.observe(commit_of(folded)[0])
+        self._switch_marks(is_replicated)
 
     def adopt(self, schema: TableSchema) -> None:
-        """Switch to a new schema, and return once no write that was checked against the old one is under way."""
+        """Switch to a new schema. A write that was checked against the old one may still be under way."""
         self.writer.rules = _rules_of(schema)
         self.retention = self.writer.rules.retention
         self.log.changed.notify_all()  # Views keep track of when cells age out.
-        self.writer.wait_for_earlier_writes()
+
+    def set_replicated(self, is_replicated: bool) -> None:
+        if is_replicated != (self.writer.marks is not None):
+            self.writer.exclusively(partial(self._switch_marks, is_replicated))
+
+    def receive(self, effects: list[Effect]) -> None:
+        """Apply what other clusters did. Whatever lies between two drops is one commit."""
+        changes: dict[bytes, list[RowChange]] = {}
+        for effect in effects:
+            if isinstance(effect, Drop):
+                self._receive_rows(changes)
+                changes = {}
+                self.writer.drop(effect.span, effect.stamp)
+            else:
+                changes.setdefault(effect.row_key, []).append(effect)
+        self._receive_rows(changes)
+
+    def unfolded(self) -> Iterator[list[Effect]]:
+        """Yield, in batches of whole rows, all that this replica holds and another might not."""
+        marks = self.writer.marks
+        assert marks is not None
+        start: bytes | None = b""
+        while start is not None:
+            effects, start = self.writer.exclusively(partial(marks.unfolded, self.writer.rules, start))
+            yield effects
+        prefix = self.rows.tokens_prefix
+        for entries in pages(self.store, prefix, keys.prefix_end(prefix)):
+            tokens: list[Effect] = []
+            for key, stamp in entries:
+                if stamp > marks.folded:
+                    row_key, token = keys.decode(key, len(prefix))
+                    tokens.append(RowChange(row_key, False, [Edit(TOKEN, stamp, value=token)]))
+            yield tokens
+
+    def has_marks(self) -> bool:
+        prefix = self.rows.marks_prefix
+        return first_entry(self.store, prefix, keys.prefix_end(prefix)) is not None
+
+    def fold(self, through: bytes) -> None:
+        """Delete the marks up to a stamp that every cluster has passed."""
+        if self.writer.marks is not None:
+            self.writer.exclusively(partial(self.writer.marks.begin_folding, through))
+            self._delete_stamped(self.rows.marks_prefix, through)
+
+    def reclaim_tokens(self, through: bytes) -> None:
+        self._delete_stamped(self.rows.tokens_prefix, through)
 
     def read(self, spans: list[Span], reverse: bool = False, first_limit: int = PAGE_ENTRIES) -> Iterator[list[Row]]:
         """Yield the rows in sorted, separate spans, in batches that may be empty. Garbage is left out."""
@@ -89,6 +162,41 @@ class Replica:
             yield boundary, offset_bytes
             start = boundary
 
+    def _switch_marks(self, is_replicated: bool) -> None:
+        if is_replicated:
+            self.writer.marks = Marks(self.rows, self.cluster.number, self.log.last_commit_micros)
+            return
+        if self.has_marks():
+            batch = Batch()
+            batch.delete_range(self.rows.marks_prefix, keys.prefix_end(self.rows.marks_prefix))
+            self.store.commit(batch)
+        self.writer.marks = None
+
+    def _receive_rows(self, changes: dict[bytes, list[RowChange]]) -> None:
+        if changes:
+            self.writer.write([Replicate(row_key, of_row) for row_key, of_row in changes.items()])
+
+    def _delete_stamped(self, prefix: bytes, through: bytes) -> None:
+        start: bytes | None = prefix
+        while start is not None:
+            start = self.writer.exclusively(partial(self._delete_page, start, keys.prefix_end(prefix), through))
+            fibers.checkpoint()
+
+    def _delete_page(self, start: bytes, end: bytes, through: bytes) -> bytes | None:
+        page = self.store.scan(start, end, False, 4 * PAGE_ENTRIES)
+        batch = Batch()
+        for key, value in page.entries:
+            if value[:STAMP_BYTES] <= through:
+                batch.delete(key)
+        if batch.writes:
+            self.store.commit(batch)
+        return page.rest
+
 
 def _rules_of(schema: TableSchema) -> TableRules:
-    return TableRules(schema.writable_families(), schema.granularity_micros, schema.retention())
+    families: dict[bytes, Aggregate | None] = {
+        name.encode(): KINDS[family.aggregate](family.input_type) if family.aggregate else None
+        for name, family in schema.writable_families().items()
+    }
+    emptied = {name.encode(): last_stamp(micros) for name, micros in schema.emptied_micros.items()}
+    return TableRules(families, schema.granularity_micros, schema.retention(), emptied)

@@ -118,9 +118,9 @@ class TableSchema(Struct, frozen=True):
             raise NotFound(f"Requested column family not found: {name!r}.")
         return self.families[name]
 
-    def writable_families(self) -> set[bytes]:
+    def writable_families(self) -> dict[str, Family]:
         """A family that was dropped and made again takes no writes until its old cells are gone."""
-        return {name.encode() for name in self.families if _EVERYTHING not in self.retiring.get(name, ())}
+        return {name: f for name, f in self.families.items() if _EVERYTHING not in self.retiring.get(name, ())}
 
     def swept(self, commit_micros: int) -> Self:
         """The schema once every cluster has removed what the retiring rules hid."""

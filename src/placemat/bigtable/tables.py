@@ -1,38 +1,44 @@
 """The tables of every instance: their records in the catalog, and the live objects of those in use."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, count, islice
 
 from msgspec.structs import replace
 
 from placemat.bigtable import names
 from placemat.bigtable.instances import Instance, Instances
 from placemat.bigtable.replica import Replica
+from placemat.bigtable.replication.replicas import Replicas
 from placemat.bigtable.rows.layout import table_prefix
-from placemat.bigtable.schema import TableSchema
-from placemat.bigtable.views.records import ViewRecords, view_name
+from placemat.bigtable.schema import Cluster, TableSchema
+from placemat.bigtable.views.records import ViewRecords, logical_view_name, view_name
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import AlreadyExists, FailedPrecondition, NotFound, ResourceExhausted
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition, NotFound, ResourceExhausted, StatusError
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch
 
 MAX_TABLES_PER_INSTANCE = 1000
 
-_SWEEP_EVERY_SECONDS = 3600.0
+_TEND_EVERY_SECONDS = 300.0
+_ROUNDS_PER_SWEEP = 12
+
+_log = logging.getLogger(__name__)
 
 
 class Table:
-    def __init__(self, name: str, schema: TableSchema, instance: Instance, replicas: list[Replica]) -> None:
-        self.instance = instance
+    def __init__(self, name: str, schema: TableSchema, instance: Instance, replication: Replicas) -> None:
         self.name = name
         self.schema = schema
-        self.replicas = replicas
-        """One for each of the instance's clusters."""
+        self.instance = instance
+        self.replication = replication
+        self.replicas = replication.all
+        """One for each of the instance's clusters, but for a new one to which the table has yet to be copied."""
         self.altering = fibers.Lock()
-        """Held through a change of schema, its sweep included."""
+        """Held through a change of schema, its sweep included, and through a copy to a new cluster."""
 
     def check_exists(self) -> None:
         """Raise NOT_FOUND if the table has been deleted since it was looked up."""
@@ -53,7 +59,7 @@ class Tables:
         self.on_replica_added: list[Callable[[Table, Replica], None]] = []
         self.on_replica_removed: list[Callable[[Table, Replica], None]] = []
         self.on_instance_deleting: list[Callable[[str], None]] = []
-        fibers.spawn(self._sweep_forever)
+        fibers.spawn(self._tend_forever)
 
     def get(self, name: str) -> Table:
         return self._open.get(name) or self._load(name)
@@ -64,6 +70,10 @@ class Tables:
 
     def schemas(self, instance_name: str, after: str = "") -> Iterator[tuple[str, TableSchema]]:
         return self._records.items(f"{names.check_instance_name(instance_name)}/tables/", after)
+
+    def of_instance(self, instance_name: str) -> list[Table]:
+        found = [self.find(instance_name, name.rpartition("/")[2]) for name, _ in list(self.schemas(instance_name))]
+        return [table for table in found if table is not None]
 
     def create(self, instance_name: str, table_id: str, schema: TableSchema) -> Table:
         """Create a table with `schema`, whose id is assigned here."""
@@ -82,6 +92,8 @@ class Tables:
             raise AlreadyExists(f"Table already exists: {name}")
         if self.views.get(name := view_name(instance_name, new_id)) is not None:
             raise AlreadyExists(f"Materialized view already exists: {name}")
+        if self.views.logical.get(name := logical_view_name(instance_name, new_id)) is not None:
+            raise AlreadyExists(f"Logical view already exists: {name}")
         existing = chain(self.schemas(instance_name), self.views.of_instance(instance_name))
         if next(islice(existing, MAX_TABLES_PER_INSTANCE - 1, None), None):
             raise ResourceExhausted(
@@ -99,7 +111,17 @@ class Tables:
         # On a fiber of its own, so that the sweep finishes even if the caller gives up.
         return fibers.start(partial(self._alter, self.get(name), change)).wait()
 
-    def delete(self, name: str) -> None:
+    def copy_to(self, table: Table, cluster: Cluster) -> None:
+        """Give a table its replica on a new cluster, unless it has one."""
+        with table.altering:
+            table.check_exists()
+            if table.replication.on(cluster) is None:
+                replica = table.replication.add(table.schema, cluster)
+                for notify in self.on_replica_added:
+                    notify(table, replica)
+
+    def delete(self, name: str, batch: Batch) -> None:
+        """Delete a table, in one commit with `batch`."""
         table = self.get(name)
         with table.altering, self.membership:
             table.check_exists()
@@ -107,17 +129,19 @@ class Tables:
                 raise FailedPrecondition(f"Table {name} cannot be deleted: it has deletion protection.")
             if readers := self.views.reading(name):
                 raise FailedPrecondition(f"Table {name} cannot be deleted: materialized view {readers[0]} reads it.")
-            batch = Batch()
             self._records.delete(batch, name)
+            table.replication.stop()
             try:
                 for replica in table.replicas:
                     replica.rows.gone = _not_found(name)
                     replica.writer.wait_for_earlier_writes()
-                    self._catalog.discard(batch, replica.store.name, table_prefix(table.schema.id))
+                for cluster in table.instance.record.clusters:
+                    self._catalog.discard(batch, cluster.store, table_prefix(table.schema.id))
                 self._catalog.commit(batch)
             except Exception:
                 for replica in table.replicas:
                     replica.rows.gone = None
+                table.replication.start()
                 raise
             del self._open[name]
 
@@ -128,11 +152,10 @@ class Tables:
                 schema = self._records.get(name)
                 if schema is None:
                     raise _not_found(name)
-                replicas = [
-                    Replica(schema, cluster, self._catalog.stores.open(cluster.store), self._clock)
-                    for cluster in self._instances.get(instance_name).record.clusters
-                ]
-                self._open[name] = Table(name, schema, self._instances.get(instance_name), replicas)
+                instance = self._instances.get(instance_name)
+                replication = Replicas(instance, schema, self._catalog.stores, self._clock)
+                self._open[name] = Table(name, schema, instance, replication)
+                replication.start()
                 if schema.retiring:  # The server stopped during a sweep.
                     fibers.spawn(partial(self._sweep, name))
             return self._open[name]
@@ -142,9 +165,9 @@ class Tables:
             table.check_exists()
             self._adopt(table, change(table.schema))
             if sweeps or table.schema.retiring:
-                for replica in table.replicas:
+                for replica in list(table.replicas):
                     replica.sweep()
-                self._adopt(table, replace(table.schema, retiring={}))
+                self._adopt(table, table.schema.swept(table.replication.commit_clock.last_micros))
             return table.schema
 
     def _adopt(self, table: Table, schema: TableSchema) -> None:
@@ -153,20 +176,43 @@ class Tables:
             self._records.put(batch, table.name, schema)
             self._catalog.commit(batch)
             table.schema = schema
+            # All at once: a cluster must not be sent a write to a family that it has yet to hear of.
             for replica in table.replicas:
                 replica.adopt(schema)
+            for replica in list(table.replicas):
+                replica.writer.wait_for_earlier_writes()
 
     def _sweep(self, name: str) -> None:
         with suppress(NotFound):
             self._alter(self.get(name), lambda schema: schema, sweeps=True)
 
-    def _sweep_forever(self) -> None:
-        """Reclaim the cells that have aged out, which reads already hide."""
-        while True:
-            fibers.sleep(_SWEEP_EVERY_SECONDS)
+    def _tend_forever(self) -> None:
+        """Resume replication. Then reclaim idempotency tokens, and the aged cells that reads already hide."""
+        for instance in self._instances.all():
+            if len(instance.record.clusters) > 1:
+                for name, _ in self.schemas(instance.name):
+                    _attempt(name, partial(self.get, name))
+        for rounds in count(1):
+            fibers.sleep(_TEND_EVERY_SECONDS)
             for name, schema in self._records.items():
-                if schema.retention().hides_cells:
-                    fibers.start(partial(self._sweep, name)).wait()
+                if any(family.aggregate for family in schema.families.values()):
+                    _attempt(name, partial(self._reclaim_tokens, name))
+                if rounds % _ROUNDS_PER_SWEEP == 0 and schema.retention().hides_cells:
+                    _attempt(name, partial(self._sweep, name))
+
+    def _reclaim_tokens(self, name: str) -> None:
+        self.get(name).replication.reclaim_tokens()
+
+
+def _attempt(table_name: str, task: Callable[[], object]) -> None:
+    """One table's trouble must not end the upkeep of the others."""
+    try:
+        task()
+    except StatusError as error:
+        if error is fibers.current().interruption:
+            raise
+        if not isinstance(error, NotFound):
+            _log.warning("Upkeep of %s failed. %s", table_name, error.message)
 
 
 def _not_found(name: str) -> NotFound:

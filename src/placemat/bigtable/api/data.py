@@ -11,6 +11,8 @@ from placemat.bigtable.api.filters import FilterCompiler, half_open
 from placemat.bigtable.api.routing import route
 from placemat.bigtable.api.row_stream import RowStream
 from placemat.bigtable.api.write_requests import WriteRequest, entry_statuses, read_mutation
+from placemat.bigtable.faults import Faults
+from placemat.bigtable.replica import Replica
 from placemat.bigtable.rows import layout
 from placemat.bigtable.rows.filters import Filter
 from placemat.bigtable.rows.layout import END_OF_TABLE, WHOLE_TABLE, Span
@@ -45,7 +47,8 @@ class ViewReads(Protocol):
 
 
 class DataApi:
-    def __init__(self, tables: Tables, views: ViewReads, filters: FilterCompiler) -> None:
+    def __init__(self, tables: Tables, views: ViewReads, filters: FilterCompiler, faults: Faults) -> None:
+        self._faults = faults
         self._views = views
         self._tables = tables
         self._filters = filters
@@ -60,6 +63,8 @@ class DataApi:
         rows_limit: int = request.rows_limit
         if rows_limit < 0:
             raise InvalidArgument("rows_limit must not be negative.")
+        if not 0 <= request.request_stats_view <= _REQUEST_STATS_FULL:
+            raise InvalidArgument(f"request_stats_view {request.request_stats_view} is not a view.")
         if _names_view(request):
             return self._views.read_rows(request, call)
         table = self._table(request)
@@ -90,13 +95,13 @@ class DataApi:
     def mutate_row(self, data: bytes, call: Call) -> bytes:
         request = WriteRequest(data)
         request.read_mutate_row()
-        route(self._tables.get(request.table_name), call).writer.write_one(request.writes[0])
+        self._route_writes(request, call).writer.write_one(request.writes[0])
         return b""
 
     def mutate_rows(self, data: bytes, call: Call) -> list[bytes]:
         request = WriteRequest(data)
         request.read_mutate_rows()
-        route(self._tables.get(request.table_name), call).writer.write(request.writes)
+        self._route_writes(request, call).writer.write(self._faults.spared(request.writes))
         return entry_statuses(request.writes)
 
     def check_and_mutate_row(self, request: Message, call: Call) -> Message:
@@ -121,6 +126,10 @@ class DataApi:
                     timestamp_micros=cell.timestamp, value=cell.value
                 )
         return response
+
+    def _route_writes(self, request: WriteRequest, call: Call) -> Replica:
+        only_key = request.writes[0].row_key if len(request.writes) == 1 else None
+        return route(self._tables.get(request.table_name), call, request.app_profile_id, only_key)
 
     def _table(self, request: Message) -> Table:
         name: str = request.table_name

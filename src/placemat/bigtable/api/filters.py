@@ -125,7 +125,10 @@ class _Translation:
                 self.families.append(argument.family_name)
                 return filters.ColumnRange(argument.family_name.encode(), *half_open(argument, "qualifier"))
             case "timestamp_range_filter":
-                return filters.TimeRange(argument.start_timestamp_micros, argument.end_timestamp_micros)
+                start, end = argument.start_timestamp_micros, argument.end_timestamp_micros
+                if end and end < start:
+                    raise InvalidArgument(f"The timestamp_range_filter from {start} to {end} is inverted.")
+                return filters.TimeRange(start, end)
             case "value_regex_filter":
                 return filters.ValueMatch(_matcher(kind, argument))
             case "value_range_filter":

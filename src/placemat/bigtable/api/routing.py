@@ -15,7 +15,7 @@ from placemat.runtime.errors import FailedPrecondition, Unavailable
 
 
 def route(
-    table: Table, call: Call, app_profile_id: str = "", row_key: bytes | None = None, is_transaction: bool = False
+    table: Table, call: Call, app_profile_id: str, row_key: bytes | None = None, is_transaction: bool = False
 ) -> Replica:
     """Return the replica that serves a call. Give `row_key` if the call concerns exactly one row."""
     cluster = route_to_cluster(table.instance, call, app_profile_id, row_key, is_transaction)
@@ -45,15 +45,15 @@ def route_to_cluster(
             cluster = max(up, key=lambda cluster: blake2b(row_key, key=cluster.id.encode()[-64:]).digest())
         else:
             cluster = min(up, key=lambda cluster: round_trip_ms(caller_region, cluster.region))
-    call.trailers.append(network_trailer(caller_region, cluster.region))
+    call.trailers.append(_network_trailer(caller_region, cluster.region))
     if instance.real_latency:
         fibers.sleep(round_trip_ms(caller_region, cluster.region) / 1000)
     return cluster
 
 
 @lru_cache(1024)
-def network_trailer(caller_region: str, cluster_region: str) -> Header:
-    ledger = Ledger(caller_region or cluster_region)
+def _network_trailer(caller_region: str, cluster_region: str) -> Header:
+    ledger = Ledger(caller_region)
     ledger.trip(cluster_region)
     name, value = ledger.trailers()[0]
     return name.encode(), value.encode()

@@ -1,22 +1,25 @@
 """The `google.bigtable.admin.v2.BigtableTableAdmin` service."""
 
+from base64 import urlsafe_b64decode, urlsafe_b64encode
 from functools import partial, reduce
 from typing import Any
 
+import msgspec
 from msgspec.structs import replace
 
+from placemat.bigtable.clusters import delete_table
+from placemat.bigtable.replica import Replica
+from placemat.bigtable.replication.replicas import Point
 from placemat.bigtable.rows import layout
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP
 from placemat.bigtable.schema import Family, GcTerm, TableSchema, simplified
-from placemat.bigtable.tables import Tables
+from placemat.bigtable.tables import Table, Tables
 from placemat.bigtable.writes.mutations import check_row_key
 from placemat.rpc import paging
 from placemat.rpc.call import Call
+from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, Package, micros_of, protobuf, refuse_unbuilt, timestamp
-from placemat.rpc.operations import Operations
-from placemat.runtime.clock import Clock
-from placemat.runtime.errors import InvalidArgument, Unimplemented
-from placemat.storage.catalog import Catalog
+from placemat.runtime.errors import InvalidArgument, Unavailable, Unimplemented
 from placemat.storage.store import Batch
 
 admin = Package("google.bigtable.admin.v2")
@@ -28,15 +31,18 @@ _UNBUILT_TABLE_FIELDS = ("change_stream_config", "automated_backup_policy", "tie
 
 
 class TableAdminApi:
-    def __init__(self, tables: Tables, catalog: Catalog, operations: Operations, clock: Clock) -> None:
+    def __init__(self, host: Host, tables: Tables) -> None:
+        self._host = host
         self._tables = tables
-        self._catalog = catalog
-        self._operations = operations
-        self._clock = clock
+        self._catalog = host.catalog
+        self._operations = host.operations
+        self._clock = host.clock
 
     def create_table(self, request: Message, call: Call) -> Message:
         given = request.table
         refuse_unbuilt(given, *_UNBUILT_TABLE_FIELDS)
+        if given.granularity not in admin.Table.TimestampGranularity.values():
+            raise InvalidArgument(f"table.granularity {given.granularity} is neither MILLIS nor MICROS.")
         for split in request.initial_splits:
             check_row_key(split.key)
         schema = TableSchema(
@@ -90,7 +96,7 @@ class TableAdminApi:
         return operation
 
     def delete_table(self, request: Message, call: Call) -> Message:
-        self._tables.delete(request.name)
+        delete_table(self._host, self._tables, request.name)
         return protobuf.Empty()
 
     def modify_column_families(self, request: Message, call: Call) -> Message:
@@ -100,7 +106,7 @@ class TableAdminApi:
         return self._describe(request.name, schema, admin.Table.SCHEMA_VIEW)
 
     def drop_row_range(self, request: Message, call: Call) -> Message:
-        writer = self._tables.get(request.name).replicas[0].writer
+        writer = _first_up(self._tables.get(request.name)).writer
         if request.row_key_prefix:
             writer.drop(layout.span_of_prefix(request.row_key_prefix))
         elif not request.HasField("delete_all_data_from_table"):
@@ -110,16 +116,16 @@ class TableAdminApi:
         return protobuf.Empty()
 
     def generate_consistency_token(self, request: Message, call: Call) -> Message:
-        return admin.GenerateConsistencyTokenResponse(consistency_token=self._consistency_token(request.name))
+        table = self._tables.get(request.name)
+        token = urlsafe_b64encode(msgspec.msgpack.encode((table.schema.id, table.replication.point())))
+        return admin.GenerateConsistencyTokenResponse(consistency_token=token)
 
     def check_consistency(self, request: Message, call: Call) -> Message:
-        if request.consistency_token != self._consistency_token(request.name):
-            raise InvalidArgument("consistency_token was not issued for this table.")
-        # An instance has one cluster, and a write is on it by the time that it is acknowledged.
-        return admin.CheckConsistencyResponse(consistent=True)
-
-    def _consistency_token(self, table_name: str) -> str:
-        return f"table-{self._tables.get(table_name).schema.id}"
+        table = self._tables.get(request.name)
+        point = _point_in(request.consistency_token, table)
+        # Data Boost reads a cluster's own writes as soon as they are acknowledged.
+        is_consistent = request.HasField("data_boost_read_local_writes") or table.replication.has_passed(point)
+        return admin.CheckConsistencyResponse(consistent=is_consistent)
 
     def _modify(self, schema: TableSchema, modification: Message) -> TableSchema:
         match modification.WhichOneof("mod"):
@@ -138,6 +144,8 @@ class TableAdminApi:
         raise InvalidArgument(f"The modification of {modification.id!r} must create, update or drop it.")
 
     def _describe(self, name: str, schema: TableSchema, view: int) -> Message:
+        if view not in admin.Table.View.values():
+            raise InvalidArgument(f"view {view} is not a view of a table.")
         table = admin.Table(name=name)
         if view in (admin.Table.SCHEMA_VIEW, admin.Table.FULL):
             table.granularity = admin.Table.MICROS if schema.granularity_micros == 1 else admin.Table.MILLIS
@@ -147,9 +155,29 @@ class TableAdminApi:
             for family_name, family in schema.families.items():
                 table.column_families[family_name].MergeFromString(family.description)
         if view in (admin.Table.REPLICATION_VIEW, admin.Table.ENCRYPTION_VIEW, admin.Table.FULL):
-            for replica in self._tables.get(name).replicas:
-                table.cluster_states[replica.cluster.id].replication_state = admin.Table.ClusterState.READY
+            states = admin.Table.ClusterState
+            for cluster in self._tables.get(name).instance.record.clusters:
+                state = states.INITIALIZING if cluster.creation else states.READY
+                table.cluster_states[cluster.id].replication_state = state
         return table
+
+
+def _first_up(table: Table) -> Replica:
+    for cluster in table.instance.record.clusters:
+        replica = table.replication.on(cluster)
+        if replica is not None and not cluster.creation and cluster.number not in table.instance.down:
+            return replica
+    raise Unavailable(f"No cluster of {table.instance.name} is available.")
+
+
+def _point_in(token: str, table: Table) -> Point:
+    try:
+        table_id, point = msgspec.msgpack.decode(urlsafe_b64decode(token), type=tuple[int, Point])
+    except (ValueError, msgspec.DecodeError):
+        table_id, point = None, {}
+    if table_id != table.schema.id:
+        raise InvalidArgument("consistency_token was not issued for this table.")
+    return point
 
 
 def _updated(request: Message, schema: TableSchema) -> TableSchema:

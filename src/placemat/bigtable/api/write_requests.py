@@ -6,8 +6,9 @@ from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from placemat.bigtable.writes.mutations import (
+    ADD_TO_CELL,
     DELETE_FROM_COLUMN,
-    DELETE_FROM_FAMILY,
+    DELETE_FROM_ROW,
     MAX_MUTATIONS,
     MERGE_TO_CELL,
     SET_CELL,
@@ -29,11 +30,15 @@ _BYTES_3: Final = 0x1A
 _BYTES_4: Final = 0x22
 _BYTES_5: Final = 0x2A
 _BYTES_6: Final = 0x32
+_BYTES_8: Final = 0x42
 _NUMBER_1: Final = 0x08
 _NUMBER_2: Final = 0x10
 _NUMBER_3: Final = 0x18
+_NUMBER_6: Final = 0x30
 _NUMBER_7: Final = 0x38
+_NUMBER_9: Final = 0x48
 
+_VALUE_TYPE_FIELD: Final = 7
 _CLIENT_AUTO_GENERATED: Final = 2
 _MAX_MUTATION_BYTES: Final = 200 << 20
 _ITEMS_PER_CHECKPOINT: Final = 4096
@@ -41,10 +46,9 @@ _ITEMS_PER_CHECKPOINT: Final = 4096
 
 @final
 class WriteRequest:
-    """Idempotency tokens are passed over: they protect only aggregates, and every other mutation can be repeated."""
-
     def __init__(self, data: bytes) -> None:
         self.table_name = ""
+        self.app_profile_id = ""
         self.writes: list[RowWrite] = []
         self._reader = Reader(data)
         self._mutation_count: i64 = 0
@@ -60,8 +64,10 @@ class WriteRequest:
                 write.mutations.append(self._read_mutation(reader.span(end)))
             elif tag == _BYTES_2:
                 write.row_key = reader.blob(end)
+            elif tag == _BYTES_8:
+                _read_idempotency(reader, reader.span(end), write)
             else:
-                self._read_target(tag, _BYTES_6, end)
+                self._read_target(tag, _BYTES_4, _BYTES_6, end)
         self.writes.append(write)
 
     def read_mutate_rows(self) -> None:
@@ -74,13 +80,15 @@ class WriteRequest:
                 if len(self.writes) > MAX_MUTATIONS:
                     raise too_many_mutations()
             else:
-                self._read_target(tag, _BYTES_5, end)
+                self._read_target(tag, _BYTES_3, _BYTES_5, end)
         if not self.writes:
             raise InvalidArgument("No mutations provided.")
 
-    def _read_target(self, tag: i64, authorized_view_tag: i64, end: i64) -> None:
+    def _read_target(self, tag: i64, app_profile_tag: i64, authorized_view_tag: i64, end: i64) -> None:
         if tag == _BYTES_1:
             self.table_name = self._reader.blob(end).decode("utf-8", "replace")
+        elif tag == app_profile_tag:
+            self.app_profile_id = self._reader.blob(end).decode("utf-8", "replace")
         elif tag != authorized_view_tag:
             self._reader.skip(tag, end)
         elif self._reader.blob(end):
@@ -95,6 +103,8 @@ class WriteRequest:
                 write.mutations.append(self._read_mutation(reader.span(end)))
             elif tag == _BYTES_1:
                 write.row_key = reader.blob(end)
+            elif tag == _BYTES_3:
+                _read_idempotency(reader, reader.span(end), write)
             else:
                 reader.skip(tag, end)
         return write
@@ -135,7 +145,7 @@ def _read_fields(reader: Reader, end: i64, mutation: Mutation, likely_family: by
     kind = mutation.kind
     while reader.position < end:
         tag = reader.varint(end)
-        if tag == _BYTES_1 and kind <= DELETE_FROM_FAMILY:
+        if tag == _BYTES_1 and kind != DELETE_FROM_ROW:
             mutation.family = reader.blob_like(likely_family, end)
         elif tag == _BYTES_2 and kind <= DELETE_FROM_COLUMN:
             mutation.qualifier = reader.blob(end)
@@ -145,6 +155,49 @@ def _read_fields(reader: Reader, end: i64, mutation: Mutation, likely_family: by
             mutation.value = reader.blob(end)
         elif tag == _BYTES_3 and kind == DELETE_FROM_COLUMN:
             _read_time_range(reader, reader.span(end), mutation)
+        elif kind >= ADD_TO_CELL and tag in (_BYTES_2, _BYTES_3, _BYTES_4):
+            _read_value(reader, reader.span(end), tag, mutation)
+        else:
+            reader.skip(tag, end)
+
+
+def _read_value(reader: Reader, end: i64, role: i64, mutation: Mutation) -> None:
+    """Read the Value that is an aggregation's qualifier, timestamp or input, as the tag of its `role` says."""
+    while reader.position < end:
+        tag = reader.varint(end)
+        number: i64 = 0
+        data = b""
+        if tag in (_NUMBER_6, _NUMBER_9):
+            number = reader.varint(end)
+        elif tag in (_BYTES_2, _BYTES_3, _BYTES_8):
+            data = reader.blob(end)
+        else:
+            reader.skip(tag, end)
+            if tag >> 3 == _VALUE_TYPE_FIELD:
+                continue
+            tag = -8  # A kind of value that no role accepts.
+        if role == _BYTES_2:
+            mutation.qualifier, mutation.has_raw_qualifier = data, tag == _BYTES_8
+        elif role == _BYTES_3:
+            mutation.timestamp, mutation.has_raw_timestamp = number, tag == _NUMBER_9
+        else:
+            mutation.input_field = tag >> 3
+            mutation.value = int(number).to_bytes(8, "big", signed=True) if tag == _NUMBER_6 else data
+
+
+def _read_idempotency(reader: Reader, end: i64, write: Mutate) -> None:
+    while reader.position < end:
+        tag = reader.varint(end)
+        if tag == _BYTES_1:
+            write.token = reader.blob(end)
+        elif tag == _BYTES_2:
+            start_time_end = reader.span(end)
+            while reader.position < start_time_end:
+                tag = reader.varint(start_time_end)
+                if tag == _NUMBER_1:
+                    write.first_sent_micros = int(reader.varint(start_time_end)) * 1_000_000
+                else:
+                    reader.skip(tag, start_time_end)
         else:
             reader.skip(tag, end)
 

@@ -6,9 +6,11 @@ from typing import Final
 from mypy_extensions import i64
 
 from placemat.bigtable.rows.cells import Cell
+from placemat.runtime.errors import InvalidArgument
 
 Matcher = Callable[[bytes], bool]
 
+_MAX_POOLED_CELLS: Final = 2_000_000
 _REMEMBERED_NAMES: Final = 256
 _REMEMBERED_NAME_BYTES: Final = 64
 
@@ -57,6 +59,9 @@ class Interleave(Filter):
         pooled: list[Cell] = []
         for member in self._members:
             pooled.extend(member.apply(row_key, cells, sunk))
+            # Interleaves in a chain multiply a row, so a short filter could otherwise fill the memory.
+            if len(pooled) > _MAX_POOLED_CELLS:
+                raise InvalidArgument(f"An interleave filter yields over {_MAX_POOLED_CELLS:,} cells for one row.")
         return _in_order(pooled)
 
 

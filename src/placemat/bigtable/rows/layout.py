@@ -2,6 +2,9 @@
 
     table id, "r", row key                          the row's cells, or the one byte 01 if the row is wide
     table id, "p", row key, position of first cell  a piece of a wide row
+    table id, "i", row key, idempotency token       the stamp of the write that used the token
+    table id, "m" and "f"                           what a replicated table keeps beside its rows: see `writes.marks`
+    table id, "j"                                   present once the table has been copied to a cluster added later
 
 A row of more than a few kilobytes is wide: it is cut into pieces, so that writing one cell costs one piece. The first
 byte of a row's value says which form it has, and the other values of that byte are free for later forms.
@@ -63,8 +66,13 @@ class Rows:
         self.store = store
         # Set when the table is deleted. Its keys then start to vanish, so a read must fail rather than end early.
         self.gone: StatusError | None = None
-        self._row_prefix = table_prefix(table_id) + b"r"
-        self._piece_prefix = table_prefix(table_id) + b"p"
+        self.prefix = table_prefix(table_id)
+        self._row_prefix = self.prefix + b"r"
+        self._piece_prefix = self.prefix + b"p"
+        self.tokens_prefix = self.prefix + b"i"
+        self.marks_prefix = self.prefix + b"m"
+        self.folded_key = self.prefix + b"f"
+        self.copied_key = self.prefix + b"j"
 
     def store_key(self, row_key: bytes) -> bytes:
         return self._row_prefix + row_key
@@ -74,6 +82,12 @@ class Rows:
 
     def pieces_prefix(self, row_key: bytes) -> bytes:
         return self._piece_prefix + keys.encode_part(row_key)
+
+    def marks_of(self, row_key: bytes) -> bytes:
+        return self.marks_prefix + keys.encode_part(row_key)
+
+    def token_key(self, row_key: bytes, token: bytes) -> bytes:
+        return self.tokens_prefix + keys.encode([row_key, token])
 
     def scan(self, spans: list[Span], reverse: bool = False, first_limit: int = PAGE_ENTRIES) -> Iterator[list[Entry]]:
         """Yield the store's entries for the rows in sorted, separate spans. Runs of single keys are read together."""
@@ -87,7 +101,9 @@ class Rows:
             if is_single:
                 single_keys.append(self.store_key(start))
             else:
-                yield from pages(self.store, self.store_key(start), self.store_key(end), reverse, first_limit)
+                for entries in pages(self.store, self.store_key(start), self.store_key(end), reverse, first_limit):
+                    self.check_exists()
+                    yield entries
                 fibers.checkpoint()
         if single_keys:
             yield self._get(single_keys)
@@ -117,7 +133,9 @@ class Rows:
     def pieces(self, row_key: bytes) -> list[Entry]:
         """All the pieces of a wide row, in one call to the store so that they belong together."""
         prefix = self.pieces_prefix(row_key)
-        return self.store.scan(prefix, keys.prefix_end(prefix), False, UNLIMITED, UNLIMITED).entries
+        pieces = self.store.scan(prefix, keys.prefix_end(prefix), False, UNLIMITED, UNLIMITED).entries
+        self.check_exists()
+        return pieces
 
     def delete(self, batch: Batch, span: Span) -> None:
         start, end = span
@@ -126,6 +144,7 @@ class Rows:
 
     def _get(self, store_keys: list[bytes]) -> list[Entry]:
         values = [self.store.get(store_keys[0])] if len(store_keys) == 1 else self.store.get_many(store_keys)
+        self.check_exists()
         entries: list[Entry] = []
         for index, value in enumerate(values):
             if value is not None:

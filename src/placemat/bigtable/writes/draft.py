@@ -5,16 +5,21 @@ is one piece. Of a wide row only the pieces that the writes touch are loaded, so
 unless a write asks for all of it. A position is a `Cell` whose value does not matter.
 """
 
-from typing import Final, final
+from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
+from placemat.bigtable.edits import DELETE_COLUMN, DELETE_FAMILY
 from placemat.bigtable.rows import cells as encoding
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
 from placemat.bigtable.rows.layout import WIDE, Rows, is_wide
+from placemat.bigtable.writes.aggregates import Aggregate
 from placemat.runtime import fibers
 from placemat.storage import keys
 from placemat.storage.store import UNLIMITED, Batch, first_entry, pages
+
+if TYPE_CHECKING:
+    from placemat.bigtable.writes.journal import Journal
 
 ROW_START: Final = Cell(b"", b"", MAX_TIMESTAMP)
 ROW_END: Final = Cell(b"\xff", b"", MAX_TIMESTAMP)
@@ -54,7 +59,10 @@ class Draft:
         self.row_key = row_key
         self._store_key = store_key
         self.changed = False
+        # In a replicated table, writes change the draft only through this.
+        self.journal: Journal | None = None
         self._rows = rows
+        self._tokens: dict[bytes, bytes] | None = None
         # The pieces read from the store so far, by key; None if the stored row is not wide.
         self._loaded: dict[bytes, bytes] | None = None
         self._is_whole = stored is None or not is_wide(stored)
@@ -84,6 +92,15 @@ class Draft:
             self._pieces.insert(piece_index + 1, _Piece(cells[half], cells[half:]))
             fibers.share_time()
 
+    def merge(self, cell: Cell, aggregate: Aggregate) -> None:
+        """Combine an aggregate's state with the one in its place, if there is one."""
+        for present in self.at(cell):
+            cell = Cell(cell.family, cell.qualifier, cell.timestamp, aggregate.combine(present.value, cell.value))
+        self.put(cell)
+
+    def at(self, position: Cell) -> list[Cell]:
+        return self.between(position, Cell(position.family, position.qualifier, position.timestamp - 1))
+
     def between(self, start: Cell, end: Cell) -> list[Cell]:
         """The cells from `start` up to but not including `end`."""
         found: list[Cell] = []
@@ -104,14 +121,36 @@ class Draft:
                     return found[:1]
         return self.between(start, end)[:1]
 
-    def remove(self, start: Cell, end: Cell) -> None:
+    def delete(self, kind: i64, family: bytes, qualifier: bytes, oldest: i64, newest: i64) -> None:
+        """Delete the row, a family, or a column's versions from `oldest` to `newest`."""
+        start, end = ROW_START, ROW_END
+        if kind == DELETE_COLUMN:
+            start, end = Cell(family, qualifier, newest), Cell(family, qualifier, oldest - 1)
+        elif kind == DELETE_FAMILY:
+            start, end = Cell(family, b"", MAX_TIMESTAMP), Cell(family + b"\x00", b"", MAX_TIMESTAMP)
         for piece in self._pieces_between(start, end):
             low, high = piece.count_before(start), piece.count_before(end)
             if low < high:
                 del piece.cells[low:high]
                 self.changed = True
 
+    def token_stamp(self, token: bytes) -> bytes | None:
+        """When a write to this row used an idempotency token, if one has."""
+        key = self._rows.token_key(self.row_key, token)
+        return self._tokens[key] if self._tokens is not None and key in self._tokens else self._rows.store.get(key)
+
+    def keep_token(self, token: bytes, stamp: bytes) -> bool:
+        if stamp <= (self.token_stamp(token) or b""):
+            return False
+        if self._tokens is None:
+            self._tokens = {}
+        self._tokens[self._rows.token_key(self.row_key, token)] = stamp
+        self.changed = True
+        return True
+
     def save(self, batch: Batch) -> None:
+        if self._tokens is not None:
+            batch.writes.update(self._tokens)
         loaded = self._loaded
         if self._is_whole:
             cells = self._pieces[0].cells if len(self._pieces) == 1 else self.between(ROW_START, ROW_END)
@@ -175,7 +214,9 @@ class Draft:
         assert loaded is not None
         prefix = self._rows.pieces_prefix(self.row_key)
         after_first = self._key_after(first)
-        covering = first_entry(store, prefix, after_first, reverse=True)
+        # Look no further back than the piece at hand, so that a large one is not read again for each of its cells.
+        nearest = self._pieces[self._piece_index(first)].start
+        covering = first_entry(store, prefix if nearest is ROW_START else self._key_after(nearest), after_first, True)
         entries = [] if covering is None else [covering]
         if last is not first:
             entries += store.scan(after_first, self._key_after(last), False, UNLIMITED, UNLIMITED).entries

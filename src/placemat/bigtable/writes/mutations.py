@@ -4,16 +4,21 @@ from typing import Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
+from placemat.bigtable.edits import DELETE_COLUMN, DELETE_FAMILY, DELETE_ROW, RowChange, make_stamp
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
 from placemat.bigtable.rows.filters import Filter
-from placemat.bigtable.rows.garbage import Retention
 from placemat.bigtable.rows.layout import MAX_ROW_KEY_BYTES
+from placemat.bigtable.writes.aggregates import NO_INPUT
 from placemat.bigtable.writes.draft import ROW_END, ROW_START, Draft
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, StatusError, Unimplemented
+from placemat.bigtable.writes.rules import TableRules
+from placemat.runtime import fibers
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 
 MAX_MUTATIONS: Final = 100_000
-MAX_QUALIFIER_BYTES: Final = 16 << 10
 MAX_VALUE_BYTES: Final = 100 << 20
+MIN_TOKEN_BYTES: Final = 8
+MAX_TOKEN_BYTES: Final = 1024
+TOKEN_LIFETIME_MICROS: Final = 15 * 60 * 1_000_000
 
 SERVER_TIME: Final = -1
 
@@ -27,38 +32,12 @@ MERGE_TO_CELL: Final = 6
 
 
 @final
-class TableRules:
-    """What a write needs to know of its table's schema."""
-
-    def __init__(self, families: set[bytes], granularity_micros: i64, retention: Retention) -> None:
-        self.families = families
-        self.granularity_micros = granularity_micros
-        self.retention = retention
-
-    def check_column(self, family: bytes, qualifier: bytes) -> None:
-        if family not in self.families:
-            raise NotFound(f"Requested column family not found: {family.decode(errors='replace')!r}.")
-        if len(qualifier) > MAX_QUALIFIER_BYTES:
-            raise InvalidArgument(f"A column qualifier of {len(qualifier)} bytes exceeds {MAX_QUALIFIER_BYTES}.")
-
-    def check_timestamp(self, timestamp: i64) -> None:
-        if timestamp < 0:
-            raise InvalidArgument(f"Invalid timestamp {timestamp}: it must not be negative.")
-        if timestamp % self.granularity_micros:
-            raise InvalidArgument(
-                f"Timestamp granularity mismatch. {timestamp} is not a multiple of {self.granularity_micros}."
-            )
-
-    def rounded(self, timestamp: i64) -> i64:
-        return timestamp - timestamp % self.granularity_micros
-
-
-@final
 @mypyc_attr(acyclic=True)
 class Mutation(Cell):
     """A mutation of any kind. A SetCell becomes the very cell that it sets, once its timestamp is settled.
 
-    DeleteFromColumn's range runs from `timestamp` to `end_timestamp`, unless that is 0.
+    DeleteFromColumn's range runs from `timestamp` to `end_timestamp`, unless that is 0. The `value` of AddToCell
+    and MergeToCell is their input, from the field of its Value message that `input_field` names.
     """
 
     def __init__(self) -> None:
@@ -67,17 +46,20 @@ class Mutation(Cell):
         self.end_timestamp: i64 = 0
         # The client's library chose the timestamp, so one that is too fine is rounded rather than refused.
         self.timestamp_is_automatic = False
+        self.has_raw_qualifier = False
+        self.has_raw_timestamp = False
+        self.input_field: i64 = 0
 
     def check(self, rules: TableRules) -> None:
         if self.kind == SET_CELL:
-            rules.check_column(self.family, self.qualifier)
+            rules.check_plain_column(self.family, self.qualifier)
             _check_value_size(len(self.value))
-            if self.timestamp != SERVER_TIME and (self.timestamp < 0 or not self.timestamp_is_automatic):
-                rules.check_timestamp(self.timestamp)
+            if self.timestamp != SERVER_TIME:
+                self._check_timestamp(rules)
         elif self.kind == NOT_SET:
-            raise InvalidArgument("A mutation must set one of set_cell and the delete_from fields.")
+            raise InvalidArgument("A mutation must set one of set_cell, add_to_cell, merge_to_cell and delete_from_*.")
         elif self.kind >= ADD_TO_CELL:
-            raise Unimplemented("AddToCell and MergeToCell are not implemented.")
+            self._check_aggregation(rules)
         elif self.kind != DELETE_FROM_ROW:
             rules.check_column(self.family, self.qualifier)
             rules.check_timestamp(self.timestamp)
@@ -85,19 +67,45 @@ class Mutation(Cell):
             if self.end_timestamp and self.end_timestamp < self.timestamp:
                 raise InvalidArgument(f"The time range from {self.timestamp} to {self.end_timestamp} is inverted.")
 
-    def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
-        family, qualifier = self.family, self.qualifier
+    def apply(self, draft: Draft, rules: TableRules, now_micros: i64, token: bytes, index: i64) -> None:
         if self.kind == SET_CELL:
             if self.timestamp == SERVER_TIME or self.timestamp_is_automatic:
                 self.timestamp = rules.rounded(now_micros if self.timestamp == SERVER_TIME else self.timestamp)
-            draft.put(self)
+            _set(draft, self)
         elif self.kind == DELETE_FROM_COLUMN:
             newest: i64 = self.end_timestamp - 1 if self.end_timestamp else MAX_TIMESTAMP
-            draft.remove(Cell(family, qualifier, newest), Cell(family, qualifier, self.timestamp - 1))
+            if self.timestamp <= newest:
+                _delete(draft, DELETE_COLUMN, self.family, self.qualifier, self.timestamp, newest)
         elif self.kind == DELETE_FROM_FAMILY:
-            draft.remove(Cell(family, b"", MAX_TIMESTAMP), Cell(family + b"\x00", b"", MAX_TIMESTAMP))
-        else:
-            draft.remove(ROW_START, ROW_END)
+            _delete(draft, DELETE_FAMILY, self.family, b"", 0, 0)
+        elif self.kind == DELETE_FROM_ROW:
+            _delete(draft, DELETE_ROW, b"", b"", 0, 0)
+        elif self.value:
+            self.timestamp = rules.rounded(self.timestamp)
+            if draft.journal is None:
+                draft.merge(self, rules.check_aggregate_column(self.family, self.qualifier))
+            else:
+                draft.journal.add(draft, self, token, index)
+
+    def _check_timestamp(self, rules: TableRules) -> None:
+        if self.timestamp < 0 or not self.timestamp_is_automatic:
+            rules.check_timestamp(self.timestamp)
+
+    def _check_aggregation(self, rules: TableRules) -> None:
+        """Also turn the input into a state. A MergeToCell without one is left empty, and does nothing."""
+        aggregate = rules.check_aggregate_column(self.family, self.qualifier)
+        name = "add_to_cell" if self.kind == ADD_TO_CELL else "merge_to_cell"
+        if not self.has_raw_qualifier:
+            raise InvalidArgument(f"{name}.column_qualifier must be a raw_value.")
+        if not self.has_raw_timestamp:
+            raise InvalidArgument(f"{name}.timestamp must be a raw_timestamp_micros.")
+        self._check_timestamp(rules)
+        _check_value_size(len(self.value))
+        if self.kind == ADD_TO_CELL:
+            self.value = aggregate.state_to_add(self.input_field, self.value)
+        elif self.input_field != NO_INPUT:
+            self.value = aggregate.state_to_merge(self.input_field, self.value)
+        fibers.share_time()
 
 
 class RowWrite:
@@ -115,11 +123,33 @@ class Mutate(RowWrite):
     def __init__(self, row_key: bytes, mutations: list[Mutation]) -> None:
         super().__init__(row_key)
         self.mutations = mutations
+        self.token = b""
+        # When the client first sent the write, or 0 if it has not said.
+        self.first_sent_micros = 0
 
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
         _check_request(self.row_key, len(self.mutations))
         _check_mutations(self.mutations, rules)
-        _apply_mutations(self.mutations, draft, rules, now_micros)
+        if not self.token or self._claim_token(draft, now_micros):
+            _apply_mutations(self.mutations, draft, rules, now_micros, self.token)
+
+    def _claim_token(self, draft: Draft, now_micros: i64) -> bool:
+        """Return False if the write has been applied before. Only aggregates need protecting from that."""
+        if not MIN_TOKEN_BYTES <= len(self.token) <= MAX_TOKEN_BYTES:
+            raise InvalidArgument(f"idempotency.token must have from {MIN_TOKEN_BYTES} to {MAX_TOKEN_BYTES} bytes.")
+        if not any(mutation.kind >= ADD_TO_CELL for mutation in self.mutations):
+            return True
+        if draft.token_stamp(self.token) is not None:
+            return False
+        if self.first_sent_micros and self.first_sent_micros < int(now_micros) - TOKEN_LIFETIME_MICROS:
+            raise FailedPrecondition(
+                "idempotency.start_time is over 15 minutes ago, so an earlier attempt may have been forgotten."
+            )
+        if draft.journal is None:
+            draft.keep_token(self.token, make_stamp(now_micros))
+        else:
+            draft.journal.remember(draft, self.token)
+        return True
 
 
 class CheckAndMutate(RowWrite):
@@ -146,13 +176,14 @@ class Modification:
         self.qualifier = qualifier
         self.change = change
 
-    def applied_to(self, value: bytes) -> bytes:
+    def apply_to(self, value: bytearray) -> None:
         if isinstance(self.change, bytes):
             _check_value_size(len(value) + len(self.change))
-            return value + self.change
-        if len(value) not in (0, 8):
+            value.extend(self.change)
+        elif len(value) in (0, 8):
+            value[:] = ((int.from_bytes(value, "big") + self.change) % (1 << 64)).to_bytes(8, "big")
+        else:
             raise FailedPrecondition(f"Cannot increment a value of {len(value)} bytes: it must be a 64-bit integer.")
-        return ((int.from_bytes(value, "big") + self.change) % (1 << 64)).to_bytes(8, "big")
 
 
 class ReadModifyWrite(RowWrite):
@@ -163,20 +194,23 @@ class ReadModifyWrite(RowWrite):
 
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
         _check_request(self.row_key, len(self._modifications))
-        results: dict[tuple[bytes, bytes], Cell] = {}
+        results: dict[tuple[bytes, bytes], tuple[int, bytearray]] = {}
         for modification in self._modifications:
             family, qualifier = modification.family, modification.qualifier
-            rules.check_column(family, qualifier)
-            newest = results.get((family, qualifier))
-            if newest is None:
+            rules.check_plain_column(family, qualifier)
+            if (family, qualifier) not in results:
                 visible = rules.retention.visible(draft.newest(family, qualifier), now_micros)
                 newest = visible[0] if visible else Cell(family, qualifier, 0)
-            timestamp = max(rules.rounded(now_micros), newest.timestamp)
-            results[family, qualifier] = Cell(family, qualifier, timestamp, modification.applied_to(newest.value))
-        self.written = sorted(results.values(), key=Cell.position)
+                timestamp = max(rules.rounded(now_micros), newest.timestamp)
+                results[family, qualifier] = int(timestamp), bytearray(newest.value)
+            modification.apply_to(results[family, qualifier][1])
+            fibers.share_time()
+        self.written = [
+            Cell(column[0], column[1], results[column][0], bytes(results[column][1])) for column in sorted(results)
+        ]
         for cell in self.written:
-            draft.put(cell)
-            if cell.family in rules.retention.versioned_families:
+            _set(draft, cell)
+            if cell.family in rules.retention.capped_families:
                 _collect_column(draft, cell.family, cell.qualifier, rules, now_micros)
 
 
@@ -184,10 +218,36 @@ class CollectGarbage(RowWrite):
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
         cells = draft.between(ROW_START, ROW_END)
         visible = rules.retention.visible(cells, now_micros)
-        if len(visible) < len(cells):
-            draft.remove(ROW_START, ROW_END)
-            for cell in visible:
-                draft.put(cell)
+        passed: i64 = 0
+        collected: Cell | None = None
+        for cell in cells:
+            if passed < len(visible) and visible[passed] is cell:
+                passed += 1
+            elif collected is None or not collected.shares_column(cell):
+                collected = cell
+                _delete(draft, DELETE_COLUMN, cell.family, cell.qualifier, 0, cell.timestamp, True)
+
+
+class Replicate(RowWrite):
+    """Changes that other clusters made. Versions that they push out are collected as after a local write."""
+
+    def __init__(self, row_key: bytes, changes: list[RowChange]) -> None:
+        super().__init__(row_key)
+        self._changes = changes
+
+    def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
+        journal = draft.journal
+        assert journal is not None
+        edits = [edit for change in self._changes for edit in change.edits]
+        versioned, capped = rules.retention.versioned_families, rules.retention.capped_families
+        for family, qualifier in sorted(
+            {(e.family, e.qualifier) for e in edits if e.kind == DELETE_COLUMN and e.family in versioned}
+        ):
+            _collect_column(draft, family, qualifier, rules, now_micros)
+        for change in self._changes:
+            journal.receive(draft, change)
+        for family, qualifier in sorted({(e.family, e.qualifier) for e in edits if e.family in capped}):
+            _collect_column(draft, family, qualifier, rules, now_micros)
 
 
 def check_row_key(row_key: bytes) -> None:
@@ -219,26 +279,47 @@ def _check_mutations(mutations: list[Mutation], rules: TableRules) -> None:
         mutation.check(rules)
 
 
-def _apply_mutations(mutations: list[Mutation], draft: Draft, rules: TableRules, now_micros: i64) -> None:
+def _apply_mutations(
+    mutations: list[Mutation], draft: Draft, rules: TableRules, now_micros: i64, token: bytes = b""
+) -> None:
     # Garbage goes before a delete, which could otherwise bring it back into view, and after the cells that make more.
-    _collect_columns(mutations, DELETE_FROM_COLUMN, draft, rules, now_micros)
-    for mutation in mutations:
-        mutation.apply(draft, rules, now_micros)
-    _collect_columns(mutations, SET_CELL, draft, rules, now_micros)
+    _collect_columns(mutations, True, draft, rules, now_micros)
+    for index, mutation in enumerate(mutations):
+        mutation.apply(draft, rules, now_micros, token, index)
+    _collect_columns(mutations, False, draft, rules, now_micros)
 
 
-def _collect_columns(mutations: list[Mutation], kind: i64, draft: Draft, rules: TableRules, now_micros: i64) -> None:
-    families = rules.retention.versioned_families
+def _set(draft: Draft, cell: Cell) -> None:
+    if draft.journal is None:
+        draft.put(cell)
+    else:
+        draft.journal.set(draft, cell)
+
+
+def _delete(
+    draft: Draft, kind: i64, family: bytes, qualifier: bytes, oldest: i64, newest: i64, is_garbage: bool = False
+) -> None:
+    if draft.journal is None:
+        draft.delete(kind, family, qualifier, oldest, newest)
+    else:
+        draft.journal.delete(draft, kind, family, qualifier, oldest, newest, is_garbage)
+
+
+def _collect_columns(
+    mutations: list[Mutation], of_deletes: bool, draft: Draft, rules: TableRules, now_micros: i64
+) -> None:
+    families = rules.retention.versioned_families if of_deletes else rules.retention.capped_families
     if len(families) > 0:
         for family, qualifier in {
-            (m.family, m.qualifier) for m in mutations if m.kind == kind and m.family in families
+            (m.family, m.qualifier): True
+            for m in mutations
+            if (m.kind == DELETE_FROM_COLUMN) == of_deletes and m.family in families
         }:
             _collect_column(draft, family, qualifier, rules, now_micros)
 
 
 def _collect_column(draft: Draft, family: bytes, qualifier: bytes, rules: TableRules, now_micros: i64) -> None:
-    end = Cell(family, qualifier, -1)
-    versions = draft.between(Cell(family, qualifier, MAX_TIMESTAMP), end)
+    versions = draft.between(Cell(family, qualifier, MAX_TIMESTAMP), Cell(family, qualifier, -1))
     kept = len(rules.retention.visible(versions, now_micros))
     if kept < len(versions):
-        draft.remove(versions[kept], end)
+        _delete(draft, DELETE_COLUMN, family, qualifier, 0, versions[kept].timestamp, True)

@@ -5,44 +5,59 @@ drafts, and one commit that holds the rows and their change record. Only one gro
 need no locks, and a hot row takes many writes for each sync instead of one.
 """
 
+from collections.abc import Callable
+from functools import partial
 from itertools import groupby
-from typing import Final
+from typing import Final, TypeVar, cast
 
 from placemat.bigtable.changelog import ChangeLog
+from placemat.bigtable.edits import CommitClock, Drop
 from placemat.bigtable.rows.layout import Rows, Span
 from placemat.bigtable.writes.draft import Draft
-from placemat.bigtable.writes.mutations import RowWrite, TableRules
+from placemat.bigtable.writes.marks import Marks
+from placemat.bigtable.writes.mutations import RowWrite
+from placemat.bigtable.writes.rules import TableRules
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, StatusError, Unimplemented
 from placemat.storage.group import GroupCommit
 from placemat.storage.store import Batch
 
+T = TypeVar("T")
+
 _ROWS_PER_TIME_CHECK: Final = 256
 _KEYS_PER_READ: Final = 2048
 
 
 class _Request:
-    """Row writes, or else a span of rows to drop."""
+    """Row writes, or else a task that runs by itself."""
 
-    def __init__(self, writes: list[RowWrite], dropped: Span | None) -> None:
+    def __init__(self, writes: list[RowWrite], task: Callable[[], object] | None) -> None:
         self.writes = writes
-        self.dropped = dropped
+        self.task = task
+        self.result: object = None
         self.error: StatusError | None = None
 
 
 class Writer:
     """Each method returns once its change is durable, and every earlier one is."""
 
-    def __init__(self, rows: Rows, log: ChangeLog, rules: TableRules, clock: Clock) -> None:
+    def __init__(self, rows: Rows, log: ChangeLog, rules: TableRules, clock: Clock, commit_clock: CommitClock) -> None:
         self.rules = rules
+        # Present while the table is replicated, and changed only by a task in the queue.
+        self.marks: Marks | None = None
+        # Raised to anyone who would change a row.
+        self.refusal: StatusError | None = None
         self._rows = rows
         self._log = log
         self._clock = clock
+        self._commit_clock = commit_clock
         self._requests: GroupCommit[_Request] = GroupCommit(self._write_group)
 
     def write(self, writes: list[RowWrite]) -> None:
         """Apply each write atomically. One that is refused gets its `error`, and does not affect the others."""
+        if self.refusal is not None:
+            raise self.refusal
         self._submit(_Request(writes, None))
 
     def write_one(self, write: RowWrite) -> None:
@@ -50,8 +65,17 @@ class Writer:
         if write.error is not None:
             raise write.error
 
-    def drop(self, span: Span) -> None:
-        self._submit(_Request([], span))
+    def drop(self, span: Span, stamp: bytes = b"") -> None:
+        """Delete a span of rows. A drop that another cluster made comes with its stamp."""
+        if self.refusal is not None:
+            raise self.refusal
+        self.exclusively(partial(self._commit_drop, span, stamp))
+
+    def exclusively(self, task: Callable[[], T]) -> T:
+        """Run a short task between two groups of writes."""
+        request = _Request([], task)
+        self._submit(request)
+        return cast(T, request.result)
 
     def wait_for_earlier_writes(self) -> None:
         self._requests.submit(_Request([], None))
@@ -63,40 +87,54 @@ class Writer:
             raise request.error
 
     def _write_group(self, group: list[_Request]) -> None:
-        # Drafts start from what is stored, so a drop is committed before the writes that follow it are read.
-        for dropped, run in groupby(group, _dropped_by):
+        # Drafts start from what is stored, so a task commits before the writes that follow it are read.
+        for alone, run in groupby(group, _if_alone):
             requests = list(run)
             try:
-                if dropped is None:
-                    self._commit_writes([write for request in requests for write in request.writes])
+                if alone is not None and alone.task is not None:
+                    alone.result = alone.task()
                 else:
-                    self._commit_drop(dropped)
+                    self._commit_writes([write for request in requests for write in request.writes])
             except StatusError as error:
                 for request in requests:
                     request.error = error
 
     def _commit_writes(self, writes: list[RowWrite]) -> None:
-        rules = self.rules
+        if not writes:
+            return
+        rules, marks = self.rules, self.marks
         now_micros = self._clock.now_micros()
+        commit_micros = self._commit_clock.next(now_micros)
         drafts = self._open_drafts(writes)
+        effects = None
+        if marks is not None:
+            commit = marks.begin(commit_micros, rules)
+            effects = commit.effects
+            for draft in drafts.values():
+                draft.journal = marks.journal(commit, draft.row_key)
         for index, write in enumerate(writes):
+            draft = drafts[write.row_key]
             try:
-                write.apply(drafts[write.row_key], rules, now_micros)
+                write.apply(draft, rules, now_micros)
             except (InvalidArgument, NotFound, FailedPrecondition, Unimplemented) as error:
                 write.error = error  # The write's own fault. A store's failure, by contrast, fails the group.
+            if draft.journal is not None:
+                draft.journal.end_write()
             if index % _ROWS_PER_TIME_CHECK == 0:
                 fibers.share_time()
 
         batch = Batch()
         changed_keys: list[bytes] = []
         for draft in drafts.values():
+            if marks is not None and draft.journal is not None:
+                marks.save(batch, draft.journal)
             if draft.changed:
                 draft.save(batch)
                 changed_keys.append(draft.row_key)
                 if len(changed_keys) % _ROWS_PER_TIME_CHECK == 0:
                     fibers.share_time()
-        if changed_keys:
-            self._log.commit(batch, now_micros, changed_keys, None)
+        if changed_keys or batch.writes:
+            self._log.commit(batch, commit_micros, changed_keys, None, effects)
 
     def _open_drafts(self, writes: list[RowWrite]) -> dict[bytes, Draft]:
         rows = self._rows
@@ -111,11 +149,20 @@ class Writer:
             fibers.share_time()
         return drafts
 
-    def _commit_drop(self, span: Span) -> None:
+    def _commit_drop(self, span: Span, stamp: bytes) -> None:
         batch = Batch()
         self._rows.delete(batch, span)
-        self._log.commit(batch, self._clock.now_micros(), [], span)
+        commit_micros = self._commit_clock.next(self._clock.now_micros())
+        if self.marks is None:
+            self._log.commit(batch, commit_micros, [], span, None)
+            return
+        commit = self.marks.begin(commit_micros, self.rules)
+        drop = Drop(span, stamp or commit.next_stamp())
+        if self.marks.is_news(drop):
+            self.marks.drop(batch, commit, drop)
+            self._log.commit(batch, commit_micros, [], span, commit.effects)
+            self.marks.dropped(drop)
 
 
-def _dropped_by(request: _Request) -> Span | None:
-    return request.dropped
+def _if_alone(request: _Request) -> _Request | None:
+    return None if request.task is None else request

@@ -1,0 +1,199 @@
+"""Adding and removing clusters, and deleting instances: the changes that touch every table."""
+
+import logging
+from contextlib import suppress
+from functools import partial
+
+from msgspec.structs import replace
+
+from placemat.bigtable.instances import Instance, Instances
+from placemat.bigtable.schema import Cluster
+from placemat.bigtable.tables import Table, Tables
+from placemat.rpc.host import Host
+from placemat.rpc.messages import Message, Package, timestamp
+from placemat.runtime import fibers
+from placemat.runtime.errors import Cancelled, FailedPrecondition, NotFound, StatusError
+from placemat.storage.store import Batch
+
+admin = Package("google.bigtable.admin.v2")
+
+_RETRY_SECONDS = 1.0
+
+_log = logging.getLogger(__name__)
+
+
+class Clusters:
+    def __init__(self, host: Host, instances: Instances, tables: Tables) -> None:
+        self._host = host
+        self._instances = instances
+        self._tables = tables
+        self._filling: dict[int, fibers.Fiber] = {}
+        self._filled = fibers.Signal()
+        fibers.spawn(self._resume_all)
+
+    def add(self, batch: Batch, instance: Instance, cluster: Cluster) -> None:
+        """Record a cluster along with `batch`, and start copying the tables to it. Hold `tables.membership`."""
+        self._tables.of_instance(
+            instance.name
+        )  # Opening a table clears any marks from an earlier spell of replication.
+        record = instance.record
+        self._instances.save(batch, instance.name, replace(record, clusters=(*record.clusters, cluster)))
+        self._start_filling(instance, cluster)
+
+    def remove(self, instance: Instance, cluster_id: str) -> None:
+        """Delete a cluster, once the others have all its writes. Hold `tables.membership`."""
+        cluster = instance.cluster(cluster_id)
+        others = tuple(other for other in instance.record.clusters if other is not cluster)
+        _check_removable(instance, cluster, others)
+        self._stop_filling(cluster)
+        tables = self._tables.of_instance(instance.name)
+        leaving = [(table, replica) for table in tables if (replica := table.replication.on(cluster))]
+        batch = Batch()
+        if cluster.creation:
+            self._end_creation(batch, cluster, Cancelled("The cluster was deleted."))
+        try:
+            for table, replica in leaving:
+                table.replication.drain(replica)
+            self._instances.save(batch, instance.name, replace(instance.record, clusters=others))
+        except Exception:
+            for table, replica in leaving:
+                replica.writer.refusal = None
+                table.replication.wake()
+            self._start_filling(instance, cluster)
+            raise
+        instance.down.discard(cluster.number)
+        for table in tables:
+            table.replication.remove(cluster)
+        for table, replica in leaving:
+            for notify in self._tables.on_replica_removed:
+                notify(table, replica)
+        batch = Batch()  # Only now, as the store closes once it is discarded.
+        self._host.catalog.discard(batch, cluster.store)
+        self._host.catalog.commit(batch)
+
+    def delete_instance(self, name: str) -> None:
+        self._instances.get(name)
+        for table_name, schema in self._tables.schemas(name):
+            if schema.deletion_protection:
+                raise FailedPrecondition(f"Instance {name} cannot be deleted: {table_name} has deletion protection.")
+        while True:
+            for delete_dependents in self._tables.on_instance_deleting:
+                delete_dependents(name)
+            for table_name, _ in list(self._tables.schemas(name)):
+                with suppress(NotFound):
+                    delete_table(self._host, self._tables, table_name)
+            with self._tables.membership:
+                if not any(self._tables.schemas(name)):  # Else one was created meanwhile.
+                    instance = self._instances.get(name)
+                    for cluster in instance.record.clusters:
+                        self._stop_filling(cluster)
+                    batch = Batch()
+                    _forget(self._host, batch, name)
+                    for cluster in instance.record.clusters:
+                        self._host.catalog.discard(batch, cluster.store)
+                    self._instances.delete(batch, name)
+                    return
+
+    def settle(self) -> None:
+        """Return once every cluster that can be reached has every earlier write, new clusters included."""
+        for instance in list(self._instances.all()):
+            clusters = instance.record.clusters
+            while any(c.number in self._filling for c in clusters) and not any(map(instance.is_cut_off, clusters)):
+                self._filled.wait(_RETRY_SECONDS)
+            for name, schema in list(self._tables.schemas(instance.name)):
+                if len(clusters) > 1 or any(family.aggregate for family in schema.families.values()):
+                    with suppress(NotFound):
+                        self._tables.get(name).replication.settle()
+
+    def _resume_all(self) -> None:
+        for instance in self._instances.all():
+            for cluster in instance.record.clusters:
+                self._start_filling(instance, cluster)
+
+    def _start_filling(self, instance: Instance, cluster: Cluster) -> None:
+        if cluster.creation and cluster.number not in self._filling:
+            self._filling[cluster.number] = fibers.spawn(partial(self._fill_until_done, instance, cluster))
+
+    def _stop_filling(self, cluster: Cluster) -> None:
+        if fiber := self._filling.get(cluster.number):
+            fiber.cancel()
+        while cluster.number in self._filling:
+            self._filled.wait_uninterrupted()
+
+    def _fill_until_done(self, instance: Instance, cluster: Cluster) -> None:
+        try:
+            while instance.cluster(cluster.id).creation:
+                try:
+                    self._fill(instance, cluster)
+                except StatusError as error:
+                    if error is fibers.current().interruption:
+                        raise
+                    _log.warning("Copying to cluster %s failed, and will be tried again. %s", cluster.id, error.message)
+                    fibers.sleep(_RETRY_SECONDS)
+        finally:
+            del self._filling[cluster.number]
+            self._filled.notify_all()
+
+    def _fill(self, instance: Instance, cluster: Cluster) -> None:
+        filled: set[Table] = set()
+        while True:
+            with self._tables.membership:
+                waiting = [table for table in self._tables.of_instance(instance.name) if table not in filled]
+                if not waiting:
+                    self._open_for_calls(instance, instance.cluster(cluster.id))
+                    return
+            for table in waiting:
+                with suppress(NotFound):
+                    self._tables.copy_to(table, cluster)
+                    while not table.replication.has_caught_up(cluster):
+                        table.replication.moved.wait(_RETRY_SECONDS)
+                        table.check_exists()
+                filled.add(table)
+
+    def _open_for_calls(self, instance: Instance, cluster: Cluster) -> None:
+        ready = replace(cluster, creation="")
+        batch = Batch()
+        self._end_creation(batch, cluster, describe_cluster(instance.name, ready))
+        clusters = tuple(ready if other is cluster else other for other in instance.record.clusters)
+        self._instances.save(batch, instance.name, replace(instance.record, clusters=clusters))
+
+    def _end_creation(self, batch: Batch, cluster: Cluster, outcome: Message | StatusError) -> None:
+        if operation := self._host.operations.find(cluster.creation):
+            metadata = admin.CreateClusterMetadata.FromString(operation.metadata.value)
+            metadata.finish_time.CopyFrom(timestamp(self._host.clock.now_micros()))
+            self._host.operations.record(batch, cluster.creation, metadata, outcome)
+
+
+def describe_cluster(instance_name: str, cluster: Cluster) -> Message:
+    message = admin.Cluster.FromString(cluster.description)
+    if not cluster.description:  # It sprang up with its instance.
+        message.location = f"{instance_name.rpartition('/instances/')[0]}/locations/{cluster.region}-b"
+        message.serve_nodes = 1
+        message.default_storage_type = admin.StorageType.SSD
+    message.name = f"{instance_name}/clusters/{cluster.id}"
+    message.state = admin.Cluster.CREATING if cluster.creation else admin.Cluster.READY
+    return message
+
+
+def delete_table(host: Host, tables: Tables, name: str) -> None:
+    tables.get(name)
+    batch = Batch()
+    _forget(host, batch, name)
+    tables.delete(name, batch)
+
+
+def _forget(host: Host, batch: Batch, resource_name: str) -> None:
+    host.operations.forget_under(batch, resource_name)
+    host.iam.forget(batch, resource_name)
+
+
+def _check_removable(instance: Instance, cluster: Cluster, others: tuple[Cluster, ...]) -> None:
+    refusal = f"Cluster {cluster.id} cannot be deleted:"
+    if not others:
+        raise FailedPrecondition(f"{refusal} it is the last of its instance. Delete the instance instead.")
+    for other in others:
+        if other.creation:
+            raise FailedPrecondition(f"{refusal} cluster {other.id} is still being created.")
+    for profile_id, profile in instance.record.profiles.items():
+        if cluster.id in profile.cluster_ids:
+            raise FailedPrecondition(f"{refusal} app profile {profile_id} names it.")

@@ -1,0 +1,1 @@
+"""Replication: carrying each cluster's writes to the others, and knowing when they have arrived."""

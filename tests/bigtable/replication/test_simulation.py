@@ -1,0 +1,304 @@
+"""Three clusters under random writes, isolation, crashes and reordering, below gRPC and with no job running by itself.
+
+The model is the list of all writes in the order in which they were made. PLACEMAT_SEEDS sets the number of runs.
+"""
+
+import os
+from contextlib import suppress
+from random import Random
+
+import pytest
+from msgspec.structs import replace
+
+from placemat.bigtable.api.write_requests import WriteRequest
+from placemat.bigtable.instances import Instance
+from placemat.bigtable.replication import link as link_module
+from placemat.bigtable.replication.replicas import Replicas
+from placemat.bigtable.rows.layout import WHOLE_TABLE, span_of_prefix
+from placemat.bigtable.schema import Cluster, Family, GcTerm, InstanceRecord, TableSchema
+from placemat.bigtable.writes import marks
+from placemat.rpc.messages import Package
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import Unavailable
+from placemat.sql.values.sketches import Sketch
+from placemat.storage.stores import Stores
+from tests.bigtable.clients import add_to_cell
+from tests.harness import on_fiber
+
+bigtable = Package("google.bigtable.v2")
+
+SCHEMA = TableSchema(
+    1,
+    {
+        "plain": Family(),
+        "pair": Family(),  # Its two columns are only ever changed together.
+        "capped": Family(gc_terms=(GcTerm(newer_versions=2),)),
+        "sum": Family(aggregate="sum"),
+        "max": Family(aggregate="max"),
+        "hll": Family(aggregate="hll"),
+    },
+)
+ROW_KEYS = [b"a", b"ab", b"b"]
+TIMESTAMPS = [0, 1000, 2000, 3000]
+STEPS = 150
+
+
+class Disk:
+    """The stores, whose commits all fail from a chosen one on, as they do in a crash."""
+
+    def __init__(self):
+        self.stores = Stores(None)
+        self.commits_left = None
+        self.opened = {}
+
+    def open(self, name):
+        if name not in self.opened:
+            self.opened[name] = DiskStore(self, self.stores.create(name))
+        return self.opened[name]
+
+
+class DiskStore:
+    def __init__(self, disk, store):
+        self.disk, self.store, self.name = disk, store, store.name
+        self.get, self.get_many, self.scan = store.get, store.get_many, store.scan
+
+    def commit(self, batch):
+        if self.disk.commits_left is not None:
+            self.disk.commits_left -= 1
+            if self.disk.commits_left < 0:
+                raise Unavailable("crashed")
+        self.store.commit(batch)
+
+
+class Model:
+    """Each cell's surviving inputs, by identity. An attempt that a cluster takes again moves its adds to that time."""
+
+    def __init__(self):
+        self.cells = {}
+
+    def remove(self, matches):
+        self.cells = {cell: inputs for cell, inputs in self.cells.items() if not matches(*cell)}
+
+    def apply(self, key, mutations, identity):
+        for index, mutation in enumerate(mutations):
+            kind = mutation.WhichOneof("mutation")
+            given = getattr(mutation, kind)
+            if kind == "set_cell":
+                self.cells[key, given.family_name, given.column_qualifier, given.timestamp_micros] = {0: given.value}
+            elif kind == "add_to_cell":
+                cell = key, given.family_name, b"q", given.timestamp.raw_timestamp_micros
+                self.cells.setdefault(cell, {})[identity, index] = given.input.int_value
+            else:
+                self.remove(lambda k, *cell, kind=kind, given=given: k == key and deletes(kind, given, *cell))
+
+    def contents(self):
+        return {cell: combined(cell[1], list(inputs.values())) for cell, inputs in self.cells.items()}
+
+
+def deletes(kind, given, family, qualifier, timestamp):
+    if kind == "delete_from_column":
+        start, end = given.time_range.start_timestamp_micros, given.time_range.end_timestamp_micros or 10**9
+        return (family, qualifier) == (given.family_name, given.column_qualifier) and start <= timestamp < end
+    return kind == "delete_from_row" or family == given.family_name
+
+
+def combined(family, inputs):
+    if family == "hll":
+        sketch = Sketch.new(int)
+        for number in inputs:
+            sketch.add(number)
+        return sketch.to_bytes()
+    return {"sum": sum, "max": max}[family](inputs).to_bytes(8, signed=True) if family in ("sum", "max") else inputs[0]
+
+
+def contents(replica):
+    return {
+        (key, cell.family.decode(), cell.qualifier, cell.timestamp): cell.value
+        for batch in replica.read([WHOLE_TABLE])
+        for key, cells in batch
+        for cell in cells
+    }
+
+
+def of_family(cells, is_wanted):
+    return {cell: value for cell, value in cells.items() if is_wanted(cell[1])}
+
+
+class Simulation:
+    def __init__(self, seed):
+        self.random = Random(seed)
+        self.disk, self.clock, self.model = Disk(), Clock(), Model()
+        self.clusters = [Cluster(f"c{number}", "us-east1", f"c{number}", number) for number in (1, 2, 3)]
+        self.record = InstanceRecord(tuple(self.clusters[: self.random.choice([1, 2, 3, 3])]))
+        self.count = 0
+        self.attempts, self.receipts, self.tokens = [], [], []
+        self.restart()
+
+    def restart(self):
+        self.disk.commits_left = None
+        self.clock.advance(self.random.choice([0, 0, -5]))
+        self.instance = Instance("instance", self.record, real_latency=False)
+        self.replicas = Replicas(self.instance, SCHEMA, self.disk, self.clock)
+
+    def serving(self):
+        return [self.replicas.on(cluster) for cluster in self.record.clusters if not cluster.creation]
+
+    def mutations(self):
+        random = self.random
+        self.count += 1
+        value = b"%d" % self.count + bytes(random.choice([0, 0, 0, 5000]))  # Rows turn wide, and narrow again.
+        timestamp, roll = random.choice(TIMESTAMPS), random.random()
+        if roll < 0.4:
+            family = random.choice(["plain", "capped", "pair"])
+            cell = {"family_name": family, "timestamp_micros": timestamp, "value": value}
+            return [{"set_cell": {**cell, "column_qualifier": q}} for q in [b"q", b"r"][: 1 + (family == "pair")]]
+        if roll < 0.8:
+            family = random.choice(["sum", "sum", "max", "hll"])
+            return [add_to_cell(family, timestamp % 2000, int_value=random.randint(-999, 999))]
+        family = random.choice(list(SCHEMA.families))
+        if roll < 0.93:
+            end = random.choice([0, timestamp, timestamp + 1000, timestamp + 2000])
+            deleted = {"family_name": family, "time_range": {"start_timestamp_micros": timestamp}}
+            deleted["time_range"]["end_timestamp_micros"] = end
+            return [{"delete_from_column": {**deleted, "column_qualifier": q}} for q in (b"q", b"r")]
+        return [{"delete_from_family": {"family_name": family}} if roll < 0.98 else {"delete_from_row": {}}]
+
+    def write(self):
+        random, entries = self.random, []
+        for _ in range(random.choice([1, 1, 3])):
+            mutations = [mutation for _ in range(random.randint(1, 3)) for mutation in self.mutations()]
+            entry = bigtable.MutateRowsRequest.Entry(row_key=random.choice(ROW_KEYS), mutations=mutations)
+            if random.random() < 0.4 and any("add_to_cell" in mutation for mutation in mutations):
+                entry.idempotency.token = b"%08d" % self.count
+                self.attempts.append(entry)
+            entries.append(entry)
+        self.send(random.choice(self.serving()), entries)
+
+    def retry(self):
+        if self.attempts:
+            self.send(self.random.choice(self.serving()), [self.random.choice(self.attempts[-4:])])
+
+    def send(self, replica, entries):
+        for entry in entries:
+            token = entry.idempotency.token
+            if not token or replica.store.get(replica.rows.token_key(entry.row_key, token)) is None:
+                self.model.apply(entry.row_key, entry.mutations, token or object())
+        request = WriteRequest(bigtable.MutateRowsRequest(entries=entries).SerializeToString())
+        request.read_mutate_rows()
+        replica.writer.write(request.writes)
+        assert not any(write.error for write in request.writes)
+
+    def write_receipt(self):
+        """A row that nothing deletes, so that its presence shows that a write has arrived."""
+        self.receipts.append(b"receipt %d" % len(self.receipts))
+        mutations = [{"set_cell": {"family_name": "plain"}}]
+        entry = bigtable.MutateRowsRequest.Entry(row_key=self.receipts[-1], mutations=mutations)
+        self.send(self.random.choice(self.serving()), [entry])
+        self.tokens.append((self.replicas.point(), set(self.receipts)))
+
+    def drop(self):
+        prefix = self.random.choice(ROW_KEYS)
+        self.random.choice(self.serving()).writer.drop(span_of_prefix(prefix))
+        self.model.remove(lambda key, *_: key.startswith(prefix))
+
+    def ship(self):
+        if self.replicas.links:
+            self.random.choice(self.replicas.links).step()
+
+    def ship_out_of_order(self):
+        if links := [link for link in self.replicas.links if not link.is_cut]:
+            link = self.random.choice(links)
+            changes = link.source.log.read_after(0)
+            for change in self.random.sample(changes, min(len(changes), 3)):
+                if link.target in self.serving():
+                    link.target.receive(change.effects())
+
+    def fold(self):
+        self.replicas.fold_step()
+
+    def catch_up(self):
+        for link in self.replicas.links:
+            link.catch_up()
+        self.fold()
+
+    def isolate(self):
+        self.instance.isolated = {cluster.number for cluster in self.clusters if self.random.random() < 0.3}
+
+    def crash(self):
+        self.disk.commits_left = self.random.randrange(12)
+        with suppress(Unavailable):
+            self.grow()
+            for _ in range(3):
+                self.catch_up()
+        self.restart()
+
+    def grow(self):
+        """Take the next step of adding a cluster."""
+        *others, newest = clusters = self.record.clusters
+        if not newest.creation and len(clusters) < len(self.clusters):
+            clusters = (*clusters, replace(self.clusters[len(clusters)], creation="operation"))
+        elif self.replicas.on(newest) is None:
+            self.replicas.add(SCHEMA, newest)
+        elif self.replicas.has_caught_up(newest):
+            clusters = (*others, replace(newest, creation=""))
+        self.record = self.instance.record = InstanceRecord(clusters)
+
+    def check(self):
+        seen = [contents(replica) for replica in self.serving()]
+        for cells in seen:
+            for (key, family, qualifier, timestamp), value in of_family(cells, "pair".__eq__).items():
+                assert cells.get((key, family, b"r" if qualifier == b"q" else b"q", timestamp)) == value
+        for point, receipts in self.tokens[-5:]:
+            if self.replicas.has_passed(point):
+                assert all(receipts <= {cell[0] for cell in cells} for cells in seen)
+
+    def run(self):
+        weights = {
+            self.write: 30,
+            self.retry: 8,
+            self.write_receipt: 4,
+            self.drop: 2,
+            self.ship: self.random.choice([5, 30]),
+            self.ship_out_of_order: 6,
+            self.fold: 6,
+            self.catch_up: 4,
+            self.isolate: 4,
+            self.crash: 3,
+            self.grow: 4,
+        }
+        for action in self.random.choices(list(weights), list(weights.values()), k=STEPS):
+            action()
+            self.check()
+        self.instance.isolated.clear()
+        for _ in range(6):
+            self.grow()
+            self.catch_up()
+        self.replicas.settle()
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PLACEMAT_SEEDS", "12"))))
+@on_fiber
+def test_clusters_end_identical_with_every_undeleted_add_counted_once(seed, monkeypatch):
+    if seed % 2:  # Cut links soon let the log go, and are rebuilt a row at a time.
+        monkeypatch.setattr(link_module, "MAX_BACKLOG_BYTES", 8000)
+        monkeypatch.setattr(marks, "PAGE_BYTES", 1)
+    simulation = Simulation(seed)
+    simulation.run()
+
+    replicas = simulation.replicas
+    first, second, third = map(contents, simulation.serving())
+    assert first == second == third
+    expected = simulation.model.contents()
+    # Which excess versions are collected depends on what each cluster had seen, so those are only bounded.
+    assert of_family(first, "capped".__ne__) == of_family(expected, "capped".__ne__)
+    capped = of_family(first, "capped".__eq__)
+    assert capped.items() <= expected.items()
+    assert all(sum(cell[0] == key for cell in capped) <= 2 for key in ROW_KEYS)
+    assert all(replicas.has_passed(point) for point, _ in simulation.tokens)
+
+    simulation.clock.advance(3600)
+    replicas.settle()
+    for replica in replicas.all:
+        kinds = {key[len(replica.rows.prefix) :][:1] for key, _ in replica.store.scan(b"", b"\xff").entries}
+        assert not kinds & {b"m", b"i"}
+    simulation.disk.stores.close()
