@@ -11,25 +11,31 @@ written as a journal, which is cheap as it is sequential, and then applied a sli
 that is found at start-up is frozen again.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from itertools import chain, islice
 from typing import Final
 
 import msgspec
 
+from placemat.bigtable.views.layout import ENTRIES
 from placemat.runtime import fibers
 from placemat.storage import keys
 from placemat.storage.sqlite.recent import RecentWrites
-from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, Page, Store, pages
+from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, Page, Store, first_entry, pages
 
 _JOURNAL: Final = b"j"
 _JOURNAL_IS_WHOLE: Final = b"j"
-_SLICE_KEYS: Final = 33_000
 _SLICE_BYTES: Final = 8 << 20
+_SAMPLED_KEYS: Final = 256
+_MIN_KEYS_FOR_PROBE: Final = 64
 _OVERHEAD_BYTES_PER_KEY: Final = 100
+# A scan sorts the changes that it meets. Entries are only ever scanned, so they come in runs that are quick to sort.
+_ENTRY_SECTION: Final = ENTRIES[0]
+_ENTRIES_PER_RUN: Final = 16_384
 
 _Writes = dict[bytes, bytes | None]
-# By the first byte of their keys. A scan has to sort only its own section.
-_Layer = dict[int, RecentWrites]
+# By the first byte of their keys, and then oldest first.
+_Layer = dict[int, list[RecentWrites]]
 
 _DECODE: Final = msgspec.msgpack.Decoder(dict[bytes, bytes | None]).decode
 
@@ -45,6 +51,7 @@ class Buffer:
         self._prefix = prefix
         self._latest: _Layer = {}
         self._frozen: _Layer = {}
+        self._frozen_bytes = 0
         self._make_durable: Callable[[Batch], None] | None = None
         if store.get(prefix + _JOURNAL_IS_WHOLE) is not None:
             for entries in pages(store, keys.successor(prefix + _JOURNAL), keys.prefix_end(prefix + _JOURNAL)):
@@ -52,7 +59,7 @@ class Buffer:
                     batch = Batch()
                     batch.writes = {key[len(prefix) :]: value for key, value in _DECODE(record).items()}
                     self.commit(batch)
-            self._frozen, self._latest, self.size_bytes = self._latest, {}, 0
+            self.freeze(None)
 
     @property
     def is_frozen(self) -> bool:
@@ -67,14 +74,14 @@ class Buffer:
             return []
         known: _Writes = {}
         missing = keys
-        for recent in self._sections(keys[0]):
+        for recent in reversed(self._runs(keys[0])):
             values = recent.values
             for key in missing:
                 if key in values:
                     known[key] = values[key]
             if known:
                 missing = [key for key in missing if key not in known]
-        stored = self._store.get_many([self._prefix + key for key in missing]) if missing else []
+        stored = self._get_stored(missing) if missing else []
         if not known:
             return stored
         known.update(zip(missing, stored, strict=True))
@@ -83,12 +90,12 @@ class Buffer:
     def scan(
         self, start: bytes, end: bytes, reverse: bool = False, limit: int = PAGE_ENTRIES, max_bytes: int = PAGE_BYTES
     ) -> Page:
-        sections = self._sections(start)
+        runs = self._runs(start)
         offset = len(self._prefix)
         stored = self._store.scan(self._prefix + start, self._prefix + end, reverse, limit, max_bytes)
         rest = stored.rest
         page = Page([(key[offset:], value) for key, value in stored.entries], None if rest is None else rest[offset:])
-        for recent in reversed(sections):
+        for recent in runs:
             page = recent.overlay(page, start, end, reverse, limit, max_bytes)
         return page
 
@@ -96,11 +103,15 @@ class Buffer:
         """Make the batch's writes visible. It never waits."""
         latest = self._latest
         for key, value in batch.writes.items():
-            recent = latest.get(key[0])
-            if recent is None:
-                recent = latest[key[0]] = RecentWrites()
-            former = recent.values.get(key)
-            recent.values[key] = value
+            section = key[0]
+            runs = latest.get(section)
+            if runs is None:
+                runs = latest[section] = [RecentWrites()]
+            elif section == _ENTRY_SECTION and len(runs[-1].values) >= _ENTRIES_PER_RUN:
+                runs.append(RecentWrites())
+            values = runs[-1].values
+            former = values.get(key)
+            values[key] = value
             self.size_bytes += _OVERHEAD_BYTES_PER_KEY + len(key) if former is None else -len(former)
             if value is not None:
                 self.size_bytes += len(value)
@@ -109,16 +120,17 @@ class Buffer:
         """Forget what is not saved."""
         self._latest, self._frozen, self.size_bytes, self._make_durable = {}, {}, 0, None
 
-    def freeze(self, make_durable: Callable[[Batch], None]) -> None:
-        """Set the latest changes aside for `drain`. `make_durable` is to commit the batch on which they all hang."""
-        self._frozen, self._latest, self.size_bytes = self._latest, {}, 0
+    def freeze(self, make_durable: Callable[[Batch], None] | None) -> None:
+        """Set the latest changes aside for `drain`. `make_durable` commits the batch on which they all hang, if any."""
+        self._frozen, self._frozen_bytes = self._latest, self.size_bytes
+        self._latest, self.size_bytes = {}, 0
         self._make_durable = make_durable
 
     def drain(self) -> None:
         """Move what is frozen into the store. After a failure it can be called again."""
         if not self.is_frozen:
             return
-        slices = list(self._slices())
+        slices = self._slices()
         make_durable = self._make_durable
         if make_durable is not None and len(slices) == 1:
             make_durable(slices[0])
@@ -149,22 +161,32 @@ class Buffer:
     def _journal_range(self) -> tuple[bytes, bytes]:
         return self._prefix + _JOURNAL, keys.prefix_end(self._prefix + _JOURNAL)
 
-    def _slices(self) -> Iterator[Batch]:
-        batch = Batch()
-        size_bytes = 0
-        for recent in self._frozen.values():
-            values = recent.values
-            for key in sorted(values):
-                if len(batch.writes) >= _SLICE_KEYS or size_bytes >= _SLICE_BYTES:
-                    yield batch
+    def _slices(self) -> list[Batch]:
+        """Divide what is frozen into ranges of keys, which are cut where a sample suggests. The store sorts each."""
+        runs = [recent.values for section in self._frozen.values() for recent in section]
+        count = self._frozen_bytes // _SLICE_BYTES + 1
+        stride = sum([len(run) for run in runs]) // _SAMPLED_KEYS + 1
+        sample = sorted(islice(chain.from_iterable(runs), 0, None, stride)) if count > 1 else []
+        cuts = [sample[index * len(sample) // count] for index in range(1, count)]
+        slices = [Batch() for _ in range(count)]
+        for run in runs:
+            for index, (key, value) in enumerate(run.items()):
+                place = 0
+                while place < len(cuts) and key >= cuts[place]:
+                    place += 1
+                slices[place].writes[self._prefix + key] = value
+                if index % _ENTRIES_PER_RUN == 0:
                     fibers.checkpoint()
-                    batch = Batch()
-                    size_bytes = 0
-                value = values[key]
-                batch.writes[self._prefix + key] = value
-                size_bytes += len(key) if value is None else len(key) + len(value)
-        yield batch
+        return slices
 
-    def _sections(self, key: bytes) -> list[RecentWrites]:
-        """The changes in memory that may bear on a key, newest first."""
-        return [layer[key[0]] for layer in (self._latest, self._frozen) if key[0] in layer]
+    def _runs(self, key: bytes) -> list[RecentWrites]:
+        """The changes in memory that may bear on a key, oldest first."""
+        return [*self._frozen.get(key[0], []), *self._latest.get(key[0], [])]
+
+    def _get_stored(self, wanted: list[bytes]) -> list[bytes | None]:
+        """New rows often come in ranges that hold nothing yet, which one seek can show."""
+        if len(wanted) >= _MIN_KEYS_FOR_PROBE:
+            start, end = self._prefix + min(wanted), self._prefix + keys.successor(max(wanted))
+            if first_entry(self._store, start, end) is None:
+                return [None] * len(wanted)
+        return self._store.get_many([self._prefix + key for key in wanted])
