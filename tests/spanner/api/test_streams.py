@@ -5,7 +5,7 @@ from time import monotonic
 
 import pytest
 from google.api_core import exceptions
-from google.cloud.spanner_v1 import PartialResultSet
+from google.cloud.spanner_v1 import ExecuteSqlRequest, PartialResultSet, ResultSet
 
 from placemat.rpc.call import Call
 from placemat.runtime import fibers
@@ -14,7 +14,7 @@ from placemat.spanner.api.values import spanner
 from placemat.spanner.faults import Faults
 from tests.harness import on_fiber
 from tests.spanner.test_database import Rig
-from tests.spanner.world import Caller, failure, query, write
+from tests.spanner.world import READ_WRITE, Caller, failure, query, write
 
 ROWS = [(n, str(n % 10) * (1_500_000 if n == 3 else 100_000)) for n in range(20)]
 EVERYTHING = "SELECT id, body FROM Page"
@@ -68,6 +68,16 @@ def test_a_stream_that_would_come_out_differently_is_not_resumed(server, book):
         for sql in (random, "SELECT 1"):
             assert failure(messages, caller, sql, transaction, resume_token=token).startswith(f"{status}: The stream")
     assert failure(messages, caller, random, resume_token=b"junk").startswith("INVALID_ARGUMENT: resume_token")
+
+
+@pytest.mark.parametrize(("method", "kind"), [("ExecuteSql", ResultSet), ("ExecuteStreamingSql", PartialResultSet)])
+def test_no_message_relies_on_its_fields_being_merged(server, book, method, kind):
+    """Node's client keeps only the last of a singular field that comes twice."""
+    caller = Caller(server.address, book.name)
+    call = caller.stubs.grpc_channel.unary_stream(f"/google.spanner.v1.Spanner/{method}", ExecuteSqlRequest.serialize)
+    for mode in range(3):
+        for raw in call(caller.sql_request(EVERYTHING, {"begin": READ_WRITE}, query_mode=mode)):
+            assert len(raw) == kind.pb().FromString(raw).ByteSize()
 
 
 @on_fiber

@@ -187,6 +187,12 @@ def test_a_commit_with_another_transactions_precommit_token_is_refused(caller):
     assert caller.read("Account", "cents", [1]).rows == [(100,)]
 
 
+def test_a_commit_delay_over_half_a_second_is_refused(caller):
+    request = caller.commit_request(set_cents(1, 1))
+    request.max_commit_delay = datetime.timedelta(milliseconds=501)
+    assert failure(caller.stubs.commit, request).startswith("INVALID_ARGUMENT: max_commit_delay")
+
+
 def test_a_statement_stops_reading_once_it_is_over_the_mutation_limit(caller):
     numbers = "UNNEST(GENERATE_ARRAY(1, 10000))"
     endless = f"INSERT Log (id) SELECT a * 10000 + b FROM {numbers} AS a, {numbers} AS b"

@@ -6,7 +6,7 @@ from types import ModuleType
 from typing import Final
 
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, protobuf, status_of, timestamp
+from placemat.rpc.messages import Message, micros_of, protobuf, status_of, timestamp
 from placemat.rpc.router import Router
 from placemat.runtime.errors import (
     Aborted,
@@ -32,6 +32,7 @@ from placemat.spanner.transactions.registry import OpenTransaction
 _SERVICE: Final = "google.spanner.v1.Spanner"
 _MAX_COMMIT_BYTES: Final = 100 << 20
 _MAX_REQUEST_BYTES: Final = 10 << 20
+_MAX_DELAY_MICROS: Final = 500_000
 
 _NO_PROGRESS: Final = Progress()
 
@@ -90,6 +91,11 @@ class DataApi:
 
     def commit(self, request: Message, call: Call) -> Message:
         with self._scope(request.session, call) as scope:
+            if (
+                request.HasField("max_commit_delay")
+                and not 0 <= micros_of(request.max_commit_delay) <= _MAX_DELAY_MICROS
+            ):
+                raise InvalidArgument("max_commit_delay must be between 0 and 500 ms.")
             if request.HasField("single_use_transaction"):
                 if not request.single_use_transaction.HasField("read_write"):
                     raise InvalidArgument("A single-use transaction for a commit must be read-write.")

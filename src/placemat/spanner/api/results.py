@@ -1,7 +1,7 @@
 """The answer to a read or a statement, as one ResultSet or as a stream of PartialResultSets.
 
-Serialised protobuf messages merge when joined, so a response is its hand-written rows between a head (the metadata)
-and a tail (statistics and token) that the message classes make.
+A response is its hand-written rows between a head (the metadata) and a tail (statistics and token) that the message
+classes make. No singular field may be in two of these pieces: Node's client keeps the last, where others merge them.
 
 A stream is resumed by making it again and leaving out the messages that the client already has. So a resume token is
 only a count of messages, the snapshot if there was one, and a checksum that proves the second run to be the same.
@@ -103,7 +103,9 @@ def _refuse_to_resume(received: Progress) -> None:
 def _begin(result: Result) -> tuple[list[Codec], bytes]:
     codecs, head = _describe(result.columns)
     if result.metadata is not None:
-        head += spanner.ResultSet(metadata=result.metadata).SerializeToString()
+        merged = spanner.ResultSet(metadata=result.metadata)
+        merged.MergeFromString(head)
+        head = merged.SerializeToString()
     return codecs, head
 
 

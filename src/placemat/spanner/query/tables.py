@@ -1,6 +1,6 @@
 """A version of the schema, as the SQL engine's catalog. Scans take a `Reader` as their context."""
 
-from enum import Enum, auto
+from enum import IntEnum, auto
 from functools import lru_cache
 
 from placemat.spanner import information_schema
@@ -12,7 +12,7 @@ from placemat.spanner.schema.model import Index, Table
 from placemat.sql import catalog
 
 
-class Paths(Enum):
+class Paths(IntEnum):
     """Which keyspaces a plan may read."""
 
     CHEAPEST = auto()
