@@ -27,8 +27,7 @@ from bench import tools
 from bench.servers import Contender, GoEmulator, Placemat, Server, wait_until_idle
 from bench.tools import BenchmarkError
 from placemat.demo.datasets import Flight, read_flights
-from placemat.rpc.control import method_path
-from placemat.rpc.control_requests import Settle
+from placemat.rpc.control_requests import Settle, method_path
 from placemat.rpc.messages import Message, Package
 
 bigtable = Package("google.bigtable.v2")
@@ -72,7 +71,7 @@ class Client:
         return list(self._method(name)(request.SerializeToString()))
 
     def create_table(self) -> None:
-        table = {"column_families": {"info": {}}}
+        table: dict[str, Any] = {"column_families": {"info": {}}}
         request = admin.CreateTableRequest(parent=INSTANCE, table_id="flights", table=table)
         self.call("admin.v2.BigtableTableAdmin/CreateTable", request)
 

@@ -16,6 +16,9 @@ from tests.harness import ServerProcess
 
 WRITERS = 3
 OLD_ROWS = 4000
+ROLL_UP = (
+    "SELECT tag['colour'] AS colour, COUNT(*) AS n, MAX(_key) AS top FROM birds WHERE tag['colour'] != '' GROUP BY 1"
+)
 
 
 class Writer:
@@ -76,6 +79,7 @@ def test_killed_amid_writes_and_backfills(tmp_path, monkeypatch, seed):
                 if view_id == later[0]:
                     write(clients, clients.create_table(*FAMILIES, table_id=TABLE_ID), old_rows)
                     create_index(clients, INDEXES[first][0], first)
+                    create_index(clients, ROLL_UP, "colours")
                 table = clients.table(TABLE_ID)
                 rows = contents(table)
                 for writer in writers:
@@ -96,3 +100,4 @@ def test_killed_amid_writes_and_backfills(tmp_path, monkeypatch, seed):
         for writer in writers:
             writer.check(rows)
         check_indexes(clients, [first, *later])
+        assert select(clients, "SELECT * FROM colours") == sorted(select(clients, ROLL_UP))

@@ -1,7 +1,10 @@
 """Seeing inside views, holding them back, checking them, and cancelling their creation."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from google.api_core import exceptions
+from google.cloud.bigtable.data import SetCell
 
 from placemat.bigtable.views import copy
 from placemat.runtime.errors import NotFound, ResourceExhausted
@@ -118,6 +121,38 @@ def test_a_check_finds_a_write_that_the_log_missed(library):
     assert [checked.differences for checked in server.check()] == [
         ["It has the row (-5, b'0000', b't'), where its source gives the row (-5, b'0000', b'u')."]
     ]
+
+
+def test_a_check_is_not_misled_by_writes_beside_it(library):
+    server, clients, _, books = library
+    create_index(clients, BY_YEAR)
+    create_index(clients, PER_YEAR)
+    with ThreadPoolExecutor(1) as thread:
+        checks = thread.submit(lambda: [checked for _ in range(3) for checked in server.check()])
+        year = 0
+        while not checks.done():
+            year += 1
+            write(clients, books, {f"{number:04}": {"f:year": str(year)} for number in range(year % 99, 2000, 100)})
+    assert [(checked.rows > 0, checked.differences) for checked in checks.result()] == [(True, [])] * 6
+
+
+def test_each_cluster_has_its_own_copy(server, bigtable):
+    instance = bigtable.create_instance(us="us-east4", eu="europe-west1")
+    instance.create_table(f={})
+    view = {"query": "SELECT _key FROM t ORDER BY _key"}
+    bigtable.instances.create_materialized_view(
+        parent=instance.name, materialized_view=view, materialized_view_id="keys"
+    ).result()
+    server.isolate(instance.cluster("eu"))
+    instance.table("eu").mutate_row("r", SetCell("f", "q", "v"))
+    for expected in ({"us": 0, "eu": 1}, {"us": 1, "eu": 1}):
+        server.settle()
+        assert {status.cluster[-2:]: status.rows for status in server.views()} == expected
+        for name, count in expected.items():
+            assert (
+                len(list(bigtable.data.execute_query("SELECT * FROM keys", instance.id, app_profile_id=name))) == count
+            )
+        server.clear_faults()
 
 
 def test_a_backfill_shows_its_progress_and_can_be_cancelled(library):

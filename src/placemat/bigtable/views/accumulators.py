@@ -12,10 +12,11 @@ from typing import Any, Final
 
 import msgspec
 
+from placemat.runtime import fibers
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.types import INT64_MAX, INT64_MIN
 from placemat.storage import keys
-from placemat.storage.store import Batch, Store, pages
+from placemat.storage.store import PAGE_ENTRIES, Batch, Store, pages
 
 Changes = list[tuple[Any, int]]
 """Inputs, none NULL, each with 1 if it comes or -1 if it goes."""
@@ -38,15 +39,18 @@ class Members:
         new: list[bytes] = []
         gone: list[bytes] = []
         members = [member for member, count in counts.items() if count]
-        store_keys = [self._prefix + member for member in members]
-        for index, stored in enumerate(self._store.get_many(store_keys)):
-            member = members[index]
-            count = counts[member] + (0 if stored is None else int(stored))
-            self._batch.writes[store_keys[index]] = b"%d" % count if count else None
-            if stored is None:
-                new.append(member)
-            elif not count:
-                gone.append(member)
+        for start in range(0, len(members), PAGE_ENTRIES):
+            if start:
+                fibers.checkpoint()
+            store_keys = [self._prefix + member for member in members[start : start + PAGE_ENTRIES]]
+            for index, stored in enumerate(self._store.get_many(store_keys)):
+                member = members[start + index]
+                count = counts[member] + (0 if stored is None else int(stored))
+                self._batch.writes[store_keys[index]] = b"%d" % count if count else None
+                if stored is None:
+                    new.append(member)
+                elif not count:
+                    gone.append(member)
         return new, gone
 
     def surviving(self, start: bytes, end: bytes, reverse: bool, limit: int) -> list[bytes]:

@@ -7,7 +7,6 @@ from placemat.bigtable.query.tables import KEY_COLUMN, TableSource
 from placemat.bigtable.query.temporal import NEWEST
 from placemat.bigtable.rows.garbage import Retention
 from placemat.bigtable.rows.layout import Rows, is_wide
-from placemat.bigtable.views import rules
 from placemat.bigtable.views.entries import MAX_ROW_BYTES, ROW_ERRORS, Entries, check_growth, size_of
 from placemat.bigtable.views.groups import Groups
 from placemat.bigtable.views.layout import EXPIRIES, SKIPPED, cause_value
@@ -38,6 +37,8 @@ class Definition:
     """A query that the service would not accept as a materialized view is refused."""
 
     def __init__(self, engine: "Engine", sql: str, find_source: FindSource) -> None:
+        from placemat.bigtable.views import rules  # It needs the parser, which is kept out of the server's start-up.
+
         if len(sql.encode()) > MAX_QUERY_BYTES:
             raise InvalidArgument(f"A materialized view's query may be at most {MAX_QUERY_BYTES >> 10} KiB.")
         view = engine.prepare_view(sql, _SourceCatalog(find_source))

@@ -15,6 +15,7 @@ from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from placemat.bigtable.views.accumulators import Accumulator, Changes, Members
+from placemat.runtime import fibers
 from placemat.runtime.errors import OutOfRange
 from placemat.runtime.wire import Reader, write_blob, write_varint
 from placemat.sql.types import INT64_MAX
@@ -204,6 +205,8 @@ class Sketches(Accumulator):
             if key not in parts:
                 parts[key] = _Part(given.form, states.pop(key, None))
             parts[key].add(given, sign)
+            if not given.form.is_sparse:
+                fibers.checkpoint()
         for key, part in parts.items():
             part.apply(members)
             if part.input_count:

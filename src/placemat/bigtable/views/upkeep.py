@@ -73,7 +73,7 @@ class Upkeep:
     def is_behind(self, position: int, now_micros: int) -> bool:
         expiry_micros = self.next_expiry_micros
         is_due = expiry_micros is not None and expiry_micros <= now_micros
-        return self.is_scanning or (self.position or 0) < position or is_due
+        return is_due or (self._position or 0) < position or self.is_scanning
 
     def take_turn(self) -> None:
         """Do a bounded share of each kind of work."""
@@ -179,7 +179,8 @@ class Upkeep:
 
     def _age_terms(self) -> list[tuple[bytes, int, int]]:
         """Without history, only the ageing of a column's newest cell can show."""
-        return [term for term in self._replica.retention.age_terms if self._definition.reads_history or not term[1]]
+        terms = self._replica.retention.age_terms
+        return terms if self._definition.reads_history or not terms else [term for term in terms if not term[1]]
 
     def _record(self, progress: Progress) -> None:
         batch = Batch()
