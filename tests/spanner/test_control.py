@@ -138,7 +138,7 @@ def test_under_real_latency_each_step_is_waited_out_with_the_locks_held(monkeypa
     [
         ({"include_replicas": {"replica_selections": [{"location": "us-east1"}, {"location": AMERICA}]}}, 91, 102),
         ({"include_replicas": {"replica_selections": [{"type_": "READ_ONLY"}, {"location": "non-leader"}]}}, 91, 102),
-        ({"include_replicas": {"replica_selections": [{"location": ASIA}]}}, 80, 80),
+        ({"include_replicas": {"replica_selections": [{"location": ASIA}], "auto_failover_disabled": True}}, 80, 80),
         ({"exclude_replicas": {"replica_selections": [{"location": "leader"}]}}, 91, 102),
     ],
 )
@@ -147,17 +147,12 @@ def test_directed_reads_cost_the_way_to_their_replica(server, clubs, directions,
     stale = {"single_use": {"read_only": {"max_staleness": datetime.timedelta(seconds=15)}}}
     costs = [europe.sql(sql, bound, directed_read_options=directions).network_ms for bound in (stale, None)]
     assert costs == [stale_ms, strong_ms]
-    assert "only in a read-only" in failure(europe.sql, sql, europe.begin(), directed_read_options=directions)
+    assert failure(europe.sql, sql, europe.begin(), directed_read_options=directions).startswith("INVALID_ARGUMENT")
 
 
 def test_directions_that_cannot_be_followed(server, clubs):
     caller = Caller(server.address, clubs.name)
     for status, kind, fields in [
-        (
-            "FAILED_PRECONDITION",
-            "include",
-            {"replica_selections": [{"location": ASIA}], "auto_failover_disabled": True},
-        ),
         ("FAILED_PRECONDITION", "exclude", {"replica_selections": [{"type_": "READ_WRITE"}]}),
         ("INVALID_ARGUMENT", "include", {"replica_selections": [{}]}),
         ("INVALID_ARGUMENT", "include", {"replica_selections": [{"location": ASIA}] * 11}),

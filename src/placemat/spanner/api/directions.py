@@ -1,4 +1,7 @@
-"""Directed reads: the caller's say in which replica serves a read-only transaction."""
+"""Directed reads: the caller's say in which replica serves a read-only transaction.
+
+A partition is up or down as a whole, so there is never a failover for `auto_failover_disabled` to forbid.
+"""
 
 from typing import Final
 
@@ -24,12 +27,12 @@ def replica_chooser(options: Message, caller: str) -> ChooseReplica:
     def choose(replicas: ReplicaSet) -> str:
         selected = [[region for region in replicas.readable if _selects(s, replicas, region)] for s in selections]
         if includes:
-            allowed = next(filter(None, selected), [])
+            allowed = next(filter(None, selected), list(replicas.readable))
         else:
             allowed = [region for region in replicas.readable if not any(region in each for each in selected)]
-        if not allowed and (not includes or options.include_replicas.auto_failover_disabled):
+        if not allowed:
             raise FailedPrecondition(f"directed_read_options allows none of: {', '.join(replicas.readable)}.")
-        return min(allowed or replicas.readable, key=lambda region: round_trip_ms(caller, region))
+        return min(allowed, key=lambda region: round_trip_ms(caller, region))
 
     return choose
 

@@ -76,7 +76,7 @@ class Scope:
         """Return the transaction that a request names or begins, or None for partitioned DML."""
         self._selected = self._select(selector)
         if self._is_directed and not isinstance(self._selected, Snapshot):
-            raise FailedPrecondition("directed_read_options can be used only in a read-only transaction.")
+            raise InvalidArgument("directed_read_options can be used only in a read-only transaction.")
         return self._selected
 
     def snapshot_id(self) -> bytes:
