@@ -161,3 +161,20 @@ def test_an_empty_request_to_any_method_gets_a_clear_status(server, service):
             with pytest.raises(grpc.RpcError) as failure:
                 channel.unary_unary(f"/{descriptor.full_name}/{method.name}")(b"")
             assert failure.value.code().name in ("INVALID_ARGUMENT", "UNIMPLEMENTED"), method.name
+
+
+def test_listing_takes_a_filter(admin):
+    admin.instance("shop-a", display_name="Corner Shop", labels={"env": "devel"})
+    admin.instance("shop-b", labels={"env": "live"})
+    admin.instance("mill")
+
+    def listed(text):
+        return [each.name.rpartition("/")[2] for each in admin.client.list_instances(filter_=text, page_size=1)]
+
+    assert listed("NAME:Shop") == listed("labels.env:*") == ["shop-a", "shop-b"]
+    assert listed("name:shop AND labels.env:dev") == listed('display_name:"corner s"') == ["shop-a"]
+    assert listed("name:mill labels.env:*") == []
+    with pytest.raises(exceptions.InvalidArgument, match="colour"):
+        listed("colour:red")
+    with pytest.raises(exceptions.MethodNotImplemented, match="OR"):
+        listed("name:a OR name:b")

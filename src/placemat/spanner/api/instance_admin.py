@@ -13,6 +13,7 @@ from placemat.rpc.router import Router
 from placemat.runtime.errors import InvalidArgument, Unimplemented
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
+from placemat.spanner.admin.filters import instance_filter
 from placemat.spanner.admin.instances import UNITS_PER_NODE, Allocation, InstanceRecord, PartitionRecord, replicas_of
 from placemat.spanner.admin.registry import Registry
 
@@ -62,8 +63,10 @@ class InstanceAdmin:
         return masked
 
     def list_instances(self, request: Message, call: Call) -> Message:
-        refuse_unbuilt(request, "filter")
-        records, token = paging.page(request, partial(self._instances.under, request.parent))
+        matches = instance_filter(request.filter)
+        records, token = paging.page(
+            request, lambda after: (item for item in self._instances.under(request.parent, after) if matches(item[1]))
+        )
         return admin.ListInstancesResponse(instances=map(_instance, records), next_page_token=token)
 
     def update_instance(self, request: Message, call: Call) -> Message:
