@@ -302,3 +302,28 @@ def test_clusters_end_identical_with_every_undeleted_add_counted_once(seed, monk
         kinds = {key[len(replica.rows.prefix) :][:1] for key, _ in replica.store.scan(b"", b"\xff").entries}
         assert not kinds & {b"m", b"i"}
     simulation.disk.stores.close()
+
+
+@on_fiber
+def test_an_add_counts_once_though_a_retry_or_a_second_delivery_races_its_folding():
+    simulation = Simulation(0)
+    simulation.record = InstanceRecord(tuple(simulation.clusters))
+    simulation.restart()
+    simulation.catch_up()
+    first, second, third = simulation.serving()
+    attempt = bigtable.MutateRowsRequest.Entry(
+        row_key=b"a", mutations=[add_to_cell("sum", int_value=1)], idempotency={"token": b"12345678"}
+    )
+    simulation.send(first, [attempt])
+    [change] = first.log.read_after(0)
+    simulation.fold()
+    simulation.send(second, [attempt])
+    for link in simulation.replicas.links:
+        if link.source is first:
+            link.catch_up()
+    simulation.fold()
+    simulation.replicas.settle()
+    assert not third.has_marks()
+    third.receive(change.effects())
+    assert [list(contents(replica).values()) for replica in simulation.serving()] == [[(1).to_bytes(8)]] * 3
+    simulation.disk.stores.close()
