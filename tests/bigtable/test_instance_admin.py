@@ -28,6 +28,15 @@ def test_an_instance_that_was_never_created_springs_up_and_accepts_any_profile(b
     assert default.allow_transactional_writes
 
 
+def test_a_table_reports_its_state_on_each_cluster(bigtable, instance):
+    instance.create_table(a={})
+    states = bigtable.tables.get_table({"name": instance.table_name, "view": "FULL"}).cluster_states
+    assert sorted(states) == [f"{instance.id}-eu", f"{instance.id}-us"]
+    for state in states.values():
+        assert state.replication_state.name == "READY"
+        assert [info.encryption_type.name for info in state.encryption_info] == ["GOOGLE_DEFAULT_ENCRYPTION"]
+
+
 def test_a_created_instance_knows_only_its_own_profiles(instance):
     instance.create_table(a={})
     with pytest.raises(exceptions.NotFound, match="App profile"):

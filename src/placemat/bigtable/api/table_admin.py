@@ -157,8 +157,10 @@ class TableAdminApi:
         if view in (admin.Table.REPLICATION_VIEW, admin.Table.ENCRYPTION_VIEW, admin.Table.FULL):
             states = admin.Table.ClusterState
             for cluster in self._tables.get(name).instance.record.clusters:
-                state = states.INITIALIZING if cluster.creation else states.READY
-                table.cluster_states[cluster.id].replication_state = state
+                state = table.cluster_states[cluster.id]
+                state.replication_state = states.INITIALIZING if cluster.creation else states.READY
+                if view != admin.Table.REPLICATION_VIEW:  # What the service says of a cluster with no key of its own.
+                    state.encryption_info.add(encryption_type=admin.EncryptionInfo.GOOGLE_DEFAULT_ENCRYPTION)
         return table
 
 
