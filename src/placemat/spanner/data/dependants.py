@@ -8,7 +8,7 @@ refers to, and a row that ends as it began costs nothing.
 from collections.abc import Callable, Iterable, Sequence
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import AlreadyExists
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition
 from placemat.spanner.data import spans
 from placemat.spanner.data.constraints import MutationCount, check_key_sizes, describe_key
 from placemat.spanner.data.edits import Edits
@@ -51,6 +51,8 @@ class Differences:
         self._count = count
         self._by_dependant: dict[Dependant, dict[bytes, _Difference]] = {}
         self._suspects: dict[Reference, set[Row]] = {}
+        # By the name of a foreign key that cascades, the values that this write has put at either end of it.
+        self._written: dict[str, set[Row]] = {}
 
     def note(self, dependants: Sequence[Dependant], key: bytes, before: Located | None, after: Located | None) -> None:
         for dependant in dependants:
@@ -70,19 +72,26 @@ class Differences:
     def _propagate(self, delete: _Delete) -> None:
         while self._by_dependant:
             noted, self._by_dependant = self._by_dependant, {}
-            for index, differences in noted.items():
-                if isinstance(index, Keyspace):
-                    self._update_index(index, differences.values())
+            for dependant, differences in noted.items():
+                if isinstance(dependant, Keyspace):
+                    self._update_index(dependant, differences.values())
+                elif dependant.reference.cascades:
+                    written = self._written.setdefault(dependant.reference.name, set())
+                    written.update(new for old, new in _values(dependant, differences.values()) if new and new != old)
             for end, differences in noted.items():
                 if isinstance(end, End):
                     self._follow(end, differences.values(), delete)
 
     def _follow(self, end: End, differences: Iterable[_Difference], delete: _Delete) -> None:
-        reference, values_of = end.reference, end.values_of
+        reference = end.reference
         suspects = self._suspects.setdefault(reference, set())
         deleted: set[Row] = set()
-        for before, after in differences:
-            old, new = (None if located is None else values_of(located[1]) for located in (before, after))
+        for old, new in _values(end, differences):
+            if new is None and _cascades_from(end) and (old is None or self._has_written(reference, old)):
+                raise FailedPrecondition(
+                    f"Foreign key constraint `{reference.name}` has ON DELETE CASCADE, so one commit cannot write a "
+                    f"row of {end.rows.name}, or a reference to it, and then delete that row."
+                )
             suspect = new if end is reference.referring else old
             if suspect is not None and old != new:
                 (deleted if new is None and reference.cascades else suspects).add(suspect)
@@ -92,6 +101,9 @@ class Differences:
             self._count.add(len(orphans))
             delete(rows, spans.in_order(spans.under(rows, rows.key_values(row)) for row in orphans))
         fibers.checkpoint()
+
+    def _has_written(self, reference: Reference, values: Row) -> bool:
+        return None not in values and values in self._written[reference.name]
 
     def _update_index(self, index: Keyspace, differences: Iterable[_Difference]) -> None:
         added: dict[Shard, list[tuple[bytes, Row]]] = {}
@@ -126,6 +138,11 @@ class Differences:
                 raise AlreadyExists(f"Unique index violation on {index.name} at index key {describe_key(index, row)}.")
             taken.add(key)
             self._edits.put(shard, key, row, is_new=True)
+
+
+def _values(end: End, differences: Iterable[_Difference]) -> list[tuple[Row | None, Row | None]]:
+    values_of = end.values_of
+    return [(before and values_of(before[1]), after and values_of(after[1])) for before, after in differences]
 
 
 def _cascades_from(end: End) -> bool:

@@ -42,6 +42,7 @@ class Reference:
 
     def __init__(self, layout: Layout, table: Table, key: ForeignKey | None) -> None:
         self._key = key
+        self.name = "" if key is None else key.name
         self.cascades = key is not None and key.cascades
 
         def end(table: Table, column_ids: Sequence[int], index_id: int | None = None) -> End:

@@ -14,6 +14,7 @@ _UNBUILT_OBJECTS = (
     "MODEL",
     "PROPERTY GRAPH",
     "PROTO BUNDLE",
+    "QUEUE",
     "ROLE",
     "SCHEMA",
     "SEARCH INDEX",
