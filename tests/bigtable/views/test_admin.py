@@ -127,6 +127,7 @@ def _sources(bigtable):
         ("SELECT _key, ^RANK() OVER (ORDER BY _key) AS r FROM t ORDER BY _key", "window function"),
         ("SELECT k FROM (^SELECT _key AS k FROM t GROUP BY k) GROUP BY k", "in a subquery"),
         ("SELECT _key FROM t WHERE _key = ^@p ORDER BY _key", "p"),
+        ("SELECT _key FROM ^t(as_of => CURRENT_TIMESTAMP()) ORDER BY _key", "as_of must be a constant"),
         ("SELECT _key FROM ^v ORDER BY _key", "another view"),
         ("SELECT _key FROM ^fine ORDER BY _key", "microsecond"),
         ("SELECT _key FROM ^absent ORDER BY _key", "Table not found"),

@@ -118,3 +118,13 @@ def test_the_rules_that_leave_a_row_out(bigtable, table, columns, cause):
         [(key, found)] = select(bigtable, f"SELECT * FROM {view}(skipped_rows => TRUE)")
         assert key == b"r"
         assert cause in found
+
+
+@pytest.mark.parametrize(
+    "time", ["TIMESTAMP '1970-01-01 00:00:02Z'", "TIMESTAMP_ADD(TIMESTAMP_SECONDS(1), INTERVAL 1 SECOND)"]
+)
+def test_a_view_may_read_the_table_as_of_a_time(bigtable, table, time):
+    for second in (1, 2, 3):
+        write(bigtable, table, {"r": {"a:q": str(second)}}, second * 1_000_000)
+    view = create_index(bigtable, f"SELECT _key, MAX(a['q']) AS v FROM {table.table_id}(as_of => {time}) GROUP BY _key")
+    assert select(bigtable, f"SELECT v FROM {view}") == [(b"2",)]

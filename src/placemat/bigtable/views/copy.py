@@ -225,10 +225,14 @@ class Copy:
     def _has_unsaved_work(self) -> bool:
         return self.buffer.size_bytes > 0 or self.upkeep.position != self._frozen_position
 
+    def _has_just_filled(self) -> bool:
+        progress = self.upkeep.progress
+        return not self.is_filled and progress.is_filled and progress.rescan_from is None
+
     def _seconds_until_save(self) -> float:
         if self._saving is not None or not self._has_unsaved_work():
             return fibers.NEVER
-        if self._saves_wanted > self._saves_begun or (self.upkeep.progress.is_filled and not self.is_filled):
+        if self._saves_wanted > self._saves_begun or self._has_just_filled():
             return 0
         return min(self._worked_at + _SAVE_WHEN_IDLE_SECONDS, self._saved_at + _SAVE_EVERY_SECONDS) - monotonic()
 
@@ -242,7 +246,7 @@ class Copy:
     def _start_saving(self) -> None:
         self._frozen_position, self._saved_at = self.upkeep.position, monotonic()
         self._saves_begun += 1
-        self.buffer.freeze(partial(self._make_durable, self.upkeep.progress.is_filled))
+        self.buffer.freeze(partial(self._make_durable, self._has_just_filled()))
         self._saving = fibers.start(self._drain)
 
     def _drain(self) -> None:
@@ -251,12 +255,12 @@ class Copy:
         finally:
             self.wake()
 
-    def _make_durable(self, is_filled: bool, batch: Batch) -> None:
+    def _make_durable(self, ends_backfill: bool, batch: Batch) -> None:
         if self._frozen_position is None:
             self.replica.store.commit(batch)
         else:
             self._log.advance(self._follower, self._frozen_position, batch)
-        if is_filled and not self.is_filled:
+        if ends_backfill:
             self.is_filled = True
             self.wake()
 

@@ -11,7 +11,7 @@ from placemat.bigtable.views.entries import MAX_ROW_BYTES, ROW_ERRORS, Entries, 
 from placemat.bigtable.views.groups import Groups
 from placemat.bigtable.views.layout import EXPIRIES, SKIPPED, cause_value
 from placemat.runtime.errors import InvalidArgument, OutOfRange
-from placemat.sql.catalog import Column, Row, TableReference
+from placemat.sql.catalog import Column, Late, Row, TableReference
 from placemat.storage import keys
 
 if TYPE_CHECKING:
@@ -30,6 +30,9 @@ class _SourceCatalog:
     def find_table(self, reference: TableReference) -> TableSource | None:
         if reference.hints:
             raise InvalidArgument(f"A materialized view's source takes no hint {min(reference.hints)}")
+        for name, value in reference.arguments.items():
+            if isinstance(value, Late):
+                raise InvalidArgument(f"In a materialized view, the table argument {name} must be a constant")
         return self._find_source(reference) if len(reference.path) == 1 else None
 
 
