@@ -3,11 +3,14 @@ import signal
 import socket
 import subprocess
 import sys
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import pytest
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
+from tests.bigtable.clients import Clients
 from tests.harness import ServerProcess
 
 
@@ -41,6 +44,25 @@ def test_a_signal_stops_it_cleanly_with_a_call_in_progress(tmp_path, stop_signal
         with pytest.raises(grpc.RpcError, match="The server is stopping"):
             next(watch)
     assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["catalog.sqlite"]
+
+
+def test_it_stops_while_writers_keep_coming(tmp_path, monkeypatch):
+    def write_until_refused(table, under_way):
+        request = {"table_name": table.table_name, "row_key": b"r", "mutations": [{"set_cell": {"family_name": "a"}}]}
+        while True:
+            bigtable.raw.mutate_row(request, retry=None)
+            under_way.set()
+
+    with ServerProcess(tmp_path) as server:
+        monkeypatch.setenv("BIGTABLE_EMULATOR_HOST", server.address)
+        with Clients() as bigtable, ThreadPoolExecutor(16) as pool:
+            table, under_way = bigtable.create_table("a"), threading.Event()
+            writers = [pool.submit(write_until_refused, table, under_way) for _ in range(16)]
+            under_way.wait()
+            server.process.terminate()
+            server.process.communicate()
+        assert server.process.returncode == 0
+    assert {type(writer.exception()).__name__ for writer in writers} == {"ServiceUnavailable"}
 
 
 def test_a_data_folder_has_one_owner(tmp_path):

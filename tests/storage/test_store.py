@@ -8,7 +8,7 @@ import pytest
 from placemat.runtime import fibers
 from placemat.runtime.errors import DataLoss, FailedPrecondition, Unavailable
 from placemat.storage.catalog import Catalog
-from placemat.storage.store import UNLIMITED, Batch, ConditionFailed, first_entry, pages
+from placemat.storage.store import UNLIMITED, Batch, ConditionFailed, StoreClosed, first_entry, pages
 from placemat.storage.stores import Stores
 from tests.harness import GatedDisk, on_fiber
 
@@ -200,5 +200,45 @@ def test_discarded_data_is_reclaimed_and_ids_are_never_reused(tmp_path):
     assert everything(kept) == {b"other": b""}
     assert stores.names() == ["catalog", "kept-1"]
     assert Catalog(stores).new_id() == 3
+    fibers.current().scheduler.stop_others(Unavailable("stopping"))
+    stores.close()
+
+
+@pytest.mark.parametrize("durable", [True, False])
+@on_fiber
+def test_removing_a_store_lets_its_commits_finish_and_refuses_what_follows(tmp_path, durable):
+    stores = Stores(tmp_path if durable else None)
+    store = stores.create("s")
+    store.commit(batch_of(small=b""))
+    large = fibers.start(partial(store.commit, batch_of(large=bytes(30 << 20))))
+    fibers.start(partial(stores.remove, "s")).wait()
+    large.wait()
+    with pytest.raises(StoreClosed):
+        store.commit(batch_of(late=b""))
+    with pytest.raises(Unavailable):
+        store.get(b"small")
+    assert list(tmp_path.iterdir()) == []
+    stores.close()
+
+
+@on_fiber
+def test_reclaiming_goes_on_after_a_store_has_failed(tmp_path, caplog):
+    disk = GatedDisk("data")
+    stores = Stores(tmp_path, disk.name)
+    catalog = Catalog(stores)
+    store = catalog.new_store("data")
+    store.commit(batch_of(dropped=b""))
+
+    disk.failing = True
+    batch = Batch()
+    catalog.discard(batch, store.name, b"d")
+    catalog.commit(batch)
+    while "will be reclaimed" not in caplog.text:
+        fibers.checkpoint()
+    disk.failing = False
+    catalog.commit(Batch())
+    while everything(store):
+        fibers.checkpoint()
+    assert store.get(b"dropped") is None
     fibers.current().scheduler.stop_others(Unavailable("stopping"))
     stores.close()

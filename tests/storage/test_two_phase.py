@@ -119,3 +119,15 @@ def test_decisions_do_not_pile_up():
     for number in range(10):
         transfer(stores, b"%d" % number, two_phase)
     assert [len(bookkeeping(store)) for store in stores] == [1, 0, 0]
+
+
+@on_fiber
+def test_a_participant_that_is_removed_after_the_decision_holds_nobody_up():
+    stores = new_stores()
+
+    def remove_west(store, batch):
+        store.commit(batch)
+        stores[2].close()
+
+    transfer([Faulty(stores[0], remove_west), *stores[1:]])
+    assert applied(stores[:2]) == [True, True]

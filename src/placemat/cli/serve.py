@@ -4,6 +4,7 @@ import gc
 import json
 import logging
 import os
+import resource
 import signal
 import sys
 from pathlib import Path
@@ -15,6 +16,7 @@ from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.server.settings import DEFAULT_DATA_FOLDER, DEFAULT_HOST, DEFAULT_PORTS, Addresses, Latency, Settings
 
 _MAX_PORT = 65535
+_OPEN_FILES = 10_240
 
 
 def serve(
@@ -68,6 +70,7 @@ def serve(
         real_latency=latency == "real",
     )
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    _allow_many_files()
     lifecycle = Lifecycle(settings, Clock())
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         lifecycle.loop.add_signal_handler(stop_signal, lifecycle.stop)
@@ -94,6 +97,14 @@ def _region_ports(options: list[str], main_port: int) -> dict[str, int]:
             raise InvalidArgument(f"--region {name} is given twice.")
         ports[name] = int(port) if has_port else main_port + position if 0 < main_port <= _MAX_PORT - position else 0
     return ports
+
+
+def _allow_many_files() -> None:
+    """Each open store takes five descriptors, and macOS starts a process with room for 256."""
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
+    if 0 <= soft < wanted:
+        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
 
 
 def _tune_interpreter() -> None:

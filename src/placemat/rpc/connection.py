@@ -172,8 +172,9 @@ class Connection:
     def _serve(self, stream: _Stream) -> None:
         call = stream.call
         try:
-            if not stream.closed:
-                self._respond(stream)
+            # Nothing starts once its caller has given up, or the server is stopping.
+            fibers.current().raise_if_interrupted(monotonic())
+            self._respond(stream)
             call.trailers.append(_OK)
         except StatusError as error:
             call.trailers += framing.error_trailers(error)
@@ -194,10 +195,19 @@ class Connection:
             return
         for message in response:
             if stream.responding:
-                fibers.checkpoint()
-                while self._http2.queued_body_size(stream.id) > _MAX_UNSENT_BYTES_PER_STREAM:
-                    self._flushed.wait()
+                self._wait_for_room(stream, response)
             self._send(stream, message)
+
+    def _wait_for_room(self, stream: _Stream, response: Any) -> None:
+        try:
+            fibers.checkpoint()
+            while self._http2.queued_body_size(stream.id) > _MAX_UNSENT_BYTES_PER_STREAM:
+                self._flushed.wait()
+        except StatusError:
+            # A generator's clean-up must run now and on this fiber, not whenever it is collected.
+            if hasattr(response, "close"):
+                response.close()
+            raise
 
     def _send(self, stream: _Stream, message: Any) -> None:
         if stream.closed:

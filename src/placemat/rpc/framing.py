@@ -17,6 +17,7 @@ MAX_REQUEST_BYTES: Final = 260 << 20
 PREFIX_BYTES: Final = 5
 
 # Clients drop the whole status if the trailers pass 8 KiB.
+_MAX_TRAILER_BYTES: Final = 7 << 10
 _MAX_STATUS_MESSAGE_BYTES: Final = 1200
 _PRINTABLE: Final = bytes(range(0x20, 0x7F)).replace(b"%", b"")
 _SECONDS_PER_UNIT: Final = {
@@ -93,9 +94,12 @@ def error_trailers(error: StatusError) -> list[Header]:
     trailers = [(b"grpc-status", b"%d" % error.code), (b"grpc-message", quote(message, _PRINTABLE).encode())]
     if error.details:
         status = status_of(type(error)(message, *error.details))
-        trailers.append((b"grpc-status-details-bin", b64encode(status.SerializeToString())))
+        optional = [(b"grpc-status-details-bin", b64encode(status.SerializeToString()))]
         # Google's servers also send each detail by itself, and Spanner's clients read only that.
         for detail in error.details:
             name = f"{detail.DESCRIPTOR.full_name.lower()}-bin"
-            trailers.append((name.encode(), b64encode(detail.SerializeToString())))
+            optional.append((name.encode(), b64encode(detail.SerializeToString())))
+        for trailer in optional:
+            if sum(len(value) for _, value in [*trailers, trailer]) <= _MAX_TRAILER_BYTES:
+                trailers.append(trailer)
     return trailers

@@ -4,6 +4,7 @@ Data lives in other stores, under key prefixes made from ids that are never reus
 one small commit here, which deletes its record and notes its prefix as discarded. The bytes go in the background.
 """
 
+import logging
 import re
 from collections.abc import Iterator
 from typing import Generic, TypeVar
@@ -11,7 +12,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import DataLoss
+from placemat.runtime.errors import DataLoss, StatusError
 from placemat.storage import keys
 from placemat.storage.store import Batch, Store, delete_gradually, pages
 from placemat.storage.stores import Stores
@@ -20,6 +21,8 @@ T = TypeVar("T")
 
 _CATALOG_STORE = "catalog"
 _LAST_ID = keys.encode(["last id"])
+
+_log = logging.getLogger(__name__)
 
 
 class Records(Generic[T]):
@@ -104,11 +107,17 @@ class Catalog:
             self._may_have_discarded = False
             # A whole store sorts before its prefixes, which are then gone with it.
             for name, discarded in self._discarded.items():
-                if not discarded.prefix:
-                    self.stores.remove(discarded.store)
-                elif discarded.store in self.stores.names():
-                    store = self.stores.open(discarded.store)
-                    delete_gradually(store, discarded.prefix, keys.prefix_end(discarded.prefix))
-                batch = Batch()
-                self._discarded.delete(batch, name)
-                self.store.commit(batch)
+                try:
+                    self._reclaim(name, discarded)
+                except StatusError as error:
+                    fibers.checkpoint()  # Raises again if the error was the server's stop.
+                    _log.warning("Dropped data will be reclaimed after the next change. %s", error.message)
+
+    def _reclaim(self, name: str, discarded: _Discarded) -> None:
+        if not discarded.prefix:
+            self.stores.remove(discarded.store)
+        elif discarded.store in self.stores.names():
+            delete_gradually(self.stores.open(discarded.store), discarded.prefix, keys.prefix_end(discarded.prefix))
+        batch = Batch()
+        self._discarded.delete(batch, name)
+        self.store.commit(batch)

@@ -1,11 +1,14 @@
 """Group commit: whoever arrives while one group is being written joins the next."""
 
+import logging
 from collections.abc import Callable
 from typing import Generic, TypeVar
 
 from placemat.runtime import fibers
 
 T = TypeVar("T")
+
+_log = logging.getLogger(__name__)
 
 
 class GroupCommit(Generic[T]):
@@ -21,6 +24,7 @@ class GroupCommit(Generic[T]):
         self._waiting: list[T] = []
         self._written: fibers.Future[None] = fibers.Future()
         self._running = False
+        self._stopped = fibers.Signal()
 
     def submit(self, item: T) -> None:
         """Return once the group that holds `item` is written. Cancelling the caller does not interrupt the wait."""
@@ -30,6 +34,10 @@ class GroupCommit(Generic[T]):
             self._running = True
             fibers.spawn(self._write_groups)
         self._written.wait_uninterrupted()
+
+    def wait_until_idle(self) -> None:
+        while self._running:
+            self._stopped.wait_uninterrupted()
 
     def _write_groups(self) -> None:
         while self._waiting:
@@ -42,5 +50,9 @@ class GroupCommit(Generic[T]):
             else:
                 written.set_result(None)
             if self._tidy is not None:
-                self._tidy()
+                try:
+                    self._tidy()
+                except Exception:
+                    _log.exception("Tidying up after a commit failed")
         self._running = False
+        self._stopped.notify_all()

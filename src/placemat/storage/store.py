@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Final, Protocol
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import Aborted
+from placemat.runtime.errors import Aborted, Unavailable
 
 Entry = tuple[bytes, bytes]
 
@@ -18,6 +18,10 @@ UNLIMITED: Final = 1 << 60  # As both limits of a scan, it gives the whole range
 
 class ConditionFailed(Aborted):
     """A batch expected a key to hold something else, so none of it was applied."""
+
+
+class StoreClosed(Unavailable):
+    """The store was removed, along with whatever it held."""
 
 
 class Batch:

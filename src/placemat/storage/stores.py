@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import DataLoss, FailedPrecondition
+from placemat.runtime.errors import DataLoss, FailedPrecondition, ResourceExhausted
 from placemat.storage.sqlite.store import SqliteStore
 from placemat.storage.store import Store
 
@@ -38,13 +38,10 @@ class Stores:
             if self._folder is None:
                 self._open[name] = SqliteStore(name, None, create=True)
             else:
-                # Built under another name, so that a crash cannot leave a store without its format.
-                draft = self._folder / f"{name}{_DRAFT_SUFFIX}"
-                _remove_files(draft)
-                draft.touch(mode=0o600)
-                SqliteStore(name, str(draft), create=True, vfs=self._vfs).close()
-                draft.rename(self._path(name))
-                fibers.in_thread(self._sync_folder)
+                try:
+                    self._create_file(name)
+                except OSError as error:
+                    raise ResourceExhausted(f"Store {name} cannot be created: {error.strerror}.") from error
         return self.open(name)
 
     def open(self, name: str) -> Store:
@@ -69,6 +66,15 @@ class Stores:
         self._open.clear()
         if self._ownership is not None:
             os.close(self._ownership)
+
+    def _create_file(self, name: str) -> None:
+        # Built under another name, so that a crash cannot leave a store without its format.
+        draft = self._path(name).with_suffix(_DRAFT_SUFFIX)
+        _remove_files(draft)
+        draft.touch(mode=0o600)
+        SqliteStore(name, str(draft), create=True, vfs=self._vfs).close()
+        draft.rename(self._path(name))
+        fibers.in_thread(self._sync_folder)
 
     def _path(self, name: str) -> Path:
         assert self._folder is not None

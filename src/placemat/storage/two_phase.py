@@ -22,7 +22,7 @@ import msgspec
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
 from placemat.storage import keys
-from placemat.storage.store import Batch, ConditionFailed, Entry, Store, pages
+from placemat.storage.store import Batch, ConditionFailed, Entry, Store, StoreClosed, pages
 
 T = TypeVar("T")
 
@@ -141,11 +141,13 @@ class TwoPhaseCommit:
                 store.commit(self._conclusion(commit_id, Batch()))
 
 
-def _persist(step: Callable[[], T]) -> T:
-    """Repeat a step that must happen for the outcome to be whole."""
+def _persist(step: Callable[[], T]) -> T | None:
+    """Repeat a step that must happen for the outcome to be whole, unless its store has been removed."""
     while True:
         try:
             return step()
+        except StoreClosed:
+            return None
         except StatusError as error:
             _log.warning("A commit across stores is waiting to finish. %s", error.message)
             fibers.sleep(_RETRY_SECONDS)

@@ -27,7 +27,7 @@ from placemat.runtime.errors import StatusError
 from placemat.storage.group import GroupCommit
 from placemat.storage.sqlite.file import Reader, Writer, connect, translate
 from placemat.storage.sqlite.recent import RecentWrites
-from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, ConditionFailed, Page
+from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, ConditionFailed, Page, StoreClosed
 
 T = TypeVar("T")
 
@@ -55,6 +55,7 @@ class SqliteStore:
         self._recent = RecentWrites()
         self._commits: GroupCommit[_Commit] = GroupCommit(self._write_group, self._checkpoint_if_due)
         self._groups_written = 0
+        self._closed = False
         self._idle_watcher: fibers.Fiber | None = None
         self._writer, self._reader = self._on_disk(partial(self._open, path, create, vfs))
 
@@ -99,15 +100,19 @@ class SqliteStore:
         return self._recent.overlay(page, start, end, reverse, limit, max_bytes) if self._recent.values else page
 
     def commit(self, batch: Batch) -> None:
+        if self._closed:
+            raise StoreClosed(f"Store {self.name} has been removed.")
         commit = _Commit(batch, False)
         self._commits.submit(commit)
         if commit.refused:
             raise ConditionFailed(f"A concurrent change to store {self.name} came first.")
 
     def close(self) -> None:
+        self._closed = True
+        self._commits.wait_until_idle()
         if self._idle_watcher is not None:
             self._idle_watcher.cancel()
-        self._commits.submit(_Commit(Batch(), False))  # Returns once everything queued before it is done.
+        self._recent = RecentWrites()
         self._reader.close()
         self._on_disk(self._writer.close)
 
@@ -164,7 +169,7 @@ class SqliteStore:
             seen = self._groups_written
             fibers.sleep(_IDLE_SECONDS)
         self._idle_watcher = None
-        if self._recent.values:
+        if self._recent.values and not self._closed:
             self._commits.submit(_Commit(Batch(), True))
 
     def _checkpoint_if_due(self) -> None:
