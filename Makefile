@@ -1,4 +1,4 @@
-# Everything here needs only Python 3.11 or later and a C compiler; `make bench` also needs Go.
+# Everything here needs only Python 3.11 or later and a C compiler; the benchmarks also need Go.
 PYTHON ?= python3
 
 # Two environments: .venv runs the source as it is, and build/venv holds the compiled wheel.
@@ -7,7 +7,7 @@ COMPILED := build/venv/bin
 SOURCES := $(shell find src/placemat tools -name '*.py') setup.py pyproject.toml
 PIP := pip --disable-pip-version-check --quiet
 
-.PHONY: demo test test-compiled lint format bench wheel lock clean
+.PHONY: demo test test-compiled lint format bench bench-indexes wheel lock clean
 
 demo: $(COMPILED)/.placemat
 	$(COMPILED)/placemat demo
@@ -30,6 +30,9 @@ format: $(SOURCE)/.placemat
 
 bench: $(COMPILED)/.placemat
 	$(COMPILED)/python -m bench $(BENCH)
+
+bench-indexes: $(COMPILED)/.placemat
+	$(COMPILED)/python -m bench.indexes $(BENCH)
 
 wheel: build/.wheel
 
