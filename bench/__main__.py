@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from bench import report, tools
+from bench import alone, report, tools
 from bench.measure import measure
 from bench.servers import AlreadyRunning, Contender, GoEmulator, Placemat
 from bench.workloads import WORKLOADS, Workload
@@ -20,7 +20,7 @@ QUICK_DIVISOR = 5
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    names = [workload.name for workload in WORKLOADS]
+    names = [workload.name for workload in WORKLOADS] + [alone.WIDE_ROW, alone.LAG]
     add("--only", action="append", choices=names, metavar="NAME", help=f"repeatable; one of {', '.join(names)}")
     add("--rounds", type=int, metavar="N", help="samples of each server (default: 5, or 1 with --quick)")
     add("--quick", action="store_true", help="a fifth of the data: rough figures in a few seconds")
@@ -33,6 +33,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if (options.address is None) != (options.pid is None):
         parser.error("--address and --pid go together")
+    options.only = options.only or names
     if options.rounds is None:
         options.rounds = 1 if options.quick else 5
     if options.rounds < 1:
@@ -42,11 +43,11 @@ def parse_options() -> argparse.Namespace:
 
 def chosen_workloads(options: argparse.Namespace) -> Iterator[Workload]:
     for workload in WORKLOADS:
-        if options.only and workload.name not in options.only:
+        if workload.name not in options.only:
             continue
         if options.quick:
             workload = workload.shrunk(QUICK_DIVISOR)
-        if not workload.writes:
+        if not workload.writes_whole_rows:
             yield workload
             continue
         if options.overwrite:
@@ -68,12 +69,21 @@ def run(options: argparse.Namespace) -> int:
     for workload in chosen_workloads(options):
         print(f"Measuring: {workload.label}", file=sys.stderr)
         results.append(measure(workload, contenders, options.rounds))
-    print(report.render(results, versions))
-    if options.address:
-        return 0
-    missed = [result for result in results if not result.reaches(result.workload.first_step)]
-    for result in missed:
-        print(f"First step missed: {result.workload.label}", file=sys.stderr)
+    sections = report.beside_peer(results, list(versions)) if results else []
+    compared = [] if options.address else results
+    missed = [result.workload.label for result in compared if not result.reaches(result.workload.first_step)]
+    divisor = QUICK_DIVISOR if options.quick else 1
+    if alone.WIDE_ROW in options.only:
+        print("Measuring: a wide row", file=sys.stderr)
+        wide_results = alone.measure_wide_row(contenders[0], options.rounds, divisor)
+        sections.append(report.wide_row(wide_results))
+        missed += [f"{wide.result.workload.title}, in a wide row" for wide in wide_results if not wide.is_within_limit]
+    if alone.LAG in options.only:
+        print("Measuring: replication lag", file=sys.stderr)
+        sections.append(report.lag(alone.measure_lag(contenders[0], divisor)))
+    print(*sections, report.setup(versions, options.rounds), sep="\n\n")
+    for label in missed:
+        print(f"First step missed: {label}", file=sys.stderr)
     return 1 if missed else 0
 
 

@@ -59,7 +59,7 @@ class Result:
 
 
 @dataclass(frozen=True)
-class _Table:
+class Table:
     server: Server
     name: str
 
@@ -88,21 +88,21 @@ def measure(workload: Workload, contenders: Sequence[Contender], round_count: in
 
 
 @contextmanager
-def _prepared(workload: Workload, contenders: Sequence[Contender]) -> Iterator[list[_Table]]:
+def _prepared(workload: Workload, contenders: Sequence[Contender]) -> Iterator[list[Table]]:
     """Start and warm up a server for each contender, and give each the table that the workload starts from."""
     warm_up = workload.shrunk(WARM_UP_DIVISOR)
     with ExitStack() as stack:
         tables = []
         for contender in contenders:
             server = stack.enter_context(contender.start(in_memory=workload.in_memory))
-            stack.enter_context(_new_table(warm_up, server)).perform(warm_up)
-            tables.append(stack.enter_context(_new_table(workload, server)))
+            stack.enter_context(new_table(warm_up, server)).perform(warm_up)
+            tables.append(stack.enter_context(new_table(workload, server)))
         yield tables
 
 
 @contextmanager
-def _new_table(workload: Workload, server: Server) -> Iterator[_Table]:
-    table = _Table(server, f"bench-{uuid.uuid4().hex[:8]}")
+def new_table(workload: Workload, server: Server) -> Iterator[Table]:
+    table = Table(server, f"bench-{uuid.uuid4().hex[:8]}")
     table.run(Job("create-table"))
     if workload.preload:
         table.run(workload.preload)
@@ -111,30 +111,34 @@ def _new_table(workload: Workload, server: Server) -> Iterator[_Table]:
         table.run(Job("delete-table"))
 
 
-def _compare(workload: Workload, tables: Sequence[_Table]) -> None:
-    """Run the workload untimed, and compare every cell that it read or, if it writes, that the table then holds."""
+def _compare(workload: Workload, tables: Sequence[Table]) -> None:
+    """Run the workload untimed, and compare every cell in its answers and, if it writes, in the table."""
     with tempfile.TemporaryDirectory(dir=BUILD_FOLDER) as folder:
-        ours, peers = Path(folder, "ours"), Path(folder, "peer")
-        for table, transcript in zip(tables, (ours, peers), strict=True):
-            if workload.writes:
-                table.perform(workload)
+        transcripts = Path(folder, "ours"), Path(folder, "peer")
+        for table, transcript in zip(tables, transcripts, strict=True):
+            table.perform(workload, transcript)
+        _check_same(workload, *transcripts)
+        if workload.writes:
+            for table, transcript in zip(tables, transcripts, strict=True):
                 table.run(Job("scan"), transcript)
-            else:
-                table.perform(workload, transcript)
-        with ours.open() as our_cells, peers.open() as peer_cells:
-            for our_cell, peer_cell in zip_longest(our_cells, peer_cells, fillvalue="nothing\n"):
-                if our_cell != peer_cell:
-                    raise BenchmarkError(f"{workload.name}: the servers differ\nours: {our_cell}peer: {peer_cell}")
+            _check_same(workload, *transcripts)
 
 
-def _round(workload: Workload, tables: Sequence[_Table], number: int) -> list[Sample]:
+def _check_same(workload: Workload, ours: Path, peers: Path) -> None:
+    with ours.open() as our_cells, peers.open() as peer_cells:
+        for our_cell, peer_cell in zip_longest(our_cells, peer_cells, fillvalue="nothing\n"):
+            if our_cell != peer_cell:
+                raise BenchmarkError(f"{workload.name}: the servers differ\nours: {our_cell}peer: {peer_cell}")
+
+
+def _round(workload: Workload, tables: Sequence[Table], number: int) -> list[Sample]:
     """Take a sample of each server. Who goes first alternates, so that drift in the machine favours neither."""
     wait_until_idle(*(table.server for table in tables))
     step = -1 if number % 2 else 1
-    return [_sample(workload, table) for table in tables[::step]][::step]
+    return [sample(workload, table) for table in tables[::step]][::step]
 
 
-def _sample(workload: Workload, table: _Table) -> Sample:
+def sample(workload: Workload, table: Table) -> Sample:
     server = table.server
     cpu_before = server.cpu_seconds()
     outcomes = [table.perform(workload)]

@@ -8,20 +8,44 @@ from pathlib import Path
 import cpuinfo  # type: ignore[import-untyped]
 import psutil
 
+from bench.alone import NARROW_ROW_CELLS, WIDE_ROW_CELLS, WRITES_PER_SECOND, WideRowResult
 from bench.measure import Result
-from bench.tools import BUILD_FOLDER
+from bench.tools import BUILD_FOLDER, Outcome
 from bench.workloads import DATA_SHAPE
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
 
-def render(results: Sequence[Result], versions: Mapping[str, str]) -> str:
-    """`versions` maps each contender's name to its version, in the order of a round's samples."""
-    setup = [f"{name}: {version}" for name, version in versions.items()]
-    setup += [f"Machine: {_machine()}", f"Data: {DATA_SHAPE}", f"Medians of {len(results[0].rounds)} round(s)."]
-    sections = [_ratios(results, *versions)] if len(versions) > 1 else []
-    sections += [_details(results, list(versions)), "\n".join(f"- {line}" for line in setup)]
-    return "\n\n".join(sections)
+def beside_peer(results: Sequence[Result], names: Sequence[str]) -> list[str]:
+    """`names` are the contenders', in the order of a round's samples."""
+    return [*([_ratios(results, *names)] if len(names) > 1 else []), _details(results, names)]
+
+
+def wide_row(results: Sequence[WideRowResult]) -> str:
+    header = ["One column", f"Server CPU in a row of {NARROW_ROW_CELLS} cells, µs", f"Of {WIDE_ROW_CELLS:,}, µs"]
+    rows = (
+        [
+            wide.result.workload.title,
+            *(f"{wide.result.median(index).cpu_seconds_per_row * 1e6:.0f}" for index in range(2)),
+            *_ratio_and_range(wide.result),
+            _verdict(wide.limit, wide.is_within_limit),
+        ]
+        for wide in results
+    )
+    return _table([*header, "Wide / narrow", "Range", "At most"], rows)
+
+
+def lag(outcome: Outcome) -> str:
+    header = ["Replication between two clusters", "Writes/s achieved", "Lag p50, ms", "Lag p99, ms"]
+    title = f"{outcome.rows:,} MutateRow calls at {WRITES_PER_SECOND:,}/s, no network delay, from reply to first read"
+    percentiles = (f"{seconds * 1e3:,.1f}" for seconds in (outcome.p50_seconds, outcome.p99_seconds))
+    return _table(header, [[title, f"{outcome.rows / outcome.seconds:,.0f}", *percentiles]])
+
+
+def setup(versions: Mapping[str, str], round_count: int) -> str:
+    lines = [f"{name}: {version}" for name, version in versions.items()]
+    lines += [f"Machine: {_machine()}", f"Data: {DATA_SHAPE}", f"Medians of {round_count} round(s)."]
+    return "\n".join(f"- {line}" for line in lines)
 
 
 def _ratios(results: Sequence[Result], ours: str, peer: str) -> str:
@@ -29,18 +53,23 @@ def _ratios(results: Sequence[Result], ours: str, peer: str) -> str:
     rows = (
         [
             result.workload.label,
-            f"**{result.ratio:.2f}{TIMES}**",
-            f"{min(result.ratios):.2f} to {max(result.ratios):.2f}",
-            _verdict(result, result.workload.first_step),
-            _verdict(result, result.workload.goal),
+            *_ratio_and_range(result),
+            *(
+                _verdict(target, result.reaches(target))
+                for target in (result.workload.first_step, result.workload.goal)
+            ),
         ]
         for result in results
     )
     return _table(header, rows)
 
 
-def _verdict(result: Result, target: float | None) -> str:
-    return "none" if target is None else f"{target:g}{TIMES}, {'met' if result.reaches(target) else 'missed'}"
+def _ratio_and_range(result: Result) -> list[str]:
+    return [f"**{result.ratio:.2f}{TIMES}**", f"{min(result.ratios):.2f} to {max(result.ratios):.2f}"]
+
+
+def _verdict(target: float | None, is_met: bool) -> str:
+    return "none" if target is None else f"{target:g}{TIMES}, {'met' if is_met else 'missed'}"
 
 
 def _details(results: Sequence[Result], names: Sequence[str]) -> str:

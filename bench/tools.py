@@ -27,10 +27,11 @@ class Job(msgspec.Struct, frozen=True, rename="kebab"):
     filter: str = "none"
     sequential: bool = False
     version: int = 0
+    rate: int = 1
 
 
 class Outcome(msgspec.Struct, frozen=True):
-    """What the client saw of a job. The latencies are those of whole calls."""
+    """What the client saw of a job. The times are those of whole calls, or else the replication lag."""
 
     calls: int
     rows: int

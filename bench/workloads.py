@@ -9,8 +9,13 @@ from bench.tools import Job
 DATA_SHAPE = (
     "A key is `user` and 16 hex digits. A row has one family, with columns `field0` and up, each holding 32 bytes at a "
     "timestamp that the client sets. Rows are written in random key order unless a line says otherwise. Point reads "
-    "pick rows uniformly; a column filter keeps one column of ten. MutateRows calls go one at a time."
+    "pick rows uniformly; a column filter keeps one column of ten. MutateRows calls go one at a time. AddToCell adds "
+    "to a sum five times in each row. CheckAndMutateRow sets a column if it holds a given value, as three in four do. "
+    "ReadModifyWriteRow appends a byte to a column."
 )
+
+_ROW_WRITES = ("mutate-row", "mutate-rows")
+_READS = ("point-read", "scan")
 
 
 @dataclass(frozen=True)
@@ -27,7 +32,11 @@ class Workload:
 
     @property
     def writes(self) -> bool:
-        return self.job.operation in ("mutate-row", "mutate-rows")
+        return self.job.operation not in _READS
+
+    @property
+    def writes_whole_rows(self) -> bool:
+        return self.job.operation in _ROW_WRITES
 
     @property
     def preload(self) -> Job | None:
@@ -39,6 +48,8 @@ class Workload:
     @property
     def expected_rows_and_cells(self) -> tuple[int, int]:
         job = self.job
+        if self.writes and not self.writes_whole_rows:
+            return job.calls, job.calls
         rows = job.calls * (1 if job.operation == "point-read" else job.rows)
         return rows, rows * (job.cells if job.filter == "none" else 1)
 
@@ -56,9 +67,9 @@ class Workload:
     def with_sequential_keys(self) -> "Workload":
         return replace(self, job=vary(self.job, sequential=True))
 
-    def overwriting(self) -> "Workload":
+    def overwriting(self, version: int = 1) -> "Workload":
         """The same writes, each adding a newer version to the cells of a row that exists."""
-        return replace(self, job=vary(self.job, version=1), overwrites=True)
+        return replace(self, job=vary(self.job, version=version), overwrites=True)
 
 
 _POINT_READ = Job("point-read", rows=100_000, cells=10, calls=50_000, concurrency=64)
@@ -67,6 +78,9 @@ _WIDE_BATCHES = Job("mutate-rows", rows=100_000, cells=10)
 _NARROW_BATCHES = Job("mutate-rows", rows=300_000, cells=1)
 _CONCURRENT_WRITES = Job("mutate-row", rows=50_000, cells=1, concurrency=64)
 _SERIAL_WRITES = Job("mutate-row", rows=10_000, cells=1)
+_ADDS = Job("add-to-cell", rows=5_000, calls=25_000, concurrency=64)
+_CONDITIONAL_WRITES = Job("check-and-mutate", rows=10_000, cells=10, calls=20_000, concurrency=64, version=1)
+_APPENDS = Job("read-modify-write", rows=10_000, cells=10, calls=20_000, concurrency=64)
 
 WORKLOADS = (
     Workload("point-read", "Point read, 64 at once", _POINT_READ, first_step=2, goal=3),
@@ -86,4 +100,7 @@ WORKLOADS = (
         goal=2,
         in_memory=True,
     ),
+    Workload("add", "AddToCell, 64 at once", _ADDS, first_step=None, goal=None),
+    Workload("check", "CheckAndMutateRow, 64 at once", _CONDITIONAL_WRITES, None, None, overwrites=True),
+    Workload("modify", "ReadModifyWriteRow, 64 at once", _APPENDS, None, None, overwrites=True),
 )

@@ -17,33 +17,43 @@ import (
 )
 
 const (
-	instance       = "projects/bench/instances/bench"
+	project        = "projects/bench"
+	instance       = project + "/instances/bench"
 	filteredColumn = 3
 )
 
 var filters = map[string]*pb.RowFilter{
-	"none": nil,
-	"column-range": {Filter: &pb.RowFilter_ColumnRangeFilter{ColumnRangeFilter: &pb.ColumnRange{
-		FamilyName:     family,
-		StartQualifier: &pb.ColumnRange_StartQualifierClosed{StartQualifierClosed: qualifier(filteredColumn)},
-		EndQualifier:   &pb.ColumnRange_EndQualifierClosed{EndQualifierClosed: qualifier(filteredColumn)},
-	}}},
+	"none":         nil,
+	"column-range": onlyColumn(filteredColumn),
 	"column-regex": {Filter: &pb.RowFilter_ColumnQualifierRegexFilter{
 		ColumnQualifierRegexFilter: qualifier(filteredColumn),
 	}},
 }
 
+func onlyColumn(column int) *pb.RowFilter {
+	return &pb.RowFilter{Filter: &pb.RowFilter_ColumnRangeFilter{ColumnRangeFilter: &pb.ColumnRange{
+		FamilyName:     family,
+		StartQualifier: &pb.ColumnRange_StartQualifierClosed{StartQualifierClosed: qualifier(column)},
+		EndQualifier:   &pb.ColumnRange_EndQualifierClosed{EndQualifierClosed: qualifier(column)},
+	}}}
+}
+
 // table makes a job's calls on one Bigtable table.
 type table struct {
 	job
-	name   string
-	admin  adminpb.BigtableTableAdminClient
-	client pb.BigtableClient
+	instance, name string
+	admin          adminpb.BigtableTableAdminClient
+	client         pb.BigtableClient
+}
+
+func newTable(conn *grpc.ClientConn, j job, instance string) *table {
+	name := instance + "/tables/" + j.table
+	return &table{j, instance, name, adminpb.NewBigtableTableAdminClient(conn), pb.NewBigtableClient(conn)}
 }
 
 // planBigtable returns how many calls the job takes, and the function that makes one.
 func planBigtable(conn *grpc.ClientConn, j job) (int, caller, error) {
-	t := &table{j, instance + "/tables/" + j.table, adminpb.NewBigtableTableAdminClient(conn), pb.NewBigtableClient(conn)}
+	t := newTable(conn, j, instance)
 	if _, known := filters[j.filter]; !known {
 		return 0, nil, fmt.Errorf("unknown filter %q", j.filter)
 	}
@@ -56,6 +66,14 @@ func planBigtable(conn *grpc.ClientConn, j job) (int, caller, error) {
 		return j.data.rows, withHeaders(t.mutateRow, "table_name", t.name), nil
 	case "mutate-rows":
 		return (j.data.rows + j.batchRows - 1) / j.batchRows, withHeaders(t.mutateRows, "table_name", t.name), nil
+	case "set-cell":
+		return j.calls, withHeaders(t.setCell, "table_name", t.name), nil
+	case "add-to-cell":
+		return j.calls, withHeaders(t.addToCell, "table_name", t.name), nil
+	case "check-and-mutate":
+		return j.calls, withHeaders(t.checkAndMutate, "table_name", t.name), nil
+	case "read-modify-write":
+		return j.calls, withHeaders(t.readModifyWrite, "table_name", t.name), nil
 	case "point-read":
 		return j.calls, withHeaders(t.pointRead, "table_name", t.name), nil
 	case "scan":
@@ -79,10 +97,14 @@ func withHeaders(call caller, field, resource string) caller {
 }
 
 func (t *table) create(ctx context.Context, _ int, _ *bytes.Buffer) (tally, error) {
+	sum := &adminpb.Type{Kind: &adminpb.Type_AggregateType{AggregateType: &adminpb.Type_Aggregate{
+		InputType:  &adminpb.Type{Kind: &adminpb.Type_Int64Type{Int64Type: &adminpb.Type_Int64{}}},
+		Aggregator: &adminpb.Type_Aggregate_Sum_{Sum: &adminpb.Type_Aggregate_Sum{}},
+	}}}
 	_, err := t.admin.CreateTable(ctx, &adminpb.CreateTableRequest{
-		Parent:  instance,
+		Parent:  t.instance,
 		TableId: t.table,
-		Table:   &adminpb.Table{ColumnFamilies: map[string]*adminpb.ColumnFamily{family: {}}},
+		Table:   &adminpb.Table{ColumnFamilies: map[string]*adminpb.ColumnFamily{family: {}, sumFamily: {ValueType: sum}}},
 	})
 	return tally{}, err
 }
@@ -95,14 +117,18 @@ func (t *table) delete(ctx context.Context, _ int, _ *bytes.Buffer) (tally, erro
 func (t *table) mutations(row int) []*pb.Mutation {
 	mutations := make([]*pb.Mutation, t.data.cells)
 	for column := range mutations {
-		mutations[column] = &pb.Mutation{Mutation: &pb.Mutation_SetCell_{SetCell: &pb.Mutation_SetCell{
-			FamilyName:      family,
-			ColumnQualifier: qualifier(column),
-			TimestampMicros: t.data.timestampMicros(),
-			Value:           t.data.value(row, column),
-		}}}
+		mutations[column] = t.setting(row, column)
 	}
 	return mutations
+}
+
+func (t *table) setting(row, column int) *pb.Mutation {
+	return &pb.Mutation{Mutation: &pb.Mutation_SetCell_{SetCell: &pb.Mutation_SetCell{
+		FamilyName:      family,
+		ColumnQualifier: qualifier(column),
+		TimestampMicros: t.data.timestampMicros(),
+		Value:           t.data.value(row, column),
+	}}}
 }
 
 func (t *table) mutateRow(ctx context.Context, row int, _ *bytes.Buffer) (tally, error) {
@@ -175,6 +201,17 @@ func receive[Response any](stream grpc.ServerStreamingClient[Response], handle f
 	}
 }
 
+// transcribe describes a cell, if there is a transcript. No two servers choose the same time, so theirs show as -1.
+func transcribe(transcript *bytes.Buffer, key []byte, family string, qualifier []byte, micros int64, value []byte) {
+	if transcript == nil {
+		return
+	}
+	if micros > lastWriteMicros {
+		micros = -1
+	}
+	fmt.Fprintf(transcript, "%q %s:%q @%d %q\n", key, family, qualifier, micros, value)
+}
+
 // chunkMerger turns chunks into cells. Servers differ in which fields they repeat and where they split a value,
 // so only the merged cells can be compared.
 type chunkMerger struct {
@@ -207,9 +244,7 @@ func (m *chunkMerger) add(chunk *pb.ReadRowsResponse_CellChunk) error {
 		return nil
 	}
 	m.cells++
-	if m.transcript != nil {
-		fmt.Fprintf(m.transcript, "%q %s:%q @%d %q\n", m.key, m.family, m.qualifier, m.timestampMicros, m.value)
-	}
+	transcribe(m.transcript, m.key, m.family, m.qualifier, m.timestampMicros, m.value)
 	if chunk.GetCommitRow() {
 		m.rows++
 		m.key = nil

@@ -7,8 +7,13 @@ import (
 )
 
 const (
-	family           = "cf"
+	family    = "cf"
+	sumFamily = "sum"
+	// The timestamps that a job sets lie between these, which is before any that a server chooses.
 	firstWriteMicros = 1_700_000_000_000_000
+	lastWriteMicros  = 1_701_000_000_000_000
+	// A prime, so that stepping by it visits every column of a row, far from the one before.
+	columnStride = 7919
 )
 
 // dataset computes any row from its number, so no job holds the data in memory.
@@ -39,6 +44,12 @@ func (d dataset) timestampMicros() int64 {
 // pick is the row that the index-th point read asks for: uniform, with repeats.
 func (d dataset) pick(index int) int {
 	return int(scramble(^uint64(index)) % uint64(d.rows))
+}
+
+// place is the column that the index-th call changes. None comes twice until all have come once.
+func (d dataset) place(index int) (row, column int) {
+	row = index % d.rows
+	return row, (row + index/d.rows*columnStride) % d.cells
 }
 
 func qualifier(column int) []byte {

@@ -27,6 +27,12 @@ type measurement struct {
 	P99Seconds float64 `json:"p99_seconds"`
 }
 
+func (m *measurement) setPercentiles(times []time.Duration) {
+	slices.Sort(times)
+	m.P50Seconds = times[len(times)/2].Seconds()
+	m.P99Seconds = times[len(times)*99/100].Seconds()
+}
+
 // drive makes the calls in a closed loop: each worker starts its next call when its last one ends.
 // The first error ends the job. The transcript is in order of index, whatever order the calls ended in.
 func drive(calls, concurrency int, call caller, transcriptPath string) (measurement, error) {
@@ -75,9 +81,7 @@ func drive(calls, concurrency int, call caller, transcriptPath string) (measurem
 		measured.Rows += counted.rows
 		measured.Cells += counted.cells
 	}
-	slices.Sort(latencies)
-	measured.P50Seconds = latencies[calls/2].Seconds()
-	measured.P99Seconds = latencies[calls*99/100].Seconds()
+	measured.setPercentiles(latencies)
 	if transcriptPath == "" {
 		return measured, nil
 	}

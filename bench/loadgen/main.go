@@ -20,18 +20,20 @@ const maxMessageBytes = 256 << 20
 // job holds the command line.
 type job struct {
 	address, operation, table, filter, transcript string
-	calls, concurrency, batchRows                 int
+	calls, concurrency, batchRows, rate           int
 	data                                          dataset
 }
 
 func parseFlags() job {
 	var j job
 	flag.StringVar(&j.address, "address", "", "the server, as HOST:PORT")
-	flag.StringVar(&j.operation, "operation", "", "create-table, delete-table, mutate-row, mutate-rows, point-read or scan")
+	flag.StringVar(&j.operation, "operation", "", "create-table, delete-table, mutate-row, mutate-rows, point-read, scan, "+
+		"set-cell, add-to-cell, check-and-mutate, read-modify-write or replication-lag")
 	flag.StringVar(&j.table, "table", "bench", "the table's id")
 	flag.StringVar(&j.filter, "filter", "none", "what a scan keeps: none (every column), column-range or column-regex")
 	flag.StringVar(&j.transcript, "transcript", "", "a file that receives every cell read, one to a line")
-	flag.IntVar(&j.calls, "calls", 1, "how many reads or scans to make; writes cover each row once")
+	flag.IntVar(&j.calls, "calls", 1, "how many reads, scans or changes to one column; other writes cover each row once")
+	flag.IntVar(&j.rate, "rate", 1, "writes per second while replication lag is measured")
 	flag.IntVar(&j.concurrency, "concurrency", 1, "calls in flight")
 	flag.IntVar(&j.batchRows, "batch-rows", 1000, "rows in one MutateRows call")
 	flag.IntVar(&j.data.rows, "rows", 100_000, "rows in the data set")
@@ -43,7 +45,7 @@ func parseFlags() job {
 }
 
 func run(j job) error {
-	if j.address == "" || min(j.calls, j.concurrency, j.batchRows, j.data.rows, j.data.cells) < 1 {
+	if j.address == "" || min(j.calls, j.concurrency, j.batchRows, j.rate, j.data.rows, j.data.cells) < 1 {
 		return fmt.Errorf("an address is required, and every count must be positive")
 	}
 	conn, err := grpc.NewClient("passthrough:///"+j.address,
@@ -55,15 +57,22 @@ func run(j job) error {
 	}
 	defer conn.Close()
 
-	calls, call, err := planBigtable(conn, j)
-	if err != nil {
-		return err
-	}
-	measured, err := drive(calls, j.concurrency, call, j.transcript)
+	measured, err := measure(conn, j)
 	if err != nil {
 		return err
 	}
 	return json.NewEncoder(os.Stdout).Encode(measured)
+}
+
+func measure(conn *grpc.ClientConn, j job) (measurement, error) {
+	if j.operation == "replication-lag" {
+		return measureLag(conn, j)
+	}
+	calls, call, err := planBigtable(conn, j)
+	if err != nil {
+		return measurement{}, err
+	}
+	return drive(calls, j.concurrency, call, j.transcript)
 }
 
 func main() {
