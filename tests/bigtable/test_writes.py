@@ -61,6 +61,7 @@ def time_range(start, end):
         (set_cell(timestamp_micros=1500), exceptions.InvalidArgument, "Timestamp granularity mismatch"),
         (set_cell(timestamp_micros=-1000), exceptions.InvalidArgument, "must not be negative"),
         (set_cell(family_name="c"), exceptions.NotFound, "Requested column family not found: 'c'"),
+        (set_cell(family_name="c" * 5_000_000), exceptions.NotFound, r"not found: 'c{64}'\."),
         (set_cell(column_qualifier=bytes(16385)), exceptions.InvalidArgument, "qualifier of 16385 bytes"),
         ({"delete_from_family": {"family_name": "c"}}, exceptions.NotFound, "family not found"),
         (time_range(2000, 1000), exceptions.InvalidArgument, "inverted"),
@@ -148,6 +149,18 @@ def test_later_rules_see_earlier_results(table):
     count, wrapped, future = table.read_modify_write_row("row", rules)
     assert (int(count), int(wrapped)) == (2, -(2**63))
     assert (future.value, future.timestamp_micros) == (b"xy", 9 * 10**15)
+
+
+def test_a_request_may_append_to_one_column_100_000_times(bigtable, table):
+    rule = types.ReadModifyWriteRule(family_name="a", column_qualifier=b"q", append_value=bytes(30))
+    response = bigtable.raw.read_modify_write_row(table_name=table.table_name, row_key=b"row", rules=[rule] * 100_000)
+    assert [cell.value for cell in response.row.families[0].columns[0].cells] == [bytes(3_000_000)]
+
+
+def test_a_short_idempotency_token_is_refused(bigtable, table):
+    request = {"table_name": table.table_name, "row_key": b"row", "mutations": [set_cell()]}
+    with pytest.raises(exceptions.InvalidArgument, match="token must have from 8"):
+        bigtable.raw.mutate_row({**request, "idempotency": {"token": b"t"}})
 
 
 def test_incrementing_something_else_changes_nothing(table):

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from typing import final
 
 from placemat.bigtable.changelog import ChangeLog
 from placemat.bigtable.edits import (
@@ -16,7 +17,9 @@ from placemat.bigtable.edits import (
     last_stamp,
 )
 from placemat.bigtable.rows.cells import Cell
-from placemat.bigtable.rows.layout import WHOLE_TABLE, Rows, Span, is_wide
+from placemat.bigtable.rows.filters import Filter
+from placemat.bigtable.rows.garbage import Retention
+from placemat.bigtable.rows.layout import WHOLE_TABLE, Rows, Span, is_wide, stored_bytes
 from placemat.bigtable.schema import Cluster, TableSchema
 from placemat.bigtable.writes.aggregates import KINDS, Aggregate
 from placemat.bigtable.writes.marks import Marks
@@ -26,11 +29,31 @@ from placemat.bigtable.writes.writer import Writer
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.storage import keys
-from placemat.storage.store import PAGE_ENTRIES, Batch, Store, first_entry, pages
+from placemat.storage.store import PAGE_ENTRIES, Batch, Entry, Store, first_entry, pages
 
 Row = tuple[bytes, list[Cell]]
 
 _SAMPLE_EVERY_BYTES = 8 << 20
+
+
+@final
+class RowPage:
+    """The entries of some rows, with the rules and the time at which they were read.
+
+    The rules are kept because a sweep may lift them while the caller holds up the scan.
+    """
+
+    def __init__(self, rows: Rows, entries: list[Entry], retention: Retention, now_micros: int) -> None:
+        self.entries = entries
+        self.retention = retention
+        self.now_micros = now_micros
+        self._rows = rows
+
+    def visible(self, row_key: bytes, stored: bytes, columns: list[Span] | None = None) -> list[Cell]:
+        return self.without_garbage(self._rows.cells(row_key, stored, columns))
+
+    def without_garbage(self, cells: list[Cell]) -> list[Cell]:
+        return self.retention.visible(cells, self.now_micros) if self.retention.hides_cells else cells
 
 
 class Replica:
@@ -107,18 +130,25 @@ class Replica:
     def reclaim_tokens(self, through: bytes) -> None:
         self._delete_stamped(self.rows.tokens_prefix, through)
 
-    def read(self, spans: list[Span], reverse: bool = False, first_limit: int = PAGE_ENTRIES) -> Iterator[list[Row]]:
-        """Yield the rows in sorted, separate spans, in batches that may be empty. Garbage is left out."""
+    def pages(self, spans: list[Span], reverse: bool = False, first_limit: int = PAGE_ENTRIES) -> Iterator[RowPage]:
         for entries in self.rows.scan(spans, reverse, first_limit):
-            # Taken as the entries were, since a sweep may lift its rules while the caller holds up the scan.
-            retention = self.retention
-            now_micros = self.clock.now_micros()
+            yield RowPage(self.rows, entries, self.retention, self.clock.now_micros())
+
+    def read(
+        self, spans: list[Span], reverse: bool = False, first_limit: int = PAGE_ENTRIES, meant_for: Filter | None = None
+    ) -> Iterator[list[Row]]:
+        """Yield the rows in sorted, separate spans, in batches that may be empty.
+
+        Garbage is left out, and so may be the columns that do not bear on the filter that the rows are `meant_for`.
+        """
+        for page in self.pages(spans, reverse, first_limit):
             batch: list[Row] = []
-            for store_key, stored in entries:
+            for store_key, stored in page.entries:
                 row_key = self.rows.row_key(store_key)
-                cells = self.rows.cells(row_key, stored)
-                if retention.hides_cells:
-                    cells = retention.visible(cells, now_micros)
+                columns: list[Span] | None = None
+                if meant_for is not None and is_wide(stored):
+                    columns = meant_for.columns_needed(self.writer.rules.families)
+                cells = page.visible(row_key, stored, columns)
                 if cells:
                     batch.append((row_key, cells))
                 if is_wide(stored):  # A page of these could be gigabytes.
@@ -128,13 +158,12 @@ class Replica:
 
     def sweep(self) -> None:
         """Rewrite each row that holds garbage."""
-        for entries in self.rows.scan([WHOLE_TABLE]):
-            now_micros = self.clock.now_micros()
+        for page in self.pages([WHOLE_TABLE]):
             writes: list[RowWrite] = []
-            for store_key, stored in entries:
+            for store_key, stored in page.entries:
                 row_key = self.rows.row_key(store_key)
                 cells = self.rows.cells(row_key, stored)
-                if len(self.retention.visible(cells, now_micros)) < len(cells):
+                if len(page.without_garbage(cells)) < len(cells):
                     writes.append(CollectGarbage(row_key))
                     if is_wide(stored):
                         self.writer.write([writes.pop()])
@@ -155,10 +184,7 @@ class Replica:
                     if offset_bytes - sampled_at_bytes >= _SAMPLE_EVERY_BYTES:
                         yield self.rows.row_key(store_key), offset_bytes
                         sampled_at_bytes = offset_bytes
-                    offset_bytes += len(stored)
-                    if is_wide(stored):
-                        offset_bytes += sum(len(piece) for _, piece in self.rows.pieces(self.rows.row_key(store_key)))
-                        fibers.checkpoint()
+                    offset_bytes += stored_bytes(stored)
             yield boundary, offset_bytes
             start = boundary
 

@@ -1,31 +1,45 @@
-"""The messages of a ReadRows stream. Each stays near a megabyte, however large the rows or their cells are."""
+"""The messages of a ReadRows stream. Each stays near a megabyte, however large the rows or their cells are.
+
+A row that fills many messages is read from the store as the client takes it. If it is written meanwhile, a `reset_row`
+chunk takes back what was sent, and the row goes again from a copy made all at once.
+
+Python's client refuses a message whose first chunk has no row key, so the key is repeated there. In the middle of a
+value Go's client refuses that very thing, so values are split as seldom as can be, and there the caller decides.
+"""
 
 from base64 import b64encode
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import Final
 
 from librt.strings import BytesWriter
 
-from placemat.bigtable.replica import Replica, Row
+from placemat.bigtable.replica import Replica, Row, RowPage
 from placemat.bigtable.rows import cells as encoding
 from placemat.bigtable.rows.cells import Cell
 from placemat.bigtable.rows.filters import Filter
-from placemat.bigtable.rows.layout import Span, is_wide
-from placemat.rpc.call import TARGET_RESPONSE_BYTES
+from placemat.bigtable.rows.layout import RowChanged, Span, is_wide, stored_bytes
+from placemat.rpc.call import MAX_RESPONSE_BYTES, TARGET_RESPONSE_BYTES, Call
 from placemat.rpc.messages import google_rpc
+from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
 from placemat.storage.store import UNLIMITED
 
 MAX_ROW_BYTES: Final = 256 << 20
 
+_MAX_UNSPLIT_VALUE_BYTES: Final = MAX_RESPONSE_BYTES - (64 << 10)
+
 
 class RowStream:
     """One read. The counts are kept only by `filtered`."""
 
-    def __init__(self, replica: Replica, spans: list[Span], reverse: bool, rows_limit: int) -> None:
-        self.read: Callable[[list[Span], bool, int], Iterator[list[Row]]] = replica.read
-        """Where `filtered` finds its rows. A read of a view puts the view's in its place."""
+    def __init__(
+        self, replica: Replica, spans: list[Span], reverse: bool, rows_limit: int, call: Call | None = None
+    ) -> None:
+        self.read: Callable[[list[Span], bool, int], Iterator[list[Row]]] | None = None
+        """A read of a view sets this, and `filtered` then finds its rows here instead of in the replica."""
         self._replica = replica
+        self._call = call
         self._spans = spans
         self._reverse = reverse
         self._rows_limit = rows_limit or UNLIMITED
@@ -35,25 +49,26 @@ class RowStream:
         self.cells_returned = 0
 
     def as_stored(self) -> Iterator[bytes]:
-        """Send rows without decoding them, for as long as the table hides no cells."""
+        """Send whole rows. Narrow ones are not even decoded, for as long as the table hides no cells."""
         rows = self._replica.rows
         rows_left = self._rows_limit
-        for entries in rows.scan(self._spans, self._reverse, rows_left):
-            retention = self._replica.retention
+        for page in self._replica.pages(self._spans, self._reverse, rows_left):
+            hides_cells = page.retention.hides_cells
             narrow: list[bytes] = []
-            for store_key, stored in entries:
-                if is_wide(stored) or retention.hides_cells:
-                    row_key = rows.row_key(store_key)
-                    cells = retention.visible(rows.cells(row_key, stored), self._replica.clock.now_micros())
-                    if not cells:
-                        continue
+            for store_key, stored in page.entries:
+                if is_wide(stored):
                     if narrow:
                         yield b"".join(narrow)
                         narrow = []
-                    yield from _large_row(row_key, cells)
-                else:
+                    wide = _WideRow(self._replica, page, rows.row_key(store_key), self._call)
+                    yield from wide.messages(stored)
+                    rows_left -= wide.is_sent
+                elif not hides_cells:
                     narrow.append(stored)
-                rows_left -= 1
+                    rows_left -= 1
+                elif cells := page.visible(rows.row_key(store_key), stored):
+                    narrow.append(encoding.encode(rows.row_key(store_key), cells))
+                    rows_left -= 1
                 if rows_left == 0:
                     break
             if narrow:
@@ -63,7 +78,8 @@ class RowStream:
 
     def filtered(self, row_filter: Filter) -> Iterator[bytes]:
         out = BytesWriter()
-        for batch in self.read(self._spans, self._reverse, self._rows_limit):
+        read = self.read or partial(self._replica.read, meant_for=row_filter)
+        for batch in read(self._spans, self._reverse, self._rows_limit):
             for row_key, seen in batch:
                 self.rows_seen += 1
                 self.cells_seen += len(seen)
@@ -77,7 +93,8 @@ class RowStream:
                     yield out.getvalue()
                     out = BytesWriter()
                 if is_large:
-                    yield from _large_row(row_key, cells)
+                    _check_size(row_key, encoding.size_bytes(cells))
+                    yield from _messages(row_key, cells, True, self._call)
                 else:
                     encoding.write_cells(out, row_key, cells, True)
                 if self.rows_returned == self._rows_limit:
@@ -89,23 +106,73 @@ class RowStream:
                 return
 
 
-def _large_row(row_key: bytes, cells: list[Cell]) -> Iterator[bytes]:
-    if encoding.size_bytes(cells) > MAX_ROW_BYTES:
+class _WideRow:
+    def __init__(self, replica: Replica, page: RowPage, row_key: bytes, call: Call | None) -> None:
+        self.is_sent = False
+        self._rows = replica.rows
+        self._page = page
+        self._row_key = row_key
+        self._call = call
+        # Cells wait here until more follow, since the last of the row must say so.
+        self._held: list[Cell] = []
+
+    def messages(self, marker: bytes) -> Iterator[bytes]:
+        if not self._page.retention.hides_cells:  # Otherwise much of it may be garbage, so it is measured on the way.
+            _check_size(self._row_key, stored_bytes(marker))
+        try:
+            yield from self._send(self._rows.stream_pieces(self._row_key))
+            return
+        except RowChanged:
+            pass
+        if self.is_sent:
+            self.is_sent = False
+            following = self._held[0]
+            yield encoding.encode_reset(self._row_key, Cell(following.family, following.qualifier, following.timestamp))
+        yield from self._send(self._rows.pieces_at_once(self._row_key))
+
+    def _send(self, pieces: Iterable[bytes]) -> Iterator[bytes]:
+        self._held = []
+        held_bytes = row_bytes = 0
+        for cells in self._page.retention.visible_runs(map(encoding.decode, pieces), self._page.now_micros):
+            size_bytes = int(encoding.size_bytes(cells))
+            row_bytes += size_bytes
+            _check_size(self._row_key, row_bytes)
+            if self._held and cells and held_bytes + size_bytes > TARGET_RESPONSE_BYTES:
+                yield from self._release(False)
+                held_bytes = 0
+            self._held += cells
+            held_bytes += size_bytes
+            fibers.checkpoint()
+        if self._held:
+            yield from self._release(True)
+
+    def _release(self, ends_row: bool) -> Iterator[bytes]:
+        cells, self._held = self._held, []
+        self.is_sent = True
+        return _messages(self._row_key, cells, ends_row, self._call)
+
+
+def _check_size(row_key: bytes, size_bytes: int) -> None:
+    if size_bytes > MAX_ROW_BYTES:
         raise FailedPrecondition(
             f"Row {row_key[:64]!r} is larger than {MAX_ROW_BYTES >> 20} MiB. Use a filter to read a part of it.",
             google_rpc.ErrorInfo(reason="LargeRowReadError", metadata={"rowKeyBase64Encoded": b64encode(row_key)}),
         )
+
+
+def _messages(row_key: bytes, cells: list[Cell], are_last: bool, call: Call | None) -> Iterator[bytes]:
     runs = encoding.runs(cells, TARGET_RESPONSE_BYTES)
     for index, run in enumerate(runs):
-        key = row_key if index == 0 else b""
-        ends_row = index == len(runs) - 1
+        ends_row = are_last and index == len(runs) - 1
         value_bytes = len(run[0].value)
-        if value_bytes <= TARGET_RESPONSE_BYTES:
+        if value_bytes <= _MAX_UNSPLIT_VALUE_BYTES:
             out = BytesWriter()
-            encoding.write_cells(out, key, run, ends_row)
+            encoding.write_cells(out, row_key, run, ends_row)
             yield out.getvalue()
         else:
+            is_python = call is not None and b"grpc-python" in (call.header(b"user-agent") or b"")
             for start in range(0, value_bytes, TARGET_RESPONSE_BYTES):
+                key = row_key if start == 0 or is_python else b""
                 out = BytesWriter()
                 encoding.write_part(out, key, run[0], start, start + TARGET_RESPONSE_BYTES, ends_row)
                 yield out.getvalue()

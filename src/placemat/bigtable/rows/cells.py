@@ -20,6 +20,7 @@ _TIMESTAMP: Final = 0x20
 _LABEL: Final = 0x2A
 _VALUE: Final = 0x32
 _VALUE_SIZE: Final = 0x38
+_RESET_ROW: Final = 0x40
 _COMMIT_ROW: Final = 0x48
 _WRAPPED_VALUE: Final = 0x0A  # The family and the qualifier each sit inside a wrapper message.
 
@@ -97,8 +98,15 @@ def encode(row_key: bytes, cells: list[Cell]) -> bytes:
     return out.getvalue()
 
 
+def encode_reset(row_key: bytes, cell: Cell) -> bytes:
+    """Take back all that has been sent of a row. One more cell goes first, as the reset itself can carry no key."""
+    out = BytesWriter()
+    write_cells(out, row_key, [cell], False)
+    return out.getvalue() + bytes([CHUNK_TAG, 2, _RESET_ROW, 1])
+
+
 def write_cells(out: BytesWriter, row_key: bytes, cells: list[Cell], ends_row: bool) -> None:
-    """Write a run of a row's cells. Give `row_key` only with the first run."""
+    """Write a run of a row's cells. The first carries `row_key`, unless that is empty."""
     last: i64 = len(cells) - 1
     previous: Cell | None = None
     for index in range(last + 1):
@@ -116,7 +124,7 @@ def write_part(out: BytesWriter, row_key: bytes, cell: Cell, start: i64, end: i6
         first = Cell(cell.family, cell.qualifier, cell.timestamp, part, cell.label)
         _write_chunk(out, row_key, None, first, value_size, ends_row and is_last)
     else:
-        _write_chunk(out, b"", cell, Cell(cell.family, cell.qualifier, 0, part), value_size, ends_row and is_last)
+        _write_chunk(out, row_key, cell, Cell(cell.family, cell.qualifier, 0, part), value_size, ends_row and is_last)
 
 
 def _write_chunk(

@@ -1,12 +1,20 @@
-"""Row filters. Each turns a row's sorted cells into sorted cells, and leaves the list that it was given alone."""
+"""Row filters. Each turns a row's sorted cells into sorted cells, and leaves the list that it was given alone.
 
-from collections.abc import Callable
-from typing import Final
+A filter can also say which columns bear on its output, so that a wide row need not be loaded whole. A range of
+columns narrows them, and a chain goes on narrowing for as long as its members treat each column by itself. After a
+limit on the cells of a row, say, it must stop: the cells that a later member drops still use up the limit.
+"""
+
+from collections.abc import Callable, Iterable
+from typing import Final, final
 
 from mypy_extensions import i64
 
 from placemat.bigtable.rows.cells import Cell
+from placemat.bigtable.rows.layout import Span, merged, span_of_columns
+from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument
+from placemat.storage import keys
 
 Matcher = Callable[[bytes], bool]
 
@@ -14,22 +22,65 @@ _MAX_POOLED_CELLS: Final = 2_000_000
 _REMEMBERED_NAMES: Final = 256
 _REMEMBERED_NAME_BYTES: Final = 64
 
+# Work is counted in cells handled. A call into RE2 costs as much as many, and more for a long text.
+_WORK_PER_CHECKPOINT: Final = 4096
+_WORK_PER_MATCH: Final = 32
+
+
+@final
+class _Meter:
+    """Lets other calls run while filters work. All share one, as it only decides when to look at the clock."""
+
+    def __init__(self) -> None:
+        self._work: i64 = 0
+
+    def count(self, work: i64) -> None:
+        self._work += work + 1
+        if self._work >= _WORK_PER_CHECKPOINT:
+            self._work = 0
+            fibers.checkpoint()
+
+    def match(self, matches: Matcher, text: bytes) -> bool:
+        self.count(_WORK_PER_MATCH + len(text))
+        return matches(text)
+
+
+_METER: Final = _Meter()
+
 
 class Filter:
     """Passes every cell."""
 
     def run(self, row_key: bytes, cells: list[Cell]) -> list[Cell]:
         """The final output: what comes out of the filter, and what any sink inside it diverted."""
+        _METER.count(len(cells))
         sunk: list[Cell] = []
         passed = self.apply(row_key, cells, sunk)
         return _in_order(passed + sunk) if sunk else passed
 
+    def columns_needed(self, families: Iterable[bytes]) -> list[Span] | None:
+        """The sorted, separate columns that bear on the output in a table with these families, or None if all do."""
+        every_column = [span_of_columns(family) for family in sorted(families)]
+        needed = self.narrowed(every_column)
+        return None if needed == every_column else needed
+
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
         return cells
+
+    def narrowed(self, columns: list[Span]) -> list[Span]:
+        """Of the columns that the input may have, those that bear on the output. No span crosses a family's end."""
+        return columns
+
+    def is_columnwise(self) -> bool:
+        """Whether all the output is passed on, and that of each column depends on that column alone."""
+        return True
 
 
 class BlockAll(Filter):
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
+        return []
+
+    def narrowed(self, columns: list[Span]) -> list[Span]:
         return []
 
 
@@ -38,26 +89,47 @@ class Sink(Filter):
         sunk.extend(cells)
         return []
 
+    def is_columnwise(self) -> bool:
+        return False
 
-class Chain(Filter):
+
+class _Combination(Filter):
     def __init__(self, members: list[Filter]) -> None:
         self._members = members
 
+    def narrowed(self, columns: list[Span]) -> list[Span]:
+        needed: list[Span] = []
+        for member in self._members:
+            needed += member.narrowed(columns)
+            _METER.count(len(columns))
+        return merged(needed)
+
+    def is_columnwise(self) -> bool:
+        return all(member.is_columnwise() for member in self._members)
+
+
+class Chain(_Combination):
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
         for member in self._members:
+            _METER.count(len(cells))
             cells = member.apply(row_key, cells, sunk)
         return cells
 
+    def narrowed(self, columns: list[Span]) -> list[Span]:
+        for member in self._members:
+            columns = member.narrowed(columns)
+            if not member.is_columnwise():
+                break
+        return columns
 
-class Interleave(Filter):
+
+class Interleave(_Combination):
     """Pools the members' outputs. A cell that several pass appears several times."""
-
-    def __init__(self, members: list[Filter]) -> None:
-        self._members = members
 
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
         pooled: list[Cell] = []
         for member in self._members:
+            _METER.count(len(cells))
             pooled.extend(member.apply(row_key, cells, sunk))
             # Interleaves in a chain multiply a row, so a short filter could otherwise fill the memory.
             if len(pooled) > _MAX_POOLED_CELLS:
@@ -65,15 +137,18 @@ class Interleave(Filter):
         return _in_order(pooled)
 
 
-class Condition(Filter):
+class Condition(_Combination):
     def __init__(self, predicate: Filter, if_true: Filter, if_false: Filter) -> None:
-        self._predicate = predicate
-        self._if_true = if_true
-        self._if_false = if_false
+        super().__init__([predicate, if_true, if_false])
 
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
-        branch = self._if_true if self._predicate.apply(row_key, cells, sunk) else self._if_false
+        _METER.count(len(cells))
+        predicate, if_true, if_false = self._members
+        branch = if_true if predicate.apply(row_key, cells, sunk) else if_false
         return branch.apply(row_key, cells, sunk)
+
+    def is_columnwise(self) -> bool:
+        return False
 
 
 class WholeRow(Filter):
@@ -83,7 +158,7 @@ class WholeRow(Filter):
         self._matches = matches
 
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
-        return cells if self._matches(row_key) else []
+        return cells if _METER.match(self._matches, row_key) else []
 
 
 class RowSlice(Filter):
@@ -93,6 +168,9 @@ class RowSlice(Filter):
 
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
         return cells[self._start : self._end]
+
+    def is_columnwise(self) -> bool:
+        return False
 
 
 class NewestVersions(Filter):
@@ -131,9 +209,13 @@ class CellTest(Filter):
 
 
 class NameMatch(CellTest):
-    """Tests the family or the qualifier. Rows repeat the same few names, so the verdicts are remembered."""
+    """Tests the family or the qualifier. Rows repeat the same few names, so the verdicts are remembered.
 
-    def __init__(self, matches: Matcher, on_family: bool) -> None:
+    `only_qualifier` is given if no other can match.
+    """
+
+    def __init__(self, matches: Matcher, on_family: bool, only_qualifier: bytes | None = None) -> None:
+        self._only_qualifier = only_qualifier
         self._matches = matches
         self._on_family = on_family
         self._verdicts: dict[bytes, bool] = {}
@@ -142,10 +224,21 @@ class NameMatch(CellTest):
         name = cell.family if self._on_family else cell.qualifier
         verdict = self._verdicts.get(name)
         if verdict is None:
-            verdict = self._matches(name)
+            verdict = _METER.match(self._matches, name)
             if len(self._verdicts) < _REMEMBERED_NAMES and len(name) <= _REMEMBERED_NAME_BYTES:
                 self._verdicts[name] = verdict
         return verdict
+
+    def narrowed(self, columns: list[Span]) -> list[Span]:
+        if self._on_family:
+            return [span for span in columns if _METER.match(self._matches, _family_of(span))]
+        only = self._only_qualifier
+        if only is None:
+            return columns
+        needed: list[Span] = []
+        for span in columns:
+            needed += _overlaps([span], span_of_columns(_family_of(span), only, keys.successor(only)))
+        return needed
 
 
 class ValueMatch(CellTest):
@@ -153,7 +246,7 @@ class ValueMatch(CellTest):
         self._matches = matches
 
     def passes(self, cell: Cell) -> bool:
-        return self._matches(cell.value)
+        return _METER.match(self._matches, cell.value)
 
 
 class ValueRange(CellTest):
@@ -176,6 +269,9 @@ class ColumnRange(CellTest):
     def passes(self, cell: Cell) -> bool:
         return cell.family == self._family and _within(cell.qualifier, self._start, self._end)
 
+    def narrowed(self, columns: list[Span]) -> list[Span]:
+        return _overlaps(columns, span_of_columns(self._family, self._start, self._end))
+
 
 class TimeRange(CellTest):
     def __init__(self, start: i64, end: i64) -> None:
@@ -184,6 +280,15 @@ class TimeRange(CellTest):
 
     def passes(self, cell: Cell) -> bool:
         return cell.timestamp >= self._start and (self._end == 0 or cell.timestamp < self._end)
+
+
+def _family_of(columns: Span) -> bytes:
+    family: bytes = keys.decode_part(columns[0], 0)[0]
+    return family
+
+
+def _overlaps(spans: list[Span], bounds: Span) -> list[Span]:
+    return merged([(max(start, bounds[0]), min(end, bounds[1])) for start, end in spans])
 
 
 def _within(value: bytes, start: bytes, end: bytes | None) -> bool:

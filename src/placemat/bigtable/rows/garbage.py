@@ -8,6 +8,7 @@ Garbage is hidden at once. Writes remove what exceeds a version count, so most t
 be sent as they are. Cells that only grow old are removed by a background sweep.
 """
 
+from collections.abc import Iterable, Iterator
 from typing import Final
 
 from mypy_extensions import i64
@@ -47,20 +48,34 @@ class Retention:
             name for name in terms if any(t.newer_versions and not t.age_micros for t in terms[name])
         }
 
-    def visible(self, cells: list[Cell], now_micros: i64) -> list[Cell]:
-        """Drop the garbage from sorted cells, in which each column starts with its newest."""
+    def visible(self, cells: list[Cell], now_micros: i64, versions_before: i64 = 0) -> list[Cell]:
+        """Drop the garbage from sorted cells. Each column starts with its newest, or the first after some versions."""
         kept: list[Cell] = []
         terms = _NO_TERMS
-        newer: i64 = 0
+        newer: i64 = versions_before - 1
         previous: Cell | None = None
         for cell in cells:
             if previous is None or previous.family != cell.family:
                 terms = self._terms.get(cell.family, _NO_TERMS)
-            newer = newer + 1 if previous is not None and previous.shares_column(cell) else 0
+            newer = newer + 1 if previous is None or previous.shares_column(cell) else 0
             previous = cell
             if _expiry_micros(terms, cell, newer) > now_micros:
                 kept.append(cell)
         return kept
+
+    def visible_runs(self, runs: Iterable[list[Cell]], now_micros: int) -> Iterator[list[Cell]]:
+        """Like `visible`, for a row that comes in non-empty runs of cells."""
+        last: Cell | None = None
+        versions = 0
+        for run in runs:
+            if last is None or not last.shares_column(run[0]):
+                versions = 0
+            yield self.visible(run, now_micros, versions)
+            last = run[-1]
+            if not last.shares_column(run[0]):
+                versions = 0
+            for cell in run:
+                versions += cell.shares_column(last)
 
     def next_expiry_micros(self, cells: list[Cell], every_version: bool = False) -> int | None:
         """When one of these visible cells will next age out: the newest of some column, or else any version."""

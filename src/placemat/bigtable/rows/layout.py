@@ -1,6 +1,6 @@
 """Where a table's rows lie in a cluster's store, and how they are read.
 
-    table id, "r", row key                          the row's cells, or the one byte 01 if the row is wide
+    table id, "r", row key                          the row's cells, or a marker if the row is wide
     table id, "p", row key, position of first cell  a piece of a wide row
     table id, "i", row key, idempotency token       the stamp of the write that used the token
     table id, "m" and "f"                           what a replicated table keeps beside its rows: see `writes.marks`
@@ -8,9 +8,13 @@
 
 A row of more than a few kilobytes is wide: it is cut into pieces, so that writing one cell costs one piece. The first
 byte of a row's value says which form it has, and the other values of that byte are free for later forms.
+
+A marker is the byte 01, the size of all the pieces, and a version that every write changes. So a reader can take the
+pieces in several calls to the store: if the marker is the same afterwards, they belong together.
 """
 
 from collections.abc import Iterator
+from os import urandom
 from typing import Final
 
 from placemat.bigtable.rows import cells as encoding
@@ -18,18 +22,22 @@ from placemat.bigtable.rows.cells import Cell
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
 from placemat.storage import keys
-from placemat.storage.store import PAGE_ENTRIES, UNLIMITED, Batch, Entry, Store, pages
+from placemat.storage.store import PAGE_ENTRIES, UNLIMITED, Batch, Entry, Store, first_entry, pages
 
 MAX_ROW_KEY_BYTES: Final = 4096
 # Sorts after every row key, as it is longer than any.
 END_OF_TABLE: Final = b"\xff" * (MAX_ROW_KEY_BYTES + 1)
-WIDE: Final = b"\x01"
 
 # The row keys from a start up to but not including an end.
 Span = tuple[bytes, bytes]
 WHOLE_TABLE: Final = (b"", END_OF_TABLE)
 
 _KEYS_PER_READ: Final = 128
+_WIDE: Final = b"\x01"
+
+
+class RowChanged(Exception):
+    """A wide row was written between the reading of two of its pieces."""
 
 
 def table_prefix(table_id: int) -> bytes:
@@ -38,6 +46,20 @@ def table_prefix(table_id: int) -> bytes:
 
 def is_wide(stored: bytes) -> bool:
     return stored[0] != encoding.CHUNK_TAG
+
+
+def new_marker(size_bytes: int) -> bytes:
+    return _WIDE + size_bytes.to_bytes(8, "big", signed=True) + urandom(8)
+
+
+def stored_bytes(stored: bytes) -> int:
+    """The size of the row whose entry this is, garbage included."""
+    return int.from_bytes(stored[1:9], "big", signed=True) if is_wide(stored) else len(stored)
+
+
+def span_of_columns(family: bytes, start: bytes = b"", end: bytes | None = None) -> Span:
+    """A family's columns from one qualifier up to another, in the form in which they begin the keys of pieces."""
+    return keys.encode([family, start]), keys.encode([family + b"\x00", b""] if end is None else [family, end])
 
 
 def span_of_key(row_key: bytes) -> Span:
@@ -113,22 +135,46 @@ class Rows:
         if self.gone is not None:
             raise self.gone
 
-    def cells(self, row_key: bytes, stored: bytes) -> list[Cell]:
-        """The cells of a row whose entry holds `stored`. A wide row may have changed since, but is read whole."""
-        while is_wide(stored):
+    def cells(self, row_key: bytes, stored: bytes, columns: list[Span] | None = None) -> list[Cell]:
+        """The cells of a row whose entry holds `stored`. Of a wide row, those outside `columns` may be left out.
+
+        A wide row may have changed since, but is read as it was at one moment.
+        """
+        if not is_wide(stored):
+            return encoding.decode(stored)
+        try:
+            pieces = list(self.stream_pieces(row_key, columns))
+        except RowChanged:
+            pieces = self.pieces_at_once(row_key)
+        found: list[Cell] = []
+        for piece in pieces:
+            found += encoding.decode(piece)
+            fibers.checkpoint()
+        return found
+
+    def stream_pieces(self, row_key: bytes, columns: list[Span] | None = None) -> Iterator[bytes]:
+        """Yield the encoded pieces that cover sorted, separate columns, or all. Raises RowChanged if they would mix."""
+        store_key = self.store_key(row_key)
+        marker = self.store.get(store_key)
+        if marker is None or not is_wide(marker):
+            raise RowChanged
+        for entries in self._pages_of_pieces(self.pieces_prefix(row_key), columns):
+            if self.store.get(store_key) != marker:
+                raise RowChanged
+            self.check_exists()
+            for _, piece in entries:
+                yield piece
+
+    def pieces_at_once(self, row_key: bytes) -> list[bytes]:
+        """The encoded cells of a row that was wide, however often it is being written."""
+        while True:
             pieces = self.pieces(row_key)
             if pieces:
-                found: list[Cell] = []
-                for _, piece in pieces:
-                    found += encoding.decode(piece)
-                    fibers.checkpoint()
-                return found
-            fibers.checkpoint()
+                return [piece for _, piece in pieces]
             latest = self.store.get(self.store_key(row_key))  # It has become narrow, or is gone.
-            if latest is None:
-                return []
-            stored = latest
-        return encoding.decode(stored)
+            if latest is None or not is_wide(latest):
+                return [] if latest is None else [latest]
+            fibers.checkpoint()
 
     def pieces(self, row_key: bytes) -> list[Entry]:
         """All the pieces of a wide row, in one call to the store so that they belong together."""
@@ -141,6 +187,19 @@ class Rows:
         start, end = span
         batch.delete_range(self.store_key(start), self.store_key(end))
         batch.delete_range(self.pieces_prefix(start), self.pieces_prefix(end))
+
+    def _pages_of_pieces(self, prefix: bytes, columns: list[Span] | None) -> Iterator[list[Entry]]:
+        """The last page is empty, so that finding no more pieces is checked as any other read is."""
+        if columns is None:
+            yield from pages(self.store, prefix, keys.prefix_end(prefix))
+        passed = prefix
+        for start, end in columns or []:
+            covering = first_entry(self.store, passed, prefix + start, True)
+            if covering is not None:
+                yield [covering]
+            passed = prefix + end
+            yield from pages(self.store, prefix + start, passed)
+        yield []
 
     def _get(self, store_keys: list[bytes]) -> list[Entry]:
         values = [self.store.get(store_keys[0])] if len(store_keys) == 1 else self.store.get_many(store_keys)

@@ -5,6 +5,7 @@ is one piece. Of a wide row only the pieces that the writes touch are loaded, so
 unless a write asks for all of it. A position is a `Cell` whose value does not matter.
 """
 
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Final, final
 
 from mypy_extensions import i64, mypyc_attr
@@ -12,7 +13,8 @@ from mypy_extensions import i64, mypyc_attr
 from placemat.bigtable.edits import DELETE_COLUMN, DELETE_FAMILY
 from placemat.bigtable.rows import cells as encoding
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
-from placemat.bigtable.rows.layout import WIDE, Rows, is_wide
+from placemat.bigtable.rows.filters import Filter
+from placemat.bigtable.rows.layout import Rows, is_wide, new_marker, stored_bytes
 from placemat.bigtable.writes.aggregates import Aggregate
 from placemat.runtime import fibers
 from placemat.storage import keys
@@ -65,6 +67,7 @@ class Draft:
         self._tokens: dict[bytes, bytes] | None = None
         # The pieces read from the store so far, by key; None if the stored row is not wide.
         self._loaded: dict[bytes, bytes] | None = None
+        self._stored = stored
         self._is_whole = stored is None or not is_wide(stored)
         if self._is_whole:
             self._pieces = [_Piece(ROW_START, [] if stored is None else encoding.decode(stored))]
@@ -106,6 +109,16 @@ class Draft:
         found: list[Cell] = []
         for piece in self._pieces_between(start, end):
             found += piece.cells[piece.count_before(start) : piece.count_before(end)]
+        return found
+
+    def needed_by(self, row_filter: Filter, families: Iterable[bytes]) -> list[Cell]:
+        """At least the cells that bear on a filter's output."""
+        columns = None if self._is_whole else row_filter.columns_needed(families)
+        if columns is None:
+            return self.between(ROW_START, ROW_END)
+        found: list[Cell] = []
+        for start, end in columns:
+            found += self.between(_top_of(start), _top_of(end))
         return found
 
     def newest(self, family: bytes, qualifier: bytes) -> list[Cell]:
@@ -179,9 +192,11 @@ class Draft:
         for key, value in saved.items():
             if loaded.get(key) != value:
                 batch.put(key, value)
-        if self._loaded is None:
-            batch.put(self._store_key, WIDE)
-        elif not saved:
+        size_bytes = _total_bytes(saved)
+        if self._loaded is not None and self._stored is not None:
+            size_bytes += stored_bytes(self._stored) - _total_bytes(loaded)
+        batch.put(self._store_key, new_marker(size_bytes))
+        if not saved:
             for entries in pages(self._rows.store, prefix, keys.prefix_end(prefix), False, 1):
                 if any(key not in loaded for key, _ in entries):
                     return
@@ -230,3 +245,12 @@ class Draft:
                 else:
                     self._pieces[0] = piece
             fibers.share_time()
+
+
+def _top_of(column: bytes) -> Cell:
+    family, qualifier = keys.decode(column)
+    return Cell(family, qualifier, MAX_TIMESTAMP)
+
+
+def _total_bytes(pieces: dict[bytes, bytes]) -> int:
+    return sum(len(piece) for piece in pieces.values())

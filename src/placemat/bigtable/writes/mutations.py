@@ -163,7 +163,7 @@ class CheckAndMutate(RowWrite):
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
         _check_request(self.row_key, max(len(self._if_true), len(self._if_false)))
         _check_mutations(self._if_true + self._if_false, rules)
-        cells = rules.retention.visible(draft.between(ROW_START, ROW_END), now_micros)
+        cells = rules.retention.visible(draft.needed_by(self._predicate, rules.families), now_micros)
         self.matched = len(self._predicate.run(self.row_key, cells)) > 0
         _apply_mutations(self._if_true if self.matched else self._if_false, draft, rules, now_micros)
 
@@ -210,6 +210,7 @@ class ReadModifyWrite(RowWrite):
         ]
         for cell in self.written:
             _set(draft, cell)
+        for cell in self.written:  # Afterwards, so that the write is one change and not several.
             if cell.family in rules.retention.capped_families:
                 _collect_column(draft, cell.family, cell.qualifier, rules, now_micros)
 
