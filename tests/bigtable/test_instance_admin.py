@@ -1,10 +1,16 @@
 """Instances, clusters and app profiles."""
 
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
 import pytest
 from google.api_core import exceptions
 from google.cloud.bigtable.data import SetCell
 
-from tests.bigtable.clients import INSTANCE, INSTANCE_ID, PROJECT, cluster_in, contents
+import placemat
+from placemat.bigtable.clusters import Clusters
+from placemat.runtime import fibers
+from tests.bigtable.clients import INSTANCE, INSTANCE_ID, PROJECT, Clients, cluster_in, contents
 
 PARENT = f"projects/{PROJECT}"
 AUTOSCALING = {
@@ -170,3 +176,72 @@ def test_a_row_key_schema_is_added_and_removed_but_not_edited(bigtable, table):
     with pytest.raises(exceptions.InvalidArgument, match="ignore_warnings"):
         update()
     assert update(ignore_warnings=True) == []
+
+
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"serve_nodes": 2**31 - 1}, "serve_nodes"),
+        ({"default_storage_type": "HDD"}, "default_storage_type"),
+        ({"default_storage_type": 99}, "default_storage_type 99"),
+        ({"serve_nodes": 3, "node_scaling_factor": "NODE_SCALING_FACTOR_2X"}, "even"),
+    ],
+)
+def test_a_bad_cluster_is_refused(bigtable, instance, fields, message):
+    cluster = cluster_in("asia-east1") | fields
+    with pytest.raises(exceptions.InvalidArgument, match=message):
+        bigtable.instances.create_cluster(parent=instance.name, cluster_id="cluster", cluster=cluster)
+
+
+def test_an_update_of_a_cluster_is_refused_rather_than_ignored(bigtable, instance):
+    name = instance.cluster("us")
+    with pytest.raises(exceptions.InvalidArgument, match="location"):
+        bigtable.instances.update_cluster({"name": name, **cluster_in("asia-east1")})
+    bigtable.instances.update_cluster({"name": name, "cluster_config": {"cluster_autoscaling_config": AUTOSCALING}})
+    cluster = {"name": name, "serve_nodes": 5}
+    with pytest.raises(exceptions.InvalidArgument, match="autoscaled"):
+        bigtable.instances.partial_update_cluster(cluster=cluster, update_mask={"paths": ["serve_nodes"]})
+
+
+def test_clusters_that_are_being_created_can_be_cancelled_or_deleted(server, bigtable, instance):
+    instance.create_table(f={})
+    server.isolate(instance.cluster("eu"))
+    first, second = instance.add_cluster("asia", "asia-east1"), instance.add_cluster("west", "us-west1")
+    first.cancel()
+    bigtable.instances.delete_cluster(name=instance.cluster("west"))
+    server.clear_faults()
+    assert [first.cancelled(), second.cancelled()] == [True, True]
+    assert len(bigtable.instances.list_clusters(parent=instance.name).clusters) == 2
+
+
+@pytest.mark.parametrize(("last_step", "stores_left"), [("_discard", 1), ("_delete_if_emptied", 0)])
+def test_a_restart_finishes_a_deletion(tmp_path, monkeypatch, last_step, stores_left):
+    stuck = threading.Event()
+
+    def never_end(*_):
+        stuck.set()
+        fibers.Signal().wait()
+
+    with (
+        ThreadPoolExecutor() as caller,
+        monkeypatch.context() as patch,
+        placemat.Server(tmp_path),
+        Clients() as clients,
+    ):
+        patch.setattr(Clusters, last_step, never_end)
+        instance = clients.create_instance(us="us-east4")
+        instance.create_table(f={})
+        instance.add_cluster("eu", "europe-west1").result()
+        if stores_left:
+            caller.submit(clients.instances.delete_cluster, name=instance.cluster("eu"), retry=None)
+        else:
+            caller.submit(clients.instances.delete_instance, name=instance.name, retry=None)
+        assert stuck.wait(20)
+    with placemat.Server(tmp_path), Clients() as clients:
+        assert len(list(clients.tables.list_tables(parent=instance.name))) == stores_left
+        assert len(clients.instances.list_instances(parent=PARENT).instances) == stores_left
+        for _ in range(10_000):  # Files go in the background.
+            if len({path.stem for path in tmp_path.rglob("bigtable-*")}) == stores_left:
+                return
+            clients.raw.ping_and_warm(name=instance.name)
+    pytest.fail("A deleted cluster's store is still there.")

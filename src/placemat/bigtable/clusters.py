@@ -1,14 +1,19 @@
-"""Adding and removing clusters, and deleting instances: the changes that touch every table."""
+"""Adding and removing clusters, and deleting instances: the changes that touch every table.
+
+A deletion takes several commits. The first of them records it as unfinished, so that a restart completes it.
+"""
 
 import logging
 from contextlib import suppress
 from functools import partial
+from itertools import chain
 
 from msgspec.structs import replace
 
 from placemat.bigtable.instances import Instance, Instances
 from placemat.bigtable.schema import Cluster
 from placemat.bigtable.tables import Table, Tables
+from placemat.bigtable.views.records import logical_view_name
 from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, Package, timestamp
 from placemat.runtime import fibers
@@ -27,28 +32,47 @@ class Clusters:
         self._host = host
         self._instances = instances
         self._tables = tables
+        self._doomed_instances = host.catalog.records("bigtable doomed instance", bool)
+        self._doomed_stores = host.catalog.records("bigtable doomed store", bool)
         self._filling: dict[int, fibers.Fiber] = {}
         self._filled = fibers.Signal()
         fibers.spawn(self._resume_all)
 
+    def finish_deletions(self) -> None:
+        """Complete those that the last run left. Call this before serving, once every hook of `tables` is set."""
+        for store_name, _ in list(self._doomed_stores.items()):
+            self._discard(store_name)
+        for name, _ in list(self._doomed_instances.items()):
+            with suppress(FailedPrecondition):
+                self._dismantle(name)
+
     def add(self, batch: Batch, instance: Instance, cluster: Cluster) -> None:
         """Record a cluster along with `batch`, and start copying the tables to it. Hold `tables.membership`."""
-        self._tables.of_instance(
-            instance.name
-        )  # Opening a table clears any marks from an earlier spell of replication.
+        # Opening a table clears any marks from an earlier spell of replication.
+        self._tables.of_instance(instance.name)
         record = instance.record
         self._instances.save(batch, instance.name, replace(record, clusters=(*record.clusters, cluster)))
         self._start_filling(instance, cluster)
 
     def remove(self, instance: Instance, cluster_id: str) -> None:
-        """Delete a cluster, once the others have all its writes. Hold `tables.membership`."""
+        """Delete a cluster, once the others have all its writes. It ends even if the caller gives up."""
+
+        def remove() -> None:
+            with self._tables.membership:
+                self._remove(self._instances.get(instance.name), cluster_id)
+
+        fibers.start(remove).wait()
+
+    def _remove(self, instance: Instance, cluster_id: str) -> None:
         cluster = instance.cluster(cluster_id)
         others = tuple(other for other in instance.record.clusters if other is not cluster)
         _check_removable(instance, cluster, others)
+        self._tables.check_deletable(f"{instance.name}/clusters/{cluster_id}")
         self._stop_filling(cluster)
         tables = self._tables.of_instance(instance.name)
         leaving = [(table, replica) for table in tables if (replica := table.replication.on(cluster))]
         batch = Batch()
+        self._doomed_stores.put(batch, cluster.store, True)
         if cluster.creation:
             self._end_creation(batch, cluster, Cancelled("The cluster was deleted."))
         try:
@@ -67,32 +91,20 @@ class Clusters:
         for table, replica in leaving:
             for notify in self._tables.on_replica_removed:
                 notify(table, replica)
-        batch = Batch()  # Only now, as the store closes once it is discarded.
-        self._host.catalog.discard(batch, cluster.store)
-        self._host.catalog.commit(batch)
+        self._discard(cluster.store)  # Only now, as that closes the store.
 
     def delete_instance(self, name: str) -> None:
-        self._instances.get(name)
-        for table_name, schema in self._tables.schemas(name):
-            if schema.deletion_protection:
-                raise FailedPrecondition(f"Instance {name} cannot be deleted: {table_name} has deletion protection.")
-        while True:
-            for delete_dependents in self._tables.on_instance_deleting:
-                delete_dependents(name)
-            for table_name, _ in list(self._tables.schemas(name)):
-                with suppress(NotFound):
-                    delete_table(self._host, self._tables, table_name)
+        """Every refusal comes before the first deletion. It ends even if the caller gives up."""
+
+        def delete() -> None:
             with self._tables.membership:
-                if not any(self._tables.schemas(name)):  # Else one was created meanwhile.
-                    instance = self._instances.get(name)
-                    for cluster in instance.record.clusters:
-                        self._stop_filling(cluster)
-                    batch = Batch()
-                    _forget(self._host, batch, name)
-                    for cluster in instance.record.clusters:
-                        self._host.catalog.discard(batch, cluster.store)
-                    self._instances.delete(batch, name)
-                    return
+                self._check_deletable(name)
+                batch = Batch()
+                self._doomed_instances.put(batch, name, True)
+                self._host.catalog.commit(batch)
+            self._dismantle(name)
+
+        fibers.start(delete).wait()
 
     def settle(self) -> None:
         """Return once every cluster that can be reached has every earlier write, new clusters included."""
@@ -105,6 +117,55 @@ class Clusters:
                     with suppress(NotFound):
                         self._tables.get(name).replication.settle()
 
+    def _discard(self, store_name: str) -> None:
+        batch = Batch()
+        self._doomed_stores.delete(batch, store_name)
+        self._host.catalog.discard(batch, store_name)
+        self._host.catalog.commit(batch)
+
+    def _check_deletable(self, name: str) -> None:
+        self._instances.get(name)
+        views = self._tables.views
+        for inner_name, record in chain(
+            self._tables.schemas(name), views.of_instance(name), views.logical.items(logical_view_name(name, ""))
+        ):
+            if record.deletion_protection:
+                raise FailedPrecondition(f"Instance {name} cannot be deleted: {inner_name} has deletion protection.")
+        self._tables.check_deletable(name)
+
+    def _dismantle(self, name: str) -> None:
+        try:
+            while not self._delete_if_emptied(name):
+                pass
+        except StatusError as error:
+            # Unless the server is stopping, the caller hears of the failure and may go on using the instance.
+            if error is not fibers.current().interruption:
+                batch = Batch()
+                self._doomed_instances.delete(batch, name)
+                self._host.catalog.commit(batch)
+            raise
+
+    def _delete_if_emptied(self, name: str) -> bool:
+        """Delete what an instance holds, and then the instance, unless a table has been created meanwhile."""
+        for delete_dependents in self._tables.on_instance_deleting:
+            delete_dependents(name)
+        for table_name, _ in list(self._tables.schemas(name)):
+            with suppress(NotFound):
+                delete_table(self._host, self._tables, table_name)
+        with self._tables.membership:
+            if any(self._tables.schemas(name)):
+                return False
+            batch = Batch()
+            self._tables.forget_instance(batch, name)
+            for cluster in self._instances.get(name).record.clusters:
+                self._stop_filling(cluster)
+                self._host.catalog.discard(batch, cluster.store)
+            self._host.operations.forget_under(batch, name)
+            self._host.iam.forget(batch, name)
+            self._doomed_instances.delete(batch, name)
+            self._instances.delete(batch, name)
+            return True
+
     def _resume_all(self) -> None:
         for instance in self._instances.all():
             for cluster in instance.record.clusters:
@@ -113,6 +174,7 @@ class Clusters:
     def _start_filling(self, instance: Instance, cluster: Cluster) -> None:
         if cluster.creation and cluster.number not in self._filling:
             self._filling[cluster.number] = fibers.spawn(partial(self._fill_until_done, instance, cluster))
+            self._host.operations.on_cancel(cluster.creation, partial(self.remove, instance, cluster.id))
 
     def _stop_filling(self, cluster: Cluster) -> None:
         if fiber := self._filling.get(cluster.number):
@@ -178,13 +240,8 @@ def describe_cluster(instance_name: str, cluster: Cluster) -> Message:
 def delete_table(host: Host, tables: Tables, name: str) -> None:
     tables.get(name)
     batch = Batch()
-    _forget(host, batch, name)
+    host.operations.forget_under(batch, name)
     tables.delete(name, batch)
-
-
-def _forget(host: Host, batch: Batch, resource_name: str) -> None:
-    host.operations.forget_under(batch, resource_name)
-    host.iam.forget(batch, resource_name)
 
 
 def _check_removable(instance: Instance, cluster: Cluster, others: tuple[Cluster, ...]) -> None:
@@ -192,7 +249,7 @@ def _check_removable(instance: Instance, cluster: Cluster, others: tuple[Cluster
     if not others:
         raise FailedPrecondition(f"{refusal} it is the last of its instance. Delete the instance instead.")
     for other in others:
-        if other.creation:
+        if other.creation and not cluster.creation:  # One that is being created has no writes to hand over.
             raise FailedPrecondition(f"{refusal} cluster {other.id} is still being created.")
     for profile_id, profile in instance.record.profiles.items():
         if cluster.id in profile.cluster_ids:

@@ -1,12 +1,14 @@
-"""Instances: their records in the catalog, and the faults that are in force on their clusters."""
+"""Instances: their records in the catalog, and the faults and the load on their clusters."""
 
 from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from placemat.bigtable import names
+from placemat.bigtable.load import Load
 from placemat.bigtable.schema import AppProfile, Cluster, InstanceRecord
-from placemat.runtime.errors import NotFound
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch
 
@@ -24,6 +26,7 @@ class Instance:
         """The numbers of the clusters that neither serve nor replicate."""
         self.isolated: set[int] = set()
         """The numbers of the clusters that serve, but do not replicate."""
+        self._loads: dict[int, Load] = {}
 
     def cluster(self, cluster_id: str) -> Cluster:
         for cluster in self.record.clusters:
@@ -38,6 +41,16 @@ class Instance:
         if profile is None and self.record.is_strict:
             raise NotFound(f"App profile not found: {self.name}/appProfiles/{profile_id}")
         return profile or profiles[DEFAULT_PROFILE]
+
+    def load(self, cluster: Cluster, clock: Clock) -> Load:
+        """A cluster's load, brought up to date."""
+        now_micros = clock.now_micros()
+        load = self._loads.get(cluster.number)
+        if load is None or load.description is not cluster.description:
+            load = self._loads[cluster.number] = Load(cluster.description, now_micros)
+        if not load.period_start_micros <= now_micros < load.period_end_micros:
+            load.advance(now_micros)
+        return load
 
     def is_cut_off(self, cluster: Cluster) -> bool:
         return cluster.number in self.down or cluster.number in self.isolated
@@ -80,6 +93,8 @@ class Instances:
     def ensure(self, name: str) -> Instance:
         """Have an instance that was never created spring up with one cluster, as users of the emulator expect."""
         if self.find(name) is None:
+            if name.endswith("/-"):
+                raise InvalidArgument(f"Invalid instance name {name!r}: '-' stands for all instances in a List call.")
             self.save(Batch(), name, InstanceRecord((self.new_cluster(_first_cluster_id(name), _DEFAULT_REGION),)))
         return self.get(name)
 

@@ -1,10 +1,18 @@
 """Wires the Bigtable product together, and registers its services."""
 
+from collections.abc import Callable
+
+from placemat.bigtable.access.authorized_views import AuthorizedViews
+from placemat.bigtable.access.permissions import protect_bigtable
 from placemat.bigtable.api.app_profiles import AppProfileApi
+from placemat.bigtable.api.authorized_view_admin import AuthorizedViewAdminApi
+from placemat.bigtable.api.backup_admin import BackupApi
+from placemat.bigtable.api.change_stream import ChangeStreamApi
 from placemat.bigtable.api.data import DataApi
 from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.api.instance_admin import InstanceAdminApi
 from placemat.bigtable.api.table_admin import TableAdminApi
+from placemat.bigtable.backups import Backups
 from placemat.bigtable.clusters import Clusters
 from placemat.bigtable.faults import Faults
 from placemat.bigtable.instances import Instances
@@ -13,18 +21,37 @@ from placemat.bigtable.views.wiring import add_sql_and_views
 from placemat.rpc.control_requests import Settle
 from placemat.rpc.host import Host
 
+_DATA = "google.bigtable.v2.Bigtable"
+_TABLE_ADMIN = "google.bigtable.admin.v2.BigtableTableAdmin"
 _INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
 
 
 def add_bigtable(host: Host) -> None:
     instances = Instances(host.catalog, host.real_latency)
     tables = Tables(host.catalog, instances, host.clock)
+    authorized_views = AuthorizedViews(host, tables)
+    backups = Backups(host, instances, tables)
+    tables.dependents.append(host.iam.forget)
     clusters = Clusters(host, instances, tables)
     host.control.on(Settle, lambda _: clusters.settle())  # Before the views, which follow the replicas.
+    host.control.on(Settle, lambda _: tables.settle())
     view_reads = add_sql_and_views(host, instances, tables)
     faults = Faults(host.control, instances, tables, host.random)
-    data = DataApi(tables, view_reads, FilterCompiler(host.random), faults)
-    host.router.add("google.bigtable.v2.Bigtable", data, unparsed={"MutateRow", "MutateRows"})
-    host.router.add("google.bigtable.admin.v2.BigtableTableAdmin", TableAdminApi(host, tables))
+    data = DataApi(instances, tables, authorized_views, view_reads, FilterCompiler(host.random), faults)
+    host.router.add(_DATA, data, unparsed={"MutateRow", "MutateRows"})
+    host.router.add(_DATA, ChangeStreamApi(tables))
+    host.router.add(_TABLE_ADMIN, BackupApi(backups))
+    host.router.add(_TABLE_ADMIN, TableAdminApi(host, tables))
+    host.router.add(_TABLE_ADMIN, AuthorizedViewAdminApi(host, tables, authorized_views))
     host.router.add(_INSTANCE_ADMIN, InstanceAdminApi(host, instances, tables, clusters))
     host.router.add(_INSTANCE_ADMIN, AppProfileApi(host, instances, tables))
+    finders: dict[str, Callable[[str], object]] = {
+        "instances": instances.get,
+        "tables": tables.get,
+        "authorizedViews": authorized_views.get,
+        "backups": backups.get,
+        "materializedViews": tables.views.get,
+        "logicalViews": tables.views.logical.get,
+    }
+    protect_bigtable(host, finders, tables.membership)
+    clusters.finish_deletions()

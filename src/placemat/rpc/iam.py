@@ -5,24 +5,32 @@ that resource's ancestors, grant to that caller. A call that names nobody may do
 its policies; it does not protect a server, as the header is taken on trust.
 """
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from fnmatch import fnmatchcase
+from functools import partial
 from hashlib import blake2b
 
 from google.protobuf import message_factory
 
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, Package, pool
+from placemat.rpc.messages import Message, Package, pool, refuse_unbuilt
 from placemat.rpc.router import Router
 from placemat.runtime import fibers
-from placemat.runtime.errors import Aborted, InvalidArgument, PermissionDenied, Unimplemented
+from placemat.runtime.errors import Aborted, InvalidArgument, NotFound, PermissionDenied
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch
 
 iam = Package("google.iam.v1")
 
-_EVERYONE = ("allUsers", "allAuthenticatedUsers")
-_MEMBER_KINDS = ("user", "serviceAccount", "group", "domain", "principal", "principalSet")
+Needs = Callable[[Message], Iterable[tuple[str, str]]]
+"""Yields each permission that a request needs, with the resource on which it is needed."""
+
+_MEMBER = re.compile(r"(user|serviceAccount|group|domain|principal|principalSet):.+")
+# No call defines a custom role, so one is known by its id, which is the one permission that it holds.
+_CUSTOM_ROLE = re.compile(r"projects/[^/]+/roles/([a-z]+\.[a-zA-Z]+\.[a-zA-Z]+)")
+_MAX_NAME_PARTS = 8
+_MAX_MEMBERS = 1500
 
 
 class Iam:
@@ -31,38 +39,29 @@ class Iam:
         self._router = router
         self._policies = catalog.records("iam policy", bytes)
         self._roles: dict[str, Sequence[str]] = {"roles/owner": ["*"]}
-        self._changing = fibers.Lock()
 
     def define_roles(self, roles: Mapping[str, Sequence[str]]) -> None:
         """Give each role its permissions, as patterns such as `bigtable.tables.*`."""
         self._roles.update(roles)
 
-    def protect(self, service_name: str, needs: Callable[[str, Message], Iterator[tuple[str, str]]]) -> None:
-        """Check a service's calls. `needs(method name, request)` yields each permission needed, with its resource."""
+    def protect(self, service_name: str, needs: Mapping[str, Needs]) -> None:
+        """Check a service's calls, by method name. The router refuses a principal any method that is left out."""
         for method in pool.FindServiceByName(service_name).methods:
-            parse = message_factory.GetMessageClass(method.input_type).FromString
-
-            def authorize(principal: str, data: bytes, name: str = method.name, parse: Message = parse) -> None:
-                for permission, resource in needs(name, parse(data)):
-                    self.require(principal, permission, resource)
-
-            self._router.guards[f"/{service_name}/{method.name}".encode()] = authorize
-
-    def require(self, principal: str | None, permission: str, resource: str) -> None:
-        if not self.allows(principal, permission, resource):
-            raise PermissionDenied(f"Access denied. {principal} is missing IAM permission {permission} on {resource}.")
+            if method.name in needs:
+                guard = partial(self._authorize, method.input_type, needs[method.name])
+                self._router.guards[f"/{service_name}/{method.name}".encode()] = guard
 
     def allows(self, principal: str | None, permission: str, resource: str) -> bool:
         if principal is None:
             return True
-        identities = {principal, f"domain:{principal.rpartition('@')[2]}", *_EVERYONE}
-        parts = resource.split("/")
+        identities = {principal, f"domain:{principal.rpartition('@')[2]}"}
+        parts = resource.split("/", _MAX_NAME_PARTS)
         return any(
             fnmatchcase(permission, pattern)
             for length in range(2, len(parts) + 1, 2)
             for binding in self.policy("/".join(parts[:length])).bindings
             if not identities.isdisjoint(binding.members)
-            for pattern in self._roles.get(binding.role, ())
+            for pattern in self._patterns(binding.role)
         )
 
     def policy(self, resource: str) -> Message:
@@ -71,18 +70,19 @@ class Iam:
         policy.etag = blake2b(stored, digest_size=8).digest()
         return policy
 
-    def set_policy(self, resource: str, policy: Message) -> Message:
-        if policy.audit_configs:
-            raise Unimplemented("Audit configs in IAM policies are not implemented.")
+    def set_policy(self, resource: str, policy: Message) -> None:
+        """The caller keeps other changes to the resource out meanwhile."""
+        refuse_unbuilt(policy, "audit_configs")
+        if sum(len(binding.members) for binding in policy.bindings) > _MAX_MEMBERS:
+            raise InvalidArgument(f"A policy may name at most {_MAX_MEMBERS:,} members.")
         for binding in policy.bindings:
             self._check_binding(binding)
-        with self._changing:
-            if policy.etag and policy.etag != self.policy(resource).etag:
-                raise Aborted("The policy has changed since it was read. Read it again, and repeat the change.")
-            batch = Batch()
-            self._policies.put(batch, resource, iam.Policy(version=1, bindings=policy.bindings).SerializeToString())
-            self._catalog.commit(batch)
-            return self.policy(resource)
+        if policy.etag and policy.etag != self.policy(resource).etag:
+            raise Aborted("The policy has changed since it was read. Read it again, and repeat the change.")
+        bindings = [binding for binding in policy.bindings if binding.members]
+        batch = Batch()
+        self._policies.put(batch, resource, iam.Policy(version=1, bindings=bindings).SerializeToString())
+        self._catalog.commit(batch)
 
     def forget(self, batch: Batch, resource: str) -> None:
         """Delete the policies of a resource and of all inside it, so that a namesake does not inherit them."""
@@ -90,32 +90,59 @@ class Iam:
         for name, _ in self._policies.items(f"{resource}/"):
             self._policies.delete(batch, name)
 
+    def _authorize(self, request_type: Message, needs: Needs, principal: str, data: bytes) -> None:
+        for permission, resource in needs(message_factory.GetMessageClass(request_type).FromString(data)):
+            if not self.allows(principal, permission, resource):
+                raise PermissionDenied(
+                    f"Access denied. {principal[:200]} is missing IAM permission {permission} on {resource[:500]}."
+                )
+
+    def _patterns(self, role: str) -> Sequence[str]:
+        custom = _CUSTOM_ROLE.fullmatch(role)
+        return self._roles.get(role, ()) if custom is None else [custom[1]]
+
     def _check_binding(self, binding: Message) -> None:
-        if binding.HasField("condition"):
-            raise Unimplemented("Conditions in IAM policies are not implemented.")
-        if binding.role not in self._roles:
-            raise InvalidArgument(f"Role {binding.role!r} is not supported. Use one of {', '.join(self._roles)}.")
+        refuse_unbuilt(binding, "condition")
+        if not self._patterns(binding.role):
+            raise InvalidArgument(
+                f"Role {binding.role[:200]!r} is not supported. Use one of {', '.join(self._roles)}, or "
+                "projects/PROJECT/roles/PERMISSION."
+            )
         for member in binding.members:
-            if member not in _EVERYONE and member.partition(":")[0] not in _MEMBER_KINDS:
-                raise InvalidArgument(f"The member {member!r} must start with its kind, such as 'user:'.")
+            if not _MEMBER.fullmatch(member):
+                raise InvalidArgument(f"The member {member[:200]!r} must start with its kind, such as 'user:'.")
 
 
 class IamApi:
-    """The three policy calls of an admin service. `check_exists(resource)` raises for one that is not the service's."""
+    """The three policy calls of an admin service.
 
-    def __init__(self, policies: Iam, check_exists: Callable[[str], object]) -> None:
+    `check_exists(resource)` raises for one that is not the service's. Resources are deleted only under `membership`.
+    """
+
+    def __init__(self, policies: Iam, check_exists: Callable[[str], object], membership: fibers.Lock) -> None:
         self._iam = policies
         self._check_exists = check_exists
+        self._membership = membership
 
     def get_iam_policy(self, request: Message, call: Call) -> Message:
         self._check_exists(request.resource)
         return self._iam.policy(request.resource)
 
     def set_iam_policy(self, request: Message, call: Call) -> Message:
-        self._check_exists(request.resource)
-        return self._iam.set_policy(request.resource, request.policy)
+        paths = set(request.update_mask.paths)
+        if paths and ("bindings" not in paths or paths - {"bindings", "etag", "version"}):
+            raise InvalidArgument("update_mask must name bindings, and besides that only etag and version.")
+        with self._membership:
+            self._check_exists(request.resource)
+            self._iam.set_policy(request.resource, request.policy)
+            return self._iam.policy(request.resource)
 
     def test_iam_permissions(self, request: Message, call: Call) -> Message:
-        self._check_exists(request.resource)
+        if any("*" in name for name in request.permissions):
+            raise InvalidArgument("permissions must not contain wildcards.")
+        try:
+            self._check_exists(request.resource)
+        except NotFound:  # Anyone may ask, so the answer must not tell what exists.
+            return iam.TestIamPermissionsResponse()
         held = [name for name in request.permissions if self._iam.allows(call.principal(), name, request.resource)]
         return iam.TestIamPermissionsResponse(permissions=held)

@@ -5,7 +5,7 @@ from zlib import crc32
 from msgspec.structs import replace
 
 from placemat.bigtable import names
-from placemat.bigtable.api.instance_admin import merge
+from placemat.bigtable.api.instance_admin import check_enums, merge
 from placemat.bigtable.clusters import admin
 from placemat.bigtable.instances import DEFAULT_PROFILE, Instance, Instances
 from placemat.bigtable.schema import AppProfile
@@ -26,6 +26,7 @@ from placemat.storage.store import Batch
 
 MAX_PROFILES = 2000
 
+_MAX_DESCRIPTION_BYTES = 1024
 _COLLECTION = "appProfiles"
 _UPDATABLE = (
     "description",
@@ -125,6 +126,10 @@ def _describe(instance: Instance, profile_id: str, profile: AppProfile) -> Messa
 def _checked(instance: Instance, profile_id: str, given: Message, ignores_warnings: bool) -> AppProfile:
     refuse_unbuilt(given, "data_boost_isolation_read_only")
     refuse_unbuilt(given.standard_isolation, "memory_config")
+    check_enums(given)
+    check_enums(given.standard_isolation)
+    if len(given.description.encode()) > _MAX_DESCRIPTION_BYTES:
+        raise InvalidArgument(f"An app profile's description may be at most {_MAX_DESCRIPTION_BYTES} bytes.")
     single, multi = given.single_cluster_routing, given.multi_cluster_routing_use_any
     if given.HasField("single_cluster_routing"):
         profile = AppProfile((single.cluster_id,), True, single.allow_transactional_writes)
@@ -132,6 +137,8 @@ def _checked(instance: Instance, profile_id: str, given: Message, ignores_warnin
         profile = AppProfile(tuple(multi.cluster_ids), has_row_affinity=multi.HasField("row_affinity"))
     else:
         raise InvalidArgument("An app profile must set single_cluster_routing or multi_cluster_routing_use_any.")
+    if len(set(profile.cluster_ids)) < len(profile.cluster_ids):
+        raise InvalidArgument("cluster_ids names a cluster twice.")
     if unknown := set(profile.cluster_ids) - {cluster.id for cluster in instance.record.clusters}:
         raise InvalidArgument(f"The routing policy names cluster {min(unknown)[:64]!r}, which is not in the instance.")
     if profile.allows_transactions and not ignores_warnings:

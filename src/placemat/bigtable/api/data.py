@@ -1,18 +1,23 @@
 """The row calls of the `google.bigtable.v2.Bigtable` service."""
 
 from collections.abc import Iterator
+from functools import partial
 from itertools import groupby
 from operator import attrgetter
 from time import monotonic_ns
 from typing import Final, Protocol
 
-from placemat.bigtable import names
+from placemat.bigtable.access.authorized_views import AuthorizedViews
+from placemat.bigtable.access.subset import Subset
 from placemat.bigtable.api.filters import FilterCompiler, half_open
-from placemat.bigtable.api.routing import route
+from placemat.bigtable.api.flow_control import rate_limit_info
+from placemat.bigtable.api.routing import route, route_to_cluster
 from placemat.bigtable.api.row_stream import RowStream
+from placemat.bigtable.api.view_predicates import check_predicate
 from placemat.bigtable.api.write_requests import WriteRequest, entry_statuses, read_mutation
 from placemat.bigtable.faults import Faults
-from placemat.bigtable.replica import Replica
+from placemat.bigtable.instances import Instances
+from placemat.bigtable.load import UNIT_BYTES
 from placemat.bigtable.rows import layout
 from placemat.bigtable.rows.filters import Filter
 from placemat.bigtable.rows.layout import END_OF_TABLE, WHOLE_TABLE, Span
@@ -27,7 +32,7 @@ from placemat.bigtable.writes.mutations import (
     too_many_mutations,
 )
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, Package, refuse_unbuilt
+from placemat.rpc.messages import Message, Package
 from placemat.runtime import fibers, wire
 from placemat.runtime.errors import InvalidArgument
 
@@ -47,14 +52,24 @@ class ViewReads(Protocol):
 
 
 class DataApi:
-    def __init__(self, tables: Tables, views: ViewReads, filters: FilterCompiler, faults: Faults) -> None:
+    def __init__(
+        self,
+        instances: Instances,
+        tables: Tables,
+        authorized_views: AuthorizedViews,
+        views: ViewReads,
+        filters: FilterCompiler,
+        faults: Faults,
+    ) -> None:
+        self._instances = instances
+        self._authorized_views = authorized_views
         self._faults = faults
         self._views = views
         self._tables = tables
         self._filters = filters
 
     def ping_and_warm(self, request: Message, call: Call) -> bytes:
-        names.check_instance_name(request.name)
+        route_to_cluster(self._instances.find_or_assume(request.name), call, request.app_profile_id)
         return b""
 
     def read_rows(self, request: Message, call: Call) -> Iterator[bytes]:
@@ -67,15 +82,17 @@ class DataApi:
             raise InvalidArgument(f"request_stats_view {request.request_stats_view} is not a view.")
         if _names_view(request):
             return self._views.read_rows(request, call)
-        table = self._table(request)
+        table, subset = self._target(request.table_name, request.authorized_view_name)
         spans = row_spans(request.rows)
         only_key = spans[0][0] if len(spans) == 1 and spans[0] == layout.span_of_key(spans[0][0]) else None
         replica = route(table, call, request.app_profile_id, only_key)
-        stream = RowStream(replica, spans, request.reversed, rows_limit)
-        row_filter = self._filter(request.filter, table) if request.HasField("filter") else _PASS_ALL
+        stream = RowStream(replica, spans, request.reversed, rows_limit, call)
+        row_filter = self._filter(request.filter, table, subset) if request.HasField("filter") else _PASS_ALL
+        if subset is not None:
+            stream.read = partial(subset.read, replica)
         if request.request_stats_view == _REQUEST_STATS_FULL:
             return with_statistics(stream, row_filter)
-        if row_filter is _PASS_ALL and not replica.retention.hides_cells:
+        if row_filter is _PASS_ALL and subset is None:
             return stream.as_stored()
         return stream.filtered(row_filter)
 
@@ -83,11 +100,13 @@ class DataApi:
         if _names_view(request):
             yield from self._views.sample_row_keys(request, call)
             return
-        table = self._table(request)
+        table, subset = self._target(request.table_name, request.authorized_view_name)
         span = row_span(request.row_range)
         # The last sample is the range's end as it was given, which is empty for the end of the table.
         end_key = request.row_range.end_key_open or request.row_range.end_key_closed
-        for row_key, offset_bytes in route(table, call, request.app_profile_id).sample(span, table.schema.splits):
+        replica, splits = route(table, call, request.app_profile_id), table.schema.splits
+        samples = replica.sample(span, splits) if subset is None else subset.sample(replica, span, splits)
+        for row_key, offset_bytes in samples:
             yield bigtable.SampleRowKeysResponse(
                 row_key=end_key if row_key == span[1] else row_key, offset_bytes=offset_bytes
             )
@@ -95,27 +114,46 @@ class DataApi:
     def mutate_row(self, data: bytes, call: Call) -> bytes:
         request = WriteRequest(data)
         request.read_mutate_row()
-        self._route_writes(request, call).writer.write_one(request.writes[0])
+        table, subset = self._target(request.table_name, request.authorized_view_name)
+        write = request.writes[0]
+        if subset is not None:
+            subset.check_entry(write)
+        route(table, call, request.app_profile_id, write.row_key).writer.write_one(write)
         return b""
 
     def mutate_rows(self, data: bytes, call: Call) -> list[bytes]:
         request = WriteRequest(data)
         request.read_mutate_rows()
-        self._route_writes(request, call).writer.write(self._faults.spared(request.writes))
-        return entry_statuses(request.writes)
+        table, subset = self._target(request.table_name, request.authorized_view_name)
+        writes = request.writes
+        only_key = writes[0].row_key if len(writes) == 1 else None
+        load_units = max(len(writes), len(data) // UNIT_BYTES)
+        replica = route(table, call, request.app_profile_id, only_key, load_units=load_units)
+        rate_limit = rate_limit_info(call, table.instance, replica, request.app_profile_id)
+        replica.writer.write(self._faults.spared(writes if subset is None else subset.admitted(writes)))
+        # A message that lacked the rate limit would turn the client's limiter off.
+        return [message + rate_limit for message in entry_statuses(writes)]
 
     def check_and_mutate_row(self, request: Message, call: Call) -> Message:
-        table = self._table(request)
-        predicate = self._filter(request.predicate_filter, table)
-        write = CheckAndMutate(
-            request.row_key, predicate, _mutations(request.true_mutations), _mutations(request.false_mutations)
-        )
+        table, subset = self._target(request.table_name, request.authorized_view_name)
+        predicate = self._filter(request.predicate_filter, table, subset)
+        if_true, if_false = _mutations(request.true_mutations), _mutations(request.false_mutations)
+        if subset is not None:
+            subset.check_write(request.row_key, if_true + if_false)
+            check_predicate(request.predicate_filter, subset)
+            predicate = subset.confine(predicate)
+        write = CheckAndMutate(request.row_key, predicate, if_true, if_false)
         route(table, call, request.app_profile_id, is_transaction=True).writer.write_one(write)
         return bigtable.CheckAndMutateRowResponse(predicate_matched=write.matched)
 
     def read_modify_write_row(self, request: Message, call: Call) -> Message:
-        table = self._table(request)
-        write = ReadModifyWrite(request.row_key, [_modification(rule) for rule in _within_limit(request.rules)])
+        table, subset = self._target(request.table_name, request.authorized_view_name)
+        modifications = [_modification(rule) for rule in _within_limit(request.rules)]
+        if subset is not None:
+            subset.check_write(request.row_key, [])
+            for modification in modifications:
+                subset.check_column(modification.family, modification.qualifier)
+        write = ReadModifyWrite(request.row_key, modifications)
         route(table, call, request.app_profile_id, is_transaction=True).writer.write_one(write)
         response = bigtable.ReadModifyWriteRowResponse()
         response.row.key = write.row_key
@@ -127,22 +165,18 @@ class DataApi:
                 )
         return response
 
-    def _route_writes(self, request: WriteRequest, call: Call) -> Replica:
-        only_key = request.writes[0].row_key if len(request.writes) == 1 else None
-        return route(self._tables.get(request.table_name), call, request.app_profile_id, only_key)
-
-    def _table(self, request: Message) -> Table:
-        name: str = request.table_name
-        if not name:
-            refuse_unbuilt(request, "authorized_view_name")
-        elif request.authorized_view_name:
+    def _target(self, table_name: str, authorized_view_name: str) -> tuple[Table, Subset | None]:
+        if not authorized_view_name:
+            return self._tables.get(table_name), None
+        if table_name:
             raise _two_targets()
-        return self._tables.get(name)
+        return self._authorized_views.open(authorized_view_name)
 
-    def _filter(self, message: Message, table: Table) -> Filter:
+    def _filter(self, message: Message, table: Table, subset: Subset | None) -> Filter:
         compiled = self._filters.compile(message)
         for family in compiled.families:
-            table.schema.family(family)
+            if subset is None or family.encode() in subset.families:  # A view does not tell which others exist.
+                table.schema.family(family)
         return compiled.filter
 
 

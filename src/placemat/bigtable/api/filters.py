@@ -120,7 +120,7 @@ class _Translation:
                 _require(":" not in argument, kind, "must not contain ':'")
                 return filters.NameMatch(_matcher(kind, argument.encode()), on_family=True)
             case "column_qualifier_regex_filter":
-                return filters.NameMatch(_matcher(kind, argument), on_family=False)
+                return filters.NameMatch(_matcher(kind, argument), on_family=False, only_qualifier=literal_of(argument))
             case "column_range_filter":
                 self.families.append(argument.family_name)
                 return filters.ColumnRange(argument.family_name.encode(), *half_open(argument, "qualifier"))
@@ -165,14 +165,19 @@ def half_open(bounds: Message, noun: str) -> tuple[bytes, bytes | None]:
     )
 
 
+def literal_of(pattern: bytes) -> bytes | None:
+    """The only text that a regular expression matches, if it is no more than that text with escapes."""
+    return _ESCAPE.sub(rb"\1", pattern) if _ESCAPED_LITERAL.fullmatch(pattern) else None
+
+
 def _require(holds: bool, field: str, rule: str) -> None:
     if not holds:
         raise InvalidArgument(f"Error in field '{field}': it {rule}.")
 
 
 def _matcher(field: str, pattern: bytes) -> Matcher:
-    if _ESCAPED_LITERAL.fullmatch(pattern):
-        return _ESCAPE.sub(rb"\1", pattern).__eq__
+    if (literal := literal_of(pattern)) is not None:
+        return literal.__eq__
     try:
         regex = re2.compile(pattern, _RE2_OPTIONS)
     except re2.error as error:

@@ -8,14 +8,14 @@ from msgspec.structs import replace
 from placemat.bigtable import names
 from placemat.bigtable.clusters import Clusters, admin, describe_cluster
 from placemat.bigtable.instances import Instance, Instances
-from placemat.bigtable.schema import InstanceRecord
+from placemat.bigtable.load import node_step
+from placemat.bigtable.schema import Cluster, InstanceRecord
 from placemat.bigtable.tables import Tables
 from placemat.geo.regions import check_region
 from placemat.rpc.call import Call
 from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, protobuf, refuse_unbuilt, timestamp
 from placemat.rpc.operations import longrunning
-from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, ResourceExhausted
 from placemat.storage.store import Batch
 
@@ -28,6 +28,9 @@ _LOCATION = re.compile(r"projects/[^/]{1,128}/locations/([-a-z0-9]{1,64})-[a-z]"
 _LABEL_KEY = re.compile(r"[^\W\d_A-Z][-\w]{0,62}")
 _LABEL_VALUE = re.compile(r"[-\w]{0,63}")
 _MAX_LABELS = 64
+_MAX_NODES = 10_000
+_MAX_AUTOSCALING_RATIO = 10
+_IMMUTABLE = ("location", "default_storage_type", "node_scaling_factor")
 _AUTOSCALING = "cluster_config.cluster_autoscaling_config"
 # Clients first poll an unfinished operation after a second or more, so a short copy is worth waiting for.
 _CREATION_WAIT_MILLIS = 500
@@ -51,8 +54,9 @@ class InstanceAdminApi:
         described.create_time.CopyFrom(self._now())
         if not request.clusters:
             raise InvalidArgument("clusters must hold at least one cluster.")
-        given = {cluster_id: _new_cluster(cluster_id, c) for cluster_id, c in sorted(request.clusters.items())}
-        _check_locations(given.values())
+        storage = max(cluster.default_storage_type for cluster in request.clusters.values()) or admin.StorageType.SSD
+        given = {key: _new_cluster(key, cluster, storage) for key, cluster in sorted(request.clusters.items())}
+        _check_together(list(given.values()))
         with self._membership:
             if self._instances.find(name) is not None:
                 raise AlreadyExists(f"Instance already exists: {name}")
@@ -83,9 +87,7 @@ class InstanceAdminApi:
             return self._save(name, record, name, admin.UpdateInstanceMetadata, request, _describe(name, record))
 
     def delete_instance(self, request: Message, call: Call) -> Message:
-        fibers.start(
-            lambda: self._clusters.delete_instance(request.name)
-        ).wait()  # It ends even if the caller gives up.
+        self._clusters.delete_instance(request.name)
         return protobuf.Empty()
 
     def create_cluster(self, request: Message, call: Call) -> Message:
@@ -94,8 +96,9 @@ class InstanceAdminApi:
             name = f"{instance.name}/clusters/{request.cluster_id}"
             if any(cluster.id == request.cluster_id for cluster in instance.record.clusters):
                 raise AlreadyExists(f"Cluster already exists: {name}")
-            message = _new_cluster(request.cluster_id, request.cluster)
-            _check_locations([*(describe_cluster(instance.name, c) for c in instance.record.clusters), message])
+            others = [describe_cluster(instance.name, other) for other in instance.record.clusters]
+            message = _new_cluster(request.cluster_id, request.cluster, others[0].default_storage_type)
+            _check_together([*others, message])
             cluster = self._instances.new_cluster(request.cluster_id, _region(message), message.SerializeToString())
             operation = self._operations.new_name(name)
             batch = Batch()
@@ -108,12 +111,12 @@ class InstanceAdminApi:
 
     def get_cluster(self, request: Message, call: Call) -> Message:
         instance, cluster_id = self._locate(request.name)
-        return describe_cluster(instance.name, instance.cluster(cluster_id))
+        return self._describe_cluster(instance, instance.cluster(cluster_id))
 
     def list_clusters(self, request: Message, call: Call) -> Message:
         return admin.ListClustersResponse(
             clusters=[
-                describe_cluster(instance.name, cluster)
+                self._describe_cluster(instance, cluster)
                 for instance in self._instances.matching(request.parent)
                 for cluster in instance.record.clusters
             ]
@@ -126,11 +129,7 @@ class InstanceAdminApi:
         return self._resize(request.cluster, request.update_mask.paths, admin.PartialUpdateClusterMetadata, request)
 
     def delete_cluster(self, request: Message, call: Call) -> Message:
-        def delete() -> None:
-            with self._membership:
-                self._clusters.remove(*self._locate(request.name))
-
-        fibers.start(delete).wait()  # It ends even if the caller gives up.
+        self._clusters.remove(*self._locate(request.name))
         return protobuf.Empty()
 
     def _updated_instance(self, given: Message, paths: Iterable[str]) -> InstanceRecord:
@@ -146,13 +145,26 @@ class InstanceAdminApi:
         with self._membership:
             instance, cluster_id = self._locate(given.name)
             cluster = instance.cluster(cluster_id)
-            described = describe_cluster(instance.name, cluster)
+            described = self._describe_cluster(instance, cluster)
+            for field in _IMMUTABLE if given is request else ():
+                if getattr(given, field) and getattr(given, field) != getattr(described, field):
+                    raise InvalidArgument(f"A cluster's {field} cannot be changed.")
+            nodes = described.serve_nodes
             merge(given, described, paths, ("serve_nodes", "cluster_config"))
+            if described.cluster_config.cluster_autoscaling_config.ListFields():
+                if given is not request and described.serve_nodes not in (0, nodes):
+                    raise InvalidArgument("serve_nodes cannot be set while the cluster is autoscaled.")
+                described.serve_nodes = nodes
             _settle_node_count(described)
             resized = replace(cluster, description=described.SerializeToString())
             clusters = tuple(resized if other is cluster else other for other in instance.record.clusters)
             record = replace(instance.record, clusters=clusters)
             return self._save(instance.name, record, given.name, metadata_type, request, described)
+
+    def _describe_cluster(self, instance: Instance, cluster: Cluster) -> Message:
+        described = describe_cluster(instance.name, cluster)
+        described.serve_nodes = instance.load(cluster, self._clock).nodes
+        return described
 
     def _locate(self, cluster_name: str) -> tuple[Instance, str]:
         instance_name, cluster_id = names.split_name(cluster_name, "clusters")
@@ -192,6 +204,12 @@ def merge(given: Message, into: Message, paths: Iterable[str], updatable: tuple[
                 target.MergeFrom(type(source)(**{field: value}))
 
 
+def check_enums(message: Message) -> None:
+    for field, value in message.ListFields():
+        if field.enum_type is not None and value not in field.enum_type.values_by_number:
+            raise InvalidArgument(f"{field.name} {value} is not a {field.enum_type.name}.")
+
+
 def _describe(name: str, record: InstanceRecord) -> Message:
     message = admin.Instance.FromString(record.description)
     message.name, message.state = name, admin.Instance.READY
@@ -215,6 +233,7 @@ def _check_id(field: str, value: str, pattern: re.Pattern[str], max_length: int)
 
 
 def _checked_instance(given: Message) -> Message:
+    check_enums(given)
     if not 4 <= len(given.display_name) <= 30:
         raise InvalidArgument("display_name must have from 4 to 30 characters.")
     if len(given.labels) > _MAX_LABELS:
@@ -229,14 +248,15 @@ def _checked_instance(given: Message) -> Message:
     return message
 
 
-def _new_cluster(cluster_id: str, given: Message) -> Message:
+def _new_cluster(cluster_id: str, given: Message, default_storage_type: int) -> Message:
     _check_id("cluster_id", cluster_id, _CLUSTER_ID, 40)
     refuse_unbuilt(given.encryption_config, "kms_key_name")
     message = admin.Cluster()
     message.CopyFrom(given)
     check_region(_region(message))
-    message.default_storage_type = given.default_storage_type or admin.StorageType.SSD
-    message.serve_nodes = given.serve_nodes or 1
+    message.default_storage_type = given.default_storage_type or default_storage_type
+    message.serve_nodes = given.serve_nodes or node_step(given)
+    check_enums(message)
     _settle_node_count(message)
     return message
 
@@ -250,7 +270,9 @@ def _region(cluster: Message) -> str:
     return location[1]
 
 
-def _check_locations(clusters: Iterable[Message]) -> None:
+def _check_together(clusters: list[Message]) -> None:
+    if len({cluster.default_storage_type for cluster in clusters}) > 1:
+        raise InvalidArgument("All the clusters of an instance must have the same default_storage_type.")
     zones = [cluster.location.rpartition("/")[2] for cluster in clusters]
     if len(set(zones)) < len(zones):
         raise InvalidArgument("Each cluster's location must be a zone of its own.")
@@ -261,14 +283,24 @@ def _check_locations(clusters: Iterable[Message]) -> None:
 def _settle_node_count(cluster: Message) -> None:
     """Check a cluster's size. An autoscaled one is moved to within its limits."""
     autoscaling = cluster.cluster_config.cluster_autoscaling_config
+    limits = autoscaling.autoscaling_limits
     if autoscaling.ListFields():
-        limits = autoscaling.autoscaling_limits
         if not 1 <= limits.min_serve_nodes <= limits.max_serve_nodes:
             raise InvalidArgument("autoscaling_limits needs a min_serve_nodes from 1 to max_serve_nodes.")
+        if limits.max_serve_nodes > min(_MAX_AUTOSCALING_RATIO * limits.min_serve_nodes, _MAX_NODES):
+            raise InvalidArgument(
+                f"max_serve_nodes may be at most {_MAX_AUTOSCALING_RATIO} times min_serve_nodes, and {_MAX_NODES:,}."
+            )
+        if autoscaling.autoscaling_targets.storage_utilization_gib_per_node < 0:
+            raise InvalidArgument("autoscaling_targets.storage_utilization_gib_per_node must not be negative.")
         if not 10 <= autoscaling.autoscaling_targets.cpu_utilization_percent <= 80:
             raise InvalidArgument("autoscaling_targets.cpu_utilization_percent must be from 10 to 80.")
         cluster.serve_nodes = min(max(cluster.serve_nodes, limits.min_serve_nodes), limits.max_serve_nodes)
-    elif cluster.serve_nodes < 1:
-        raise InvalidArgument("serve_nodes must be at least 1, unless the cluster is autoscaled.")
+    elif not 1 <= cluster.serve_nodes <= _MAX_NODES:
+        raise InvalidArgument(f"serve_nodes must be from 1 to {_MAX_NODES:,}, unless the cluster is autoscaled.")
     else:
         cluster.ClearField("cluster_config")
+    if any(
+        count % node_step(cluster) for count in (cluster.serve_nodes, limits.min_serve_nodes, limits.max_serve_nodes)
+    ):
+        raise InvalidArgument("With NODE_SCALING_FACTOR_2X, serve_nodes and the autoscaling_limits must be even.")

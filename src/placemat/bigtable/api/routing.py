@@ -15,12 +15,18 @@ from placemat.runtime.errors import FailedPrecondition, Unavailable
 
 
 def route(
-    table: Table, call: Call, app_profile_id: str, row_key: bytes | None = None, is_transaction: bool = False
+    table: Table,
+    call: Call,
+    app_profile_id: str,
+    row_key: bytes | None = None,
+    is_transaction: bool = False,
+    load_units: int = 1,
 ) -> Replica:
-    """Return the replica that serves a call. Give `row_key` if the call concerns exactly one row."""
+    """Return the replica that serves a call, and count its load. Give `row_key` if it concerns exactly one row."""
     cluster = route_to_cluster(table.instance, call, app_profile_id, row_key, is_transaction)
     for replica in table.replicas:
         if replica.cluster.number == cluster.number:
+            table.instance.load(cluster, replica.clock).units += load_units
             return replica
     raise Unavailable(f"Cluster {cluster.id} has been deleted.")
 

@@ -20,7 +20,7 @@ from placemat.bigtable.writes.mutations import (
 from placemat.rpc.call import TARGET_RESPONSE_BYTES
 from placemat.rpc.messages import status_of
 from placemat.runtime import fibers
-from placemat.runtime.errors import InvalidArgument, Unimplemented
+from placemat.runtime.errors import InvalidArgument
 from placemat.runtime.wire import LENGTH_DELIMITED, Reader, blob_size, varint_size, write_blob, write_varint
 
 # A tag is a field's number and its wire type. These are named for the number.
@@ -48,6 +48,7 @@ _ITEMS_PER_CHECKPOINT: Final = 4096
 class WriteRequest:
     def __init__(self, data: bytes) -> None:
         self.table_name = ""
+        self.authorized_view_name = ""
         self.app_profile_id = ""
         self.writes: list[RowWrite] = []
         self._reader = Reader(data)
@@ -89,10 +90,10 @@ class WriteRequest:
             self.table_name = self._reader.blob(end).decode("utf-8", "replace")
         elif tag == app_profile_tag:
             self.app_profile_id = self._reader.blob(end).decode("utf-8", "replace")
-        elif tag != authorized_view_tag:
+        elif tag == authorized_view_tag:
+            self.authorized_view_name = self._reader.blob(end).decode("utf-8", "replace")
+        else:
             self._reader.skip(tag, end)
-        elif self._reader.blob(end):
-            raise Unimplemented("Authorized views are not implemented.")
 
     def _read_entry(self, end: i64) -> Mutate:
         reader = self._reader

@@ -1,0 +1,1 @@
+"""Who may reach what: authorized views, and the permissions that each call needs."""
