@@ -262,6 +262,7 @@ def test_a_bad_view_is_refused(bigtable, table, view):
         ((table.table_name, "view"), exceptions.AlreadyExists),
         ((table.table_name, "a/b"), exceptions.InvalidArgument),
         ((table.table_name, "new", None), exceptions.InvalidArgument),
+        ((table.table_name, "new", {"row_prefixes": [b"x" * 4000] * 100}), exceptions.InvalidArgument),
         ((table.table_name, "new", many), exceptions.InvalidArgument),
         ((f"{INSTANCE}/tables/missing",), exceptions.NotFound),
     ]:

@@ -12,6 +12,7 @@ from placemat.runtime.errors import Aborted, AlreadyExists, InvalidArgument
 from placemat.storage.store import Batch
 
 MAX_QUALIFIER_PREFIXES = 10
+MAX_SUBSET_BYTES = 256 << 10
 
 _UPDATABLE = ("subset_view", "deletion_protection")
 
@@ -80,6 +81,8 @@ class AuthorizedViewAdminApi:
 def _check_subset(view: Message) -> None:
     if not view.HasField("subset_view"):
         raise InvalidArgument("authorized_view.subset_view must be set.")
+    if view.subset_view.ByteSize() > MAX_SUBSET_BYTES:
+        raise InvalidArgument(f"authorized_view.subset_view may be at most {MAX_SUBSET_BYTES >> 10} KiB.")
     families = view.subset_view.family_subsets.values()
     if sum(len(family.qualifier_prefixes) for family in families) > MAX_QUALIFIER_PREFIXES:
         raise InvalidArgument(f"An authorized view may have at most {MAX_QUALIFIER_PREFIXES} qualifier_prefixes.")
