@@ -66,7 +66,7 @@ def test_tables_are_listed_in_pages(bigtable):
             exceptions.InvalidArgument,
             "millisecond",
         ),
-        ("t", {"change_stream_config": {}}, exceptions.MethodNotImplemented, "change_stream_config"),
+        ("t", {"automated_backup_policy": {}}, exceptions.MethodNotImplemented, "automated_backup_policy"),
     ],
 )
 def test_a_bad_table_is_not_created(bigtable, table_id, table, error, cause):

@@ -3,11 +3,14 @@
     table id, "l", server, position    one commit's `Change`
     table id, "c", follower's name     the follower's cursor: the last position that it has applied, for each server
     table id, "h"                      the last position, and the time of the last commit that was stamped
+    table id, "s"                      the `Window` of the change stream, which is one of the followers
 
 A record is committed with its rows, and a cursor with its follower's effect, so a crash neither loses nor repeats a
 change. A table that nothing follows keeps no log. A follower that stalls bounds its own backlog: it lets the log go,
 and later rebuilds from the table.
 """
+
+from bisect import bisect_left
 
 import msgspec
 
@@ -20,6 +23,10 @@ from placemat.storage.store import Batch, Store, delete_gradually, first_entry, 
 # Each server that writes to a store numbers its own records. An embedded store has only the one.
 _SERVER = 0
 _MAX_RECORDS_TRIMMED_AT_ONCE = 4096
+_STREAM = "change stream"
+
+# A row key, and the families in which the row had cells, with spaces between.
+DroppedRow = tuple[bytes, bytes]
 
 
 class Change(msgspec.Struct, frozen=True, array_like=True):
@@ -29,10 +36,22 @@ class Change(msgspec.Struct, frozen=True, array_like=True):
     row_keys: list[bytes]
     dropped: Span | None
     encoded_effects: bytes = b""
+    dropped_rows: list[DroppedRow] = []
+    """For a change stream, some of the rows that a drop removed. The records that follow list the others."""
 
     def effects(self) -> list[Effect]:
-        """In a replicated table, each atomic write of the commit. Its stamp tells where and when it was first made."""
+        """With replication or a change stream, each atomic write. Its stamp tells where and when it was made."""
         return _EFFECTS.decode(self.encoded_effects) if self.encoded_effects else []
+
+
+class Window(msgspec.Struct, frozen=True, array_like=True):
+    """What a change stream holds."""
+
+    opened_micros: int
+    """Tells this stream from any that the table had before, or has on another cluster."""
+    earliest_micros: int
+    """It has every change from this time on."""
+    first_position: int
 
 
 _CHANGE = msgspec.msgpack.Decoder(Change)
@@ -59,6 +78,10 @@ class ChangeLog:
         self.end = max([position, self._edge_position(last=True) or 0, *self._cursors.values()])
         """The position of the last record that is committed."""
         self._trimmed = (self._edge_position(last=False) or self.end + 1) - 1
+        self._window_key = table_prefix(table_id) + b"s"
+        window = store.get(self._window_key) if _STREAM in self._cursors else None
+        self.window = None if window is None else msgspec.msgpack.decode(window, type=Window)
+        """Present while the table has a change stream."""
         self.changed = fibers.Signal()
         """Notified when a record is appended, and whenever else a follower may have something to do."""
 
@@ -69,22 +92,51 @@ class ChangeLog:
         row_keys: list[bytes],
         dropped: Span | None,
         effects: list[Effect] | None,
+        dropped_rows: list[list[DroppedRow]] | None = None,
     ) -> None:
         """Commit the writer's batch, with a record of it if anything follows the table."""
         if not self._cursors and effects is None:
             self._store.commit(batch)
             return
-        position, record = self.end, b""
+        position, size_bytes = self.end, 0
         if self._cursors:
-            position += 1
             encoded = msgspec.msgpack.encode(effects) if effects else b""
-            record = msgspec.msgpack.encode(Change(position, commit_micros, row_keys, dropped, encoded))
-            batch.put(self._record_key(position), record)
+            for some_rows in dropped_rows or [[]]:
+                position += 1
+                record = msgspec.msgpack.encode(Change(position, commit_micros, row_keys, dropped, encoded, some_rows))
+                batch.put(self._record_key(position), record)
+                size_bytes += len(record)
+                dropped = None  # Views need to hear of it only once.
         batch.put(self._head_key, msgspec.msgpack.encode((position, commit_micros)))
         self._store.commit(batch)
         self.end, self.last_commit_micros = position, commit_micros
-        self.appended_bytes += len(record)
+        self.appended_bytes += size_bytes
         self.changed.notify_all()
+
+    def open_stream(self, opened_micros: int) -> None:
+        """Start a change stream. No commit may be under way."""
+        self._move_window(Window(opened_micros, opened_micros, self.end + 1))
+
+    def close_stream(self) -> None:
+        self.unfollow(_STREAM)
+        self.window = None
+        self.changed.notify_all()
+
+    def trim_stream(self, before_micros: int) -> None:
+        """Have the change stream let go of what was committed before a time."""
+        window, position = self.window, self.stream_position_at(before_micros)
+        if window is not None and position > window.first_position:
+            self._move_window(Window(window.opened_micros, before_micros, position))
+
+    def stream_position_at(self, commit_micros: int) -> int:
+        """The position of the change stream's first record that was committed at or after a time, or will be."""
+        first = self.end + 1 if self.window is None else self.window.first_position
+        return first + bisect_left(range(first, self.end + 1), commit_micros, key=lambda p: self.commit_micros(p) or 0)
+
+    def commit_micros(self, position: int) -> int | None:
+        """When a record was committed, unless it has been trimmed."""
+        record = self._store.get(self._record_key(position))
+        return None if record is None else _CHANGE.decode(record).commit_micros
 
     def seed(self, batch: Batch) -> None:
         """Add the head of an empty log for a copy of this replica, whose commits must come later than this one's."""
@@ -126,6 +178,12 @@ class ChangeLog:
         effect.put(self._cursor_prefix + follower.encode(), msgspec.msgpack.encode({_SERVER: position}))
         self._commit_and_trim(effect, min({**self._cursors, follower: position}.values()))
         self._cursors[follower] = position
+
+    def _move_window(self, window: Window) -> None:
+        batch = Batch()
+        batch.put(self._window_key, msgspec.msgpack.encode(window))
+        self.advance(_STREAM, window.first_position - 1, batch)
+        self.window = window
 
     def _commit_and_trim(self, batch: Batch, through: int) -> None:
         if through - self._trimmed <= _MAX_RECORDS_TRIMMED_AT_ONCE:

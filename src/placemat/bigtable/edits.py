@@ -18,6 +18,9 @@ DELETE_FAMILY: Final = 4
 DELETE_ROW: Final = 5
 TOKEN: Final = 6
 
+UNREPLICATED: Final = 0
+"""The origin of an edit that was made while its table had only one cluster."""
+
 _STAMP: Final = struct.Struct(">QII")
 STAMP_BYTES: Final = _STAMP.size
 _MAX_PART: Final = (1 << 32) - 1
@@ -60,7 +63,10 @@ class Edit(msgspec.Struct, frozen=True, array_like=True, gc=False):
     timestamp: int = 0
     """The cell's, or the newest that DELETE_COLUMN removes."""
     value: bytes = b""
-    """What SET writes, the aggregate state that ADD merges in, or the TOKEN."""
+    """What SET writes, the aggregate state that ADD merges in, or the TOKEN.
+
+    For the sake of a change stream, DELETE_ROW lists here the families that it emptied, with spaces between.
+    """
     identity: bytes = b""
     """Tells one ADD to a cell from another. The attempts of a request with an idempotency token share theirs."""
     oldest: int = 0

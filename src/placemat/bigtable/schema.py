@@ -11,6 +11,9 @@ from placemat.bigtable.rows.cells import MAX_TIMESTAMP
 from placemat.bigtable.rows.garbage import Retention, Term
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 
+HOUR_MICROS = 3600 * 1_000_000
+DAY_MICROS = 24 * HOUR_MICROS
+
 _FAMILY_ID = re.compile(r"[-_.a-zA-Z0-9]{1,64}")
 
 
@@ -91,6 +94,10 @@ class TableSchema(Struct, frozen=True):
     """A serialized Type.Struct, by which SQL splits row keys into columns."""
     emptied_micros: dict[str, int] = {}
     """When each dropped family was swept away. Earlier writes to it that are still between clusters are discarded."""
+    stream_retention_micros: int = 0
+    """How long the change stream keeps its records, or 0 if the table has none."""
+    restore_info: bytes = b""
+    """The RestoreInfo message of a table that was restored from a backup."""
 
     def with_family(self, name: str, family: Family) -> Self:
         if not _FAMILY_ID.fullmatch(name):
@@ -126,6 +133,14 @@ class TableSchema(Struct, frozen=True):
         """The schema once every cluster has removed what the retiring rules hid."""
         emptied = {name: commit_micros for name, terms in self.retiring.items() if _EVERYTHING in terms}
         return replace(self, retiring={}, emptied_micros=self.emptied_micros | emptied)
+
+    def restored(self, backed_up_micros: int) -> "TableSchema":
+        """What a table inherits from its backup. It has no GC rules, but what they hid by then stays hidden."""
+        schema = TableSchema(0, self.families, self.granularity_micros, splits=self.splits, retiring=self.retiring)
+        for name, family in self.families.items():
+            schema = schema.with_updated_family(name, replace(family, gc_terms=()), backed_up_micros)
+        retiring = schema.retiring if self.retention().hides_cells else {}
+        return replace(schema, retiring=retiring, row_key_schema=self.row_key_schema)
 
     def retention(self) -> Retention:
         terms: dict[bytes, list[Term]] = {}

@@ -1,11 +1,17 @@
-"""The tables of every instance: their records in the catalog, and the live objects of those in use."""
+"""The tables of every instance: their records in the catalog, and the live objects of those in use.
+
+A deleted table keeps its data for a week, under a record of another kind. No call can reach it, but it is copied to a
+new cluster and drained from a departing one like any other. So to undelete it is only to move its record back.
+"""
 
 import logging
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, count, islice
+from itertools import chain, islice
+from typing import TypeVar
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from placemat.bigtable import names
@@ -13,7 +19,7 @@ from placemat.bigtable.instances import Instance, Instances
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.replication.replicas import Replicas
 from placemat.bigtable.rows.layout import table_prefix
-from placemat.bigtable.schema import Cluster, TableSchema
+from placemat.bigtable.schema import DAY_MICROS, HOUR_MICROS, Cluster, TableSchema
 from placemat.bigtable.views.records import ViewRecords, logical_view_name, view_name
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
@@ -21,10 +27,15 @@ from placemat.runtime.errors import AlreadyExists, FailedPrecondition, NotFound,
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch
 
+T = TypeVar("T")
+
 MAX_TABLES_PER_INSTANCE = 1000
 
+_UNDELETE_WITHIN_MICROS = 7 * DAY_MICROS
+_REMOVAL_POLL_SECONDS = 0.05
+_FIRST_TEND_SECONDS = 10.0
 _TEND_EVERY_SECONDS = 300.0
-_ROUNDS_PER_SWEEP = 12
+_SWEEP_EVERY_MICROS = HOUR_MICROS
 
 _log = logging.getLogger(__name__)
 
@@ -45,20 +56,34 @@ class Table:
         self.replicas[0].rows.check_exists()
 
 
+class _Deleted(Struct, frozen=True):
+    schema: TableSchema
+    reclaim_micros: int
+
+
 class Tables:
     def __init__(self, catalog: Catalog, instances: Instances, clock: Clock) -> None:
         self._catalog = catalog
         self._instances = instances
         self._clock = clock
         self._records = catalog.records("bigtable table", TableSchema)
+        self._deleted = catalog.records("bigtable deleted table", _Deleted)
+        self._swept_micros = catalog.records("bigtable sweep", int)
         self.views = ViewRecords(catalog)
         self._open: dict[str, Table] = {}
+        self._open_deleted: dict[str, Table] = {}
         self._opening = fibers.Lock()
         self.membership = fibers.Lock()
         """Held while a table, or anything that depends on one, is created or deleted."""
         self.on_replica_added: list[Callable[[Table, Replica], None]] = []
         self.on_replica_removed: list[Callable[[Table, Replica], None]] = []
         self.on_instance_deleting: list[Callable[[str], None]] = []
+        self.dependents: list[Callable[[Batch, str], None]] = []
+        """Each adds to a batch the deletion of what goes with a table or view of that name, or refuses."""
+        self.deletion_guards: list[Callable[[str], None]] = []
+        """Each raises if the table, cluster or instance of that name must stay."""
+        self.reclaimers: list[Callable[[], None]] = [self._reclaim_deleted]
+        """Each is called now and then, to free what has expired."""
         fibers.spawn(self._tend_forever)
 
     def get(self, name: str) -> Table:
@@ -72,7 +97,9 @@ class Tables:
         return self._records.items(f"{names.check_instance_name(instance_name)}/tables/", after)
 
     def of_instance(self, instance_name: str) -> list[Table]:
+        """All whose data the instance's clusters hold, those that can be undeleted included."""
         found = [self.find(instance_name, name.rpartition("/")[2]) for name, _ in list(self.schemas(instance_name))]
+        found += [self._load_deleted(name) for name, _ in list(self._deleted.items(f"{instance_name}/tables/"))]
         return [table for table in found if table is not None]
 
     def create(self, instance_name: str, table_id: str, schema: TableSchema) -> Table:
@@ -80,11 +107,14 @@ class Tables:
         name = names.new_table_name(instance_name, table_id)
         with self.membership:
             self.check_room(instance_name, table_id)
-            batch = Batch()
             self._instances.ensure(instance_name)
-            self._records.put(batch, name, replace(schema, id=self._catalog.new_id()))
-            self._catalog.commit(batch)
-            return self.get(name)
+            return self.add(Batch(), name, replace(schema, id=self._catalog.new_id()))
+
+    def add(self, batch: Batch, name: str, schema: TableSchema) -> Table:
+        """Commit a table's record along with `batch`. Hold `membership`, and `check_room` first."""
+        self._records.put(batch, name, schema)
+        self._catalog.commit(batch)
+        return self.get(name)
 
     def check_room(self, instance_name: str, new_id: str) -> None:
         """Tables and materialized views share their ids, as SQL names both alike, and their quota."""
@@ -121,44 +151,110 @@ class Tables:
                     notify(table, replica)
 
     def delete(self, name: str, batch: Batch) -> None:
-        """Delete a table, in one commit with `batch`."""
-        table = self.get(name)
-        with table.altering, self.membership:
-            table.check_exists()
-            if table.schema.deletion_protection:
-                raise FailedPrecondition(f"Table {name} cannot be deleted: it has deletion protection.")
+        """Delete a table, in one commit with `batch`. It takes the place of any deleted earlier under its name."""
+        with self.membership:
+            table = self.get(name)
+            _check_unprotected(table)
             if readers := self.views.reading(name):
                 raise FailedPrecondition(f"Table {name} cannot be deleted: materialized view {readers[0]} reads it.")
-            self._records.delete(batch, name)
-            table.replication.stop()
-            try:
-                for replica in table.replicas:
-                    replica.rows.gone = _not_found(name)
-                    replica.writer.wait_for_earlier_writes()
-                for cluster in table.instance.record.clusters:
-                    self._catalog.discard(batch, cluster.store, table_prefix(table.schema.id))
+            self.check_deletable(name)
+            self.delete_dependents(batch, name)
+            with _closing(table), self._opening:
+                _check_unprotected(table)
+                self._discard_deleted(batch, name)
+                self._records.delete(batch, name)
+                reclaim_micros = self._clock.now_micros() + _UNDELETE_WITHIN_MICROS
+                self._deleted.put(batch, name, _Deleted(table.schema, reclaim_micros))
                 self._catalog.commit(batch)
-            except Exception:
-                for replica in table.replicas:
-                    replica.rows.gone = None
-                table.replication.start()
-                raise
-            del self._open[name]
+                del self._open[name]
+
+    def undelete(self, name: str, report: Callable[[Batch, TableSchema], T]) -> T:
+        """Bring a deleted table back, in one commit with what `report` adds."""
+        instance_name, table_id = names.split_name(name, "tables")
+        with self.membership:
+            self.check_room(instance_name, table_id)
+            deleted = self._deleted.get(name)
+            if deleted is None or deleted.reclaim_micros <= self._clock.now_micros():
+                raise NotFound(f"No table {name} was deleted in the last 7 days.")
+            batch = Batch()
+            result = report(batch, deleted.schema)
+            with self._opening:
+                self._forget_deleted(batch, name)
+                self._records.put(batch, name, deleted.schema)
+                self._catalog.commit(batch)
+            self.get(name)
+            return result
+
+    def check_deletable(self, resource_name: str) -> None:
+        for guard in self.deletion_guards:
+            guard(resource_name)
+
+    def delete_dependents(self, batch: Batch, name: str) -> None:
+        """Hold `membership`."""
+        for delete in self.dependents:
+            delete(batch, name)
+
+    def forget_instance(self, batch: Batch, instance_name: str) -> None:
+        """Give up the deleted tables of an instance whose stores `batch` discards. Hold `membership`."""
+        with self._opening:
+            for name, _ in self._deleted.items(f"{instance_name}/tables/"):
+                self._forget_deleted(batch, name)
+
+    def settle(self) -> None:
+        """Do now the upkeep that a caller could notice: in change streams, and in the space that is used."""
+        for name, schema in self._records.items():
+            if schema.stream_retention_micros:
+                self._tend(name, schema, sweeps=True)
+        self._reclaim()
 
     def _load(self, name: str) -> Table:
-        instance_name, _ = names.split_name(name, "tables")
+        names.split_name(name, "tables")
         with self._opening:
             if name not in self._open:
                 schema = self._records.get(name)
                 if schema is None:
                     raise _not_found(name)
-                instance = self._instances.get(instance_name)
-                replication = Replicas(instance, schema, self._catalog.stores, self._clock)
-                self._open[name] = Table(name, schema, instance, replication)
-                replication.start()
-                if schema.retiring:  # The server stopped during a sweep.
+                self._open[name] = self._start(name, schema)
+                if schema.retiring:  # The server stopped during a sweep, or the table has just been restored.
                     fibers.spawn(partial(self._sweep, name))
             return self._open[name]
+
+    def _load_deleted(self, name: str) -> Table | None:
+        with self._opening:
+            if name not in self._open_deleted and (deleted := self._deleted.get(name)):
+                self._open_deleted[name] = self._start(name, deleted.schema)
+            return self._open_deleted.get(name)
+
+    def _start(self, name: str, schema: TableSchema) -> Table:
+        instance = self._instance_of(name)
+        replication = Replicas(instance, schema, self._catalog.stores, self._clock)
+        replication.start()
+        return Table(name, schema, instance, replication)
+
+    def _instance_of(self, name: str) -> Instance:
+        return self._instances.get(names.split_name(name, "tables")[0])
+
+    def _forget_deleted(self, batch: Batch, name: str) -> None:
+        """Hold `_opening` until the batch is committed."""
+        if table := self._open_deleted.get(name):
+            with _closing(table):
+                del self._open_deleted[name]
+        self._deleted.delete(batch, name)
+
+    def _discard_deleted(self, batch: Batch, name: str) -> None:
+        if deleted := self._deleted.get(name):
+            self._forget_deleted(batch, name)
+            for cluster in self._instance_of(name).record.clusters:
+                self._catalog.discard(batch, cluster.store, table_prefix(deleted.schema.id))
+
+    def _reclaim_deleted(self) -> None:
+        with self.membership, self._opening:
+            batch = Batch()
+            for name, deleted in self._deleted.items():
+                if deleted.reclaim_micros <= self._clock.now_micros():
+                    self._discard_deleted(batch, name)
+            if batch.writes:
+                self._catalog.commit(batch)
 
     def _alter(self, table: Table, change: Callable[[TableSchema], TableSchema], sweeps: bool = False) -> TableSchema:
         with table.altering:
@@ -166,7 +262,7 @@ class Tables:
             self._adopt(table, change(table.schema))
             if sweeps or table.schema.retiring:
                 for replica in list(table.replicas):
-                    replica.sweep()
+                    _sweep_unless_removed(table, replica)
                 self._adopt(table, table.schema.swept(table.replication.commit_clock.last_micros))
             return table.schema
 
@@ -176,35 +272,100 @@ class Tables:
             self._records.put(batch, table.name, schema)
             self._catalog.commit(batch)
             table.schema = schema
-            # All at once: a cluster must not be sent a write to a family that it has yet to hear of.
-            for replica in table.replicas:
-                replica.adopt(schema)
-            for replica in list(table.replicas):
-                replica.writer.wait_for_earlier_writes()
+            table.replication.adopt(schema)
 
     def _sweep(self, name: str) -> None:
         with suppress(NotFound):
             self._alter(self.get(name), lambda schema: schema, sweeps=True)
 
     def _tend_forever(self) -> None:
-        """Resume replication. Then reclaim idempotency tokens, and the aged cells that reads already hide."""
+        """Resume replication. Then reclaim what has expired, the aged cells that reads already hide included."""
         for instance in self._instances.all():
             if len(instance.record.clusters) > 1:
                 for name, _ in self.schemas(instance.name):
                     _attempt(name, partial(self.get, name))
-        for rounds in count(1):
+        fibers.sleep(_FIRST_TEND_SECONDS)
+        while True:
+            _attempt("tables", self._tend_all)
             fibers.sleep(_TEND_EVERY_SECONDS)
-            for name, schema in self._records.items():
-                if any(family.aggregate for family in schema.families.values()):
-                    _attempt(name, partial(self._reclaim_tokens, name))
-                if rounds % _ROUNDS_PER_SWEEP == 0 and schema.retention().hides_cells:
-                    _attempt(name, partial(self._sweep, name))
+
+    def _tend_all(self) -> None:
+        # The last sweep's time is stored, so that a server that is restarted often still sweeps.
+        now_micros = self._clock.now_micros()
+        sweeps = abs(now_micros - (self._swept_micros.get("last") or 0)) >= _SWEEP_EVERY_MICROS
+        for name, schema in self._records.items():
+            self._tend(name, schema, sweeps)
+        self._reclaim()
+        if sweeps:
+            batch = Batch()
+            self._swept_micros.put(batch, "last", now_micros)
+            self._catalog.commit(batch)
+
+    def _tend(self, name: str, schema: TableSchema, sweeps: bool) -> None:
+        # A family that was dropped may have been an aggregate.
+        if schema.emptied_micros or any(family.aggregate for family in schema.families.values()):
+            _attempt(name, partial(self._reclaim_tokens, name))
+        if schema.retiring or (sweeps and schema.retention().hides_cells):
+            _attempt(name, partial(self._sweep, name))
+        if schema.stream_retention_micros:
+            _attempt(name, partial(self._trim_stream, name))
+
+    def _reclaim(self) -> None:
+        for reclaim in self.reclaimers:
+            _attempt("expired data", reclaim)
+
+    def _trim_stream(self, name: str) -> None:
+        table = self.get(name)
+        with table.altering:
+            table.check_exists()
+            for replica in list(table.replicas):
+                replica.log.trim_stream(self._clock.now_micros() - table.schema.stream_retention_micros)
 
     def _reclaim_tokens(self, name: str) -> None:
         self.get(name).replication.reclaim_tokens()
 
 
-def _attempt(table_name: str, task: Callable[[], object]) -> None:
+def _sweep_unless_removed(table: Table, replica: Replica) -> None:
+    while replica in table.replicas:
+        try:
+            replica.sweep()
+            return
+        except StatusError:
+            table.check_exists()
+            if replica.writer.refusal is None:
+                raise
+        fibers.sleep(_REMOVAL_POLL_SECONDS)  # Its cluster is being deleted, which may yet fail.
+
+
+@contextmanager
+def _closing(table: Table) -> Iterator[None]:
+    """Put a table out of use, for good unless the block fails. A sweep or copy under way ends at its next page."""
+    table.replication.stop()
+    _set_gone(table, _not_found(table.name))
+    try:
+        with table.altering:
+            _set_gone(table, _not_found(table.name))  # A copy may have just added a replica.
+            for replica in table.replicas:
+                replica.writer.wait_for_earlier_writes()
+            yield
+    except Exception:
+        _set_gone(table, None)
+        table.replication.start()
+        raise
+
+
+def _set_gone(table: Table, error: NotFound | None) -> None:
+    for replica in table.replicas:
+        replica.rows.gone = error
+    table.replication.wake()  # For readers of the change stream.
+
+
+def _check_unprotected(table: Table) -> None:
+    if table.schema.deletion_protection:
+        raise FailedPrecondition(f"Table {table.name} cannot be deleted: it has deletion protection.")
+
+
+def _attempt(subject: str, task: Callable[[], object]) -> None:
     """One table's trouble must not end the upkeep of the others."""
     try:
         task()
@@ -212,7 +373,7 @@ def _attempt(table_name: str, task: Callable[[], object]) -> None:
         if error is fibers.current().interruption:
             raise
         if not isinstance(error, NotFound):
-            _log.warning("Upkeep of %s failed. %s", table_name, error.message)
+            _log.warning("Upkeep of %s failed. %s", subject, error.message)
 
 
 def _not_found(name: str) -> NotFound:

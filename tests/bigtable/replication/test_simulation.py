@@ -5,21 +5,26 @@ The model is the list of all writes in the order in which they were made. PLACEM
 
 import os
 from contextlib import suppress
+from itertools import islice
 from random import Random
 
 import pytest
 from msgspec.structs import replace
 
 from placemat.bigtable.api.write_requests import WriteRequest
+from placemat.bigtable.change_stream import NEVER, Partition, Reader
+from placemat.bigtable.edits import SET, commit_of
 from placemat.bigtable.instances import Instance
 from placemat.bigtable.replication import link as link_module
 from placemat.bigtable.replication.replicas import Replicas
 from placemat.bigtable.rows.layout import WHOLE_TABLE, span_of_prefix
 from placemat.bigtable.schema import Cluster, Family, GcTerm, InstanceRecord, TableSchema
-from placemat.bigtable.writes import marks
+from placemat.bigtable.tables import Table
+from placemat.bigtable.writes import marks, writer
+from placemat.bigtable.writes.journal import Journal
 from placemat.rpc.messages import Package
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import Unavailable
+from placemat.runtime.errors import FailedPrecondition, Unavailable
 from placemat.sql.values.sketches import Sketch
 from placemat.storage.stores import Stores
 from tests.bigtable.clients import add_to_cell
@@ -125,6 +130,9 @@ def of_family(cells, is_wanted):
 
 
 class Simulation:
+    schema = SCHEMA
+    clock_steps_seconds = (0, 0, -5)
+
     def __init__(self, seed):
         self.random = Random(seed)
         self.disk, self.clock, self.model = Disk(), Clock(), Model()
@@ -136,9 +144,9 @@ class Simulation:
 
     def restart(self):
         self.disk.commits_left = None
-        self.clock.advance(self.random.choice([0, 0, -5]))
+        self.clock.advance(self.random.choice(self.clock_steps_seconds))
         self.instance = Instance("instance", self.record, real_latency=False)
-        self.replicas = Replicas(self.instance, SCHEMA, self.disk, self.clock)
+        self.replicas = Replicas(self.instance, self.schema, self.disk, self.clock)
 
     def serving(self):
         return [self.replicas.on(cluster) for cluster in self.record.clusters if not cluster.creation]
@@ -238,7 +246,7 @@ class Simulation:
         if not newest.creation and len(clusters) < len(self.clusters):
             clusters = (*clusters, replace(self.clusters[len(clusters)], creation="operation"))
         elif self.replicas.on(newest) is None:
-            self.replicas.add(SCHEMA, newest)
+            self.replicas.add(self.schema, newest)
         elif self.replicas.has_caught_up(newest):
             clusters = (*others, replace(newest, creation=""))
         self.record = self.instance.record = InstanceRecord(clusters)
@@ -306,10 +314,7 @@ def test_clusters_end_identical_with_every_undeleted_add_counted_once(seed, monk
 
 @on_fiber
 def test_an_add_counts_once_though_a_retry_or_a_second_delivery_races_its_folding():
-    simulation = Simulation(0)
-    simulation.record = InstanceRecord(tuple(simulation.clusters))
-    simulation.restart()
-    simulation.catch_up()
+    simulation = with_clusters(3)
     first, second, third = simulation.serving()
     attempt = bigtable.MutateRowsRequest.Entry(
         row_key=b"a", mutations=[add_to_cell("sum", int_value=1)], idempotency={"token": b"12345678"}
@@ -326,4 +331,110 @@ def test_an_add_counts_once_though_a_retry_or_a_second_delivery_races_its_foldin
     assert not third.has_marks()
     third.receive(change.effects())
     assert [list(contents(replica).values()) for replica in simulation.serving()] == [[(1).to_bytes(8)]] * 3
+    simulation.disk.stores.close()
+
+
+class Streamed(Simulation):
+    """After each step, a new reader takes a few changes from the first cluster, up to some end time or none."""
+
+    schema = replace(SCHEMA, stream_retention_micros=10**12)
+    clock_steps_seconds = (0,)
+
+    def __init__(self, seed):
+        super().__init__(seed)
+        self.start_micros = self.replicas.all[0].log.window.opened_micros
+        self.bookmark, self.delivered = None, []
+
+    def reader(self, end_micros=NEVER):
+        table = Table("table", self.schema, self.instance, self.replicas)
+        reader = Reader(table, self.replicas.all[0], Partition(b"", b""), end_micros)
+        if self.bookmark is None:
+            reader.start_at(self.start_micros)
+        else:
+            reader.resume([self.bookmark])
+        return reader
+
+    def take(self, reader, count):
+        for change in islice(filter(None, reader.read()), count):
+            assert self.bookmark is None or commit_of(change.stamp)[0] >= self.bookmark.watermark_micros
+            self.delivered.append(change)
+            self.bookmark = reader.bookmark()
+        self.bookmark = reader.bookmark()
+
+    def check(self):
+        end_micros = self.random.choice([NEVER, self.random.randint(self.start_micros, self.clock.now_micros())])
+        self.take(self.reader(end_micros), self.random.choice([1, 3, 50]))
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PLACEMAT_SEEDS", "4"))))
+@on_fiber
+def test_a_change_stream_gives_each_change_once_and_never_before_its_watermark(seed):
+    simulation = Streamed(seed)
+    simulation.run()
+    simulation.take(simulation.reader(), None)
+    delivered, simulation.bookmark = simulation.delivered, None
+
+    assert sorted(map(repr, delivered)) == sorted(map(repr, filter(None, simulation.reader().read())))
+    written = {edit.value for change in delivered for edit in change.edits if edit.kind == SET}
+    assert set(of_family(contents(simulation.serving()[0]), "plain".__eq__).values()) <= written
+    simulation.disk.stores.close()
+
+
+def with_clusters(count):
+    simulation = Simulation(0)
+    simulation.record = InstanceRecord(tuple(simulation.clusters[:count]))
+    simulation.restart()
+    simulation.catch_up()
+    return simulation
+
+
+def set_rows(simulation, replica, row_keys):
+    mutations = [{"set_cell": {"family_name": "plain"}}]
+    simulation.send(replica, [bigtable.MutateRowsRequest.Entry(row_key=key, mutations=mutations) for key in row_keys])
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@on_fiber
+def test_a_drop_that_fails_between_its_steps_is_finished_before_the_next_write(restarts, monkeypatch):
+    monkeypatch.setattr(writer, "ROWS_PER_DROP_STEP", 3)
+    simulation = with_clusters(1)
+    set_rows(simulation, simulation.serving()[0], [b"a", *(b"b%d" % number for number in range(10)), b"c"])
+    simulation.disk.commits_left = 2
+    with pytest.raises(Unavailable):
+        simulation.replicas.drop(span_of_prefix(b"b"))
+    assert len(contents(simulation.serving()[0])) == 6
+    simulation.disk.commits_left = None
+    if restarts:
+        simulation.restart()
+        assert len(contents(simulation.serving()[0])) == 2
+    set_rows(simulation, simulation.serving()[0], [b"b9"])
+    simulation.restart()
+    assert [cell[0] for cell in contents(simulation.serving()[0])] == [b"a", b"b9", b"c"]
+    simulation.disk.stores.close()
+
+
+@on_fiber
+def test_a_drop_has_reached_every_connected_cluster_when_it_returns():
+    simulation = with_clusters(3)
+    set_rows(simulation, simulation.serving()[0], [b"a"])
+    simulation.catch_up()
+    simulation.instance.isolated = {1}
+    simulation.replicas.drop(WHOLE_TABLE)
+    assert [len(contents(replica)) for replica in simulation.serving()] == [1, 0, 0]
+    simulation.disk.stores.close()
+
+
+@on_fiber
+def test_a_change_that_its_target_refuses_is_sent_again(monkeypatch):
+    def refuse(*_):
+        raise FailedPrecondition("refused")
+
+    simulation = with_clusters(2)
+    set_rows(simulation, simulation.serving()[0], [b"a"])
+    with monkeypatch.context() as patch:
+        patch.setattr(Journal, "receive", refuse)
+        with pytest.raises(FailedPrecondition):
+            simulation.catch_up()
+    simulation.catch_up()
+    assert len(contents(simulation.serving()[1])) == 1
     simulation.disk.stores.close()

@@ -8,18 +8,18 @@ import msgspec
 from msgspec.structs import replace
 
 from placemat.bigtable.clusters import delete_table
-from placemat.bigtable.replica import Replica
+from placemat.bigtable.descriptions import describe_schema
 from placemat.bigtable.replication.replicas import Point
 from placemat.bigtable.rows import layout
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP
-from placemat.bigtable.schema import Family, GcTerm, TableSchema, simplified
+from placemat.bigtable.schema import DAY_MICROS, Family, GcTerm, TableSchema, simplified
 from placemat.bigtable.tables import Table, Tables
 from placemat.bigtable.writes.mutations import check_row_key
 from placemat.rpc import paging
 from placemat.rpc.call import Call
 from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, Package, micros_of, protobuf, refuse_unbuilt, timestamp
-from placemat.runtime.errors import InvalidArgument, Unavailable, Unimplemented
+from placemat.runtime.errors import InvalidArgument, Unimplemented
 from placemat.storage.store import Batch
 
 admin = Package("google.bigtable.admin.v2")
@@ -27,7 +27,8 @@ admin = Package("google.bigtable.admin.v2")
 _MAX_GC_RULE_BYTES = 500
 _AGGREGATES: dict[str, Any] = {"sum": "sum", "min": "min", "max": "max", "hllpp_unique_count": "hll"}
 _INPUT_TYPES: dict[str, Any] = {"int64_type": "int64", "bytes_type": "bytes", "string_type": "string"}
-_UNBUILT_TABLE_FIELDS = ("change_stream_config", "automated_backup_policy", "tiered_storage_config")
+_STREAM_PATHS = ("change_stream_config", "change_stream_config.retention_period")
+_UNBUILT_TABLE_FIELDS = ("automated_backup_policy", "tiered_storage_config")
 
 
 class TableAdminApi:
@@ -50,6 +51,7 @@ class TableAdminApi:
             granularity_micros=1 if given.granularity == admin.Table.MICROS else 1000,
             deletion_protection=given.deletion_protection,
             splits=tuple(sorted({split.key for split in request.initial_splits})),
+            stream_retention_micros=_stream_retention_micros(given),
         )
         for name in sorted(given.column_families):
             schema = schema.with_family(name, _family(given.column_families[name]))
@@ -82,7 +84,7 @@ class TableAdminApi:
         for path in request.update_mask.paths:
             if path.partition(".")[0] in (*_UNBUILT_TABLE_FIELDS, "column_families"):
                 raise Unimplemented(f"Updating a table's {path} with UpdateTable is not implemented.")
-            if path not in ("deletion_protection", "row_key_schema"):
+            if path not in ("deletion_protection", "row_key_schema", *_STREAM_PATHS):
                 raise InvalidArgument(f"update_mask names {path!r}, which cannot be updated.")
         started = timestamp(self._clock.now_micros())
         schema = self._tables.alter(name, partial(_updated, request))
@@ -99,6 +101,16 @@ class TableAdminApi:
         delete_table(self._host, self._tables, request.name)
         return protobuf.Empty()
 
+    def undelete_table(self, request: Message, call: Call) -> Message:
+        name, now = request.name, timestamp(self._clock.now_micros())
+        metadata = admin.UndeleteTableMetadata(name=name, start_time=now, end_time=now)
+        return self._tables.undelete(
+            name,
+            lambda batch, schema: self._operations.record(
+                batch, self._operations.new_name(name), metadata, describe_schema(name, schema)
+            ),
+        )
+
     def modify_column_families(self, request: Message, call: Call) -> Message:
         if not request.modifications:
             raise InvalidArgument("modifications must not be empty.")
@@ -106,13 +118,13 @@ class TableAdminApi:
         return self._describe(request.name, schema, admin.Table.SCHEMA_VIEW)
 
     def drop_row_range(self, request: Message, call: Call) -> Message:
-        writer = _first_up(self._tables.get(request.name)).writer
+        replication = self._tables.get(request.name).replication
         if request.row_key_prefix:
-            writer.drop(layout.span_of_prefix(request.row_key_prefix))
+            replication.drop(layout.span_of_prefix(request.row_key_prefix))
         elif not request.HasField("delete_all_data_from_table"):
             raise InvalidArgument("Give a row_key_prefix that is not empty, or delete_all_data_from_table.")
         elif request.delete_all_data_from_table:
-            writer.drop(layout.WHOLE_TABLE)
+            replication.drop(layout.WHOLE_TABLE)
         return protobuf.Empty()
 
     def generate_consistency_token(self, request: Message, call: Call) -> Message:
@@ -146,14 +158,8 @@ class TableAdminApi:
     def _describe(self, name: str, schema: TableSchema, view: int) -> Message:
         if view not in admin.Table.View.values():
             raise InvalidArgument(f"view {view} is not a view of a table.")
-        table = admin.Table(name=name)
-        if view in (admin.Table.SCHEMA_VIEW, admin.Table.FULL):
-            table.granularity = admin.Table.MICROS if schema.granularity_micros == 1 else admin.Table.MILLIS
-            table.deletion_protection = schema.deletion_protection
-            if schema.row_key_schema:
-                table.row_key_schema.ParseFromString(schema.row_key_schema)
-            for family_name, family in schema.families.items():
-                table.column_families[family_name].MergeFromString(family.description)
+        has_schema = view in (admin.Table.SCHEMA_VIEW, admin.Table.FULL)
+        table = describe_schema(name, schema) if has_schema else admin.Table(name=name)
         if view in (admin.Table.REPLICATION_VIEW, admin.Table.ENCRYPTION_VIEW, admin.Table.FULL):
             states = admin.Table.ClusterState
             for cluster in self._tables.get(name).instance.record.clusters:
@@ -164,12 +170,13 @@ class TableAdminApi:
         return table
 
 
-def _first_up(table: Table) -> Replica:
-    for cluster in table.instance.record.clusters:
-        replica = table.replication.on(cluster)
-        if replica is not None and not cluster.creation and cluster.number not in table.instance.down:
-            return replica
-    raise Unavailable(f"No cluster of {table.instance.name} is available.")
+def _stream_retention_micros(table: Message) -> int:
+    if not table.HasField("change_stream_config"):
+        return 0
+    retention_micros = micros_of(table.change_stream_config.retention_period)
+    if not DAY_MICROS <= retention_micros <= 7 * DAY_MICROS:
+        raise InvalidArgument("change_stream_config.retention_period must be from 1 to 7 days.")
+    return retention_micros
 
 
 def _point_in(token: str, table: Table) -> Point:
@@ -186,6 +193,8 @@ def _updated(request: Message, schema: TableSchema) -> TableSchema:
     given, paths = request.table, request.update_mask.paths
     if "deletion_protection" in paths:
         schema = replace(schema, deletion_protection=given.deletion_protection)
+    if any(path in paths for path in _STREAM_PATHS):
+        schema = replace(schema, stream_retention_micros=_stream_retention_micros(given))
     if "row_key_schema" in paths and (wanted := given.row_key_schema.SerializeToString()) != schema.row_key_schema:
         if wanted and schema.row_key_schema:
             raise InvalidArgument("A row_key_schema cannot be changed in place. Remove it first, then add another.")

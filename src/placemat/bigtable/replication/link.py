@@ -14,7 +14,6 @@ from placemat.bigtable.instances import Instance
 from placemat.bigtable.replica import Replica
 from placemat.geo.regions import round_trip_ms
 from placemat.runtime import fibers
-from placemat.runtime.errors import StatusError
 from placemat.storage.store import Batch
 
 MAX_BACKLOG_BYTES = 1 << 30
@@ -54,15 +53,21 @@ class Link:
         cursor = self._log.cursor(self._follower)
         return self._rebuild is None and cursor is not None and cursor >= position
 
+    def unsent_since_micros(self, now_micros: int) -> int:
+        """A time up to now, before which every commit in the source's log has reached the target. It may be 0."""
+        cursor = self._log.cursor(self._follower)
+        if cursor is None or self._rebuild is not None:
+            return 0
+        return now_micros if cursor >= self._log.end else min(now_micros, self._log.commit_micros(cursor + 1) or 0)
+
     def run(self) -> None:
         while True:
             while not self._is_overdue() and (self.is_cut or self.has_passed(self._log.end)):
                 self._log.changed.wait()
             try:
                 self.step()
-            except StatusError as error:
-                if error is fibers.current().interruption:
-                    raise
+            except Exception as error:
+                fibers.checkpoint()  # Raises again if the link was stopped.
                 _log.warning("Replication to %s failed, and will be tried again. %s", self.target.cluster.id, error)
                 fibers.sleep(_RETRY_SECONDS)
             fibers.sleep(_GATHER_SECONDS)

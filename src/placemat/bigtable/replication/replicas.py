@@ -17,11 +17,12 @@ from placemat.bigtable.instances import Instance
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.replication.copying import copy_table, is_copied
 from placemat.bigtable.replication.link import FOLLOWER_PREFIX, Link, follower_name
+from placemat.bigtable.rows.layout import Span
 from placemat.bigtable.schema import Cluster, TableSchema
 from placemat.bigtable.writes.mutations import TOKEN_LIFETIME_MICROS
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import StatusError, Unavailable
+from placemat.runtime.errors import Unavailable
 from placemat.storage.stores import Stores
 
 Point = dict[int, int]
@@ -81,6 +82,38 @@ class Replicas:
             link.has_passed(point.get(link.source.cluster.number, 0)) for link in self.links
         )
 
+    def watermark_micros(self, replica: Replica) -> int:
+        """A time such that the replica's log now holds every earlier write, wherever it was made."""
+        now_micros = self.commit_clock.next(self._clock.now_micros())
+        for other in list(self.all):
+            other.writer.wait_for_earlier_writes()
+        inbound = [link for link in self.links if link.target is replica]
+        return min((link.unsent_since_micros(now_micros) for link in inbound), default=now_micros)
+
+    def adopt(self, schema: TableSchema) -> None:
+        """Switch to a new schema, and return once no write that was checked against the old one is under way."""
+        # All at once: a cluster must not be sent a write to a family that it has yet to hear of.
+        for replica in self.all:
+            replica.adopt(schema)
+        for replica in list(self.all):
+            replica.writer.wait_for_earlier_writes()
+            self._switch_stream(replica, schema)
+
+    def drop(self, span: Span) -> None:
+        """Delete a span of rows, and return once it is gone from every cluster that is not cut off."""
+        instance = self._instance
+        serving = [
+            replica
+            for cluster in instance.record.clusters
+            if not cluster.creation and cluster.number not in instance.down
+            if (replica := self.on(cluster)) is not None and replica.writer.refusal is None
+        ]
+        if not serving:
+            raise Unavailable(f"No cluster of {instance.name} is available.")
+        first = self._best_connected(serving)
+        first.writer.drop(span)
+        fibers.gather([link.catch_up for link in self.links if link.source is first])
+
     def has_caught_up(self, cluster: Cluster) -> bool:
         """Whether a new cluster has been sent what its copy missed."""
         return all(link.has_passed(0) for link in self.links if link.target.cluster.number == cluster.number)
@@ -115,7 +148,7 @@ class Replicas:
     def add(self, schema: TableSchema, cluster: Cluster) -> Replica:
         """Copy the table to a new cluster of the instance. The schema must not change meanwhile."""
         self._rewire()
-        copy_table(self.all[0], self._stores.open(cluster.store))
+        copy_table(self._best_connected(self.all), self._stores.open(cluster.store))
         replica = self._open(schema, cluster)
         self.all.append(replica)
         self._rewire()
@@ -142,7 +175,21 @@ class Replicas:
 
     def _open(self, schema: TableSchema, cluster: Cluster) -> Replica:
         is_replicated = len(self._instance.record.clusters) > 1
-        return Replica(schema, cluster, self._stores.open(cluster.store), self._clock, self.commit_clock, is_replicated)
+        store = self._stores.open(cluster.store)
+        replica = Replica(schema, cluster, store, self._clock, self.commit_clock, is_replicated)
+        replica.writer.resume_drop()
+        self._switch_stream(replica, schema)
+        return replica
+
+    def _switch_stream(self, replica: Replica, schema: TableSchema) -> None:
+        log = replica.log
+        if schema.stream_retention_micros and log.window is None:
+            replica.writer.exclusively(lambda: log.open_stream(self.commit_clock.next(self._clock.now_micros())))
+        elif not schema.stream_retention_micros and log.window is not None:
+            replica.writer.exclusively(log.close_stream)
+
+    def _best_connected(self, replicas: list[Replica]) -> Replica:
+        return min(replicas, key=lambda replica: self._instance.is_cut_off(replica.cluster))
 
     def _have_marks(self) -> bool:
         return any(replica.has_marks() for replica in self.all)
@@ -195,10 +242,9 @@ class Replicas:
             fibers.sleep(_FOLD_EVERY_SECONDS)
             try:
                 self.fold_step()
-            except StatusError as error:
-                if error is fibers.current().interruption:
-                    raise
-                _log.warning("Folding replicated writes failed, and will be tried again. %s", error.message)
+            except Exception as error:
+                fibers.checkpoint()  # Raises again if the job was stopped.
+                _log.warning("Folding replicated writes failed, and will be tried again. %s", error)
 
     def _start_jobs(self) -> None:
         tasks: dict[Link | None, Callable[[], None]] = {link: link.run for link in self.links}

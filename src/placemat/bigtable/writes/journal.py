@@ -33,11 +33,11 @@ from placemat.bigtable.edits import (
     make_stamp,
 )
 from placemat.bigtable.rows.cells import Cell
-from placemat.bigtable.writes.draft import Draft
+from placemat.bigtable.writes.draft import ROW_END, ROW_START, Draft
 from placemat.bigtable.writes.rules import TableRules
 from placemat.runtime import fibers
 from placemat.storage import keys
-from placemat.storage.store import UNLIMITED, Batch, Entry, Store
+from placemat.storage.store import UNLIMITED, Batch, Entry, Store, first_entry
 
 _EDITS_PER_TIME_CHECK = 256
 
@@ -51,6 +51,7 @@ class Commit:
         self.drops = drops
         self.effects: list[Effect] = []
         """Every local edit, and each remote one that changed anything."""
+        self.is_streamed = False
         self._micros = micros
         self._origin = origin
         self._stamps = 0
@@ -70,6 +71,8 @@ class Journal:
         """No mark of the row has a later stamp."""
         self._commit = commit
         self._store = store
+        self._prefix = prefix
+        self._is_probed = False
         self._writes_prefix = prefix + b"w"
         self._tombstones_prefix = prefix + b"t"
         self._changed: dict[bytes, bytes | None] = {}
@@ -102,6 +105,8 @@ class Journal:
         """Apply edits that were made elsewhere. Applying one again does nothing."""
         applied: list[Edit] = []
         for index, edit in enumerate(change.edits):
+            if edit.kind == DELETE_ROW and self._commit.is_streamed:
+                edit = _naming_families(draft, edit)
             if edit.stamp > self._commit.folded and self.apply(draft, edit):
                 applied.append(edit)
             if index % _EDITS_PER_TIME_CHECK == _EDITS_PER_TIME_CHECK - 1:
@@ -129,7 +134,11 @@ class Journal:
         batch.writes.update(self._changed)
 
     def _make(self, draft: Draft, edit: Edit, is_garbage: bool = False) -> None:
+        if edit.kind == DELETE_ROW and self._commit.is_streamed:
+            edit = _naming_families(draft, edit)
         self._apply(draft, edit)
+        if is_garbage and edit.family not in self._commit.rules.families:
+            return  # Every cluster sweeps a dropped family for itself, and a change stream leaves that out.
         if self._change is None or self._change.is_garbage_collection != is_garbage:
             self._change = RowChange(draft.row_key, is_garbage, [])
             self._commit.effects.append(self._change)
@@ -186,6 +195,10 @@ class Journal:
         """Whether a tombstone that is no earlier covers all that the edit touches."""
         if any(drop.stamp > edit.stamp and drop.span[0] <= row_key < drop.span[1] for drop in self._commit.drops):
             return True
+        if self._store is not None and not self._is_probed:
+            self._is_probed = True
+            if first_entry(self._store, self._prefix, keys.prefix_end(self._prefix)) is None:
+                self._store = None  # Most rows have no marks, and one look spares several for each edit.
         prefix = self._tombstones_prefix
         wider = [(key, self._get(key)) for key in (prefix, prefix + keys.encode([edit.family]))]
         return any(
@@ -231,6 +244,30 @@ class Journal:
         if key not in self._changed:
             insort(self._changed_keys, key)
         self._changed[key] = mark
+
+
+class Recorder(Journal):
+    """Takes down the edits of a table that has a change stream but one cluster. Nothing races, so it keeps no marks."""
+
+    def __init__(self, commit: Commit) -> None:
+        super().__init__(commit, None, b"", b"")
+
+    def _apply(self, draft: Draft, edit: Edit) -> bool:
+        if edit.kind == TOKEN:
+            draft.keep_token(edit.value, edit.stamp)
+        elif edit.kind in (SET, ADD):
+            self._write(draft, edit)
+        else:
+            draft.delete(edit.kind, edit.family, edit.qualifier, edit.oldest, edit.timestamp)
+        return True
+
+
+def families_of(cells: list[Cell]) -> bytes:
+    return b" ".join({cell.family: None for cell in cells})
+
+
+def _naming_families(draft: Draft, delete_row: Edit) -> Edit:
+    return Edit(DELETE_ROW, delete_row.stamp, value=families_of(draft.between(ROW_START, ROW_END)))
 
 
 def _scope(delete: Edit) -> list[object]:

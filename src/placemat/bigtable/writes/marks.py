@@ -55,7 +55,6 @@ class Marks:
         rows = self._rows
         batch.delete_range(rows.marks_of(drop.span[0]), rows.marks_of(drop.span[1]))
         batch.put(self._drops_prefix + drop.stamp, drop.stamp + keys.encode(drop.span))
-        commit.effects.append(drop)
         if drop.stamp < self._newest:
             for row_key, edits in self._unfolded_rows(commit, drop.span):
                 draft = Draft(rows, row_key, rows.store_key(row_key), None)

@@ -3,6 +3,9 @@
 Writes that wait together are applied together: one read of all their rows, each write in arrival order on the shared
 drafts, and one commit that holds the rows and their change record. Only one group is under way at a time, so rows
 need no locks, and a hot row takes many writes for each sync instead of one.
+
+A large drop on a single cluster is made in steps, between which other tables write to the store. Each step records
+what is left, under the table's id and "d". Nothing else changes the table until that is gone, even after a crash.
 """
 
 from collections.abc import Callable
@@ -10,16 +13,19 @@ from functools import partial
 from itertools import groupby
 from typing import Final, TypeVar, cast
 
-from placemat.bigtable.changelog import ChangeLog
-from placemat.bigtable.edits import CommitClock, Drop
+from placemat.bigtable.changelog import ChangeLog, DroppedRow
+from placemat.bigtable.edits import UNREPLICATED, CommitClock, Drop, Effect
 from placemat.bigtable.rows.layout import Rows, Span
 from placemat.bigtable.writes.draft import Draft
+from placemat.bigtable.writes.journal import Commit, Recorder, families_of
 from placemat.bigtable.writes.marks import Marks
-from placemat.bigtable.writes.mutations import RowWrite
+from placemat.bigtable.writes.mutations import Replicate, RowWrite
 from placemat.bigtable.writes.rules import TableRules
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, StatusError, Unimplemented
+from placemat.storage import keys
+from placemat.storage.copies import Snapshot
 from placemat.storage.group import GroupCommit
 from placemat.storage.store import Batch
 
@@ -27,6 +33,8 @@ T = TypeVar("T")
 
 _ROWS_PER_TIME_CHECK: Final = 256
 _KEYS_PER_READ: Final = 2048
+ROWS_PER_DROP_STEP = 8192
+_BYTES_PER_DROP_STEP: Final = 4 << 20
 
 
 class _Request:
@@ -48,7 +56,11 @@ class Writer:
         self.marks: Marks | None = None
         # Raised to anyone who would change a row.
         self.refusal: StatusError | None = None
+        # The backups being taken. One is added only by a task in the queue.
+        self.snapshots: list[Snapshot] = []
         self._rows = rows
+        self._left_to_drop: Span | None = None
+        self._left_to_drop_key = rows.prefix + b"d"
         self._log = log
         self._clock = clock
         self._commit_clock = commit_clock
@@ -71,6 +83,14 @@ class Writer:
             raise self.refusal
         self.exclusively(partial(self._commit_drop, span, stamp))
 
+    def resume_drop(self) -> None:
+        """Finish any drop that a crash interrupted. Call this before the rows are first used."""
+        stored = self._rows.store.get(self._left_to_drop_key)
+        if stored is not None:
+            start, end = keys.decode(stored)
+            self._left_to_drop = (start, end)
+            self._submit(_Request([], None))
+
     def exclusively(self, task: Callable[[], T]) -> T:
         """Run a short task between two groups of writes."""
         request = _Request([], task)
@@ -91,6 +111,7 @@ class Writer:
         for alone, run in groupby(group, _if_alone):
             requests = list(run)
             try:
+                self._finish_drop()
                 if alone is not None and alone.task is not None:
                     alone.result = alone.task()
                 else:
@@ -106,17 +127,17 @@ class Writer:
         now_micros = self._clock.now_micros()
         commit_micros = self._commit_clock.next(now_micros)
         drafts = self._open_drafts(writes)
-        effects = None
-        if marks is not None:
-            commit = marks.begin(commit_micros, rules)
-            effects = commit.effects
+        commit = self._begin(commit_micros, rules)
+        if commit is not None:
             for draft in drafts.values():
-                draft.journal = marks.journal(commit, draft.row_key)
+                draft.journal = Recorder(commit) if marks is None else marks.journal(commit, draft.row_key)
         for index, write in enumerate(writes):
             draft = drafts[write.row_key]
             try:
                 write.apply(draft, rules, now_micros)
             except (InvalidArgument, NotFound, FailedPrecondition, Unimplemented) as error:
+                if isinstance(write, Replicate):
+                    raise  # It may be half applied, and must be sent again.
                 write.error = error  # The write's own fault. A store's failure, by contrast, fails the group.
             if draft.journal is not None:
                 draft.journal.end_write()
@@ -133,8 +154,26 @@ class Writer:
                 changed_keys.append(draft.row_key)
                 if len(changed_keys) % _ROWS_PER_TIME_CHECK == 0:
                     fibers.share_time()
-        if changed_keys or batch.writes:
+        effects: list[Effect] | None = None if commit is None else commit.effects
+        if changed_keys or batch.writes or effects:
+            self._preserve(batch)
             self._log.commit(batch, commit_micros, changed_keys, None, effects)
+
+    def _begin(self, commit_micros: int, rules: TableRules) -> Commit | None:
+        """Start taking down edits, if other clusters or a change stream need them."""
+        is_streamed = self._log.window is not None
+        if self.marks is not None:
+            commit = self.marks.begin(commit_micros, rules)
+        elif is_streamed:
+            commit = Commit(commit_micros, UNREPLICATED, rules, b"", [])
+        else:
+            return None
+        commit.is_streamed = is_streamed
+        return commit
+
+    def _preserve(self, batch: Batch) -> None:
+        for snapshot in self.snapshots.copy():
+            snapshot.preserve(batch)
 
     def _open_drafts(self, writes: list[RowWrite]) -> dict[bytes, Draft]:
         rows = self._rows
@@ -149,19 +188,54 @@ class Writer:
             fibers.share_time()
         return drafts
 
+    def _finish_drop(self) -> None:
+        while self._left_to_drop is not None:
+            fibers.share_time()
+            self._drop_step(self._left_to_drop)
+
+    def _drop_step(self, span: Span) -> None:
+        rows = self._rows
+        start, end = span
+        page = rows.store.scan(
+            rows.store_key(start), rows.store_key(end), False, ROWS_PER_DROP_STEP, _BYTES_PER_DROP_STEP
+        )
+        left = None if page.rest is None else (rows.row_key(page.rest), end)
+        step = span if left is None else (start, left[0])
+        batch = Batch()
+        rows.delete(batch, step)
+        batch.writes[self._left_to_drop_key] = None if left is None else keys.encode([left[0], end])
+        self._preserve(batch)
+        self._log.commit(batch, self._commit_clock.next(self._clock.now_micros()), [], step, None)
+        self._left_to_drop = left
+
     def _commit_drop(self, span: Span, stamp: bytes) -> None:
+        commit_micros = self._commit_clock.next(self._clock.now_micros())
+        marks, commit = self.marks, self._begin(commit_micros, self.rules)
+        if commit is None:
+            self._drop_step(span)
+            self._finish_drop()
+            return
         batch = Batch()
         self._rows.delete(batch, span)
-        commit_micros = self._commit_clock.next(self._clock.now_micros())
-        if self.marks is None:
-            self._log.commit(batch, commit_micros, [], span, None)
-            return
-        commit = self.marks.begin(commit_micros, self.rules)
         drop = Drop(span, stamp or commit.next_stamp())
-        if self.marks.is_news(drop):
-            self.marks.drop(batch, commit, drop)
-            self._log.commit(batch, commit_micros, [], span, commit.effects)
-            self.marks.dropped(drop)
+        if marks is not None:
+            if not marks.is_news(drop):
+                return
+            marks.drop(batch, commit, drop)
+        self._preserve(batch)
+        self._log.commit(batch, commit_micros, [], span, [drop], self._rows_in(span) if commit.is_streamed else None)
+        if marks is not None:
+            marks.dropped(drop)
+
+    def _rows_in(self, span: Span) -> list[list[DroppedRow]]:
+        rows = self._rows
+        found: list[list[DroppedRow]] = []
+        for entries in rows.scan([span]):
+            found.append([])
+            for store_key, stored in entries:
+                row_key = rows.row_key(store_key)
+                found[-1].append((row_key, families_of(rows.cells(row_key, stored))))
+        return found
 
 
 def _if_alone(request: _Request) -> _Request | None:
