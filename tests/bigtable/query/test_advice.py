@@ -33,6 +33,7 @@ def in_any_order(rows):
         "SELECT f['size'] AS city FROM `shop-2` WHERE f['city'] LIKE 'c7%' ORDER BY f['city'], city DESC LIMIT 3",
         "SELECT COUNT(*), f['size'] FROM `shop-2` WHERE STARTS_WITH(f['city'], 'c7') GROUP BY f['size']",
         "SELECT _key FROM `shop-2` WHERE (CAST(f['size'] AS INT64) + 1) * 2 BETWEEN 2 AND 9 AND (f['city'] = 'c7')",
+        "SELECT s.*, _KEY FROM `shop-2` s WHERE (f['city'] = 'c7' OR f['city'] = 'c8') AND _key > '1'",
         "SELECT MAP_KEYS(f) FROM `shop-2` WHERE SUBSTR(_key, 2) = '07'",
     ],
 )
@@ -65,7 +66,9 @@ def test_an_index_that_may_lack_rows_is_not_advised(shop):
     server, clients, _ = shop
     create_index(clients, "SELECT f['city'] AS c, f['size'] AS s, _key FROM `shop-2` ORDER BY 1, 2, 3")
     create_index(clients, "SELECT f['city'] AS c, _key FROM `shop-2` WHERE f['size'] != '1' ORDER BY 1, 2", "some")
+    create_index(clients, "SELECT f['city'] AS c, _key, CAST(g['select'] AS INT64) AS n FROM `shop-2` ORDER BY 1, 2")
     select(clients, "SELECT _key FROM `shop-2` WHERE f['city'] = 'c7'")
+    select(clients, "SELECT s FROM `shop-2` s WHERE f['size'] = '7'")
     assert "No index serves it" in server.advise(INSTANCE_ID)[0].reason
     expected = select(clients, "SELECT _key FROM `shop-2` WHERE f['city'] = 'c7' AND f['size'] != '1'")
     assert "FROM some" in (remedy := server.advise(INSTANCE_ID)[1].remedy).replace("`", "")

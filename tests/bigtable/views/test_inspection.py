@@ -153,6 +153,11 @@ def test_each_cluster_has_its_own_copy(server, bigtable):
                 len(list(bigtable.data.execute_query("SELECT * FROM keys", instance.id, app_profile_id=name))) == count
             )
         server.clear_faults()
+    server.pause("keys")
+    instance.add_cluster("asia", "asia-east1").result()
+    instance.pin_profile("asia")
+    assert len(list(bigtable.data.execute_query("SELECT * FROM keys", instance.id, app_profile_id="asia"))) == 1
+    server.clear_faults()
 
 
 def test_a_backfill_shows_its_progress_and_can_be_cancelled(library):

@@ -88,7 +88,7 @@ class QueryApi:
         try:
             yield from ResultStream(sql, query, values).messages(execution, request.resume_token)
         finally:
-            if execution.scanned_whole_table:
+            if execution.scanned_table:
                 self._adviser().record_scan(request.instance_name, sql)
 
     def _replan(self, prepared: _Prepared, is_resumed: bool) -> "Query":

@@ -26,7 +26,7 @@ class ViewReadsApi:
         for family in compiled.families:
             if family.encode() not in rows.families:
                 raise NotFound(f"Requested column family not found: {family!r}.")
-        stream = RowStream(replica, row_spans(request.rows), request.reversed, request.rows_limit)
+        stream = RowStream(replica, row_spans(request.rows), request.reversed, request.rows_limit, call)
         stream.read = rows.read
         if request.request_stats_view == request.REQUEST_STATS_FULL:
             return with_statistics(stream, compiled.filter)

@@ -1,4 +1,4 @@
-"""Advice: for a query that scanned a whole table, the index that would have served it.
+"""Advice: for a query that scanned a table, the index that would have served it.
 
 The service never picks an index by itself, so the advice is a query to run instead, after a view to create if no index
 will do. An index leaves out each row that has a NULL in its key. So it serves a query only if every key column is one
@@ -42,6 +42,8 @@ class _Index(Struct, frozen=True):
     names: dict[Hashable, str]
     """Its columns, by the form of what they select."""
     conditions: list[Hashable] = []
+    computed: list[Hashable] = []
+    """The columns that are more than a read, any of which may fail and so leave a row out."""
 
 
 class Adviser:
@@ -51,7 +53,7 @@ class Adviser:
         self._recorded: OrderedDict[tuple[str, str], _Recorded] = OrderedDict()
 
     def record_scan(self, instance_name: str, sql: str) -> None:
-        """Note that a query has scanned a whole table. The shapes seen least recently are forgotten."""
+        """Note that a query has scanned a table. The shapes seen least recently are forgotten."""
         if len(sql) <= _MAX_RECORDED_CHARACTERS and (shape := _shape_if_seekable(sql)):
             self._recorded.setdefault((instance_name, shape), _Recorded(sql)).executions += 1
             self._recorded.move_to_end((instance_name, shape))
@@ -77,7 +79,7 @@ class Adviser:
             return None
         indexes = [_existing(view) for view in self._views.all() if view.table is table]
         usable = [index for index in indexes if index and scan.can_use(index)]
-        cause = f"It scans all of {scan.table_id} to match {', '.join(map(query.text, scan.subjects))}."
+        cause = f"It scans {scan.table_id} to match {', '.join(map(query.text, scan.subjects))}."
         for index in sorted(usable, key=lambda index: -scan.seek_depth(index)):
             if rewritten := scan.rewritten(index):
                 return f"{cause} The index {index.id} covers it.", rewritten
@@ -100,14 +102,19 @@ class Adviser:
 @lru_cache(MAX_RECORDED_SHAPES)
 def _shape_if_seekable(sql: str) -> str | None:
     query = TableQuery.of(sql)
-    return shape_of(sql) if query and any(map(_tested, query.conditions())) else None
+    return shape_of(sql) if query and any(_tested(query, each) for each in query.conditions()) else None
 
 
-def _tested(condition: tree.Expression) -> tuple[tree.Expression, bool] | None:
+def _tested(query: TableQuery, condition: tree.Expression) -> tuple[tree.Expression, bool] | None:
     """What a seek on this condition would need as its key, and whether the condition pins that to points."""
     match condition:
         case tree.Binary(operator="=" | "<" | "<=" | ">" | ">=", left=left, right=right):
             subject, others = (left, [right]) if any(paths_in(left)) else (right, [left])
+        case tree.Logical(operator="OR", operands=operands):
+            tests = [_tested(query, operand) for operand in operands]
+            if not tests[0] or any(not test or query.form(test[0]) != query.form(tests[0][0]) for test in tests):
+                return None
+            return tests[0][0], all(test and test[1] for test in tests)
         case tree.InList(negated=False):
             subject, others = condition.operand, list(condition.values)
         case tree.InUnnest(negated=False):
@@ -132,10 +139,17 @@ def _existing(view: View) -> _Index | None:
     query = TableQuery.of(view.record.query)
     if query is None or view.definition.groups is not None:
         return None
-    forms = [query.form(item.expression) for item in query.select.items if isinstance(item, tree.Aliased)]
+    selected = [item.expression for item in query.select.items if isinstance(item, tree.Aliased)]
+    forms = [query.form(each) for each in selected]
+    computed = [query.form(each) for each in selected if not isinstance(_read_by(each), tree.Path)]
     names = {form: column.name for form, column in zip(forms, view.definition.columns, strict=True)}
     key = [forms[column] for column in view.definition.entries.shape.key_columns]
-    return _Index(view.name.rpartition("/")[2], key, names, [query.form(each) for each in query.conditions()])
+    return _Index(view.name.rpartition("/")[2], key, names, [query.form(each) for each in query.conditions()], computed)
+
+
+def _read_by(node: tree.Node) -> tree.Node:
+    """The map of which a node reads one constant entry, or else the node."""
+    return node.operand if isinstance(node, tree.Subscript) and isinstance(node.index, tree.Literal) else node
 
 
 def _numbered(stem: str) -> Iterator[str]:
@@ -156,7 +170,9 @@ class _Scan:
             for item in query.select.items
             if isinstance(item, tree.Aliased) and item.alias
         }
-        tests = sorted(filter(None, map(_tested, query.conditions())), key=lambda test: not test[1])
+        tests = sorted(
+            filter(None, [_tested(query, each) for each in query.conditions()]), key=lambda test: not test[1]
+        )
         subjects = {query.form(subject): subject for subject, _ in tests if query.form(subject) != _ROW_KEY.names}
         self.subjects = list(subjects.values())
         """What the conditions test, those that are pinned to points first."""
@@ -166,7 +182,9 @@ class _Scan:
     def can_use(self, index: _Index) -> bool:
         conditions = set(map(self._query.form, self._query.conditions()))
         is_complete = self._never_null.issuperset(index.key) and conditions.issuperset(index.conditions)
-        return is_complete and self.seek_depth(index) > 0
+        selected = [item.expression for item in self._query.select.items if isinstance(item, tree.Aliased)]
+        fails_no_sooner = {*self._tested, *map(self._query.form, selected)}.issuperset(index.computed)
+        return is_complete and fails_no_sooner and self.seek_depth(index) > 0
 
     def seek_depth(self, index: _Index) -> int:
         return next((depth for depth, form in enumerate(index.key) if form not in self._tested), len(index.key))
@@ -222,12 +240,13 @@ class _Scan:
         range_name = query.table.alias or index.id
         for item in select.items:
             if isinstance(item, tree.Star):
-                if item.operand or item.excepted or item.replaced:
+                if item.excepted or item.replaced or not query.names_table(item.operand):
                     raise InvalidArgument("Only a plain star can be spelled out")
                 paths = [tree.Path(0, (column.name,)) for column in self._columns]
                 missing += [path for path in paths if path.names not in index.names]
                 listed = [_named(index.names.get(path.names, ""), path.names[0]) for path in paths]
-                edits[item.at, item.at + 1] = ", ".join(listed)
+                star = next(token for token in query.tokens if token.at >= item.at and token.key == "*")
+                edits[item.at, star.end] = ", ".join(listed)
             elif isinstance(path := item.expression, tree.Path) and not item.alias and query.form(path) in index.names:
                 edits[query.extent(path)] = _named(index.names[query.form(path)], path.names[-1])
             else:
@@ -246,7 +265,7 @@ class _Scan:
     ) -> Iterator[tree.Expression]:
         """Put the index's columns in the place of what they select, and yield the reads that are left."""
         query = self._query
-        read = node.operand if isinstance(node, tree.Subscript) and isinstance(node.index, tree.Literal) else node
+        read = _read_by(node)
         if sees_aliases and isinstance(read, tree.Path) and read.names[0].lower() in self._aliases:
             return
         form = query.form(node)
@@ -261,6 +280,8 @@ class _Scan:
             and query.form(read) not in index.names
         ):
             yield node
+        elif isinstance(node, tree.Path) and query.names_table(node):
+            raise InvalidArgument("A whole row of the table is not a row of the index")
         else:
             for child in tree.children(node):
                 yield from self._substitute(child, index, edits, sees_aliases, range_name)

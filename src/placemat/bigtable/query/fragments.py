@@ -49,11 +49,16 @@ class TableQuery:
     def column_of(self, path: tree.Path) -> str:
         return path.names[self._is_qualified(path)]
 
+    def names_table(self, node: tree.Node | None) -> bool:
+        """Whether a node stands for a whole row, as what comes before a bare star does."""
+        return node is None or (isinstance(node, tree.Path) and [self._range_name] == list(map(str.lower, node.names)))
+
     def form(self, value: object) -> Hashable:
         """What an expression says, apart from where it stands and how it names the table."""
         match value:
             case tree.Path():
-                return value.names[self._is_qualified(value) :]
+                names = value.names[self._is_qualified(value) :]
+                return ("_key",) if [name.lower() for name in names] == ["_key"] else names
             case tree.Subscript(index=tree.Literal(value=str(qualifier))):
                 return self.form(tree.Subscript(0, value.operand, tree.Literal(0, qualifier.encode()), value.mode))
             case tree.Node():

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from placemat.bigtable import names
+from placemat.bigtable.instances import Instances
 from placemat.bigtable.tables import Tables
 from placemat.bigtable.views.records import LOGICAL_COLLECTION, LogicalViewRecord, check_view_id, logical_view_name
 from placemat.runtime.errors import NotFound, ResourceExhausted
@@ -18,10 +19,11 @@ Finish = Callable[[Batch, LogicalViewRecord], LogicalViewRecord]
 
 
 class LogicalViews:
-    def __init__(self, catalog: Catalog, tables: Tables) -> None:
+    def __init__(self, catalog: Catalog, instances: Instances, tables: Tables) -> None:
         self.changes = 0
         """How often any has changed, which tells plans that they may be stale."""
         self._catalog = catalog
+        self._instances = instances
         self._tables = tables
         self._records = tables.views.logical
 
@@ -46,6 +48,7 @@ class LogicalViews:
                     f"An instance may have at most {MAX_LOGICAL_VIEWS_PER_INSTANCE:,} logical views."
                 )
             self._tables.check_room(instance_name, view_id)
+            self._instances.ensure(instance_name)
             record = LogicalViewRecord(id=self._catalog.new_id(), query=query, deletion_protection=protected)
             self._save(logical_view_name(instance_name, view_id), record, finish)
 
@@ -62,6 +65,7 @@ class LogicalViews:
             record.check_deletable(name)
             batch = Batch()
             self._records.delete(batch, name)
+            self._tables.delete_dependents(batch, name)
             self._commit(batch)
 
     def _save(self, name: str, record: LogicalViewRecord, finish: Finish) -> None:

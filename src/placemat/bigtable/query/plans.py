@@ -76,6 +76,8 @@ class Planner:
         outline = self._engine().outline(QueryTable(view_id, sql), self._catalog(instance_name))
         if at := outline.features.get("SELECT *"):
             raise InvalidArgument(f"A logical view's query cannot use SELECT * {at}")
+        if any(cast(Source, use.table).table.schema.granularity_micros == 1 for use in outline.tables):
+            raise InvalidArgument("A table with microsecond timestamps cannot have logical views.")
         column_names = [column.name.lower() for column in outline.columns]
         if "" in column_names or len(set(column_names)) < len(column_names):
             raise InvalidArgument("Every column of a logical view needs a name of its own: add one with AS.")

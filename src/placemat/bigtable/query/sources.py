@@ -21,7 +21,8 @@ class Execution:
         self.consumed_through: bytes | None = None
         """The last key of the last batch that the engine has finished with, as it has asked for the next."""
         self.late_arguments: Mapping[str, Any] = {}
-        self.scanned_whole_table = False
+        self.scanned_table = False
+        """Whether it has read a table from its start or to its end."""
 
     @property
     def replica(self) -> Replica:

@@ -8,7 +8,7 @@ from placemat.bigtable.query import row_key_schema
 from placemat.bigtable.query.projection import Projection
 from placemat.bigtable.query.sources import Execution, Source, resumable_scan
 from placemat.bigtable.query.temporal import Versions, versions_of
-from placemat.bigtable.rows.layout import END_OF_TABLE, WHOLE_TABLE, Span, is_wide, span_of_key
+from placemat.bigtable.rows.layout import END_OF_TABLE, Span, is_wide, span_of_key
 from placemat.bigtable.schema import TableSchema
 from placemat.bigtable.tables import Table
 from placemat.bigtable.views.records import TableShape
@@ -83,7 +83,7 @@ class TableSource(Source):
     ) -> Iterator[tuple[list[Row], bytes]]:
         if execution.late_arguments:
             projection = self.projection(layout, versions_of({**self._arguments, **execution.late_arguments}))
-        execution.scanned_whole_table = spans == [WHOLE_TABLE]
+        execution.scanned_table = any(not start or end == END_OF_TABLE for start, end in spans)
         replica = execution.replica
         rows = replica.rows
         for entries in rows.scan(spans, reverse, first_limit):

@@ -117,6 +117,12 @@ class Copy:
         wanted = self._saves_wanted = self._saves_begun + self._has_unsaved_work()
         self._wait_while(lambda: self._saves_ended < wanted)
 
+    def wait_until_filled(self) -> None:
+        """Give up if the copy is paused or failing."""
+        with suppress(StatusError):
+            self._wait_while(lambda: not (self.is_filled or self.is_paused))
+        fibers.checkpoint()  # Raises if it was the caller that was cancelled.
+
     def lag_seconds(self) -> float:
         """The age of the oldest change that the copy has yet to reflect."""
         position, now_micros = self.upkeep.position, self.replica.clock.now_micros()

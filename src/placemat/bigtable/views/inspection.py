@@ -29,9 +29,9 @@ def pause(views: Views, fault: Fault) -> str | None:
     name = find_target(fault.target, [view.name for view in views.all()]) if fault.kind == "pause" else None
     if name is not None:
         view = views.get(name)
-        view.is_paused = True
         for copy in list(view.copies.values()):
             copy.pause()
+        view.is_paused = True
     return name
 
 

@@ -170,14 +170,16 @@ class Views:
             view.record.check_deletable(name)
             self._remove(view, "The materialized view was deleted.")
 
-    def follow_replicas(self, table: Table) -> None:
-        """Give each view of a table one copy for each of its replicas, now that those have changed."""
+    def follow_replicas(self, table: Table, changed: Replica) -> None:
+        """Give each view of a table one copy for each replica. An added one is not ready until its copies are."""
         for view in [view for view in self._open.values() if view.table is table and not view.is_deleted]:
             self._add_copies(view)
             for replica in [replica for replica in view.copies if replica not in table.replicas]:
                 view.copies.pop(replica).stop()
             for copy in view.copies.values():
                 copy.wake()  # Creation may have been waiting for no other.
+            if changed in view.copies and view.record.creation is None:
+                view.copies[changed].wait_until_filled()
 
     def notice_time(self) -> None:
         """Have every view look for cells that have aged out, as the clock has jumped."""
@@ -231,11 +233,15 @@ class Views:
     def _add_copies(self, view: View) -> None:
         for replica in view.table.replicas:
             if replica not in view.copies:
-                on_filled = partial(self._end_creation, view)
+                on_filled = partial(self._note_filled, view, replica)
                 copy = Copy(view.name, view.record.id, view.definition, replica, self._running, on_filled)
-                copy.is_paused = view.is_paused
                 view.copies[replica] = copy
                 copy.start()
+
+    def _note_filled(self, view: View, replica: Replica) -> None:
+        if view.is_paused and replica in view.copies:  # A new cluster's copy fills before a pause takes hold.
+            view.copies[replica].is_paused = True
+        self._end_creation(view)
 
     def _end_creation(self, view: View) -> None:
         if view.record.creation is None or not all(copy.is_filled for copy in view.copies.values()):
@@ -260,6 +266,7 @@ class Views:
                 copy.stop()
                 self._catalog.discard(batch, copy.replica.store.name, copy.prefix)
             self._records.delete(batch, view.name)
+            self._tables.delete_dependents(batch, view.name)
             if view.record.creation is not None:
                 self._creations.report(batch, view.name, view.record, Cancelled(cause))
             self._catalog.commit(batch)

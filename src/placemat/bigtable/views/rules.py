@@ -1,5 +1,6 @@
 """Which queries the service accepts as a materialized view. A refusal names its rule, and where the query breaks it."""
 
+import re
 from typing import TYPE_CHECKING
 
 from placemat.bigtable.query.tables import KEY_COLUMN
@@ -22,6 +23,7 @@ _FORBIDDEN = {
     "non-deterministic function": "a non-deterministic function",
 }
 _UNSTORED_KINDS = (Kind.ARRAY, Kind.STRUCT, Kind.DATE, Kind.NUMERIC, Kind.JSON)
+_MAP_NAME = re.compile(r"(?!default$)[-_.a-zA-Z0-9]{1,64}")
 _SPECIAL_TYPES = {"_key": BYTES, "_timestamp": TIMESTAMP}
 
 
@@ -80,6 +82,9 @@ def _check_outputs(sql: str, view: "View") -> dict[str, str]:
     """Return the position of each output in the text, by its name in lower case."""
     select: tree.Node = parse_statement(sql, Dialect.BIGTABLE)
     while isinstance(select, tree.Query):
+        for part in select.order_by:
+            if part.nulls_first is False:
+                raise tree.error_at(sql, part.at, "An index's key ascends, so ORDER BY cannot use NULLS LAST")
         select = select.body
     assert isinstance(select, tree.Select)
     if select.shape:
@@ -98,5 +103,7 @@ def _check_outputs(sql: str, view: "View") -> dict[str, str]:
             raise InvalidArgument(f"A materialized view cannot have a column of type {column.type} {at}")
         if column.type != _SPECIAL_TYPES.get(name, column.type):
             raise InvalidArgument(f"A materialized view's column named {name} must be {_SPECIAL_TYPES[name]} {at}")
+        if column.type.kind is Kind.MAP and not _MAP_NAME.fullmatch(column.name):
+            raise InvalidArgument(f"A map column becomes a family, and so cannot be named {column.name} {at}")
         places[name] = at
     return places

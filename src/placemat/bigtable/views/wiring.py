@@ -31,7 +31,7 @@ _INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
 def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewReadsApi:
     engine = cache(partial(_load_engine, host.clock))
     views = Views(host.catalog, tables, engine, ViewCreations(host.operations, host.clock))
-    logical_views = LogicalViews(host.catalog, tables)
+    logical_views = LogicalViews(host.catalog, instances, tables)
     planner = Planner(engine, tables, views, logical_views)
     adviser = cache(partial(_load_adviser, tables, views))
 
@@ -40,7 +40,7 @@ def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewR
     host.router.add(_INSTANCE_ADMIN, LogicalViewAdminApi(logical_views, planner, host.operations, host.clock))
 
     for hooks in (tables.on_replica_added, tables.on_replica_removed):
-        hooks.append(lambda table, _: views.follow_replicas(table))
+        hooks.append(views.follow_replicas)
     tables.on_instance_deleting.append(partial(_delete_all, views, logical_views))
 
     host.control.on(Settle, lambda _: views.settle())
@@ -54,12 +54,9 @@ def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewR
 
 
 def _delete_all(views: Views, logical_views: LogicalViews, instance_name: str) -> None:
-    materialized, logical = dict(views.records(instance_name)), dict(logical_views.of_instance(instance_name))
-    for name, record in (materialized | logical).items():
-        record.check_deletable(name)
-    for name in logical:
+    for name, _ in list(logical_views.of_instance(instance_name)):
         logical_views.delete(name, "")
-    for name in materialized:
+    for name, _ in list(views.records(instance_name)):
         views.delete(name, "")
 
 
