@@ -42,15 +42,21 @@ def finished(clients, operation):
 @pytest.fixture
 def held(monkeypatch):
     """An event until which each copy waits after its first page."""
-    released, pages = threading.Event(), copies.pages
+    released, pages, copy, copiers = threading.Event(), copies.pages, copies.copy, set()
+
+    def noted_copy(*arguments):
+        copiers.add(fibers.current())
+        return copy(*arguments)
 
     def held_pages(*arguments):
+        is_copying = fibers.current() in copiers
         for entries in pages(*arguments):
             yield entries
-            while not released.is_set():
+            while not released.is_set() and is_copying:
                 fibers.sleep(0.005)
 
     monkeypatch.setattr(backups, "_WAIT_SECONDS", 0.0)
+    monkeypatch.setattr(copies, "copy", noted_copy)
     monkeypatch.setattr(copies, "pages", held_pages)
     return released
 
@@ -124,7 +130,9 @@ def test_writes_go_on_during_a_backup_and_stay_out_of_it(bigtable, table, held):
     expected, name = contents(table), f"{CLUSTER}/backups/busy"
     operation = start_backup(bigtable, table, "busy")
     assert bigtable.tables.get_backup(name=name).state.name == "CREATING"
-    fill(table, 3500, "changed")
+    bigtable.tables.drop_row_range({"name": table.table_name, "row_key_prefix": b"025"})
+    fill(table, 2550, "changed")
+    table.mutate_row("new", SetCell("a", "q", "v"))
     table.mutate_row("02999", [SetCell("b", f"q{n}", bytes(100)) for n in range(500)])
     with pytest.raises(exceptions.FailedPrecondition, match="still being created"):
         start_restore(bigtable, name, "early")

@@ -196,6 +196,7 @@ class Tables:
 
     def forget_instance(self, batch: Batch, instance_name: str) -> None:
         """Give up the deleted tables of an instance whose stores `batch` discards. Hold `membership`."""
+        self.check_deletable(instance_name)  # A backup may have been made while its tables were being deleted.
         with self._opening:
             for name, _ in self._deleted.items(f"{instance_name}/tables/"):
                 self._forget_deleted(batch, name)

@@ -438,3 +438,29 @@ def test_a_change_that_its_target_refuses_is_sent_again(monkeypatch):
     simulation.catch_up()
     assert len(contents(simulation.serving()[1])) == 1
     simulation.disk.stores.close()
+
+
+@on_fiber
+def test_late_edits_to_a_row_without_marks_cost_one_look_at_the_store():
+    simulation = with_clusters(2)
+    first, second = simulation.serving()
+    mutations = [{"set_cell": {"family_name": "plain", "column_qualifier": b"%d" % n}} for n in range(100)]
+    simulation.send(first, [bigtable.MutateRowsRequest.Entry(row_key=b"a", mutations=mutations)])
+    set_rows(simulation, second, [b"later"])
+    scan, scans = second.store.scan, []
+    second.store.scan = lambda *arguments: scans.append(arguments) or scan(*arguments)
+    second.receive(first.log.read_after(0)[0].effects())
+    assert len(scans) == 1
+    assert len(contents(second)) == 101
+    simulation.disk.stores.close()
+
+
+@on_fiber
+def test_a_new_cluster_is_not_copied_from_one_that_is_cut_off():
+    simulation = with_clusters(2)
+    simulation.instance.down = {1}
+    set_rows(simulation, simulation.serving()[1], [b"a"])
+    simulation.grow()
+    simulation.grow()
+    assert len(contents(simulation.replicas.all[2])) == 1
+    simulation.disk.stores.close()

@@ -71,8 +71,8 @@ class Marks:
         self._drops.append(drop)
 
     def unfolded(self, rules: TableRules, start: bytes) -> tuple[list[Effect], bytes | None]:
-        """The drops, and the marked edits of some rows from `start` on. Also where to go on, or None at the end."""
-        effects: list[Effect] = [*self._drops]
+        """The marked edits of some rows from `start` on, with the drops if first. Also where to go on, or None."""
+        effects: list[Effect] = [] if start else [*self._drops]
         size_bytes = 0
         for row_key, edits in self._unfolded_rows(self.begin(0, rules), (start, END_OF_TABLE)):
             for _, together in groupby(edits, lambda edit: commit_of(edit.stamp)):
