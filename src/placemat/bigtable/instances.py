@@ -26,7 +26,8 @@ class Instance:
         """The numbers of the clusters that neither serve nor replicate."""
         self.isolated: set[int] = set()
         """The numbers of the clusters that serve, but do not replicate."""
-        self._loads: dict[int, Load] = {}
+        self.loads: dict[int, Load] = {}
+        """By cluster number, as `load` last left them."""
 
     def cluster(self, cluster_id: str) -> Cluster:
         for cluster in self.record.clusters:
@@ -45,9 +46,9 @@ class Instance:
     def load(self, cluster: Cluster, clock: Clock) -> Load:
         """A cluster's load, brought up to date."""
         now_micros = clock.now_micros()
-        load = self._loads.get(cluster.number)
+        load = self.loads.get(cluster.number)
         if load is None or load.description is not cluster.description:
-            load = self._loads[cluster.number] = Load(cluster.description, now_micros)
+            load = self.loads[cluster.number] = Load(cluster.description, now_micros)
         if not load.period_start_micros <= now_micros < load.period_end_micros:
             load.advance(now_micros)
         return load

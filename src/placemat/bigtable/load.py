@@ -1,7 +1,7 @@
 """A cluster's load against its modelled capacity, and the node count that autoscaling gives it.
 
 Work is counted in units: one for a call, or for a bulk write, one for each row or KiB. No timer runs. A window of
-measurement closes when the first call, or the first look, comes after its end, and an idle spell is one long window.
+measurement closes when a call or a look finds that its end has passed, so an idle spell is one long window.
 """
 
 from math import ceil

@@ -13,6 +13,9 @@ from placemat.rpc.call import Call, Header
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, Unavailable
 
+# Bringing a cluster's load up to date costs several times as much as counting a call.
+_CALLS_PER_CLOCK_READING = 16
+
 
 def route(
     table: Table,
@@ -26,7 +29,10 @@ def route(
     cluster = route_to_cluster(table.instance, call, app_profile_id, row_key, is_transaction)
     for replica in table.replicas:
         if replica.cluster.number == cluster.number:
-            table.instance.load(cluster, replica.clock).units += load_units
+            load = table.instance.loads.get(cluster.number)
+            if load is None or load_units > 1 or load.units % _CALLS_PER_CLOCK_READING == 0:
+                load = table.instance.load(cluster, replica.clock)
+            load.units += load_units
             return replica
     raise Unavailable(f"Cluster {cluster.id} has been deleted.")
 

@@ -30,6 +30,7 @@ _BYTES_3: Final = 0x1A
 _BYTES_4: Final = 0x22
 _BYTES_5: Final = 0x2A
 _BYTES_6: Final = 0x32
+_BYTES_7: Final = 0x3A
 _BYTES_8: Final = 0x42
 _NUMBER_1: Final = 0x08
 _NUMBER_2: Final = 0x10
@@ -38,7 +39,9 @@ _NUMBER_6: Final = 0x30
 _NUMBER_7: Final = 0x38
 _NUMBER_9: Final = 0x48
 
-_VALUE_TYPE_FIELD: Final = 7
+# For the bytes_value, string_value and int_value of a Value, the tag of the kind that its Type must have.
+_TYPE_TAGS: Final = {_BYTES_2: _BYTES_1, _BYTES_3: _BYTES_2, _NUMBER_6: _BYTES_5}
+_UNACCEPTED_FIELD: Final = -1
 _CLIENT_AUTO_GENERATED: Final = 2
 _MAX_MUTATION_BYTES: Final = 200 << 20
 _ITEMS_PER_CHECKPOINT: Final = 4096
@@ -164,6 +167,8 @@ def _read_fields(reader: Reader, end: i64, mutation: Mutation, likely_family: by
 
 def _read_value(reader: Reader, end: i64, role: i64, mutation: Mutation) -> None:
     """Read the Value that is an aggregation's qualifier, timestamp or input, as the tag of its `role` says."""
+    type_tag: i64 = 0
+    input_tag: i64 = 0
     while reader.position < end:
         tag = reader.varint(end)
         number: i64 = 0
@@ -172,18 +177,25 @@ def _read_value(reader: Reader, end: i64, role: i64, mutation: Mutation) -> None
             number = reader.varint(end)
         elif tag in (_BYTES_2, _BYTES_3, _BYTES_8):
             data = reader.blob(end)
+        elif tag == _BYTES_7:
+            type_end = reader.span(end)
+            while reader.position < type_end:
+                type_tag = reader.varint(type_end)
+                reader.skip(type_tag, type_end)
+            continue
         else:
             reader.skip(tag, end)
-            if tag >> 3 == _VALUE_TYPE_FIELD:
-                continue
-            tag = -8  # A kind of value that no role accepts.
+            tag = _UNACCEPTED_FIELD << 3
         if role == _BYTES_2:
             mutation.qualifier, mutation.has_raw_qualifier = data, tag == _BYTES_8
         elif role == _BYTES_3:
             mutation.timestamp, mutation.has_raw_timestamp = number, tag == _NUMBER_9
         else:
+            input_tag = tag
             mutation.input_field = tag >> 3
             mutation.value = int(number).to_bytes(8, "big", signed=True) if tag == _NUMBER_6 else data
+    if type_tag and type_tag != _TYPE_TAGS.get(input_tag, type_tag):
+        mutation.input_field = _UNACCEPTED_FIELD
 
 
 def _read_idempotency(reader: Reader, end: i64, write: Mutate) -> None:
