@@ -16,7 +16,6 @@ from setuptools.command.build_py import build_py
 COMPILED = [
     "runtime/fibers",
     "runtime/wire",
-    "storage/entries",
     "storage/group",
     "storage/keys",
     "storage/store",
