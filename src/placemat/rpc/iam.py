@@ -31,6 +31,7 @@ _MEMBER = re.compile(r"(user|serviceAccount|group|domain|principal|principalSet)
 _CUSTOM_ROLE = re.compile(r"projects/[^/]+/roles/([a-z]+\.[a-zA-Z]+\.[a-zA-Z]+)")
 _MAX_NAME_PARTS = 8
 _MAX_MEMBERS = 1500
+_UNSET_ETAG = b"\x00\x20\x01"  # What Google gives for a policy that was never set.
 
 
 class Iam:
@@ -67,7 +68,7 @@ class Iam:
     def policy(self, resource: str) -> Message:
         stored = self._policies.get(resource) or b""
         policy = iam.Policy.FromString(stored)
-        policy.etag = blake2b(stored, digest_size=8).digest()
+        policy.etag = blake2b(stored, digest_size=8).digest() if stored else _UNSET_ETAG
         return policy
 
     def set_policy(self, resource: str, policy: Message) -> None:

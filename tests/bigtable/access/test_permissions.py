@@ -1,6 +1,7 @@
 """IAM policies, and the permission checks of every call."""
 
 import time
+from base64 import b64encode
 
 import grpc
 import pytest
@@ -201,7 +202,8 @@ def test_a_policy_goes_with_its_resource(world, kind):
     with pytest.raises(exceptions.NotFound):
         tables.get_iam_policy(resource=name)
     world.create(kind)
-    assert not tables.get_iam_policy(resource=name).bindings
+    policy = tables.get_iam_policy(resource=name)
+    assert (list(policy.bindings), b64encode(policy.etag)) == ([], b"ACAB")
 
 
 def test_policies_outlast_a_restart_but_not_their_instance(tmp_path):
