@@ -21,7 +21,6 @@ from placemat.bigtable.rows.layout import WHOLE_TABLE, span_of_prefix
 from placemat.bigtable.schema import Cluster, Family, GcTerm, InstanceRecord, TableSchema
 from placemat.bigtable.tables import Table
 from placemat.bigtable.writes import marks, writer
-from placemat.bigtable.writes.journal import Journal
 from placemat.rpc.messages import Package
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, Unavailable
@@ -431,12 +430,14 @@ def test_a_change_that_its_target_refuses_is_sent_again(monkeypatch):
 
     simulation = with_clusters(2)
     set_rows(simulation, simulation.serving()[0], [b"a"])
+    target = simulation.serving()[1]
+    set_rows(simulation, target, [b"later"])  # So that applying the earlier change has to look at the store.
     with monkeypatch.context() as patch:
-        patch.setattr(Journal, "receive", refuse)
+        patch.setattr(target.store, "scan", refuse)
         with pytest.raises(FailedPrecondition):
-            simulation.catch_up()
+            next(link for link in simulation.replicas.links if link.target is target).catch_up()
     simulation.catch_up()
-    assert len(contents(simulation.serving()[1])) == 1
+    assert len(contents(target)) == 2
     simulation.disk.stores.close()
 
 
