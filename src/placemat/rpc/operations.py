@@ -1,7 +1,8 @@
 """Long-running operations: their durable records, and the `google.longrunning.Operations` service."""
 
 from collections.abc import Callable, Iterator
-from functools import partial
+from heapq import merge
+from operator import itemgetter
 from time import monotonic
 
 from placemat.rpc import paging
@@ -14,17 +15,20 @@ from placemat.storage.store import Batch
 
 longrunning = Package("google.longrunning")
 
+_BRIEF_WAIT_SECONDS = 0.5
 _DEFAULT_WAIT_SECONDS = 60.0
 
 
 class Operations:
-    """An operation is recorded in the same catalog batch as the change that it reports."""
+    """One product's operations, kept apart because the two products' instances can have the same name.
 
-    def __init__(self, catalog: Catalog, router: Router) -> None:
+    An operation is recorded in the same catalog batch as the change that it reports.
+    """
+
+    def __init__(self, catalog: Catalog, product: str) -> None:
         self._catalog = catalog
-        self._records = catalog.records("operation", bytes)
+        self._records = catalog.records(f"{product} operation", bytes)
         self._cancellers: dict[str, Callable[[], None]] = {}
-        router.add("google.longrunning.Operations", self)
 
     def new_name(self, resource_name: str) -> str:
         return f"{resource_name}/operations/_auto_op_{self._catalog.new_id():012d}"
@@ -58,32 +62,64 @@ class Operations:
         for name, _ in self._records.items(f"{resource_name}/"):
             self._records.delete(batch, name)
 
-    def get_operation(self, request: Message, call: Call) -> Message:
-        operation = self.find(request.name)
+    def get(self, name: str) -> Message:
+        operation = self.find(name)
         if operation is None:
-            raise NotFound(f"Operation not found: {request.name}")
+            raise NotFound(f"Operation not found: {name}")
         return operation
 
-    def list_operations(self, request: Message, call: Call) -> Message:
-        refuse_unbuilt(request, "filter")
-        operations, token = paging.page(request, partial(self.under, f"{request.name}/"))
-        return longrunning.ListOperationsResponse(operations=operations, next_page_token=token)
-
-    def wait_operation(self, request: Message, call: Call) -> Message:
-        give_up_at = monotonic() + (micros_of(request.timeout) / 1e6 or _DEFAULT_WAIT_SECONDS)
-        while not (operation := self.get_operation(request, call)).done and monotonic() < give_up_at:
+    def wait(self, name: str, timeout_seconds: float) -> Message:
+        """Return the operation once it is done, or as it stands after the timeout."""
+        give_up_at = monotonic() + timeout_seconds
+        while not (operation := self.get(name)).done and monotonic() < give_up_at:
             self._catalog.changed.wait(give_up_at - monotonic())
         return operation
 
-    def cancel_operation(self, request: Message, call: Call) -> Message:
-        if not self.get_operation(request, call).done:
-            if request.name not in self._cancellers:
+    def wait_briefly(self, name: str) -> Message:
+        """Clients poll an unfinished operation only after a second or more, so short work is worth waiting for."""
+        return self.wait(name, _BRIEF_WAIT_SECONDS)
+
+    def cancel(self, name: str) -> None:
+        if not self.get(name).done:
+            if name not in self._cancellers:
                 raise Unimplemented("Cancelling this kind of operation is not implemented.")
-            self._cancellers[request.name]()
+            self._cancellers[name]()
+
+    def delete(self, name: str) -> None:
+        batch = Batch()
+        self._records.delete(batch, self.get(name).name)
+        self._catalog.commit(batch)
+
+
+class OperationsApi:
+    """One service answers for the operations of every product."""
+
+    def __init__(self, router: Router, products: list[Operations]) -> None:
+        self._products = products
+        router.add("google.longrunning.Operations", self)
+
+    def get_operation(self, request: Message, call: Call) -> Message:
+        return self._owner(request.name).get(request.name)
+
+    def list_operations(self, request: Message, call: Call) -> Message:
+        refuse_unbuilt(request, "filter")
+        operations, token = paging.page(
+            request,
+            lambda after: merge(*(each.under(f"{request.name}/", after) for each in self._products), key=itemgetter(0)),
+        )
+        return longrunning.ListOperationsResponse(operations=operations, next_page_token=token)
+
+    def wait_operation(self, request: Message, call: Call) -> Message:
+        return self._owner(request.name).wait(request.name, micros_of(request.timeout) / 1e6 or _DEFAULT_WAIT_SECONDS)
+
+    def cancel_operation(self, request: Message, call: Call) -> Message:
+        self._owner(request.name).cancel(request.name)
         return protobuf.Empty()
 
     def delete_operation(self, request: Message, call: Call) -> Message:
-        batch = Batch()
-        self._records.delete(batch, self.get_operation(request, call).name)
-        self._catalog.commit(batch)
+        self._owner(request.name).delete(request.name)
         return protobuf.Empty()
+
+    def _owner(self, name: str) -> Operations:
+        """If there is none, any product will say so."""
+        return next((each for each in self._products if each.find(name) is not None), self._products[0])

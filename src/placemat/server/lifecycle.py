@@ -18,7 +18,7 @@ from placemat.rpc.host import Host
 from placemat.rpc.iam import Iam
 from placemat.rpc.injection import Injection
 from placemat.rpc.listeners import Listeners
-from placemat.rpc.operations import Operations
+from placemat.rpc.operations import Operations, OperationsApi
 from placemat.rpc.router import Router
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
@@ -86,9 +86,9 @@ class Lifecycle:
     def _add_services(self, router: Router, catalog: Catalog) -> None:
         Health(router)
         self._control = Control(router)
-        operations = Operations(catalog, router)
-        iam = Iam(catalog, router)
-        host = Host(router, self._control, catalog, operations, iam, self._clock, Random(), self._settings.real_latency)
-        Injection(router, host.control, host.random)
-        add_bigtable(host)
-        add_spanner(host)
+        iam, random = Iam(catalog, router), Random()
+        Injection(router, self._control, random)
+        products = {add_bigtable: Operations(catalog, "bigtable"), add_spanner: Operations(catalog, "spanner")}
+        OperationsApi(router, list(products.values()))
+        for add, operations in products.items():
+            add(Host(router, self._control, catalog, operations, iam, self._clock, random, self._settings.real_latency))

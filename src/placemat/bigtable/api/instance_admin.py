@@ -15,7 +15,6 @@ from placemat.geo.regions import check_region
 from placemat.rpc.call import Call
 from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, protobuf, refuse_unbuilt, timestamp
-from placemat.rpc.operations import longrunning
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, ResourceExhausted
 from placemat.storage.store import Batch
 
@@ -32,8 +31,6 @@ _MAX_NODES = 10_000
 _MAX_AUTOSCALING_RATIO = 10
 _IMMUTABLE = ("location", "default_storage_type", "node_scaling_factor")
 _AUTOSCALING = "cluster_config.cluster_autoscaling_config"
-# Clients first poll an unfinished operation after a second or more, so a short copy is worth waiting for.
-_CREATION_WAIT_MILLIS = 500
 
 
 class InstanceAdminApi:
@@ -105,9 +102,7 @@ class InstanceAdminApi:
             metadata = admin.CreateClusterMetadata(original_request=request, request_time=self._now())
             self._operations.record(batch, operation, metadata, None)
             self._clusters.add(batch, instance, replace(cluster, creation=operation))
-        wait = longrunning.WaitOperationRequest(name=operation)
-        wait.timeout.FromMilliseconds(_CREATION_WAIT_MILLIS)
-        return self._operations.wait_operation(wait, call)
+        return self._operations.wait_briefly(operation)
 
     def get_cluster(self, request: Message, call: Call) -> Message:
         instance, cluster_id = self._locate(request.name)

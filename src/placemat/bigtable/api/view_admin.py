@@ -9,15 +9,13 @@ from placemat.bigtable.views.registry import Views
 from placemat.rpc import paging
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, Package, protobuf, timestamp
-from placemat.rpc.operations import Operations, longrunning
+from placemat.rpc.operations import Operations
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.storage.store import Batch
 
 admin = Package("google.bigtable.admin.v2")
 
-# Clients first poll an unfinished operation after a second or more, so a short backfill is worth waiting for.
-_CREATION_WAIT_MILLIS = 500
 _UPDATABLE = {"query", "deletion_protection"}
 
 
@@ -32,9 +30,7 @@ class ViewAdminApi:
         operation = self._operations.new_name(view_name(request.parent, view_id))
         creation = Creation(operation, request.SerializeToString(), self._clock.now_micros())
         self._views.create(request.parent, view_id, given.query, given.deletion_protection, creation)
-        wait = longrunning.WaitOperationRequest(name=operation)
-        wait.timeout.FromMilliseconds(_CREATION_WAIT_MILLIS)
-        return self._operations.wait_operation(wait, call)
+        return self._operations.wait_briefly(operation)
 
     def get_materialized_view(self, request: Message, call: Call) -> Message:
         return _describe(request.name, self._views.record(request.name))
