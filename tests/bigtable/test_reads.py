@@ -72,6 +72,8 @@ def test_filtered_out_rows_do_not_count_toward_the_limit(bigtable, letters):
         ({"rows": {"row_ranges": [{"start_key_open": b"a", "end_key_closed": b"a"}]}}, "start_key must be less"),
         ({"rows": {"row_keys": [bytes(4000)] * 150}}, "512 KiB"),
         ({"rows_limit": -1}, "rows_limit"),
+        ({"request_stats_view": 99}, "request_stats_view 99"),
+        ({"filter": {"timestamp_range_filter": {"start_timestamp_micros": 2, "end_timestamp_micros": 1}}}, "inverted"),
         ({"table_name": "flights"}, "expected projects/PROJECT/instances/INSTANCE/tables/ID"),
     ],
 )
@@ -85,12 +87,13 @@ def test_large_cells_and_rows_arrive_whole_within_the_clients_message_limit(tabl
     cells = {b"huge": random.randbytes(9 << 20), b"small": b"x"} | {
         b"%02d" % n: random.randbytes(300_000) for n in range(20)
     }
+    table.mutate_row("first", SetCell("a", "q", "v", 0))  # The client checks keys only once it has had a row.
     table.mutate_row("large", [SetCell("a", qualifier, value, 0) for qualifier, value in cells.items()])
     table.bulk_mutate_rows([RowMutationEntry(f"row{n:04}", SetCell("a", "q", bytes(7000), 0)) for n in range(1000)])
     for row_filter in (None, PassAllFilter(True)):
         rows = contents(table, ReadRowsQuery(row_filter=row_filter))
         assert [(qualifier, value) for _, qualifier, _, value in rows[b"large"]] == sorted(cells.items())
-        assert len(rows) == 1001
+        assert len(rows) == 1002
 
 
 def test_statistics_come_last_even_with_no_rows(bigtable, letters):

@@ -5,10 +5,10 @@ A row is stored in the form in which it is sent, so a read without a filter only
 
 from typing import Final
 
-from librt.strings import BytesWriter
-from mypy_extensions import i64, mypyc_attr
+from librt.strings import BytesWriter, write_u32_be
+from mypy_extensions import i64, mypyc_attr, u32
 
-from placemat.runtime.wire import Reader, blob_size, varint_size, write_blob, write_varint
+from placemat.runtime.wire import Reader, blob_size, varint_size, write_blob, write_byte, write_varint
 
 MAX_TIMESTAMP: Final = 0x7FFF_FFFF_FFFF_FFFF
 
@@ -25,6 +25,8 @@ _COMMIT_ROW: Final = 0x48
 _WRAPPED_VALUE: Final = 0x0A  # The family and the qualifier each sit inside a wrapper message.
 
 _CHUNK_OVERHEAD_BYTES: Final = 20
+# Compiled, a short loop beats the call that orders two bytes objects.
+_BYTES_COMPARED_BY_HAND: Final = 12
 
 
 @mypyc_attr(acyclic=True)
@@ -42,9 +44,12 @@ class Cell:
         """Cells sort by family, then by qualifier, then newest first."""
         if self.family != other.family:
             return self.family < other.family
-        if self.qualifier != other.qualifier:
-            return self.qualifier < other.qualifier
-        return self.timestamp > other.timestamp
+        qualifier, others = self.qualifier, other.qualifier
+        last = min(min(i64(len(qualifier)), i64(len(others))), _BYTES_COMPARED_BY_HAND)  # mypyc inlines only pairs.
+        for index in range(last):
+            if qualifier[index] != others[index]:
+                return qualifier[index] < others[index]
+        return self.timestamp > other.timestamp if qualifier == others else qualifier < others
 
     def position(self) -> tuple[bytes, bytes, int]:
         """A sort key for the same order."""
@@ -55,7 +60,7 @@ class Cell:
 
     def size_bytes(self) -> i64:
         """About how much room the cell takes when encoded."""
-        return len(self.family) + len(self.qualifier) + len(self.value) + _CHUNK_OVERHEAD_BYTES
+        return i64(len(self.family)) + i64(len(self.qualifier)) + i64(len(self.value)) + _CHUNK_OVERHEAD_BYTES
 
 
 def size_bytes(cells: list[Cell]) -> i64:
@@ -157,8 +162,7 @@ def _write_chunk(
         _write_wrapped(out, _FAMILY, cell.family)
     if names_qualifier:
         _write_wrapped(out, _QUALIFIER, cell.qualifier)
-    out.append(_TIMESTAMP)
-    write_varint(out, cell.timestamp)
+    _write_timestamp(out, cell.timestamp)
     if has_label:
         write_blob(out, _LABEL, cell.label)
     write_blob(out, _VALUE, cell.value)
@@ -170,8 +174,25 @@ def _write_chunk(
         out.append(1)
 
 
-def _write_wrapped(out: BytesWriter, tag: int, value: bytes) -> None:
-    out.append(tag)
+def _write_timestamp(out: BytesWriter, micros: i64) -> None:
+    out.append(_TIMESTAMP)
+    while micros >= 1 << 21:  # Four bytes of the varint at once, of the eight that a present-day time has.
+        four = (micros & 0x7F) << 24 | (micros >> 7 & 0x7F) << 16 | (micros >> 14 & 0x7F) << 8 | micros >> 21 & 0x7F
+        micros >>= 28
+        if micros == 0:
+            write_u32_be(out, u32(four | 0x8080_8000))
+            return
+        write_u32_be(out, u32(four | 0x8080_8080))
+    write_varint(out, micros)
+
+
+def _write_wrapped(out: BytesWriter, tag: i64, value: bytes) -> None:
+    length: i64 = len(value)
+    if length < 0x7E:  # Both lengths take one byte.
+        write_u32_be(out, u32(tag << 24 | length + 2 << 16 | _WRAPPED_VALUE << 8 | length))
+        out.write(value)
+        return
+    write_byte(out, tag)
     write_varint(out, blob_size(len(value)))
     write_blob(out, _WRAPPED_VALUE, value)
 

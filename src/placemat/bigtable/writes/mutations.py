@@ -10,7 +10,7 @@ from placemat.bigtable.rows.filters import Filter
 from placemat.bigtable.rows.layout import MAX_ROW_KEY_BYTES
 from placemat.bigtable.writes.aggregates import NO_INPUT
 from placemat.bigtable.writes.draft import ROW_END, ROW_START, Draft
-from placemat.bigtable.writes.rules import TableRules
+from placemat.bigtable.writes.rules import MAX_QUALIFIER_BYTES, TableRules
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 
@@ -66,6 +66,17 @@ class Mutation(Cell):
             rules.check_timestamp(self.end_timestamp)
             if self.end_timestamp and self.end_timestamp < self.timestamp:
                 raise InvalidArgument(f"The time range from {self.timestamp} to {self.end_timestamp} is inverted.")
+
+    def is_as_valid_as(self, checked: "Mutation") -> bool:
+        """A quick test for the SetCells of one row, which mostly share a family and a timestamp."""
+        return (
+            self.kind == SET_CELL
+            and checked.kind == SET_CELL
+            and self.family is checked.family
+            and self.timestamp == checked.timestamp
+            and not checked.timestamp_is_automatic
+            and len(self.qualifier) + len(self.value) <= MAX_QUALIFIER_BYTES
+        )
 
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64, token: bytes, index: i64) -> None:
         if self.kind == SET_CELL:
@@ -130,7 +141,7 @@ class Mutate(RowWrite):
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
         _check_request(self.row_key, len(self.mutations))
         _check_mutations(self.mutations, rules)
-        if not self.token or self._claim_token(draft, now_micros):
+        if len(self.token) == 0 or self._claim_token(draft, now_micros):
             _apply_mutations(self.mutations, draft, rules, now_micros, self.token)
 
     def _claim_token(self, draft: Draft, now_micros: i64) -> bool:
@@ -276,8 +287,11 @@ def _check_value_size(size_bytes: i64) -> None:
 
 
 def _check_mutations(mutations: list[Mutation], rules: TableRules) -> None:
+    previous: Mutation | None = None
     for mutation in mutations:
-        mutation.check(rules)
+        if previous is None or not mutation.is_as_valid_as(previous):
+            mutation.check(rules)
+        previous = mutation
 
 
 def _apply_mutations(
