@@ -8,6 +8,7 @@ from google.cloud.bigtable.data import RowMutationEntry, SetCell
 
 import placemat
 from placemat.bigtable import backups
+from placemat.bigtable.replica import Replica
 from placemat.runtime import fibers
 from placemat.storage import copies
 from tests.bigtable.clients import INSTANCE, INSTANCE_ID, PROJECT, Clients, add_to_cell, aggregate_family, contents
@@ -255,3 +256,42 @@ def test_a_bad_backup_is_not_created(bigtable, table, fields, error, cause):
     with pytest.raises(error, match=cause):
         start_backup(bigtable, table, **{"backup_id": "bad", **fields})
     assert not list(bigtable.tables.list_backups({"parent": CLUSTER, "filter": "name:/bad"}))
+
+
+def test_the_rules_of_the_original_do_not_collect_what_is_written_to_a_restored_table(bigtable, monkeypatch):
+    table = bigtable.create_table(aged={"max_age": DAY}, one={"max_num_versions": 1})
+    table.mutate_row("old", [SetCell("aged", "hidden", "v", 1000), SetCell("one", "shown", "v", 1000)])
+    backup = start_backup(bigtable, table, "aged").result()
+    sweep = Replica.sweep
+    monkeypatch.setattr(Replica, "sweep", lambda replica: (fibers.sleep(0.2), sweep(replica)))  # As of a large table.
+    start_restore(bigtable, backup.name, "backfilled").result()
+    restored = bigtable.table("backfilled")
+    restored.mutate_row("new", [SetCell("aged", "q", "v", 1000), *(SetCell("one", "q", "v", t) for t in (1000, 2000))])
+    assert contents(restored) == {
+        b"new": [("aged", b"q", 1000, b"v"), ("one", b"q", 2000, b"v"), ("one", b"q", 1000, b"v")],
+        b"old": [("one", b"shown", 1000, b"v")],
+    }
+
+
+def test_an_expired_backup_goes_with_its_instance(tmp_path):
+    with placemat.Server(tmp_path) as server, Clients() as clients:
+        start_backup(clients, clients.create_table("a"), "expired").result()
+        server.advance_clock(2 * DAY.total_seconds())
+        clients.instances.delete_instance(name=INSTANCE)
+        server.settle()
+    with placemat.Server(tmp_path):
+        pass
+    assert not list(tmp_path.glob("bigtable-*.sqlite"))
+
+
+@pytest.mark.parametrize(
+    ("field", "time"),
+    [
+        ("hot_to_standard_time", {"seconds": 1 << 62}),
+        ("expire_time", {"seconds": int(after(1).timestamp()), "nanos": -1}),
+    ],
+    ids=["too late", "negative nanos"],
+)
+def test_a_time_that_clients_cannot_decode_is_refused(bigtable, table, field, time):
+    with pytest.raises(exceptions.InvalidArgument, match=f"{field} is not a valid"):
+        start_backup(bigtable, table, "undecodable", backup_type="HOT", **{field: time})

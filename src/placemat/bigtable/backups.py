@@ -14,7 +14,9 @@ from msgspec.structs import replace
 
 from placemat.bigtable import names
 from placemat.bigtable.descriptions import describe_schema
+from placemat.bigtable.edits import CommitClock
 from placemat.bigtable.instances import Instances
+from placemat.bigtable.replica import Replica
 from placemat.bigtable.rows.layout import WHOLE_TABLE, Rows, table_prefix
 from placemat.bigtable.schema import Cluster, TableSchema
 from placemat.bigtable.tables import Tables
@@ -353,10 +355,12 @@ class Backups:
                     batch = Batch()
                     self._restores.delete(batch, name)
                     self._report_restore(batch, name, restore, describe_schema(name, restore.schema))
-                    self._tables.add(batch, name, restore.schema)
+                    self._tables.add(batch, name, replace(restore.schema, retiring={}))
                     return
             rows = Rows(self._catalog.stores.open(cluster.store), restore.schema.id)
             copies.copy(source, Area(rows.store, rows.prefix))
+            if restore.schema.retiring:  # Before any call can write, or the original's rules would collect that too.
+                Replica(restore.schema, cluster, rows.store, self.clock, CommitClock(), is_replicated=False).sweep()
             batch = Batch()
             batch.put(rows.copied_key, b"\x01")
             rows.store.commit(batch)

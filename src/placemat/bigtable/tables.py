@@ -216,7 +216,7 @@ class Tables:
                 if schema is None:
                     raise _not_found(name)
                 self._open[name] = self._start(name, schema)
-                if schema.retiring:  # The server stopped during a sweep, or the table has just been restored.
+                if schema.retiring:  # The server stopped during a sweep.
                     fibers.spawn(partial(self._sweep, name))
             return self._open[name]
 

@@ -14,6 +14,7 @@ _LISTED_FIELDS = ("name", "source_table", "state", "start_time", "end_time", "ex
 _OUTPUT_ONLY_TABLE_FIELDS = ("name", "cluster_states", "restore_info", "effective_automated_backup_policy")
 _MAX_DAYS = 90
 _MAX_DAYS_OF_COPY = 30
+_YEAR_10000_SECONDS = 253_402_300_800
 
 
 class BackupApi:
@@ -87,7 +88,14 @@ class BackupApi:
         )
 
 
+def _check_timestamp(field: str, time: Message) -> None:
+    """Clients cannot decode any other, so one stored would break every listing that holds it."""
+    if time.seconds >= _YEAR_10000_SECONDS or not 0 <= time.nanos < 1_000_000_000:
+        raise InvalidArgument(f"{field} is not a valid timestamp.")
+
+
 def _check_expiry(backup: Message) -> None:
+    _check_timestamp("expire_time", backup.expire_time)
     max_days = _MAX_DAYS_OF_COPY if backup.source_backup else _MAX_DAYS
     if not 6 * HOUR_MICROS <= micros_of(backup.expire_time) - micros_of(backup.start_time) <= max_days * DAY_MICROS:
         raise InvalidArgument(f"expire_time must be from 6 hours to {max_days} days after the backup's creation.")
@@ -96,6 +104,7 @@ def _check_expiry(backup: Message) -> None:
 def _set_hot_to_standard_time(backup: Message, given: Message) -> None:
     backup.ClearField("hot_to_standard_time")
     if given.HasField("hot_to_standard_time"):
+        _check_timestamp("hot_to_standard_time", given.hot_to_standard_time)
         if backup.backup_type != admin.Backup.HOT:
             raise InvalidArgument("Only a hot backup can have a hot_to_standard_time.")
         if micros_of(given.hot_to_standard_time) < micros_of(backup.start_time) + DAY_MICROS:
