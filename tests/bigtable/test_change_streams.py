@@ -218,3 +218,21 @@ def test_a_token_survives_a_restart_but_not_the_retention(tmp_path):
         configure(clients, table.table_name, {"retention_period": 7 * DAY})
         with pytest.raises(exceptions.InvalidArgument, match="trimmed"):
             read(clients, table, start_time=start)
+
+
+def test_a_token_remembers_the_start_time_when_an_earlier_write_arrives_late(server, bigtable):
+    instance = bigtable.create_instance(near="us-east4", far="europe-west1")
+    instance.create_table(a={})
+    configure(bigtable, instance.table_name, STREAM)
+    near = instance.table("near")
+    server.isolate(instance.cluster("far"))
+    instance.table("far").mutate_row("before", SetCell("a", "q", "v"))
+    start = now()
+    near.mutate_row("first", SetCell("a", "q", "v"))
+    stream = open_stream(bigtable, near, start_time=start)
+    token = next(stream).data_change.token
+    stream.cancel()
+    server.clear_faults()
+    server.settle()
+    near.mutate_row("second", SetCell("a", "q", "v"))
+    assert keys(read(bigtable, near, continuation_tokens=tokens(token))) == [b"second"]

@@ -25,6 +25,7 @@ NEVER = (1 << 63) - 1
 
 # A record's position, and the number of changes before this one in that record.
 Place = tuple[int, int]
+_BEYOND = (NEVER, 0)
 
 
 class Partition(Struct, frozen=True, array_like=True, order=True):
@@ -89,7 +90,7 @@ class Reader:
             raise InvalidArgument("start_time must not be before the change stream was enabled, or last trimmed.")
         # A change is applied no earlier than it was made, so none before this place is wanted.
         self._place = (replica.log.stream_position_at(start_micros), 0)
-        self._passed = (_Passed(self._partition, (NEVER, 0), start_micros - 1),)
+        self._passed = (_Passed(self._partition, _BEYOND, start_micros - 1),)
         self._watermark_micros = start_micros
 
     def resume(self, bookmarks: list[Bookmark]) -> None:
@@ -115,7 +116,10 @@ class Reader:
         if self._first_too_late is not None:
             place, passed = self._first_too_late, (*passed, _Passed(self._partition, place, self._end_micros))
         watermark_micros = min(self._watermark_micros, self._end_micros)
-        ahead = tuple(p for p in passed if p.before > place and p.through_micros >= watermark_micros)
+        # The start time stays for good: a change from before it may yet arrive, though the watermark begins there.
+        ahead = tuple(
+            p for p in passed if p.before == _BEYOND or (p.before > place and p.through_micros >= watermark_micros)
+        )
         return Bookmark(self._stream, self._partition, place, watermark_micros, ahead)
 
     def read(self) -> Iterator[RowChange | None]:
