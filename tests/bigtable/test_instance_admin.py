@@ -59,6 +59,7 @@ def test_a_created_instance_knows_only_its_own_profiles(instance):
         ({"clusters": {"c": cluster_in("us-east1")}}, "cluster_id"),
         ({"clusters": {"cluster": cluster_in("us-east9")}}, "Unknown region"),
         ({"clusters": {"cluster": {"location": "us-east1"}}}, "location"),
+        ({"clusters": {"cluster": {"location": "projects/other/locations/us-east1-b"}}}, "instance's project"),
         ({"clusters": {"cluster": cluster_in("us-east1") | {"serve_nodes": -1}}}, "serve_nodes"),
         ({"clusters": {"cluster1": cluster_in("us-east1"), "cluster2": cluster_in("us-east1")}}, "zone of its own"),
     ],

@@ -52,7 +52,7 @@ class InstanceAdminApi:
         if not request.clusters:
             raise InvalidArgument("clusters must hold at least one cluster.")
         storage = max(cluster.default_storage_type for cluster in request.clusters.values()) or admin.StorageType.SSD
-        given = {key: _new_cluster(key, cluster, storage) for key, cluster in sorted(request.clusters.items())}
+        given = {key: _new_cluster(name, key, cluster, storage) for key, cluster in sorted(request.clusters.items())}
         _check_together(list(given.values()))
         with self._membership:
             if self._instances.find(name) is not None:
@@ -94,7 +94,7 @@ class InstanceAdminApi:
             if any(cluster.id == request.cluster_id for cluster in instance.record.clusters):
                 raise AlreadyExists(f"Cluster already exists: {name}")
             others = [describe_cluster(instance.name, other) for other in instance.record.clusters]
-            message = _new_cluster(request.cluster_id, request.cluster, others[0].default_storage_type)
+            message = _new_cluster(instance.name, request.cluster_id, request.cluster, others[0].default_storage_type)
             _check_together([*others, message])
             cluster = self._instances.new_cluster(request.cluster_id, _region(message), message.SerializeToString())
             operation = self._operations.new_name(name)
@@ -243,12 +243,15 @@ def _checked_instance(given: Message) -> Message:
     return message
 
 
-def _new_cluster(cluster_id: str, given: Message, default_storage_type: int) -> Message:
+def _new_cluster(instance_name: str, cluster_id: str, given: Message, default_storage_type: int) -> Message:
     _check_id("cluster_id", cluster_id, _CLUSTER_ID, 40)
     refuse_unbuilt(given.encryption_config, "kms_key_name")
     message = admin.Cluster()
     message.CopyFrom(given)
     check_region(_region(message))
+    project = instance_name.rpartition("/instances/")[0]
+    if given.location.rpartition("/locations/")[0] != project:
+        raise InvalidArgument(f"Invalid location {given.location!r}: it must be in the instance's project, {project}.")
     message.default_storage_type = given.default_storage_type or default_storage_type
     message.serve_nodes = given.serve_nodes or node_step(given)
     check_enums(message)
