@@ -129,6 +129,8 @@ def test_a_family_keeps_its_type(bigtable, instance):
 def test_a_token_is_checked_and_a_retry_that_comes_too_late_is_refused(instance):
     with pytest.raises(exceptions.InvalidArgument, match=r"idempotency\.token"):
         mutate(instance, add_to_cell("sum", int_value=1), idempotency={"token": b"x"})
+    with pytest.raises(exceptions.InvalidArgument, match=r"idempotency\.token"):
+        mutate(instance, add_to_cell("sum", int_value=1), idempotency={"start_time": {"seconds": 1}})
     with pytest.raises(exceptions.FailedPrecondition, match="start_time"):
         mutate(instance, add_to_cell("sum", int_value=1), idempotency={**TOKEN, "start_time": {"seconds": 1}})
     assert numbers(instance) == {}

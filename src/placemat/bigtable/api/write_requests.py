@@ -42,6 +42,8 @@ _NUMBER_9: Final = 0x48
 # For the bytes_value, string_value and int_value of a Value, the tag of the kind that its Type must have.
 _TYPE_TAGS: Final = {_BYTES_2: _BYTES_1, _BYTES_3: _BYTES_2, _NUMBER_6: _BYTES_5}
 _UNACCEPTED_FIELD: Final = -1
+# Too short to be accepted, so that the write which lacks one fails by itself.
+_MISSING_TOKEN: Final = b"-"
 _CLIENT_AUTO_GENERATED: Final = 2
 _MAX_MUTATION_BYTES: Final = 200 << 20
 _ITEMS_PER_CHECKPOINT: Final = 4096
@@ -213,6 +215,8 @@ def _read_idempotency(reader: Reader, end: i64, write: Mutate) -> None:
                     reader.skip(tag, start_time_end)
         else:
             reader.skip(tag, end)
+    if write.first_sent_micros and not write.token:
+        write.token = _MISSING_TOKEN
 
 
 def _read_time_range(reader: Reader, end: i64, mutation: Mutation) -> None:
