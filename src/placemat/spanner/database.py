@@ -8,7 +8,7 @@ Its keys, in any store, begin with its id. Next comes that of a table, an index 
 
 import logging
 from collections.abc import Callable, Mapping
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
@@ -110,9 +110,10 @@ class Database:
     def default_leader(self) -> str:
         return self._schemas.latest.default_home.leader
 
-    @property
+    @cached_property
     def engine(self) -> "Engine":
-        return self._engine()
+        """The first schema fixes the dialect, before any statement can arrive."""
+        return self._engine(self.schema.dialect)
 
     def change_schema(self, schema: Schema) -> int:
         """Make `schema` the latest version, durably, and return its commit timestamp in microseconds.
@@ -187,7 +188,8 @@ class Database:
             self._catalog.discard(batch, store.name, self._prefix)
 
     def _lay_out(self, schema: Schema) -> Layout:
-        return Layout(self._prefix, schema, self._partitions(), self._counters, self._engine)
+        engine = partial(self._engine, schema.dialect)
+        return Layout(self._prefix, schema, self._partitions(), self._counters, engine)
 
     def _clear_unpublished(self) -> None:
         self._counters.forget_after(self.schema.last_id)

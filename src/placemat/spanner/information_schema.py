@@ -11,15 +11,18 @@ from typing import Any
 from msgspec import Struct
 
 from placemat.runtime.errors import InvalidArgument, Unimplemented
+from placemat.spanner import information_schema_postgres as postgres
 from placemat.spanner.schema import render
 from placemat.spanner.schema.indexes import PRIMARY_KEY
 from placemat.spanner.schema.model import DEFAULT_PLACEMENT, Column, ForeignKey, Interleave, KeyPart, Schema, Table
+from placemat.spanner.schema.spelling import API_NAMES, spelling
 from placemat.sql import catalog, types
+from placemat.sql.dialect import Dialect
 
 NAME = "INFORMATION_SCHEMA"
 
 _TYPES = {
-    **dict.fromkeys(("ORDINAL_POSITION", "POSITION_IN_UNIQUE_CONSTRAINT"), types.INT64),
+    **dict.fromkeys(("ORDINAL_POSITION", "POSITION_IN_UNIQUE_CONSTRAINT", *postgres.INTEGER_COLUMNS), types.INT64),
     **dict.fromkeys(("IS_DEFAULT", "IS_HIDDEN", "IS_NULL_FILTERED", "IS_UNIQUE", "SPANNER_IS_MANAGED"), types.BOOL),
 }
 _UNBUILT = """
@@ -48,10 +51,20 @@ class InformationTable:
     primary_key: Sequence[int] = ()
 
     def __init__(self, name: str, schema: Schema) -> None:
-        self.name = name
+        self._is_postgres = schema.dialect is Dialect.POSTGRESQL
+        self.name = name.lower() if self._is_postgres else name
         self._view = _VIEWS[name]
         self._schema = schema
-        self.columns = [catalog.Column(column, _TYPES.get(column, types.STRING)) for column in self._view.columns]
+        self.columns = list(map(self._column, self._names(name)))
+
+    def _names(self, name: str) -> Sequence[str]:
+        return postgres.column_names(name, self._view.columns) if self._is_postgres else self._view.columns
+
+    def _column(self, name: str) -> catalog.Column:
+        type_ = _TYPES.get(name, types.STRING)
+        if self._is_postgres:
+            return catalog.Column(name.lower(), types.STRING if type_ == types.BOOL else type_)
+        return catalog.Column(name, type_)
 
     def choose_path(self, request: catalog.ScanRequest) -> catalog.AccessPath:
         layout = tuple(map(catalog.Read, range(len(self.columns))))
@@ -59,11 +72,14 @@ class InformationTable:
 
     @cached_property
     def rows(self) -> list[catalog.Row]:
-        constants = self._view.constants
-        return [
-            tuple([constants[column] if column in constants else next(varying) for column in self._view.columns])
+        names, constants = self._view.columns, self._view.constants
+        rows = [
+            {column: constants[column] if column in constants else next(varying) for column in names}
             for varying in map(iter, self._view.rows(self._schema))
         ]
+        if self._is_postgres:
+            return [postgres.respelled(self._schema, self.name.upper(), row) for row in rows]
+        return [tuple(row.values()) for row in rows]
 
 
 def find_table(schema: Schema, reference: catalog.TableReference) -> InformationTable | None:
@@ -105,7 +121,7 @@ def _tables(schema: Schema) -> Iterator[catalog.Row]:
         parent = schema.parent(table)
         on_delete = None if table.interleave in (None, Interleave.LOOSE) else table.interleave.value
         interleave = "IN PARENT" if on_delete else "IN" if parent else ""
-        details = on_delete, "COMMITTED", interleave, render.deletion_policy(table)
+        details = on_delete, "COMMITTED", interleave, spelling(schema).deletion_policy(table)
         yield "", table.name, "BASE TABLE", parent.name if parent else None, *details
     for namespace, name, _ in _all_views(schema):
         yield namespace, name, "VIEW", None, None, None, "", None
@@ -115,8 +131,8 @@ def _all_views(schema: Schema) -> Iterator[tuple[str, str, Sequence[Column]]]:
     """Yield the user's views and then these tables, each with its namespace and its columns."""
     for view in schema.views.values():
         yield "", view.name, view.columns
-    for name, own in _VIEWS.items():
-        yield NAME, name, [Column(0, column, _TYPES.get(column, types.STRING)) for column in own.columns]
+    for own in (InformationTable(name, schema) for name in _VIEWS):
+        yield NAME, own.name, [Column(0, column.name, column.type) for column in own.columns]
 
 
 @_view("TABLE_CATALOG TABLE_SCHEMA TABLE_NAME VIEW_DEFINITION SECURITY_TYPE")
@@ -137,8 +153,8 @@ def _columns(schema: Schema) -> Iterator[catalog.Row]:
     tables = [("", table.name, table.columns) for table in schema.tables.values()]
     for namespace, name, columns in (*tables, *_all_views(schema)):
         for position, column in enumerate(columns, 1):
-            default = column.default.text if column.default else None
-            basics = position, default, _yes_or_no(not column.not_null), render.column_type(column)
+            default = spelling(schema).default_text(column)
+            basics = position, default, _yes_or_no(not column.not_null), spelling(schema).column_type(column)
             yield namespace, name, column.name, *basics, *_generation(column), column.hidden, *_identity(schema, column)
 
 
@@ -195,7 +211,7 @@ def _indexes(schema: Schema) -> Iterator[catalog.Row]:
         yield table.name, PRIMARY_KEY, PRIMARY_KEY, "", True, False, None, None, False
         for index in schema.indexes_on(table):
             parent_name = "" if index.parent_id is None else schema.tables[index.parent_id].name
-            condition = render.index_filter(table, index) or None
+            condition = spelling(schema).index_filter(table, index) or None
             properties = index.unique, index.null_filtered, "READ_WRITE", condition, index.managed
             yield table.name, index.name, "INDEX", parent_name, *properties
 
@@ -206,20 +222,27 @@ def _indexes(schema: Schema) -> Iterator[catalog.Row]:
 )
 def _index_columns(schema: Schema) -> Iterator[catalog.Row]:
     for table in schema.tables.values():
-        yield from _columns_of_index(table, PRIMARY_KEY, table.key, (), frozenset())
+        yield from _columns_of_index(schema, table, PRIMARY_KEY, table.key, (), frozenset())
         for index in schema.indexes_on(table):
-            yield from _columns_of_index(table, index.name, index.key, index.stored_ids, index.required_ids)
+            yield from _columns_of_index(schema, table, index.name, index.key, index.stored_ids, index.required_ids)
 
 
 def _columns_of_index(
-    table: Table, name: str, key: Sequence[KeyPart], stored_ids: Sequence[int], required_ids: frozenset[int]
+    schema: Schema,
+    table: Table,
+    name: str,
+    key: Sequence[KeyPart],
+    stored_ids: Sequence[int],
+    required_ids: frozenset[int],
 ) -> Iterator[catalog.Row]:
-    keyed = [(part.column_id, position, "DESC" if part.descending else "ASC") for position, part in enumerate(key, 1)]
+    direction = spelling(schema).ordering
+    keyed = [(part.column_id, position, direction(part, name != PRIMARY_KEY)) for position, part in enumerate(key, 1)]
     for column_id, position, ordering in (*keyed, *((column_id, None, None) for column_id in stored_ids)):
         column = table.column(column_id)
         nullable = _yes_or_no(not (column.not_null or column_id in required_ids))
         index_type = PRIMARY_KEY if name == PRIMARY_KEY else "INDEX"
-        yield table.name, name, index_type, column.name, position, ordering, nullable, render.column_type(column)
+        type_ = spelling(schema).column_type(column)
+        yield table.name, name, index_type, column.name, position, ordering, nullable, type_
 
 
 class _Constraint(Struct, frozen=True):
@@ -321,7 +344,7 @@ def _used(schema: Schema, constraint: _Constraint) -> tuple[Table, Sequence[int]
 
 @_view("CATALOG_NAME SCHEMA_NAME OPTION_NAME OPTION_TYPE OPTION_VALUE", SCHEMA_NAME="")
 def _database_options(schema: Schema) -> Iterator[catalog.Row]:
-    for name, value in {"database_dialect": "GOOGLE_STANDARD_SQL", **render.database_options(schema)}.items():
+    for name, value in {"database_dialect": API_NAMES[schema.dialect], **render.database_options(schema)}.items():
         yield (name, "STRING", value) if isinstance(value, str) else (name, "BOOL", str(value).upper())
 
 

@@ -224,6 +224,7 @@ class TableReference(Struct, frozen=True):
     engine knows, such as `scan_method`, are already gone."""
     written: bool = False
     """Whether it is the target of INSERT, UPDATE or DELETE."""
+    argument_types: Mapping[str, Type] = {}
 
 
 class Catalog(Protocol):

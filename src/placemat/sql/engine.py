@@ -90,6 +90,11 @@ class Engine:
         self, dialect: Dialect, clock: Clock, *, cached_plans: int = 1024, passes: Sequence[Pass] = PASSES
     ) -> None:
         self._dialect = dialect
+        self._analyser = Analyser
+        if dialect is Dialect.POSTGRESQL:
+            from placemat.sql.postgres.analyser import PostgresAnalyser  # The other dialects never load it.
+
+            self._analyser = PostgresAnalyser
         self._clock = clock
         self._passes = passes
         self._cache: OrderedDict[tuple[str, Catalog, bool, Hashable], Query | Change] = OrderedDict()
@@ -113,7 +118,7 @@ class Engine:
             self._cache.move_to_end(key)
             return statement
         with _bounded_nesting():
-            statement = self._prepare(Analyser(sql, self._dialect, catalog, parameter_types or {}, infer_missing))
+            statement = self._prepare(self._analyser(sql, self._dialect, catalog, parameter_types or {}, infer_missing))
         # The catalog may have waited, and another call prepared the same statement meanwhile.
         if self._cache.setdefault(key, statement) is statement:
             self._cache_room -= _weight(sql)
@@ -124,7 +129,7 @@ class Engine:
 
     def prepare_view(self, sql: str, catalog: Catalog) -> View:
         """Analyse the query of a stored view, which has no parameters and must read a table. Not cached."""
-        analyser = Analyser(sql, self._dialect, catalog, {})
+        analyser = self._analyser(sql, self._dialect, catalog, {})
         with _bounded_nesting():
             node = analyser.parse_view()
             root, columns = _output(analyser, node, analyser.query(node, None))
@@ -149,7 +154,7 @@ class Engine:
 
     def outline(self, view: QueryTable, catalog: Catalog) -> Outline:
         """Check the query of a view that is not stored, and say what it yields and depends on. Not cached."""
-        analyser = Analyser(view.sql, self._dialect, view.catalog or catalog, {})
+        analyser = self._analyser(view.sql, self._dialect, view.catalog or catalog, {})
         analyser.open_views.append(view.name)
         with _bounded_nesting():
             node = analyser.parse_view()
@@ -160,12 +165,12 @@ class Engine:
         self, sql: str, columns: Sequence[Column], result: Type | None = None, sequences: SequenceCatalog | None = None
     ) -> Scalar:
         """Compile an expression over `columns`, coerced to `result` if that is given. It can read no table."""
-        analyser = Analyser(sql, self._dialect, _NoTables(sequences), {})
+        analyser = self._analyser(sql, self._dialect, _NoTables(sequences), {})
         node = parse_expression(sql, self._dialect)
         slots, names = analyser.column_slots(columns)
         with _bounded_nesting():
             value = analyser.expression(node, Scope(names))
-            value = analyser.coerce(node, value, result or value.type, "The expression")
+            value = analyser.assign(node, value, result or value.type, "The expression")
             program = self._compile(Output(*analyser.slots.compute(Given(slots), [value])), analyser)
         reads = _positions(slots, free_slots(value))
         return Scalar(program, value.type, reads, _features(analyser), tuple(analyser.sequences))

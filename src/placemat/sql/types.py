@@ -9,6 +9,8 @@
     BYTES      bytes                        MAP        dict, in key order
     UUID       bytes, 16 of them            INTERVAL   intervals.Interval
 
+PG_NUMERIC and PG_JSONB, of the PostgreSQL dialect, are a Decimal that keeps its scale and a str in another normal form.
+
 A value does not know its type: the plan does. Values are never modified, so lists and dicts may be shared.
 """
 
@@ -36,6 +38,8 @@ class Kind(Enum):
     ARRAY = "ARRAY"
     STRUCT = "STRUCT"
     MAP = "MAP"
+    PG_NUMERIC = "PG_NUMERIC"
+    PG_JSONB = "PG_JSONB"
 
 
 class Field(Struct, frozen=True):
@@ -80,17 +84,17 @@ class Type(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     @property
     def is_orderable(self) -> bool:
         """Whether it may be used with `<`, ORDER BY, MIN and MAX."""
-        return self.kind not in (Kind.JSON, Kind.ARRAY, Kind.STRUCT, Kind.MAP)
+        return self.kind not in (Kind.JSON, Kind.PG_JSONB, Kind.ARRAY, Kind.STRUCT, Kind.MAP)
 
     @property
     def is_equatable(self) -> bool:
         """Whether it may be used with `=` and IN."""
-        return not self.contains(Kind.JSON, Kind.ARRAY, Kind.MAP)
+        return not self.contains(Kind.JSON, Kind.PG_JSONB, Kind.ARRAY, Kind.MAP)
 
     @property
     def is_groupable(self) -> bool:
         """Whether its values have a grouping key, for GROUP BY and DISTINCT. A dialect may allow fewer."""
-        return not self.contains(Kind.JSON, Kind.MAP)
+        return not self.contains(Kind.JSON, Kind.PG_JSONB, Kind.MAP)
 
     def __str__(self) -> str:
         if self.kind is Kind.STRUCT:
@@ -115,6 +119,8 @@ TIMESTAMP = Type(Kind.TIMESTAMP)
 JSON = Type(Kind.JSON)
 UUID = Type(Kind.UUID)
 INTERVAL = Type(Kind.INTERVAL)
+PG_NUMERIC = Type(Kind.PG_NUMERIC)
+PG_JSONB = Type(Kind.PG_JSONB)
 
 INT64_MIN = -(2**63)
 INT64_MAX = 2**63 - 1

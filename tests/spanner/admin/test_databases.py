@@ -47,7 +47,7 @@ def test_life_of_a_database(admin, instance):
         (["shop", table("a"), table("A")], {}, exceptions.FailedPrecondition, "statement 2: Duplicate name"),
         (["shop", table("a"), "CREATE TABEL"], {}, exceptions.InvalidArgument, "statement 2: Syntax error"),
         (["shop", "CREATE ROLE r"], {}, exceptions.MethodNotImplemented, "CREATE ROLE"),
-        (["shop"], {"database_dialect": "POSTGRESQL"}, exceptions.MethodNotImplemented, "PostgreSQL"),
+        (["shop"], {"database_dialect": "POSTGRESQL"}, exceptions.InvalidArgument, "double quotes"),
         (["shop"], {"encryption_config": {"kms_key_name": "k"}}, exceptions.MethodNotImplemented, "kms_key_name"),
     ],
 )

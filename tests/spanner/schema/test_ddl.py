@@ -7,7 +7,8 @@ from placemat.geo.replicas import CONFIGS
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 from placemat.spanner.schema.apply import apply
 from placemat.spanner.schema.model import IndexKind, Schema
-from placemat.spanner.schema.render import render
+from placemat.spanner.schema.spelling import spelling
+from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.ddl import parse_ddl
 from tests.scripts import find_scripts, run_script
 
@@ -16,20 +17,29 @@ PARTITIONS = {"default": CONFIGS["nam6"], "europe": CONFIGS["eur3"], "asia": CON
 
 def build(*statements, schema=Schema()):  # noqa: B008
     for statement in statements:
-        schema = apply(schema, parse_ddl(statement), PARTITIONS)
+        schema = apply(schema, parse_ddl(statement, schema.dialect), PARTITIONS)
     return schema
 
 
 @pytest.mark.parametrize("path", find_scripts(__file__), ids=lambda path: path.stem)
 def test_script(path):
-    schema = Schema()
+    check_script(path, Schema())
+
+
+@pytest.mark.parametrize("path", find_scripts(__file__, "postgres"), ids=lambda path: path.stem)
+def test_postgres_script(path):
+    check_script(path, Schema(dialect=Dialect.POSTGRESQL))
+
+
+def check_script(path, empty):
+    schema, render = empty, spelling(empty).render
 
     def run(text):
         nonlocal schema
         previous = schema
         schema = build(*text.split(";\n"), schema=schema)
         before, after = render(previous, "my-db"), render(schema, "my-db")
-        assert render(build(*after), "my-db") == after
+        assert render(build(*after, schema=empty), "my-db") == after
         assert msgspec.msgpack.decode(msgspec.msgpack.encode(schema), type=Schema) == schema
         added = [statement for statement in after if statement not in before]
         gone = [f"gone: {statement.split('(')[0].strip()}" for statement in before if statement not in after]

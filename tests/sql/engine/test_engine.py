@@ -11,7 +11,7 @@ from placemat.sql.catalog import AccessPath, Column, Constraint, KeyPart, Read, 
 from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine, SortColumn
 from placemat.sql.execution import operators
-from placemat.sql.types import BYTES, FLOAT64, INT64, STRING
+from placemat.sql.types import BOOL, BYTES, FLOAT64, INT64, STRING, TIMESTAMP
 from tests.sql.engine.memory import MemoryCatalog, MemoryTable, library, sensors
 
 
@@ -148,7 +148,8 @@ def test_a_scalar_is_compiled_over_columns(spanner):
 def test_table_arguments_reach_the_catalog(bigtable):
     catalog = sensors()
     bigtable.prepare("SELECT 1 FROM readings(With_History => TRUE, after => TIMESTAMP_SECONDS(1 + 1))", catalog)
-    assert catalog.references == [TableReference(("readings",), {"with_history": True, "after": 2 * 10**9})]
+    values, types = {"with_history": True, "after": 2 * 10**9}, {"with_history": BOOL, "after": TIMESTAMP}
+    assert catalog.references == [TableReference(("readings",), values, argument_types=types)]
 
 
 def test_a_view_is_applied_row_by_row(bigtable):

@@ -67,6 +67,12 @@ def test_spanner(path):
     run_script(path, lambda text: run_case(engine, catalog, text))
 
 
+@pytest.mark.parametrize("path", find_scripts(__file__, "postgres"), ids=lambda path: path.stem)
+def test_postgres(path):
+    engine, catalog = Engine(Dialect.POSTGRESQL, Clock()), library()
+    run_script(path, lambda text: run_case(engine, catalog, text))
+
+
 @pytest.mark.parametrize("path", find_scripts(__file__, "bigtable"), ids=lambda path: path.stem)
 def test_bigtable(path):
     engine, catalog = Engine(Dialect.BIGTABLE, Clock()), sensors()

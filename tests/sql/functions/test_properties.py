@@ -81,7 +81,7 @@ def calls(family):
                     else:
                         type_ = random.choice(SCALARS) if pattern.head == "ANY" else pattern.instantiate(variables)
                         arguments.append(Argument(type_, value=draw(random, type_)))
-                yield name, arguments, overload.only or random.choice(list(Dialect)), random
+                yield name, arguments, overload.only or random.choice([Dialect.SPANNER, Dialect.BIGTABLE]), random
 
 
 def run_scalar(name, arguments, dialect):

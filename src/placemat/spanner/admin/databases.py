@@ -17,6 +17,7 @@ from placemat.spanner.admin.migrations import Migration
 from placemat.spanner.database import Database, Partition
 from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.placements import Partitions
+from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.ddl import parse_ddl
 from placemat.storage.catalog import Catalog
@@ -108,15 +109,17 @@ class Databases:
         return self._open[name]
 
     def create(
-        self, change: Change, instance_name: str, create_statement: str, extra: Sequence[str]
+        self, change: Change, instance_name: str, create_statement: str, extra: Sequence[str], dialect: Dialect
     ) -> tuple[DatabaseRecord, Database]:
-        statement = parse_ddl(create_statement)
+        statement = parse_ddl(create_statement, dialect)
         if not isinstance(statement, ddl.CreateDatabase):
             raise InvalidArgument("create_statement must be a CREATE DATABASE statement.")
         name = f"{names.check(instance_name, names.INSTANCE)}/databases/{names.check_id('database', statement.name)}"
         if self.find(name):
             raise AlreadyExists(f"Database already exists: {name}")
         schema = Schema()
+        if dialect is not schema.dialect:
+            schema = Schema(version=1, dialect=dialect, database_id=statement.name)
         for _, changed in migrations.try_out(schema, extra, self._replicas(name)):
             schema = changed
         record = DatabaseRecord(name, self._catalog.new_id(), self._clock.now_micros())

@@ -57,7 +57,7 @@ def try_out(schema: Schema, texts: Iterable[str], partitions: Partitions) -> Ite
     for number, text in enumerate(texts, 1):
         fibers.checkpoint()
         try:
-            statement = parse_ddl(text)
+            statement = parse_ddl(text, schema.dialect)
             schema = apply(schema, statement, partitions)
         except StatusError as error:
             raise type(error)(f"DDL statement {number}: {error.message}") from None

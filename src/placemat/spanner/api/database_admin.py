@@ -7,7 +7,7 @@ from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, Package, protobuf, refuse_unbuilt, timestamp
 from placemat.rpc.operations import Operations
 from placemat.rpc.router import Router
-from placemat.runtime.errors import InvalidArgument, NotFound, StatusError, Unimplemented
+from placemat.runtime.errors import InvalidArgument, NotFound, StatusError
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
 from placemat.spanner.admin.databases import DatabaseRecord
@@ -15,7 +15,8 @@ from placemat.spanner.admin.migrations import Migration
 from placemat.spanner.admin.registry import Registry
 from placemat.spanner.database import Database
 from placemat.spanner.schema.options import DEFAULT_RETENTION
-from placemat.spanner.schema.render import render
+from placemat.spanner.schema.spelling import API_NAMES, spelling
+from placemat.sql.dialect import Dialect
 from placemat.storage.store import Batch
 
 admin = Package("google.spanner.admin.database.v1")
@@ -31,11 +32,11 @@ class DatabaseAdmin:
     def create_database(self, request: Message, call: Call) -> Message:
         refuse_unbuilt(request, "proto_descriptors")
         refuse_unbuilt(request.encryption_config, "kms_key_name", "kms_key_names")
-        if request.database_dialect == admin.DatabaseDialect.POSTGRESQL:
-            raise Unimplemented("The PostgreSQL dialect is not implemented.")
+        is_postgres = request.database_dialect == admin.DatabaseDialect.POSTGRESQL
+        dialect = Dialect.POSTGRESQL if is_postgres else Dialect.SPANNER
         with self._registry.changes.begin() as change:
             record, database = self._databases.create(
-                change, request.parent, request.create_statement, request.extra_statements
+                change, request.parent, request.create_statement, request.extra_statements, dialect
             )
             return self._done(change, admin.CreateDatabaseMetadata(database=record.name), _database(record, database))
 
@@ -71,7 +72,8 @@ class DatabaseAdmin:
 
     def get_database_ddl(self, request: Message, call: Call) -> Message:
         schema = self._databases.open(request.database).schema
-        return admin.GetDatabaseDdlResponse(statements=render(schema, names.short_id(request.database)))
+        statements = spelling(schema).render(schema, names.short_id(request.database))
+        return admin.GetDatabaseDdlResponse(statements=statements)
 
     def list_database_operations(self, request: Message, call: Call) -> Message:
         refuse_unbuilt(request, "filter")
@@ -95,7 +97,7 @@ def _database(record: DatabaseRecord, database: Database) -> Message:
         version_retention_period=options.version_retention_period or DEFAULT_RETENTION,
         earliest_version_time=timestamp(max(record.create_micros, database.earliest_version_micros())),
         default_leader=options.default_leader,
-        database_dialect="GOOGLE_STANDARD_SQL",
+        database_dialect=API_NAMES[database.schema.dialect],
         enable_drop_protection=record.drop_protection,
     )
 

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 
 from placemat.rpc.messages import Message
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.api.mutations import columns_named, spans_from, table_named
 from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.results import Result
@@ -40,6 +40,7 @@ def read(request: Message, scope: Scope) -> Result:
         is_exclusive = request.lock_hint == spanner.ReadRequest.LOCK_HINT_EXCLUSIVE
         reader = Reader(transaction.source(Purpose.FOR_UPDATE if is_exclusive else Purpose.QUERY), scope.ledger)
     keyspace = _keyspace(reader.layout, request.table, request.index)
+    _check_null_order(keyspace, request.key_set)
     columns = _columns(keyspace, request)
     column_ids = [column.id for column in columns]
     wanted = records.column_set(column_ids)
@@ -55,8 +56,24 @@ def split(request: Message, splitter: Reader) -> None:
     if not request.HasField("key_set"):
         raise InvalidArgument("A read must have a key_set.")
     keyspace = _keyspace(splitter.layout, request.table, request.index)
+    _check_null_order(keyspace, request.key_set)
     _columns(keyspace, request)
     splitter.read(keyspace, spans_from(request.key_set, keyspace), 0)
+
+
+def _check_null_order(keyspace: Keyspace, key_set: Message) -> None:
+    """An index stores NULL first. If it is declared otherwise, ranges would get the wrong rows in the wrong order."""
+    index = keyspace.index
+    if index is None:
+        return
+    for column in (keyspace.table.column(part.column_id) for part in index.key if part.null_is_greatest):
+        has_nulls = not column.not_null and column.id not in index.required_ids
+        named = any(value.HasField("null_value") for key in key_set.keys for value in key.values)
+        if has_nulls and (key_set.all or key_set.ranges or (named and len(key_set.keys) > 1)):
+            raise Unimplemented(
+                f"A read of a range of {index.name}, where NULL is the greatest value of {column.name}, is not "
+                "implemented. Use a query, or declare the key with ASC NULLS FIRST or DESC NULLS LAST."
+            )
 
 
 def _columns(keyspace: Keyspace, request: Message) -> list[Column]:

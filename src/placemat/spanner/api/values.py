@@ -9,6 +9,7 @@ from typing import Any, Final
 from placemat.rpc.messages import Message, Package
 from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
 from placemat.sql import types
+from placemat.sql.postgres import jsonb, numerics
 from placemat.sql.types import Kind, Type
 from placemat.sql.values import documents, intervals, numbers, times, uuids
 
@@ -19,6 +20,7 @@ Decoder = Callable[[Message], Any]
 UNPARSABLE: Final = (ValueError, OutOfRange)
 
 _NOT_FINITE: Final = {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}
+_ANNOTATED: Final = {Kind.PG_NUMERIC: "NUMERIC", Kind.PG_JSONB: "JSON"}
 _INTEGER: Final = re.compile(r"[+-]?[0-9]{1,40}")
 _NATURAL_TYPES: Final = {"bool_value": types.BOOL, "number_value": types.FLOAT64, "string_value": types.STRING}
 
@@ -29,9 +31,9 @@ def type_from(message: Message) -> Type | None:
         return None
     if message.code not in spanner.TypeCode.values():
         raise InvalidArgument(f"Unknown type code {message.code}.")
-    if message.type_annotation:
-        raise Unimplemented("The types of the PostgreSQL dialect are not implemented.")
     name = spanner.TypeCode.Name(message.code)
+    if message.type_annotation:
+        return _annotated(name, message.type_annotation)
     if name == "ARRAY":
         element = _specified(message.array_element_type)
         if element.kind is Kind.ARRAY:
@@ -42,6 +44,13 @@ def type_from(message: Message) -> Type | None:
     return types.scalar_named(name)
 
 
+def _annotated(code: str, annotation: int) -> Type:
+    for kind, annotated_code in _ANNOTATED.items():
+        if (code, annotation) == (annotated_code, spanner.TypeAnnotationCode.Value(kind.value)):
+            return Type(kind)
+    raise Unimplemented("Of the type annotations, only PG_NUMERIC on NUMERIC and PG_JSONB on JSON are implemented.")
+
+
 def _specified(message: Message) -> Type:
     type_ = type_from(message)
     if type_ is None:
@@ -50,6 +59,8 @@ def _specified(message: Message) -> Type:
 
 
 def type_message(type_: Type) -> Message:
+    if type_.kind in _ANNOTATED:
+        return spanner.Type(code=_ANNOTATED[type_.kind], type_annotation=type_.kind.value)
     message = spanner.Type(code=type_.kind.value)
     if type_.kind is Kind.ARRAY:
         message.array_element_type.CopyFrom(type_message(type_.element))
@@ -149,6 +160,8 @@ _PARSERS: Final[dict[Kind, Callable[[str], Any]]] = {
     Kind.TIMESTAMP: times.parse_rfc3339,
     Kind.NUMERIC: partial(numbers.parse_numeric, exact=True),
     Kind.JSON: documents.normalize_json,
+    Kind.PG_NUMERIC: numerics.parse,
+    Kind.PG_JSONB: jsonb.normalize,
     Kind.UUID: uuids.parse_uuid,
     Kind.INTERVAL: intervals.parse_interval,
 }

@@ -34,6 +34,7 @@ _ARRAY: Final = 7
 _STRUCT: Final = 8
 _UUID: Final = 9
 _INTERVAL: Final = 10
+_SCALED: Final = 11
 _FORMS: Final = {
     Kind.BOOL: _AS_IS,
     Kind.STRING: _AS_IS,
@@ -49,6 +50,8 @@ _FORMS: Final = {
     Kind.STRUCT: _STRUCT,
     Kind.UUID: _UUID,
     Kind.INTERVAL: _INTERVAL,
+    Kind.PG_NUMERIC: _SCALED,
+    Kind.PG_JSONB: _AS_IS,
 }
 
 # Tags: of the kinds of Value, of ListValue.values, and of ResultSet.rows and PartialResultSet.values, which are alike.
@@ -94,6 +97,8 @@ class Codec:
             return format_uuid(value)
         if form == _INTERVAL:
             return format_interval(value)
+        if form == _SCALED:
+            return format(value, "f")
         if form == _ARRAY:
             element = self.parts[0]
             return [element.to_wire(item) for item in value]

@@ -13,7 +13,7 @@ from placemat.sql.values import times
 
 MAX_KEY_BYTES: Final = 8192
 
-_SIZED: Final = (Kind.STRING, Kind.BYTES, Kind.JSON)
+_SIZED: Final = (Kind.STRING, Kind.BYTES, Kind.JSON, Kind.PG_JSONB)
 _FIXED_ELEMENT_BYTES: Final = 8
 # Tags and terminators, which the limit does not count.
 _KEY_PART_OVERHEAD_BYTES: Final = 3

@@ -105,7 +105,7 @@ class Keyspace:
         """How many parts of `key` are the key of an entity, and so lead to a routing entry."""
 
         self._required_ids = () if index is None else tuple(index.required_ids)
-        self._has_numeric = any(table.column(column_id).type.contains(Kind.NUMERIC) for column_id in column_ids)
+        self._has_numeric = any(table.column(id_).type.contains(Kind.NUMERIC, Kind.PG_NUMERIC) for id_ in column_ids)
         self._held = records.picker([slot if self.columns >> slot & 1 else 0 for slot in range(1, self.width)])
 
     def shard_for(self, home_of_row: Home) -> Shard:

@@ -18,13 +18,14 @@ from placemat.spanner.schema.model import (
     Schema,
     Table,
 )
+from placemat.spanner.schema.render import sequence_options
 from placemat.sql import types
 from placemat.sql.syntax import ddl_tree as ddl
 
 MAX_COLUMNS = 1024
 
 _CONVERTIBLE_TYPES = ({types.STRING, types.BYTES}, {types.array_of(types.STRING), types.array_of(types.BYTES)})
-_PENDING_COMMIT_TIMESTAMP = r"(?i)PENDING_COMMIT_TIMESTAMP\s*\(\s*\)"
+_PENDING_COMMIT_TIMESTAMP = r"(?i)(?:SPANNER\.)?PENDING_COMMIT_TIMESTAMP\s*\(\s*\)"
 
 
 def add_columns(schema: Schema, table: Table, definitions: Sequence[ddl.ColumnDefinition]) -> Schema:
@@ -61,6 +62,8 @@ def alter_column(schema: Schema, table: Table, action: ddl.ColumnAction) -> Sche
     if isinstance(action, ddl.RedefineColumn):
         return _redefine(schema, table, action.column)
     old = rules.column_named(table, action.name)
+    if isinstance(action, ddl.ChangeColumn):
+        return _redefine(schema, table, _changed_definition(schema, old, action))
     if isinstance(action, ddl.AlterIdentity):
         if old.identity_id is None:
             raise InvalidArgument(f"Column {table.name}.{old.name} is not an identity column.")
@@ -73,6 +76,17 @@ def alter_column(schema: Schema, table: Table, action: ddl.ColumnAction) -> Sche
     else:
         new = replace(old, default=_default(schema, table, old, action.default))
     return _with_column(schema, table, new)
+
+
+def _changed_definition(schema: Schema, old: Column, change: ddl.ChangeColumn) -> ddl.ColumnDefinition:
+    return replace(
+        change.typed or ddl.ColumnDefinition(old.name, old.type, old.length, False, False, False, {}),
+        not_null=old.not_null if change.not_null is None else change.not_null,
+        default=old.default and old.default.text,
+        generated=old.generated and old.generated.text,
+        stored=old.stored,
+        identity=dict(sequence_options(schema.sequences[old.identity_id])) if old.identity_id else None,
+    )
 
 
 def drop_column(schema: Schema, table: Table, name: str) -> Schema:

@@ -14,15 +14,15 @@ if TYPE_CHECKING:
     from placemat.sql.engine import Engine
 
 
-def new_engine(clock: Clock) -> "Engine":
+def new_engine(clock: Clock, dialect: Dialect) -> "Engine":
     from placemat.sql.engine import Engine  # Too slow to load while the server starts.
 
-    return Engine(Dialect.SPANNER, clock)
+    return Engine(dialect, clock)
 
 
 @cache
-def analysing_engine() -> "Engine":
-    return new_engine(Clock())
+def analysing_engine(dialect: Dialect) -> "Engine":
+    return new_engine(Clock(), dialect)
 
 
 def sql_column(column: Column) -> catalog.Column:
@@ -57,7 +57,8 @@ def analyse(schema: Schema, table: Table, text: str, result: Type, what: str, *,
     """A default may give a new value each time, and names no column. Anything else depends on its row alone."""
     names = SequenceNames(schema)
     try:
-        scalar = analysing_engine().prepare_scalar(text, list(map(sql_column, table.columns)), result, names)
+        engine = analysing_engine(schema.dialect)
+        scalar = engine.prepare_scalar(text, list(map(sql_column, table.columns)), result, names)
     except StatusError as error:
         raise type(error)(f"In {what}: {error.message}") from None
     columns = [table.columns[position] for position in sorted(scalar.reads)]

@@ -14,6 +14,7 @@ from graphlib import TopologicalSorter
 
 from msgspec import Struct
 
+from placemat.sql.dialect import Dialect
 from placemat.sql.types import Type
 
 DEFAULT_PLACEMENT = "default"
@@ -87,6 +88,8 @@ class DeletionPolicy(Struct, frozen=True):
 class KeyPart(Struct, frozen=True, omit_defaults=True):
     column_id: int
     descending: bool = False
+    null_is_greatest: bool = False
+    """As declared, in the PostgreSQL dialect. In a stored key NULL is always the least value."""
 
 
 class Interleave(Enum):
@@ -263,6 +266,9 @@ class Schema(Struct, frozen=True):
     options: Options = Options()
     retention_seconds: int = 3600
     """The value of `version_retention_period`."""
+    dialect: Dialect = Dialect.SPANNER
+    database_id: str = ""
+    """Only in the PostgreSQL dialect, where it names the catalog."""
 
     def find_table(self, name: str) -> Table | None:
         return self.tables.get(self.ids_by_name.get(name.lower(), 0))

@@ -1,6 +1,6 @@
 """A schema as the DDL that would create it, laid out as GetDatabaseDdl does."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 
 from msgspec.structs import asdict
@@ -16,34 +16,50 @@ from placemat.spanner.schema.model import (
     Schema,
     Sequence,
     Table,
+    View,
 )
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.ddl_tree import BIT_REVERSED_POSITIVE
 from placemat.sql.syntax.dialect import GRAMMARS
 from placemat.sql.types import Kind
 
+Rendered = Placement | Sequence | Table | Index | tuple[Table, ForeignKey] | View
+"""What one statement makes."""
 
-def render(schema: Schema, database_id: str) -> list[str]:
-    """Each statement comes after everything that it needs. Tables and indexes come in order of creation."""
-    statements = []
-    if options := database_options(schema):
-        statements.append(f"ALTER DATABASE {_quote(database_id)} SET {_options(options)}")
-    for placement in schema.placements[1:]:
-        statements.append(f"CREATE PLACEMENT {_quote(placement.name)} {_options(placement_options(placement))}")
-    for sequence in schema.sequences.values():
-        if sequence.name:
-            statements.append(f"CREATE SEQUENCE {_quote(sequence.name)} {_options(sequence_options(sequence))}")
-    by_id = {table.id: _create_table(schema, table) for table in schema.tables.values() if not table.managed}
-    by_id |= {index.id: _create_index(schema, index) for index in schema.indexes.values() if not index.managed}
-    statements += [by_id[id_] for id_ in sorted(by_id)]
+
+def in_order(schema: Schema) -> Iterator[Rendered]:
+    """Each comes after everything that it needs. Tables and indexes come in order of creation."""
+    yield from schema.placements[1:]
+    yield from (sequence for sequence in schema.sequences.values() if sequence.name)
+    by_id: dict[int, Table | Index] = {**schema.tables, **schema.indexes}
+    yield from (by_id[id_] for id_ in sorted(by_id) if not by_id[id_].managed)
     for table in schema.tables.values():
-        for key in table.foreign_keys:
-            if not _is_inline(schema, table, key):
-                statements.append(f"ALTER TABLE {_quote(table.name)} ADD {_constraint(schema, table, key)}")
+        yield from ((table, key) for key in table.foreign_keys if not is_inline(schema, table, key))
     for id_ in TopologicalSorter({view.id: view.source_ids for view in schema.views.values()}).static_order():
         if view := schema.views.get(id_):
-            statements.append(f"CREATE VIEW {_quote(view.name)} SQL SECURITY {view.security} AS {view.query}")
-    return statements
+            yield view
+
+
+def render(schema: Schema, database_id: str) -> list[str]:
+    options = database_options(schema)
+    settings = [f"ALTER DATABASE {_quote(database_id)} SET {_options(options)}"] if options else []
+    return settings + [_statement(schema, each) for each in in_order(schema)]
+
+
+def _statement(schema: Schema, made: Rendered) -> str:
+    match made:
+        case Placement():
+            return f"CREATE PLACEMENT {_quote(made.name)} {_options(placement_options(made))}"
+        case Sequence():
+            return f"CREATE SEQUENCE {_quote(made.name)} {_options(sequence_options(made))}"
+        case Table():
+            return _create_table(schema, made)
+        case Index():
+            return _create_index(schema, made)
+        case (table, key):
+            return f"ALTER TABLE {_quote(table.name)} ADD {_constraint(schema, table, key)}"
+        case view:
+            return f"CREATE VIEW {_quote(view.name)} SQL SECURITY {view.security} AS {view.query}"
 
 
 def sequence_options(sequence: Sequence) -> dict[str, str | int]:
@@ -84,6 +100,14 @@ def column_type(column: Column) -> str:
     return f"ARRAY<{text}>" if is_array else text
 
 
+def default_text(column: Column) -> str | None:
+    return column.default.text if column.default else None
+
+
+def ordering(part: KeyPart, is_index: bool) -> str:
+    return "DESC" if part.descending else "ASC"
+
+
 def index_filter(table: Table, index: Index) -> str:
     """Return the condition of the index's WHERE, which is empty if it has none."""
     return " AND ".join(f"{name} IS NOT NULL" for name in _names(table, index.where_not_null_ids))
@@ -91,7 +115,7 @@ def index_filter(table: Table, index: Index) -> str:
 
 def _create_table(schema: Schema, table: Table) -> str:
     elements = [_column(schema, table, column) for column in table.columns]
-    elements += [_constraint(schema, table, key) for key in table.foreign_keys if _is_inline(schema, table, key)]
+    elements += [_constraint(schema, table, key) for key in table.foreign_keys if is_inline(schema, table, key)]
     elements += [_constraint(schema, table, check) for check in table.checks]
     lines = "".join(f"  {element},\n" for element in elements)
     text = f"CREATE TABLE {_quote(table.name)} (\n{lines}) PRIMARY KEY({_key(table, table.key)})"
@@ -104,7 +128,7 @@ def _create_table(schema: Schema, table: Table) -> str:
     return f"{text}, ROW DELETION POLICY ({policy})" if policy else text
 
 
-def _is_inline(schema: Schema, table: Table, key: ForeignKey) -> bool:
+def is_inline(schema: Schema, table: Table, key: ForeignKey) -> bool:
     """Whether the referenced table is there by the time that this one is created."""
     return key.referenced_table_id <= table.id or schema.tables[key.referenced_table_id].managed
 

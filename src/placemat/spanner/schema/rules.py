@@ -14,7 +14,7 @@ from placemat.sql.syntax.lexer import abbreviate
 from placemat.sql.types import Kind
 
 MAX_KEY_COLUMNS = 16
-UNKEYABLE = (Kind.FLOAT32, Kind.JSON, Kind.ARRAY)
+UNKEYABLE = (Kind.FLOAT32, Kind.JSON, Kind.ARRAY, Kind.PG_NUMERIC, Kind.PG_JSONB)
 
 _NAME = r"[A-Za-z][A-Za-z0-9_]{0,127}"
 _OPTION_TYPES = {str: "a string", int: "an integer", bool: "TRUE, FALSE"}
@@ -94,7 +94,8 @@ def resolve_key(table: Table, parts: Sequence[ddl.KeyPart], owner: str) -> tuple
             raise InvalidArgument(f"Column {column.name} has type {column.type}, so cannot be in the key of {owner}.")
     if len(columns) > MAX_KEY_COLUMNS:
         raise InvalidArgument(f"The key of {owner} has {len(columns)} columns; the limit is {MAX_KEY_COLUMNS}.")
-    return tuple(KeyPart(column.id, part.descending) for column, part in zip(columns, parts, strict=True))
+    pairs = zip(columns, parts, strict=True)
+    return tuple(KeyPart(column.id, part.descending, part.null_is_greatest) for column, part in pairs)
 
 
 def check_key_prefix(parent: Table, table: Table, key: Sequence[KeyPart], owner: str, aspects: Iterable[str]) -> None:

@@ -92,7 +92,9 @@ def alter_table(schema: Schema, statement: ddl.AlterTable) -> Schema:
             return columns.add_column(schema, table, definition)
         case ddl.DropColumn(name):
             return columns.drop_column(schema, table, name)
-        case ddl.RedefineColumn() | ddl.SetColumnOptions() | ddl.SetDefault() | ddl.AlterIdentity():
+        case (
+            ddl.RedefineColumn() | ddl.ChangeColumn() | ddl.SetColumnOptions() | ddl.SetDefault() | ddl.AlterIdentity()
+        ):
             return columns.alter_column(schema, table, action)
         case ddl.RenameTo(name):
             return _rename(schema, table, name)

@@ -67,7 +67,7 @@ def _with_view(schema: Schema, view: View) -> Schema:
 def _analysed(schema: Schema, view: View) -> View:
     names = _Names(schema)
     try:
-        outline = analysing_engine().outline(catalog.QueryTable(view.name, view.query), names)
+        outline = analysing_engine(schema.dialect).outline(catalog.QueryTable(view.name, view.query), names)
     except StatusError as error:
         raise type(error)(f"In the query of view {view.name}: {error.message}") from None
     if "SELECT *" in outline.features:

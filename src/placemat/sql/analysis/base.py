@@ -34,6 +34,8 @@ R = TypeVar("R")
 # The service refuses these, so a statement that works here works there.
 _REFUSED = {Dialect.BIGTABLE: ("JOIN", "WITH", "set operation", "expression subquery", "FOR UPDATE", "TABLESAMPLE")}
 _SPANNER_ONLY = (Kind.NUMERIC, Kind.JSON, Kind.UUID, Kind.INTERVAL)
+_FOREIGN_KINDS = {False: (Kind.PG_NUMERIC, Kind.PG_JSONB), True: (Kind.NUMERIC, Kind.JSON, Kind.STRUCT)}
+"""By whether the dialect is PostgreSQL."""
 _MAX_SPANNER_PARAMETERS = 950
 
 
@@ -140,9 +142,11 @@ class BaseAnalyser:
         if key not in self.parameters:
             if key not in self._declared and not self._infer_missing:
                 raise self.error(node, f"No parameter found for binding: {node.name}")
-            if self.dialect is Dialect.SPANNER and len(self.parameters) == _MAX_SPANNER_PARAMETERS:
+            if self.dialect.is_spanner and len(self.parameters) == _MAX_SPANNER_PARAMETERS:
                 raise self.error(node, f"Number of parameters exceeds the limit of {_MAX_SPANNER_PARAMETERS}")
             name, type_ = self._declared.get(key, (node.name, None))
+            if type_ and type_.contains(*_FOREIGN_KINDS[self.dialect is Dialect.POSTGRESQL]):
+                raise self.error(node, f"Parameter {name} has type {type_}, which {self.dialect.value} does not have")
             self.parameters[key] = ParameterUse(name, len(self.parameters), type_, type_ is None)
         use = self.parameters[key]
         return Parameter(use.type or INT64, use.position, key, use.type is None)
@@ -178,6 +182,10 @@ class BaseAnalyser:
         if not coerces(describe(value), target, self.dialect):
             raise self.error(node, f"{what} should have type {target}, but has type {value.type}")
         return self.convert(node, value, target)
+
+    def assign(self, node: tree.Node, value: Expr, target: Type, what: str) -> Expr:
+        """Coerce a value that is to be stored."""
+        return self.coerce(node, value, target, what)
 
     def settle(self, node: tree.Node, value: Expr) -> Expr:
         """Fix the type of a value that nothing else will."""

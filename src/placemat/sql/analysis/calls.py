@@ -62,11 +62,11 @@ class CallAnalyser(ExpressionAnalyser):
         self.hints(node.hints)
         if node.name not in _LAZY and registry.is_aggregate(node.name, self.dialect):
             return self._aggregate(node, scope)
-        if node.name == COMMIT_TIMESTAMP and self.dialect is Dialect.SPANNER:
+        if node.name == COMMIT_TIMESTAMP and self.dialect.is_spanner:
             raise self.error(node, f"{COMMIT_TIMESTAMP}() may only be the whole value of a column in INSERT or UPDATE")
         if node.name in _LAZY:
             value = self._lazy(node, scope)
-        elif node.name in _SEQUENCE_FUNCTIONS and self.dialect is Dialect.SPANNER:
+        elif node.name in _SEQUENCE_FUNCTIONS and self.dialect.is_spanner:
             value = self._sequence_function(node)
         elif node.name == "VIEW_PARAMETERS" and self.dialect is Dialect.BIGTABLE:
             value = self._view_parameter(node)

@@ -72,12 +72,12 @@ class Analyser(QueryAnalyser):
         target = self.table(node.table, written=True)
         scan = self.scans[-1]
         if isinstance(node, tree.Insert):
-            insert = self._insert(node, target, scan)
-            return self._upsert(node, node.on_conflict, insert) if node.on_conflict else insert
+            insert = self.insert(node, target, scan)
+            return self.upsert(node, node.on_conflict, insert) if node.on_conflict else insert
         assigned: tuple[int, ...] = ()
         values: list[Expr] = [scan.slots[column] for column in scan.table.primary_key]
         if isinstance(node, tree.Update):
-            assigned, given = self._assignments(node.assignments, target, scan, target.scope(None, "UPDATE"))
+            assigned, given = self.assignments(node.assignments, target, scan, target.scope(None, "UPDATE"))
             values += given
         kind = ChangeKind.UPDATE if isinstance(node, tree.Update) else ChangeKind.DELETE
         rows = self.slots.compute(self.where(node.where, target, None), values)
@@ -93,11 +93,11 @@ class Analyser(QueryAnalyser):
             outputs.append(Name(node.action_alias, action))
         return slots, Selection(Given((*slots, action)), outputs)
 
-    def _insert(self, node: tree.Insert, target: Sourced, scan: Scan) -> AnalysedChange:
+    def insert(self, node: tree.Insert, target: Sourced, scan: Scan) -> AnalysedChange:
         if not node.columns:
             raise self.error(node, "INSERT must specify a column list")
         kind = ChangeKind(f"INSERT OR {node.mode}" if node.mode else "INSERT")
-        assigned = self._positions(node.columns, target, scan.table)
+        assigned = self.column_positions(node.columns, target, scan.table)
         columns = tuple(scan.slots[column] for column in assigned)
         if isinstance(node.source, tree.Query):
             return AnalysedChange(kind, scan.table, assigned, *self._inserted_query(node.source, columns))
@@ -119,11 +119,11 @@ class Analyser(QueryAnalyser):
         values = [self._fit(query, given.value, slot) for given, slot in zip(selection.columns, columns, strict=True)]
         return self.slots.compute(selection.relation, values)
 
-    def _assignments(
+    def assignments(
         self, assignments: Sequence[tree.Assignment], target: Sourced, scan: Scan, scope: Scope
     ) -> tuple[tuple[int, ...], list[Expr]]:
         names = [self._assigned_name(assignment.target, target) for assignment in assignments]
-        assigned = self._positions(names, target, scan.table)
+        assigned = self.column_positions(names, target, scan.table)
         self._allow_commit_timestamp([assignment.value for assignment in assignments])
         values = []
         for assignment, column in zip(assignments, assigned, strict=True):
@@ -134,7 +134,7 @@ class Analyser(QueryAnalyser):
 
     # ON CONFLICT
 
-    def _upsert(self, node: tree.Insert, clause: tree.OnConflict, insert: AnalysedChange) -> AnalysedChange:
+    def upsert(self, node: tree.Insert, clause: tree.OnConflict, insert: AnalysedChange) -> AnalysedChange:
         """Add two outputs, which `Conflict.split` reads: the row's unique keys, and what a seek on them finds.
 
         The latter is NULL without a conflict, and otherwise a struct of one field: the row of an UPDATE, or NULL.
@@ -155,7 +155,7 @@ class Analyser(QueryAnalyser):
             outcome: Expr = Constant(BOOL, None)
             if clause.assignments:
                 scope = Scope(target.columns, {**target.ranges, "excluded": Range(excluded)}, clause="ON CONFLICT")
-                updated, values = self._assignments(clause.assignments, target, scan, scope)
+                updated, values = self.assignments(clause.assignments, target, scan, scope)
                 wanted = self.condition(clause.where, scope) if clause.where else TRUE
                 row = forms.together([*(scan.slots[column] for column in insert.table.primary_key), *values])
                 outcome = Case(row.type, (wanted, row, Constant(row.type, None)))
@@ -189,7 +189,7 @@ class Analyser(QueryAnalyser):
             wanted = clause.constraint.lower()
             keys = [key for name, key in upsert.unique_indexes.items() if name.lower() == wanted]
         elif clause.columns:
-            listed = set(self._positions(clause.columns, Sourced(Given(()), columns), table))
+            listed = set(self.column_positions(clause.columns, Sourced(Given(()), columns), table))
             keys = [key for key in keys if set(key.columns) == listed][:1]
         elif clause.assignments:
             raise self.error(clause, "ON CONFLICT DO UPDATE must name the columns or the index of its conflict")
@@ -219,7 +219,7 @@ class Analyser(QueryAnalyser):
             raise self.error(path, f"UPDATE can only assign a column of its table, and not {'.'.join(path.names)}")
         return tree.Identifier(path.at, name)
 
-    def _positions(self, names: Sequence[tree.Identifier], target: Sourced, table: Table) -> tuple[int, ...]:
+    def column_positions(self, names: Sequence[tree.Identifier], target: Sourced, table: Table) -> tuple[int, ...]:
         positions: list[int] = []
         for name in names:
             column = self.located(name, find_column, target.columns, name.name)
@@ -237,7 +237,7 @@ class Analyser(QueryAnalyser):
         return self._fit(node, self.expression(node, scope), column)
 
     def _fit(self, node: tree.Node, value: Expr, column: Slot) -> Expr:
-        return self.coerce(node, value, column.type, f"A value for column {column.name}")
+        return self.assign(node, value, column.type, f"A value for column {column.name}")
 
 
 def _key_value(parts: Sequence[Slot], key: UniqueKey) -> Expr:

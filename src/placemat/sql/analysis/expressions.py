@@ -21,7 +21,6 @@ from placemat.sql.analysis.typed import (
     Slot,
     free_slots,
 )
-from placemat.sql.dialect import Dialect
 from placemat.sql.functions import registry
 from placemat.sql.functions.casts import null_on_error
 from placemat.sql.functions.coercion import Argument, supertype
@@ -105,7 +104,7 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
                 )
             case tree.Let():
                 return self._with(node.bindings, node.body, scope)
-            case tree.Interval() if self.dialect is Dialect.SPANNER:
+            case tree.Interval() if self.dialect.is_spanner:
                 words = [Word(STRING, part) for part in (node.part, node.last_part) if part]
                 return self.apply(node, "INTERVAL", [self.expression(node.value, scope), *words])
             case tree.Interval():
@@ -221,7 +220,7 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
                         BOOL, (self.apply(node, ">=", [it, low]), self.apply(node, "<=", [it, high])), "AND"
                     ),
                 )
-            case tree.InList() if self.dialect is Dialect.SPANNER and len(node.values) > _MAX_SPANNER_IN_VALUES:
+            case tree.InList() if self.dialect.is_spanner and len(node.values) > _MAX_SPANNER_IN_VALUES:
                 raise self.error(node, f"Number of values in IN exceeds the limit of {_MAX_SPANNER_IN_VALUES}")
             case tree.InList():
                 operand, *values = self.unify(node, [operand, *self.expressions(node.values, scope)], "IN")

@@ -7,7 +7,7 @@ from placemat.sql.dialect import Dialect
 _BOOL = ("TRUE", "FALSE")
 _ANY = ()
 
-PERFORMANCE_HINTS: Mapping[Dialect, Mapping[str, tuple[str, ...]]] = {
+PERFORMANCE_HINTS: dict[Dialect, Mapping[str, tuple[str, ...]]] = {
     Dialect.BIGTABLE: {},
     Dialect.SPANNER: {
         "allow_distributed_merge": _BOOL,
@@ -35,3 +35,4 @@ PERFORMANCE_HINTS: Mapping[Dialect, Mapping[str, tuple[str, ...]]] = {
     },
 }
 """The values that each may have, in upper case."""
+PERFORMANCE_HINTS[Dialect.POSTGRESQL] = PERFORMANCE_HINTS[Dialect.SPANNER]

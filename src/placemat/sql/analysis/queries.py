@@ -10,6 +10,7 @@ replaced by the key's slot. Any column of FROM that is still in sight is the use
 """
 
 from collections.abc import Sequence
+from functools import partial
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -140,13 +141,14 @@ class QueryAnalyser(SourceAnalyser):
         aggregates = Aggregates(source.scope(outer, "the arguments of another"))
         scope = aggregates.scope.within("the select list", aggregates, windows)
         columns, items = self.select_list(node.items, scope)
-        named = scope.with_names(columns)
-        keys = [
-            self._key(key, columns, (named if _is_name(key) else scope).within("GROUP BY")) for key in node.group_by
-        ]
-        having = self.condition(node.having, named.within("HAVING", aggregates)) if node.having else TRUE
+        seen_by = partial(self.with_aliases, scope, columns)
+        keys = [self._key(key, columns, seen_by("GROUP BY", key).within("GROUP BY")) for key in node.group_by]
+        having: Expr = TRUE
+        if node.having:
+            having = self.condition(node.having, seen_by("HAVING", node.having).within("HAVING", aggregates))
         order = [
-            self._key(item.expression, columns, named.within("ORDER BY", aggregates, windows)) for item in order_by
+            self._key(key, columns, seen_by("ORDER BY", key).within("ORDER BY", aggregates, windows))
+            for key in (item.expression for item in order_by)
         ]
         values = [column.value for column in columns]
         self._enclosing_selects -= 1
@@ -177,6 +179,13 @@ class QueryAnalyser(SourceAnalyser):
         selection = self._sort(_with_values(Selection(relation, columns), relation, values), order_by, order)
         return self._shape(node, selection) if node.shape else selection
 
+    def with_aliases(self, scope: Scope, columns: Sequence[Name], clause: str, node: tree.Expression) -> Scope:
+        """Return the names that an item of a later clause sees, which may include those of the select list.
+
+        Only as a whole key of GROUP BY can a name be an alias: in `LOWER(a) AS a ... GROUP BY LOWER(a)` it is not.
+        """
+        return scope.with_names(columns) if clause != "GROUP BY" or is_name(node) else scope
+
     def select_list(self, items: Sequence[tree.SelectItem], scope: Scope) -> tuple[list[Name], list[tree.Node]]:
         """Return the columns, and for each the item that made it."""
         columns: list[Name] = []
@@ -191,7 +200,7 @@ class QueryAnalyser(SourceAnalyser):
 
     def _star(self, node: tree.Star, scope: Scope) -> list[Name]:
         self.note(node, "SELECT *")
-        columns = [column for column in self._expand(node, scope) if not column.hidden]
+        columns = [column for column in self.expand(node, scope) if not column.hidden]
         for excepted in node.excepted:
             kept = [column for column in columns if column.name.lower() != excepted.name.lower()]
             if len(kept) == len(columns):
@@ -207,7 +216,7 @@ class QueryAnalyser(SourceAnalyser):
         self.named |= free_slots(*[column.value for column in columns])
         return columns
 
-    def _expand(self, node: tree.Star, scope: Scope) -> Sequence[Name]:
+    def expand(self, node: tree.Star, scope: Scope) -> Sequence[Name]:
         operand = node.operand
         if operand is None:
             return scope.columns
@@ -363,8 +372,7 @@ class _Regrouping:
         return term if isinstance(term, Subquery) else map_children(term, self._restate)
 
 
-def _is_name(key: tree.Expression) -> bool:
-    """Only as a whole key of GROUP BY can a name be an alias: in `LOWER(a) AS a ... GROUP BY LOWER(a)` it is not."""
+def is_name(key: tree.Expression) -> bool:
     return isinstance(key, tree.Path) and len(key.names) == 1
 
 

@@ -99,7 +99,7 @@ class SourceAnalyser(WindowAnalyser):
         return filtered(source.relation, conjuncts(condition))
 
     def source(self, node: tree.Source, outer: Scope | None) -> Sourced:
-        if array := self._as_array(node, Scope(outer=outer)):
+        if array := self.as_array(node, Scope(outer=outer)):
             return self._unnest(array, Sourced(ONE_ROW), outer)
         match node:
             case tree.Table(path=(name,)) if name.lower() in self.common_tables and not node.arguments:
@@ -141,8 +141,8 @@ class SourceAnalyser(WindowAnalyser):
     def table(self, node: tree.Table, *, written: bool = False) -> Sourced:
         if node.offset_alias:
             raise self.error(node, "WITH OFFSET can only be used with array scans")
-        arguments, late = self._table_arguments(node)
-        reference = TableReference(node.path, arguments, self.split_hints(node.hints)[1], written)
+        arguments, types, late = self._table_arguments(node)
+        reference = TableReference(node.path, arguments, self.split_hints(node.hints)[1], written, types)
         table = self.located(node, self.catalog.find_table, reference)
         if table is None:
             raise self.error(node, f"Table not found: {'.'.join(node.path)}")
@@ -189,15 +189,17 @@ class SourceAnalyser(WindowAnalyser):
         slots = tuple([self.slots.new(column.type, column.name) for column in columns])
         return slots, [Name(column.name, slot, column.hidden) for column, slot in zip(columns, slots, strict=True)]
 
-    def _table_arguments(self, node: tree.Table) -> tuple[dict[str, Any], Expr | None]:
+    def _table_arguments(self, node: tree.Table) -> tuple[dict[str, Any], dict[str, Type], Expr | None]:
         """Return what the catalog is told, and an expression for the values that are late."""
         arguments: dict[str, Any] = {}
+        types: dict[str, Type] = {}
         late: dict[str, Expr] = {}
         for argument in node.arguments:
             name = argument.name.lower()
             if name in arguments:
                 raise self.error(node, "A table argument is given twice")
             value = self.settled(argument.value, Scope(clause="a table argument"))
+            types[name] = value.type
             if not all(map(_is_constant, walk(value))):
                 arguments[name], late[name] = Late(value.type), value
                 continue
@@ -205,7 +207,7 @@ class SourceAnalyser(WindowAnalyser):
                 arguments[name] = _evaluate(value)
             except OutOfRange as error:
                 raise self.error(argument, error.message) from None
-        return arguments, forms.by_name(late) if late else None
+        return arguments, types, forms.by_name(late) if late else None
 
     def _unpack(self, node: tree.TableFunction) -> Sourced:
         self.hints(node.hints)
@@ -238,7 +240,7 @@ class SourceAnalyser(WindowAnalyser):
 
     # Arrays
 
-    def _as_array(self, node: tree.Source, scope: Scope) -> tree.Unnest | None:
+    def as_array(self, node: tree.Source, scope: Scope) -> tree.Unnest | None:
         """`FROM t, t.tags` is short for `UNNEST(t.tags) AS tags`."""
         if isinstance(node, tree.Table) and len(node.path) > 1 and self.located(node, scope.find, node.path[0]):
             alias = node.alias or node.path[-1]
@@ -252,7 +254,7 @@ class SourceAnalyser(WindowAnalyser):
             raise self.error(node.array, f"Values referenced in UNNEST must be arrays, but this is {array.type}")
         element = self.slots.new(array.type.element, node.alias or "")
         offset = self.slots.new(INT64, node.offset_alias) if node.offset_alias else None
-        elements = value_range(node.alias, element)
+        elements = self.element_range(node, element)
         columns = [*elements.columns, Name(offset.name, offset)] if offset else elements.columns
         right = Sourced(
             Unnest(ONE_ROW, array, element, offset), columns, {node.alias.lower(): elements} if node.alias else {}
@@ -268,12 +270,15 @@ class SourceAnalyser(WindowAnalyser):
             return Sourced(Unnest(left.relation, array, element, offset, True, condition), columns, ranges)
         return Sourced(filtered(Unnest(left.relation, array, element, offset), conjuncts(condition)), columns, ranges)
 
+    def element_range(self, node: tree.Unnest, element: Slot) -> Range:
+        return value_range(node.alias, element)
+
     # Joins
 
     def _join(self, node: tree.Join, outer: Scope | None) -> Sourced:
         self.hints(node.hints)
         left = self.source(node.left, outer)
-        if array := self._as_array(node.right, left.scope(outer, "FROM")):
+        if array := self.as_array(node.right, left.scope(outer, "FROM")):
             return self._unnest(array, left, outer, node)
         return self._join_tables(node, left, self.source(node.right, outer), outer)
 

@@ -239,6 +239,7 @@ class SortKey(Term, frozen=True):
     slot: Slot
     descending: bool
     nulls_first: bool
+    nan_is_greatest: bool = False
 
 
 class Aggregation(Term, frozen=True):

@@ -20,7 +20,6 @@ from placemat.sql.analysis.typed import (
     WindowCall,
     free_slots,
 )
-from placemat.sql.dialect import Dialect
 from placemat.sql.functions import registry
 from placemat.sql.functions.accumulators import distinctly, safely
 from placemat.sql.functions.signatures import Accumulator, WindowFunction
@@ -37,7 +36,7 @@ class WindowAnalyser(CallAnalyser):
     def call(self, node: tree.Call, scope: Scope) -> Expr:
         if node.over is None:
             return super().call(node, scope)
-        if self.dialect is Dialect.SPANNER:
+        if self.dialect.is_spanner:
             raise self.unimplemented(node, f"The window function {node.name} OVER")
         windows = scope.windows
         if windows is None:
@@ -77,7 +76,7 @@ class WindowAnalyser(CallAnalyser):
     def named_windows(self, definitions: Sequence[tree.NamedWindow]) -> Windows:
         windows = Windows()
         for definition in definitions:
-            if self.dialect is Dialect.SPANNER:
+            if self.dialect.is_spanner:
                 raise self.unimplemented(definition, "WINDOW")
             if definition.name.lower() in windows.named:
                 raise self.error(definition, f"Duplicate window alias {definition.name}")

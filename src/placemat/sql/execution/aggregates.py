@@ -9,7 +9,7 @@ from placemat.sql.execution.memory import SAMPLE_EVERY, check_entries
 from placemat.sql.execution.operators import Ordering, sort_rows
 from placemat.sql.functions.signatures import Accumulator
 from placemat.sql.types import Kind
-from placemat.sql.values.keys import grouping_key, sort_key
+from placemat.sql.values.keys import float_rank, grouping_key, sort_key
 
 
 def orderings(keys: Sequence[SortKey], layout: Sequence[Slot]) -> list[Ordering]:
@@ -19,8 +19,12 @@ def orderings(keys: Sequence[SortKey], layout: Sequence[Slot]) -> list[Ordering]
             layout.index(key.slot),
             key.descending,
             key.nulls_first,
-            key.slot.type.kind in floats,
-            sort_key(key.slot.type) if key.slot.type.kind is Kind.ARRAY else None,
+            key.slot.type.kind in floats and not key.nan_is_greatest,
+            sort_key(key.slot.type)
+            if key.slot.type.kind is Kind.ARRAY
+            else float_rank
+            if key.nan_is_greatest
+            else None,
         )
         for key in keys
     ]

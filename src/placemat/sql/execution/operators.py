@@ -97,8 +97,10 @@ def sort_rows(rows: list[Row], orderings: Sequence[Ordering]) -> list[Row]:
         at = ordering.position
         nulls = [row for row in rows if row[at] is None]
         nans = [row for row in rows if row[at] != row[at]] if ordering.is_float else []
-        if nulls or nans:
-            rows = [row for row in rows if row[at] is not None and row[at] == row[at]]
+        if nans:
+            rows = [row for row in rows if row[at] == row[at]]
+        if nulls:
+            rows = [row for row in rows if row[at] is not None]
         rows = sorted(rows, key=_sort_key(at, ordering.key), reverse=ordering.descending)
         if nulls or nans:
             rows = rows + nans if ordering.descending else nans + rows

@@ -35,12 +35,16 @@ def find_cast(source: Type, target: Type, dialect: Dialect, *, literal: bool = F
     """Return the conversion, or None if there is none. It must not be given NULL, and it fails with OutOfRange.
 
     A `literal` such as 0.1 becomes the NUMERIC that was written, not the one nearest to its binary value. An array
-    that is not a literal casts element by element only in Bigtable.
+    that is not a literal casts element by element in every dialect but Spanner's GoogleSQL.
     """
     if equivalent(source, target):
         return unchanged
     if source.kind is target.kind:
         return _nested_cast(source, target, dialect, literal)
+    if dialect is Dialect.POSTGRESQL:
+        from placemat.sql.postgres.casts import cast_between  # It builds on this module.
+
+        return cast_between(source, target)
     pair = (source.kind, target.kind)
     if literal and pair == (Kind.FLOAT64, Kind.NUMERIC):
         return lambda value: numbers.to_numeric(Decimal(repr(value)))
@@ -61,7 +65,7 @@ def _nested_cast(source: Type, target: Type, dialect: Dialect, literal: bool) ->
         return None
     if source.kind is Kind.STRUCT:
         return lambda row: tuple([None if old is None else cast(old) for cast, old in zip(casts, row, strict=True)])
-    if source.kind is Kind.ARRAY and (literal or dialect is Dialect.BIGTABLE):
+    if source.kind is Kind.ARRAY and (literal or dialect is not Dialect.SPANNER):
         (cast,) = casts
         return lambda array: [None if element is None else cast(element) for element in array]
     return None

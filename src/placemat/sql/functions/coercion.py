@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from placemat.sql.dialect import Dialect
-from placemat.sql.types import FLOAT64, INT64, Kind, Type, struct_of
+from placemat.sql.types import DATE, FLOAT64, INT64, STRING, TIMESTAMP, Kind, Type, struct_of
 
 
 class Source(Enum):
@@ -31,7 +31,7 @@ class Argument(Struct, frozen=True):
     """What the analyser knows of an expression that is about to be used."""
 
     type: Type | None
-    """None for a bare NULL or a parameter of undeclared type: it fits anywhere, and is INT64 if nothing decides."""
+    """None for a bare NULL or a parameter of undeclared type: it fits anywhere, or else has the `default_type`."""
     source: Source = Source.EXPRESSION
     value: Any = VARIES
     """Its value before any coercion, if it is constant. The LITERAL `[]` fits any array type."""
@@ -66,7 +66,12 @@ _PARAMETER = _ANY_VALUE | {(Kind.STRING, Kind.DATE), (Kind.STRING, Kind.TIMESTAM
 _LITERAL = _PARAMETER | {(Kind.INT64, Kind.FLOAT32), (Kind.FLOAT64, Kind.FLOAT32), (Kind.FLOAT64, Kind.NUMERIC)}
 _COERCIONS = {Source.EXPRESSION: _ANY_VALUE, Source.PARAMETER: _PARAMETER, Source.LITERAL: _LITERAL}
 
-_WIDTH = {Kind.INT64: 1, Kind.NUMERIC: 2, Kind.FLOAT32: 3, Kind.FLOAT64: 4}
+_WIDTH = {Kind.INT64: 1, Kind.NUMERIC: 2, Kind.PG_NUMERIC: 2, Kind.FLOAT32: 3, Kind.FLOAT64: 4}
+
+
+def default_type(dialect: Dialect) -> Type:
+    """That of a bare NULL, or of a parameter, when nothing decides."""
+    return STRING if dialect is Dialect.POSTGRESQL else INT64
 
 
 def equivalent(first: Type, second: Type) -> bool:
@@ -84,6 +89,12 @@ def coerces(argument: Argument, target: Type, dialect: Dialect) -> bool:
     if source is None or equivalent(source, target):
         return True
     is_literal = argument.source is Source.LITERAL
+    if dialect is Dialect.POSTGRESQL:
+        return (
+            (is_literal and source.kind is Kind.STRING)
+            or (argument.is_untyped_array and target.kind is Kind.ARRAY)
+            or _widens(source, target)
+        )
     if source.kind is not target.kind:
         pair = (source.kind, target.kind)
         if pair == (Kind.STRING, Kind.BYTES):
@@ -92,6 +103,13 @@ def coerces(argument: Argument, target: Type, dialect: Dialect) -> bool:
     if len(source.parts) != len(target.parts) or not (is_literal or source.kind is Kind.STRUCT):
         return False
     return all(coerces(argument.part(position), part, dialect) for position, part in enumerate(target.parts))
+
+
+def _widens(source: Type, target: Type) -> bool:
+    """PostgreSQL's implicit casts. Besides them, a string literal there has no type yet, and so may become any."""
+    if source.kind is target.kind is Kind.ARRAY:
+        return _widens(source.element, target.element)
+    return 0 < _WIDTH.get(source.kind, 0) < _WIDTH.get(target.kind, 0) or (source, target) == (DATE, TIMESTAMP)
 
 
 def supertype(arguments: Sequence[Argument], dialect: Dialect) -> Type | None:
@@ -103,7 +121,7 @@ def supertype(arguments: Sequence[Argument], dialect: Dialect) -> Type | None:
     typed = [argument for argument in typed if not argument.is_untyped_array] or typed
     types = list(dict.fromkeys(argument.type for argument in typed if argument.type is not None))
     if not types:
-        return INT64
+        return default_type(dialect)
     if types[0].kind is Kind.STRUCT:
         return _struct_supertype(typed, types, dialect)
     for candidate in (*sorted(types, key=_width), FLOAT64):

@@ -39,7 +39,7 @@ from placemat.sql.functions.signatures import (
     WindowFunction,
     read_signature,
 )
-from placemat.sql.functions.unbuilt import is_unbuilt
+from placemat.sql.functions.unbuilt import PARTLY_BUILT, is_unbuilt
 from placemat.sql.types import STRING, Type
 
 # Imported in this order, and only until the name is found: a name belongs to one family, unless it is `_SHARED`.
@@ -48,6 +48,7 @@ _FAMILIES = (
     *("json_reading", "json_writing", "formatting", "regexes", "network", "sketches", "intervals", "windows"),
 )
 _SHARED = {"STRING": ("dates", "json_reading")}
+_POSTGRESQL_FAMILIES = ("operators", "aggregates", "maths", "text", "arrays", "dates", "documents")
 
 _WORD_POSITIONS = {
     **dict.fromkeys(("DATE_TRUNC", "TIMESTAMP_TRUNC", "LAST_DAY", "NORMALIZE", "NORMALIZE_AND_CASEFOLD"), 1),
@@ -91,6 +92,11 @@ def word_position(name: str) -> int | None:
     return _WORD_POSITIONS.get(name.upper())
 
 
+def googlesql_overloads(name: str) -> list[Overload]:
+    """For another dialect to borrow."""
+    return _overloads(name, Dialect.SPANNER)
+
+
 def is_aggregate(name: str, dialect: Dialect) -> bool:
     return any(overload.is_aggregate for overload in _overloads(name.upper(), dialect))
 
@@ -130,6 +136,10 @@ def resolve_window(
 
 def _overloads(name: str, dialect: Dialect) -> list[Overload]:
     found: list[Overload] = []
+    if dialect is Dialect.POSTGRESQL:
+        for family in _POSTGRESQL_FAMILIES:
+            found += import_module(f"placemat.sql.postgres.library.{family}").family.overloads.get(name, ())
+        return found
     for family in _SHARED.get(name, _FAMILIES):
         found += import_module(f"placemat.sql.functions.library.{family}").family.overloads.get(name, ())
         if found and name not in _SHARED:
@@ -137,19 +147,27 @@ def _overloads(name: str, dialect: Dialect) -> list[Overload]:
     return [overload for overload in found if overload.only in (None, dialect)]
 
 
-def _choose(written: str, arguments: Sequence[Argument], dialect: Dialect) -> tuple[Overload, Match, Any]:
+def existing_overloads(written: str, dialect: Dialect) -> list[Overload]:
+    """Return at least one, or raise."""
     name = written.upper()
     overloads = _overloads(name, dialect)
     if not overloads:
         if is_unbuilt(name, dialect):
             raise Unimplemented(f"The function {name} is not supported")
         raise InvalidArgument(f"Function not found: {written}")
+    return overloads
+
+
+def _choose(written: str, arguments: Sequence[Argument], dialect: Dialect) -> tuple[Overload, Match, Any]:
+    name, overloads = written.upper(), existing_overloads(written, dialect)
     matches = [
         (overload, match)
         for overload in overloads
         for signature in read_signature(overload.signature)
         if (match := signature.match(arguments, dialect))
     ]
+    if not matches and dialect is Dialect.POSTGRESQL and name in PARTLY_BUILT:
+        raise Unimplemented(_describe_mismatch(name, arguments, overloads))
     if not matches:
         raise InvalidArgument(_describe_mismatch(name, arguments, overloads))
     overload, match = min(matches, key=lambda pair: pair[1].cost)

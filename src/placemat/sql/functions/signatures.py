@@ -27,7 +27,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from placemat.sql.dialect import Dialect
-from placemat.sql.functions.coercion import Argument, Source, coerces, equivalent, supertype
+from placemat.sql.functions.coercion import Argument, Source, coerces, default_type, equivalent, supertype
 from placemat.sql.types import INT64, STRING, Field, Kind, Type
 
 Implementation = Callable[..., Any]
@@ -203,7 +203,7 @@ class Signature(Struct, frozen=True):
             target = _target(pattern, argument, variables, dialect)
             if target is None:
                 return None
-            if not equivalent(argument.type or INT64, target):
+            if not equivalent(argument.type or default_type(dialect), target):
                 cost[argument.type is None or argument.source is Source.LITERAL] += 1
             types.append(target)
         # SQRT(4) is a FLOAT64, though 4 could also become a NUMERIC or a FLOAT32: those must be asked for.
@@ -230,7 +230,7 @@ def _target(pattern: _Pattern, argument: Argument, variables: dict[str, Type], d
     if pattern.head == "WORD" or pattern.head.startswith("'"):
         return None
     if pattern.head == "ANY":
-        return argument.type or INT64
+        return argument.type or default_type(dialect)
     target = pattern.instantiate(variables)
     return target if coerces(argument, target, dialect) else None
 

@@ -162,7 +162,7 @@ class _Placer:
             path = scan.table.choose_path(ScanRequest(scan.reads, not_null=known.not_null, for_update=scan.for_update))
             whole = PathScan(scan.slots, scan.reads, scan.table, path, None, False, None, scan.arguments)
             return _Placed(filtered(whole, conditions), path.rows)
-        order = _key_order(scan, wish.order)
+        order = _key_order(scan, wish.order, known.not_null)
         limited = wish.rows is not None and order is not None
         request = ScanRequest(scan.reads, known.constraints, known.not_null, order or (), limited, scan.for_update)
         path = scan.table.choose_path(request)
@@ -227,12 +227,14 @@ def _column_of(scan: Scan, value: Expr) -> int | None:
     return read.column if read and read.entry is None else None
 
 
-def _key_order(scan: Scan, order: Sequence[SortKey]) -> tuple[KeyPart, ...] | None:
+def _key_order(scan: Scan, order: Sequence[SortKey], not_null: frozenset[int]) -> tuple[KeyPart, ...] | None:
     """Restate an order in a table's columns, or return None if no path could have it."""
     parts: dict[int, KeyPart] = {}
     for key in order:
         column = _column_of(scan, key.slot)
-        if column is None or (key.nulls_first == key.descending and scan.table.columns[column].nullable):
+        if column is None or key.nan_is_greatest:
+            return None
+        if key.nulls_first == key.descending and scan.table.columns[column].nullable and column not in not_null:
             return None
         parts.setdefault(column, KeyPart(column, key.descending))
     return tuple(parts.values())

@@ -37,15 +37,20 @@ _DROPS: dict[str, Callable[[str, bool], ddl.Statement]] = {
 }
 
 
-def parse_ddl(text: str) -> ddl.Statement:
-    parser = _DdlParser(text, Dialect.SPANNER)
+def parse_ddl(text: str, dialect: Dialect = Dialect.SPANNER) -> ddl.Statement:
+    parser_class = DdlParser
+    if dialect is Dialect.POSTGRESQL:
+        from placemat.sql.postgres.ddl import PostgresDdlParser  # It builds on this module.
+
+        parser_class = PostgresDdlParser
+    parser = parser_class(text, dialect)
     statement = parser.statement()
     parser.accept(";")
     parser.expect_end()
     return statement
 
 
-class _DdlParser(TableParser):
+class DdlParser(TableParser):
     def statement(self) -> ddl.Statement:
         if self.accept("CREATE", "DATABASE"):
             return ddl.CreateDatabase(self.identifier())
@@ -96,10 +101,12 @@ class _DdlParser(TableParser):
             raise self.error("A sequence takes either clauses or OPTIONS, not both")
         return ddl.CreateSequence(name, if_not_exists, clauses or self.optional_options())
 
-    def _create_view(self, or_replace: bool) -> ddl.CreateView:
-        name = self.name()
+    def view_security(self) -> str:
         self.expect("SQL", "SECURITY")
-        security = self.expect_any("INVOKER", "DEFINER")
+        return self.expect_any("INVOKER", "DEFINER")
+
+    def _create_view(self, or_replace: bool) -> ddl.CreateView:
+        name, security = self.name(), self.view_security()
         self.expect("AS")
         start = self.token.at
         while self.token.kind is not Kind.END and not self.sees(";"):

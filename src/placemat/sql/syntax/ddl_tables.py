@@ -28,16 +28,16 @@ class TableParser(TokenParser):
         columns = tuple(element for element in elements if isinstance(element, ddl.ColumnDefinition))
         constraints = tuple(element for element in elements if not isinstance(element, ddl.ColumnDefinition))
         key = self._primary_key(columns)
-        interleave = self._interleave() if self.accept(",", "INTERLEAVE") else None
+        interleave = self.interleave() if self.accept(",", "INTERLEAVE") else None
         policy = self._deletion_policy() if self.accept(",", "ROW", "DELETION", "POLICY") else None
         self.refuse({", OPTIONS": "OPTIONS on a table"})
         return ddl.CreateTable(name, if_not_exists, columns, constraints, key, interleave, policy)
 
-    def _interleave(self) -> ddl.Interleave:
+    def interleave(self) -> ddl.Interleave:
         self.expect("IN")
         # PARENT is not reserved, so a table may have that name.
         if self.peek().kind is Kind.IDENTIFIER and self.accept("PARENT"):
-            return ddl.Interleave(self.name(), self._on_delete() if self.sees("ON") else "NO ACTION")
+            return ddl.Interleave(self.name(), self.on_delete() if self.sees("ON") else "NO ACTION")
         parent = self.name()
         if self.sees("ON", "DELETE"):
             raise self.error("ON DELETE needs INTERLEAVE IN PARENT")
@@ -70,14 +70,14 @@ class TableParser(TokenParser):
         if self.peek(2).key in ("FOREIGN", "CHECK") and self.accept("CONSTRAINT"):
             name = self.identifier()
         if (name or self.peek().key == "(") and self.accept("CHECK"):
-            return ddl.Check(name, self._expression())
+            return ddl.Check(name, self.enclosed_text())
         if not (name or self.sees("FOREIGN", "KEY")):
             return None
         self.expect("FOREIGN", "KEY")
         columns = self.parenthesized_list(self.identifier)
         self.expect("REFERENCES")
         table, referenced = self.name(), self.parenthesized_list(self.identifier)
-        cascades = self.sees("ON") and self._on_delete() == "CASCADE"
+        cascades = self.sees("ON") and self.on_delete() == "CASCADE"
         enforced = self.accept("ENFORCED") or not self.accept("NOT", "ENFORCED")
         return ddl.ForeignKey(name, columns, table, referenced, cascades, enforced)
 
@@ -86,18 +86,14 @@ class TableParser(TokenParser):
         not_null = self.accept("NOT", "NULL")
         default = generated = identity = None
         if self.accept("DEFAULT"):
-            default = self._expression()
+            default = self.enclosed_text()
             self.refuse(_UNBUILT_ON_UPDATE)
         elif self.accept("AS"):
-            generated = self._expression()
+            generated = self.enclosed_text()
         elif self.accept("AUTO_INCREMENT"):
             identity = ddl.Options()
         elif self.accept("GENERATED"):
-            self.expect("BY", "DEFAULT", "AS", "IDENTITY")
-            identity = ddl.Options()
-            if self.accept("("):
-                identity = self.sequence_clauses()
-                self.expect(")")
+            identity = self.identity()
         stored = generated is not None and self.accept("STORED")
         hidden = self.accept("HIDDEN")
         placement_key = self.accept("PLACEMENT", "KEY")
@@ -106,7 +102,16 @@ class TableParser(TokenParser):
         details = self.optional_options(), default, generated, stored, identity, hidden
         return ddl.ColumnDefinition(name, type_, length, not_null, primary_key, placement_key, *details)
 
-    def _expression(self) -> str:
+    def identity(self) -> ddl.Options:
+        """Parse what follows GENERATED."""
+        self.expect("BY", "DEFAULT", "AS", "IDENTITY")
+        if not self.accept("("):
+            return {}
+        options = self.sequence_clauses()
+        self.expect(")")
+        return options
+
+    def enclosed_text(self) -> str:
         """Consume an expression in parentheses, and return the text between them."""
         self.expect("(")
         if self.sees(")"):
@@ -146,7 +151,7 @@ class TableParser(TokenParser):
         self.expect(")")
         return type_, length
 
-    def _on_delete(self) -> str:
+    def on_delete(self) -> str:
         self.expect("ON", "DELETE")
         if self.expect_any("CASCADE", "NO") == "CASCADE":
             return "CASCADE"
@@ -157,7 +162,7 @@ class TableParser(TokenParser):
         self.refuse(_UNBUILT_TABLE_ACTIONS)
         verb = self.expect_any("ADD", "DROP", "ALTER", "SET", "REPLACE", "RENAME")
         if verb == "SET":
-            return self._interleave() if self.accept("INTERLEAVE") else ddl.SetOnDelete(self._on_delete())
+            return self.interleave() if self.accept("INTERLEAVE") else ddl.SetOnDelete(self.on_delete())
         if verb == "RENAME":
             self.expect("TO")
             action = ddl.RenameTo(self.name())
@@ -181,7 +186,7 @@ class TableParser(TokenParser):
         if self.accept("SET", "OPTIONS"):
             return ddl.SetColumnOptions(name, self.options())
         if self.accept("SET", "DEFAULT"):
-            return ddl.SetDefault(name, self._expression())
+            return ddl.SetDefault(name, self.enclosed_text())
         if self.accept("DROP", "DEFAULT"):
             return ddl.SetDefault(name, None)
         if self.accept("ALTER", "IDENTITY"):
@@ -197,13 +202,13 @@ class TableParser(TokenParser):
             if "sequence_kind" not in options and self.accept("BIT_REVERSED_POSITIVE"):
                 options["sequence_kind"] = ddl.BIT_REVERSED_POSITIVE
             elif "skip_range_min" not in options and self.accept("SKIP", "RANGE"):
-                options["skip_range_min"] = self._integer()
+                options["skip_range_min"] = self.integer()
                 self.expect(",")
-                options["skip_range_max"] = self._integer()
+                options["skip_range_max"] = self.integer()
             elif "skip_range_min" not in options and self.accept("NO", "SKIP", "RANGE"):
                 options |= {"skip_range_min": None, "skip_range_max": None}
             elif "start_with_counter" not in options and self.accept(start_word, "COUNTER", "WITH"):
-                options["start_with_counter"] = self._integer()
+                options["start_with_counter"] = self.integer()
             else:
                 return options
 
@@ -235,19 +240,21 @@ class TableParser(TokenParser):
             if name in options:
                 raise self.error(f"The option {name} is given twice", at)
             self.expect("=")
-            if self.token.key in _LITERALS:
-                options[name] = _LITERALS[self.advance().key]
-            elif self.token.kind is Kind.STRING:
-                options[name] = self.advance().value
-            elif self.token.kind is Kind.INTEGER or self.sees("-"):
-                options[name] = self._integer()
-            else:
-                raise self.expected("a string, an integer, TRUE, FALSE or NULL")
+            options[name] = self.option_value()
 
         self.parenthesized_list(option, trailing_comma=True)
         return options
 
-    def _integer(self) -> int:
+    def option_value(self) -> ddl.OptionValue:
+        if self.token.key in _LITERALS:
+            return _LITERALS[self.advance().key]
+        if self.token.kind is Kind.STRING:
+            return str(self.advance().value)
+        if self.token.kind is Kind.INTEGER or self.sees("-"):
+            return self.integer()
+        raise self.expected("a string, an integer, TRUE, FALSE or NULL")
+
+    def integer(self) -> int:
         sign = -1 if self.accept("-") else 1
         return sign * int(self.expect_kind(Kind.INTEGER).value)
 

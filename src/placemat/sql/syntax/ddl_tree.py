@@ -51,6 +51,7 @@ class DeletionPolicy(Struct, frozen=True):
 class KeyPart(Struct, frozen=True):
     column: str
     descending: bool = False
+    null_is_greatest: bool = False
 
 
 class Interleave(Struct, frozen=True):
@@ -92,6 +93,15 @@ class RedefineColumn(Struct, frozen=True):
     column: ColumnDefinition
 
 
+class ChangeColumn(Struct, frozen=True):
+    """Change its type or its nullability, and keep the rest."""
+
+    name: str
+    typed: ColumnDefinition | None = None
+    """Has the new type, length and options."""
+    not_null: bool | None = None
+
+
 class SetColumnOptions(Struct, frozen=True):
     name: str
     options: Options
@@ -127,7 +137,7 @@ class RenameTo(Struct, frozen=True):
     name: str
 
 
-ColumnAction = RedefineColumn | SetColumnOptions | SetDefault | AlterIdentity
+ColumnAction = RedefineColumn | ChangeColumn | SetColumnOptions | SetDefault | AlterIdentity
 TableAction = (
     AddColumn
     | DropColumn

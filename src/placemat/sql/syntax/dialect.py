@@ -20,13 +20,17 @@ class Precedence(IntEnum):
     OR = auto()
     AND = auto()
     NOT = auto()
+    IS = auto()
     COMPARISON = auto()
+    MEMBERSHIP = auto()
     BIT_OR = auto()
     BIT_XOR = auto()
     BIT_AND = auto()
     SHIFT = auto()
     SUM = auto()
     PRODUCT = auto()
+    POWER = auto()
+    QUALIFIER = auto()
     UNARY = auto()
     POSTFIX = auto()
 
@@ -48,6 +52,9 @@ class Grammar(Struct, frozen=True):
     dml: bool = False
     table_arguments: bool = False
     """Whether `t(name => value)` is a table rather than a table function."""
+    hint_brackets: tuple[tuple[str, ...], str] = (("@", "{"), "}")
+    negatable: tuple[str, ...] = ("IN", "LIKE", "BETWEEN")
+    """The operators that NOT may precede."""
 
 
 # Quantifiers are possessive, so that no input makes the match backtrack.
@@ -113,4 +120,67 @@ _BIGTABLE = replace(
     table_arguments=True,
 )
 
-GRAMMARS = {grammar.dialect: grammar for grammar in (_SPANNER, _BIGTABLE)}
+# A hint is a comment that starts with `@`. Two strings with only a line break between them are one.
+# `a<@b` compares with the parameter `@b`.
+_POSTGRESQL_TOKENS = r"""
+    (?: [ \t\r\n\f\v]++ | --[^\r\n]*+ | /\*(?!@) (?: (?!/\*|\*/). | /\* (?:(?!/\*|\*/).)*+ \*/ )*+ \*/ )*+
+    (?: (?P<escaped_string> [eE] ' (?:[^'\\]++|\\.|'')*+ ' )
+      | (?P<plain_string> ' (?: [^']++ | '' | '[ \t]*+[\r\n]\s*+' )*+ ' )
+      | (?P<dollar_string> (?P<tag> \$ (?:[^\W\d]\w*+)? \$ ) .*? (?P=tag) )
+      | (?P<unbuilt_literal> [bBxXnN]' | [uU]&['"] )
+      | (?P<folded_word> [^\W\d] [\w$]*+ )
+      | (?P<decimal> (?:[0-9]++\.[0-9]*+|\.[0-9]++) (?:[eE][+-]?[0-9]++)? | [0-9]++[eE][+-]?[0-9]++ | [0-9]{20,}+ )
+      | (?P<integer> [0-9]++ )
+      | (?P<numbered_parameter> \$[0-9]++ )
+      | (?P<parameter> @[A-Za-z_][A-Za-z_0-9]*+ )
+      | (?P<backtick> ` )
+      | (?P<exact_name> " (?:[^"]++|"")*+ " )
+      | (?P<unclosed> /\*(?!@) | ['"] | \$\w*+\$ )
+      | (?P<symbol> /\*@ | \*/(?!\*) | :: | ->>? | \#(?:>>?|-)? | @[>@]? | \?[|&]? | \|\|?/? | &&?
+                  | <@(?!(?!(?i:array)\b)[A-Za-z_])
+                  | <[<=>]? | >[>=]? | != | => | !?~~?\*? | \^@? | [-+*/%=(),.;:\[\]] )
+      | (?P<end> \Z )
+      | (?P<illegal> . ) )
+"""
+
+_POSTGRESQL_RESERVED = """
+    ALL ANALYSE ANALYZE AND ANY ARRAY AS ASC ASYMMETRIC AUTHORIZATION BINARY BOTH CASE CAST CHECK COLLATE COLLATION
+    COLUMN CONCURRENTLY CONSTRAINT CREATE CROSS CURRENT_CATALOG CURRENT_DATE CURRENT_ROLE CURRENT_SCHEMA CURRENT_TIME
+    CURRENT_TIMESTAMP CURRENT_USER DEFAULT DEFERRABLE DESC DISTINCT DO ELSE END EXCEPT FALSE FETCH FOR FOREIGN FREEZE
+    FROM FULL GRANT GROUP HAVING ILIKE IN INITIALLY INNER INTERSECT INTO IS ISNULL JOIN LATERAL LEADING LEFT LIKE LIMIT
+    LOCALTIME LOCALTIMESTAMP NATURAL NOT NOTNULL NULL OFFSET ON ONLY OR ORDER OUTER OVERLAPS PLACING PRIMARY REFERENCES
+    RETURNING RIGHT SELECT SESSION_USER SIMILAR SOME SYMMETRIC TABLE TABLESAMPLE THEN TO TRAILING TRUE UNION UNIQUE USER
+    USING VARIADIC VERBOSE WHEN WHERE WINDOW WITH
+"""
+
+_POSTGRESQL_INFIX = {
+    Precedence.OR: "OR",
+    Precedence.AND: "AND",
+    Precedence.IS: "IS ISNULL NOTNULL",
+    Precedence.COMPARISON: "= != <> < <= > >=",
+    Precedence.MEMBERSHIP: "IN LIKE ILIKE SIMILAR BETWEEN NOT",
+    Precedence.BIT_OR: "|| | & # << >> -> ->> #> #>> #- @> <@ @@ ? ?| ?& && ^@ ~ ~* !~ !~* ~~ ~~* !~~ !~~*",
+    Precedence.SUM: "+ -",
+    Precedence.PRODUCT: "* / %",
+    Precedence.POWER: "^",
+    Precedence.QUALIFIER: "AT COLLATE",
+    Precedence.POSTFIX: ":: [",
+}
+
+_UNBUILT_POSTGRESQL_STATEMENTS = "BEGIN CALL COMMIT COPY EXPLAIN EXPORT MERGE ROLLBACK SET SHOW TABLE TRUNCATE"
+
+_POSTGRESQL = Grammar(
+    dialect=Dialect.POSTGRESQL,
+    token_pattern=_POSTGRESQL_TOKENS,
+    reserved=frozenset(_POSTGRESQL_RESERVED.split()),
+    prefix={**_SPANNER.prefix, **dict.fromkeys(("~", "@", "|/", "||/"), Precedence.BIT_OR)},
+    infix={key: precedence for precedence, keys in _POSTGRESQL_INFIX.items() for key in keys.split()},
+    typed_literals=frozenset(),
+    subscript_modes=frozenset(),
+    unbuilt_statements={word: word for word in _UNBUILT_POSTGRESQL_STATEMENTS.split()},
+    dml=True,
+    hint_brackets=(("/*@",), "*/"),
+    negatable=("IN", "LIKE", "ILIKE", "SIMILAR", "BETWEEN"),
+)
+
+GRAMMARS = {grammar.dialect: grammar for grammar in (_SPANNER, _BIGTABLE, _POSTGRESQL)}

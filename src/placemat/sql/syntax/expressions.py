@@ -20,7 +20,6 @@ from placemat.sql.syntax.dialect import Precedence
 from placemat.sql.syntax.lexer import Kind
 from placemat.sql.syntax.terms import CONSTANTS, LITERAL_KINDS, NUMBER_KINDS, TermParser
 
-_NEGATABLE = ("IN", "LIKE", "BETWEEN")
 _RESERVED_FUNCTIONS = ("IF", "LEFT", "RIGHT", "COLLATE", "GROUPING", "RANGE")
 _UNBUILT_OPERANDS = {
     "NEW": "The NEW constructor of protocol buffers",
@@ -54,7 +53,7 @@ class ExpressionParser(TermParser, ABC):
 
     def expression(self, floor: Precedence = Precedence.NONE) -> tree.Expression:
         self.descend()
-        left = self._operand()
+        left = self.operand()
         infix = self.grammar.infix
         chained = 0
         compared = False
@@ -63,16 +62,16 @@ class ExpressionParser(TermParser, ABC):
             if precedence is Precedence.COMPARISON:
                 if compared:
                     raise self.error("Expression to the left of comparison must be parenthesized")
-                left = self._comparison(left)
+                left = self.comparison(left)
             elif precedence is Precedence.POSTFIX:
-                left = self._postfix(left)
+                left = self.postfix(left)
             elif key in ("AND", "OR"):
                 operands = [left]
                 while self.accept(key):
                     operands.append(self.expression(precedence))
                 left = tree.Logical(at, key, tuple(operands))
             else:
-                left = tree.Binary(at, self.advance().key, left, self.expression(precedence))
+                left = self.binary(left, precedence)
             compared = precedence is Precedence.COMPARISON
             chained += 1
             self.check_depth(chained)
@@ -94,15 +93,20 @@ class ExpressionParser(TermParser, ABC):
     def _sees_false_operator(self) -> bool:
         """Whether the token belongs to the caller after all, as in `t.*` and a column's `NOT NULL`."""
         key = self.token.key
-        return (key == "." and self.peek().key == "*") or (key == "NOT" and self.peek().key not in _NEGATABLE)
+        return (key == "." and self.peek().key == "*") or (
+            key == "NOT" and self.peek().key not in self.grammar.negatable
+        )
 
-    def _comparison(self, left: tree.Expression) -> tree.Expression:
+    def binary(self, left: tree.Expression, precedence: Precedence) -> tree.Expression:
+        return tree.Binary(left.at, self.advance().key, left, self.expression(precedence))
+
+    def comparison(self, left: tree.Expression) -> tree.Expression:
         negated = self.accept("NOT")
         key = self.advance().key
         if key == "IN":
-            return self._in(left, negated)
+            return self.in_test(left, negated)
         if key == "IS":
-            return self._is(left)
+            return self.is_test(left)
         if key == "LIKE" and self.token.key in ("ANY", "SOME", "ALL"):
             raise self.unimplemented(f"LIKE {self.token.key}")
         right = self.expression(Precedence.COMPARISON)
@@ -113,20 +117,20 @@ class ExpressionParser(TermParser, ABC):
             return tree.Between(left.at, left, right, self.expression(Precedence.COMPARISON), negated)
         return tree.Binary(left.at, "!=" if key == "<>" else key, left, right)
 
-    def _is(self, left: tree.Expression) -> tree.Expression:
+    def is_test(self, left: tree.Expression) -> tree.Expression:
         negated = self.accept("NOT")
         if self.accept("DISTINCT"):
             self.expect("FROM")
             return tree.IsDistinct(left.at, left, self.expression(Precedence.COMPARISON), negated)
         return tree.Is(left.at, left, CONSTANTS.get(self.expect_any(*CONSTANTS, "UNKNOWN")), negated)
 
-    def _in(self, left: tree.Expression, negated: bool) -> tree.Expression:
+    def in_test(self, left: tree.Expression, negated: bool) -> tree.Expression:
         hints = self.hints()
         self._refuse_graph_subquery()
         node: tree.Expression
         if self.accept("UNNEST"):
             node = tree.InUnnest(left.at, left, self.parenthesized_expression(), negated)
-        elif isinstance(contents := self._query_or_list(), tree.Query):
+        elif isinstance(contents := self.query_or_list(), tree.Query):
             return tree.InQuery(left.at, left, contents, negated, hints)
         else:
             node = tree.InList(left.at, left, contents, negated)
@@ -134,7 +138,7 @@ class ExpressionParser(TermParser, ABC):
             raise self.error("IN takes hints only with a subquery", hints[0].at)
         return node
 
-    def _postfix(self, left: tree.Expression) -> tree.Expression:
+    def postfix(self, left: tree.Expression) -> tree.Expression:
         if self.advance().key == ".":
             if self.sees("("):
                 raise self.unimplemented("Access to an extension of a protocol buffer")
@@ -149,7 +153,7 @@ class ExpressionParser(TermParser, ABC):
 
     # Operands
 
-    def _operand(self) -> tree.Expression:
+    def operand(self) -> tree.Expression:
         token = self.token
         at, key, kind = token.at, token.key, token.kind
         if kind in LITERAL_KINDS or key in CONSTANTS or (key == "-" and self.peek().kind in NUMBER_KINDS):
@@ -160,7 +164,7 @@ class ExpressionParser(TermParser, ABC):
             if self.peek().kind is Kind.STRING and key in self.grammar.typed_literals:
                 return tree.TypedLiteral(at, self.advance().key, str(self.literal().value))
             if self.sees("SAFE_CAST", "("):
-                return self._cast()
+                return self.cast()
             if self.sees("REPLACE_FIELDS", "("):
                 raise self.unimplemented("REPLACE_FIELDS")
             if self.accept("VALUE", "{"):
@@ -179,9 +183,9 @@ class ExpressionParser(TermParser, ABC):
             case "STRUCT":
                 return self._struct()
             case "CASE":
-                return self._case()
+                return self.case()
             case "CAST":
-                return self._cast()
+                return self.cast()
             case "EXTRACT":
                 return self._extract()
             case "INTERVAL":
@@ -196,7 +200,7 @@ class ExpressionParser(TermParser, ABC):
                 raise self.error("Positional parameters are not supported; write @name")
         raise self.unimplemented(_UNBUILT_OPERANDS[key]) if key in _UNBUILT_OPERANDS else self.unexpected()
 
-    def _query_or_list(self) -> tree.Query | tuple[tree.Expression, ...]:
+    def query_or_list(self) -> tree.Query | tuple[tree.Expression, ...]:
         """Parse a pair of parentheses. A query is a query in however many of them."""
         self.expect("(")
         contents: tree.Query | tuple[tree.Expression, ...]
@@ -212,7 +216,7 @@ class ExpressionParser(TermParser, ABC):
 
     def _parenthesized(self) -> tree.Expression:
         at = self.token.at
-        contents = self._query_or_list()
+        contents = self.query_or_list()
         if isinstance(contents, tree.Query):
             return tree.Subquery(at, "SCALAR", contents)
         if len(contents) == 1:
@@ -249,7 +253,7 @@ class ExpressionParser(TermParser, ABC):
                 raise self.error("STRUCT constructors cannot specify both an explicit type and field names", field.at)
         return tree.StructConstructor(at, fields, struct_type)
 
-    def _case(self) -> tree.Expression:
+    def case(self) -> tree.Expression:
         at = self.advance().at
         operand = None if self.sees("WHEN") else self.expression()
         whens: list[tree.When] = []
@@ -263,7 +267,7 @@ class ExpressionParser(TermParser, ABC):
         self.expect("END")
         return tree.Case(at, operand, tuple(whens), otherwise)
 
-    def _cast(self) -> tree.Expression:
+    def cast(self) -> tree.Expression:
         keyword = self.advance()
         self.expect("(")
         operand = self.expression()

@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from placemat.runtime.errors import StatusError
+from placemat.runtime.errors import StatusError, Unimplemented
 from placemat.sql.syntax.dialect import Grammar
 from placemat.sql.syntax.tree import error_at
 
@@ -34,7 +34,8 @@ class Token(Struct, frozen=True, gc=False):
     key: str
     """What the grammar matches: a symbol, or an unquoted word in upper case. Otherwise empty."""
     value: Any
-    """A name without its quotes, or a literal's value. An integer is not negative, and may exceed INT64."""
+    """A name without its quotes, or a literal's value. An integer is not negative, and may exceed INT64.
+    A decimal of the PostgreSQL dialect stays text."""
     at: int
     end: int
 
@@ -43,6 +44,10 @@ _ESCAPE = re.compile(r"\\(?:([0-3][0-7]{2})|[xX]([0-9A-Fa-f]{2})|u([0-9A-Fa-f]{4
 _SIMPLE_ESCAPES = dict(zip("abfnrtv\\?\"'`", "\a\b\f\n\r\t\v\\?\"'`", strict=True))
 _UNCLOSED = {"/*": "comment", "'''": "triple-quoted string literal", '"""': "triple-quoted string literal"}
 _MAX_INTEGER_DIGITS = 20
+
+_FOLDED = {letter: letter + 32 for letter in range(ord("A"), ord("Z") + 1)}
+_POSTGRESQL_ESCAPE = rb"''|\\(?:([0-7]{1,3})|x([0-9A-Fa-f]{1,2})|u([0-9A-Fa-f]{4})|U([0-9A-Fa-f]{8})|([^uU]))|\\"
+_POSTGRESQL_CONTROLS = dict(zip(b"bfnrt", b"\b\f\n\r\t", strict=True))
 
 
 def tokenize(text: str, grammar: Grammar) -> Iterator[Token]:
@@ -69,6 +74,9 @@ def tokenize(text: str, grammar: Grammar) -> Iterator[Token]:
             # A name after a dot may start with a digit: `totals.2024` holds no number, though `THEN.5` does.
             yield Token(symbol, ".", ".", at, at + 1)
             yield Token(identifier, "", image[1:], at + 1, end)
+        elif group == "folded_word":
+            key = image.upper() if image.isascii() else ""
+            yield Token(keyword if key in reserved else identifier, key, image.translate(_FOLDED), at, end)
         else:
             kind, value = _decode(text, group, image, at)
             yield Token(kind, "", value, at, end)
@@ -88,6 +96,20 @@ def _decode(text: str, group: str, image: str, at: int) -> tuple[Kind, Any]:
         return Kind.IDENTIFIER, _quoted_name(text, image, at)
     if group == "parameter":
         return Kind.PARAMETER, _quoted_name(text, image[1:], at + 1) if image[1] == "`" else image[1:]
+    if group.endswith("_string"):
+        return Kind.STRING, _postgresql_string(text, group, image, at)
+    if group == "decimal":
+        return Kind.FLOAT, image
+    if group == "numbered_parameter":
+        return Kind.PARAMETER, f"p{image[1:].lstrip('0')}"
+    if group == "exact_name":
+        if image == '""':
+            raise syntax_error(text, at, "Invalid empty identifier")
+        return Kind.IDENTIFIER, image[1:-1].replace('""', '"')
+    if group == "backtick":
+        raise syntax_error(text, at, "The PostgreSQL dialect quotes a name in double quotes, not backticks")
+    if group == "unbuilt_literal":
+        raise error_at(text, at, f"A literal that starts with {image} is not implemented", Unimplemented)
     if group == "unclosed":
         raise syntax_error(text, at, f"Unclosed {_UNCLOSED.get(image, 'string literal')}")
     if image == "`":
@@ -122,6 +144,27 @@ def _string(text: str, image: str, at: int) -> tuple[Kind, str | bytes]:
     # Latin-1 maps bytes to characters one for one, so that bytes and strings can share the code for escapes.
     body = body.encode(errors="surrogatepass").decode("latin-1")
     return Kind.BYTES, (body if "r" in prefix else _unescape(text, body, at, in_bytes=True)).encode("latin-1")
+
+
+def _postgresql_string(text: str, group: str, image: str, at: int) -> str:
+    if group == "dollar_string":
+        width = image.index("$", 1) + 1
+        return image[width:-width]
+    if group == "plain_string":
+        return re.sub(r"'(\s*)'", lambda match: "" if match[1] else "'", image[1:-1])
+
+    def encoded(match: re.Match[bytes]) -> bytes:
+        octal, byte, short, long, other = match.groups()
+        if other:
+            return bytes([_POSTGRESQL_CONTROLS.get(other[0], other[0])])
+        if octal or byte:
+            return bytes([int(octal, 8) & 0xFF if octal else int(byte, 16)])
+        return b"'" if match[0] == b"''" else chr(int(short or long or b"", 16)).encode()
+
+    try:
+        return re.sub(_POSTGRESQL_ESCAPE, encoded, image[2:-1].encode()).decode()
+    except (ValueError, OverflowError):
+        raise syntax_error(text, at, f"Illegal escape sequence in {abbreviate(image)}") from None
 
 
 def _quoted_name(text: str, image: str, at: int) -> str:

@@ -26,7 +26,7 @@ _DDL = ("CREATE", "ALTER", "DROP", "RENAME", "GRANT", "REVOKE", "ANALYZE")
 
 def parse_statement(text: str, dialect: Dialect) -> tree.Statement:
     """Parse one query or DML statement, which may end in a semicolon."""
-    parser = Parser(text, dialect)
+    parser = _new_parser(text, dialect)
     statement = parser.statement()
     parser.accept(";")
     parser.expect_end()
@@ -35,14 +35,24 @@ def parse_statement(text: str, dialect: Dialect) -> tree.Statement:
 
 
 def parse_expression(text: str, dialect: Dialect) -> tree.Expression:
-    parser = Parser(text, dialect)
+    parser = _new_parser(text, dialect)
     expression = parser.expression()
     parser.expect_end()
     parser.check_tree_depth(expression)
     return expression
 
 
+def _new_parser(text: str, dialect: Dialect) -> "Parser":
+    if dialect is not Dialect.POSTGRESQL:
+        return Parser(text, dialect)
+    from placemat.sql.postgres.statements import PostgresParser  # It builds on this module.
+
+    return PostgresParser(text, dialect)
+
+
 class Parser(QueryParser):
+    constraint_words: tuple[str, ...] = ("UNIQUE", "CONSTRAINT")
+
     def statement(self) -> tree.Statement:
         hints = self.hints()
         key = self.token.key
@@ -52,7 +62,7 @@ class Parser(QueryParser):
         if key in _DDL or (key in _DML and not self.grammar.dml):
             raise tree.error_at(self.text, self.token.at, f"Statement not supported: {key}")
         if key == "INSERT":
-            statement = self._insert()
+            statement = self.insert()
         elif key == "UPDATE":
             statement = self._update()
         elif key == "DELETE":
@@ -63,14 +73,14 @@ class Parser(QueryParser):
             raise self.unexpected()
         return replace(statement, hints=hints) if hints else statement
 
-    def _insert(self) -> tree.Insert:
+    def insert(self) -> tree.Insert:
         at = self.advance().at
         mode = self.expect_any("IGNORE", "UPDATE") if self.accept("OR") else None
         # UPDATE is not reserved, so `INSERT Update (...)` names a table.
         if mode is None and self.peek().key not in ("(", "VALUES", "."):
             mode = self.accept_any("IGNORE", "UPDATE")
         self.accept("INTO")
-        table = self._target(bare_alias=False)
+        table = self.target(bare_alias=False)
         has_columns = self.sees("(") and self.peek().key not in ("(", "SELECT", "WITH")
         columns = self.parenthesized_list(self.located_identifier) if has_columns else ()
         source: tuple[tree.ValuesRow, ...] | tree.Query
@@ -80,23 +90,23 @@ class Parser(QueryParser):
             source = self.query()
         else:
             raise self.expected("keyword VALUES or a query")
-        on_conflict = self._on_conflict() if self.sees("ON") else None
-        return tree.Insert(at, table, columns, source, mode, on_conflict, self._returning())
+        on_conflict = self.on_conflict() if self.sees("ON") else None
+        return tree.Insert(at, table, columns, source, mode, on_conflict, self.returning())
 
     def _update(self) -> tree.Update:
         at = self.advance().at
-        table = self._target()
-        assignments = self._assignments()
+        table = self.target()
+        assignments = self.assignments()
         if self.sees("FROM"):
             raise self.unimplemented("UPDATE with FROM")
-        return tree.Update(at, table, assignments, self._required_where("UPDATE", at), self._returning())
+        return tree.Update(at, table, assignments, self.required_where("UPDATE", at), self.returning())
 
     def _delete(self) -> tree.Delete:
         at = self.advance().at
         self.accept("FROM")
-        return tree.Delete(at, self._target(), self._required_where("DELETE", at), self._returning())
+        return tree.Delete(at, self.target(), self.required_where("DELETE", at), self.returning())
 
-    def _target(self, *, bare_alias: bool = True) -> tree.Table:
+    def target(self, *, bare_alias: bool = True) -> tree.Table:
         at = self.token.at
         path = self.path()
         hints = self.hints()
@@ -108,11 +118,11 @@ class Parser(QueryParser):
     def _value(self) -> tree.Expression:
         return tree.Default(self.advance().at) if self.sees("DEFAULT") else self.expression()
 
-    def _assignments(self) -> tuple[tree.Assignment, ...]:
+    def assignments(self) -> tuple[tree.Assignment, ...]:
         self.expect("SET")
-        return self.comma_list(self._assignment)
+        return self.comma_list(self.assignment)
 
-    def _assignment(self) -> tree.Assignment:
+    def assignment(self) -> tree.Assignment:
         at = self.token.at
         if self.sees("(") and self.peek().key in _DML:
             raise self.unimplemented("Nested DML")
@@ -120,29 +130,29 @@ class Parser(QueryParser):
         self.expect("=")
         return tree.Assignment(at, target, self._value())
 
-    def _required_where(self, verb: str, at: int) -> tree.Expression:
+    def required_where(self, verb: str, at: int) -> tree.Expression:
         if self.token.kind is Kind.END or self.token.key in (";", "THEN"):
             raise tree.error_at(self.text, at, f"{verb} must have a WHERE clause")
         self.expect("WHERE")
         return self.expression()
 
-    def _on_conflict(self) -> tree.OnConflict:
+    def on_conflict(self) -> tree.OnConflict:
         at = self.advance().at
         self.expect("CONFLICT")
         columns = self.parenthesized_list(self.located_identifier) if self.sees("(") else ()
         constraint = None
         if not columns and self.accept("ON"):
-            self.expect("UNIQUE", "CONSTRAINT")
+            self.expect(*self.constraint_words)
             constraint = ".".join(self.path())
         self.expect("DO")
         if self.expect_any("NOTHING", "UPDATE") == "NOTHING":
             return tree.OnConflict(at, columns, constraint)
-        assignments = self._assignments()
+        assignments = self.assignments()
         return tree.OnConflict(
             at, columns, constraint, assignments, self.expression() if self.accept("WHERE") else None
         )
 
-    def _returning(self) -> tree.Returning | None:
+    def returning(self) -> tree.Returning | None:
         if self.sees("ASSERT_ROWS_MODIFIED"):
             raise self.unimplemented("ASSERT_ROWS_MODIFIED")
         at = self.token.at

@@ -17,18 +17,18 @@ class QueryParser(SourceParser):
         if self.accept("WITH"):
             if self.sees("RECURSIVE"):
                 raise self.unimplemented("WITH RECURSIVE")
-            ctes = self.comma_list(self._common_table)
-        query = self._rest_of_query(at, ctes, self._query_operand())
+            ctes = self.comma_list(self.common_table)
+        query = self.rest_of_query(at, ctes, self.query_operand())
         self.ascend()
         return query
 
     def finish_query(self, first: tree.Query) -> tree.Query:
         self.descend()
-        query = self._rest_of_query(first.at, (), _without_parentheses(first))
+        query = self.rest_of_query(first.at, (), without_parentheses(first))
         self.ascend()
         return query
 
-    def _rest_of_query(self, at: int, ctes: tuple[tree.CommonTable, ...], body: tree.QueryBody) -> tree.Query:
+    def rest_of_query(self, at: int, ctes: tuple[tree.CommonTable, ...], body: tree.QueryBody) -> tree.Query:
         if self.token.key in _SET_OPERATORS:
             body = self._set_operation(body)
         order_by = self.order_by()
@@ -39,22 +39,22 @@ class QueryParser(SourceParser):
         if self.sees("|>"):
             raise self.unimplemented("Pipe syntax")
         query = tree.Query(at, body, ctes, order_by, limit, offset, for_update)
-        bare = _without_parentheses(query)
+        bare = without_parentheses(query)
         return bare if isinstance(bare, tree.Query) else query
 
-    def _common_table(self) -> tree.CommonTable:
+    def common_table(self) -> tree.CommonTable:
         name = self.located_identifier()
         self.expect("AS")
         return tree.CommonTable(name.at, name.name, self.parenthesized_query())
 
-    def _query_operand(self) -> tree.QueryBody:
+    def query_operand(self) -> tree.QueryBody:
         if self.sees("SELECT"):
-            return self._select()
+            return self.select()
         if self.sees("FROM"):
             raise self.unimplemented("Pipe syntax (a query that starts with FROM)")
         if not self.sees("("):
             raise self.expected('"(" or keyword SELECT')
-        return _without_parentheses(self.parenthesized_query())
+        return without_parentheses(self.parenthesized_query())
 
     def _set_operation(self, first: tree.QueryBody) -> tree.SetOperation:
         operands = [first]
@@ -70,10 +70,10 @@ class QueryParser(SourceParser):
             operation = written
             if self.token.key in ("BY", "STRICT", "CORRESPONDING"):
                 raise self.unimplemented("A set operation that matches columns by name")
-            operands.append(self._query_operand())
+            operands.append(self.query_operand())
         return tree.SetOperation(first.at, *written, tuple(operands), tuple(hints))
 
-    def _select(self) -> tree.Select:
+    def select(self) -> tree.Select:
         at = self.advance().at
         self.descend()
         hints = self.hints()
@@ -92,7 +92,7 @@ class QueryParser(SourceParser):
         if self.accept("GROUP"):
             hints += self.hints()
             self.expect("BY")
-            group_by = self.comma_list(self._grouping)
+            group_by = self.comma_list(self.grouping)
         having = self.expression() if self.accept("HAVING") else None
         self.refuse_unbuilt_clause()
         windows = self.comma_list(self._named_window) if self.accept("WINDOW") else ()
@@ -100,12 +100,12 @@ class QueryParser(SourceParser):
         return tree.Select(at, items, source, where, group_by, having, windows, distinct, shape, hints)
 
     def select_items(self) -> tuple[tree.SelectItem, ...]:
-        items = [self._select_item()]
+        items = [self.select_item()]
         while self.accept(",") and self.token.key not in _AFTER_SELECT_LIST and self.token.kind is not Kind.END:
-            items.append(self._select_item())
+            items.append(self.select_item())
         return tuple(items)
 
-    def _select_item(self) -> tree.SelectItem:
+    def select_item(self) -> tree.SelectItem:
         at = self.token.at
         operand = None
         if not self.accept("*"):
@@ -125,7 +125,7 @@ class QueryParser(SourceParser):
         self.accept("AS")
         return tree.Aliased(at, expression, self.identifier())
 
-    def _grouping(self) -> tree.Expression:
+    def grouping(self) -> tree.Expression:
         for keys in _UNBUILT_GROUPINGS:
             if self.sees(*keys):
                 raise self.unimplemented(f"GROUP BY {' '.join(keys)}")
@@ -137,6 +137,6 @@ class QueryParser(SourceParser):
         return tree.NamedWindow(name.at, name.name, self.window())
 
 
-def _without_parentheses(query: tree.Query) -> tree.QueryBody:
+def without_parentheses(query: tree.Query) -> tree.QueryBody:
     """Return the body alone if the query adds no clause to it."""
     return query if query.ctes or query.order_by or query.limit or query.for_update else query.body

@@ -14,17 +14,17 @@ _UNBUILT_OPERATORS = ("PIVOT", "UNPIVOT", "MATCH_RECOGNIZE")
 class SourceParser(CallParser):
     def sources(self, *, commas: bool = True) -> tree.Source:
         """Parse tables and the joins between them. All joins, commas too, group from the left."""
-        left = self._source()
+        left = self.source()
         after_comma = False
         joined = 0
         while True:
             key = self.token.key
             if commas and self.accept(","):
-                left = tree.Join(left.at, "CROSS", left, self._source())
+                left = tree.Join(left.at, "CROSS", left, self.source())
                 after_comma = True
             elif key in ("RIGHT", "FULL") and after_comma:
                 raise self.error(f"{key} JOIN must be parenthesized when following a comma join")
-            elif key in _JOIN_STARTS:
+            elif key in _JOIN_STARTS and self.token.kind is Kind.KEYWORD:
                 left = self._join(left)
             elif self._sees_condition():
                 left = self._attach_late_condition(left)
@@ -63,7 +63,7 @@ class SourceParser(CallParser):
             hints = (tree.Hint(self.token.at, "join_method", _JOIN_METHODS[self.advance().key]),)
         self.expect("JOIN")
         hints += self.hints()
-        join = tree.Join(left.at, kind, left, self._source(), hints=hints)
+        join = tree.Join(left.at, kind, left, self.source(), hints=hints)
         return self._with_condition(join) if kind != "CROSS" and self._sees_condition() else join
 
     def _sees_condition(self) -> bool:
@@ -91,11 +91,11 @@ class SourceParser(CallParser):
 
     # What is joined
 
-    def _source(self) -> tree.Source:
+    def source(self) -> tree.Source:
         at = self.token.at
         source: tree.Source
         if self.sees("("):
-            source = self._parenthesized_source()
+            source = self.parenthesized_source()
         elif self.accept("UNNEST"):
             array = self.parenthesized_expression()
             hints = self.hints()
@@ -131,7 +131,7 @@ class SourceParser(CallParser):
     def _offset_alias(self) -> str | None:
         return (self.alias() or "offset") if self.accept("WITH", "OFFSET") else None
 
-    def _parenthesized_source(self) -> tree.Source:
+    def parenthesized_source(self) -> tree.Source:
         at = self.advance().at
         self.descend()
         inner = self.query() if self.sees_query() else self.sources(commas=False)

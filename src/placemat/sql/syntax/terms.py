@@ -39,10 +39,11 @@ class TermParser(TokenParser):
 
     def hints(self) -> tuple[tree.Hint, ...]:
         """Parse `@{name=value, ...}`, if it comes next."""
-        if not self.accept("@", "{"):
+        opening, closing = self.grammar.hint_brackets
+        if not self.accept(*opening):
             return ()
         hints = self.comma_list(self._hint)
-        self.expect("}")
+        self.expect(closing)
         return hints
 
     def _hint(self) -> tree.Hint:

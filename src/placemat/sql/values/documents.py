@@ -22,7 +22,7 @@ def parse_json(text: str, *, exact: bool = False) -> Any:
     try:
         return (_EXACT_DECODER if exact else _DECODER).decode(text)
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
     except (ValueError, ArithmeticError) as error:
         raise OutOfRange(f"Invalid JSON: {error}") from None
 
@@ -32,7 +32,7 @@ def format_json(document: Any) -> str:
         text = _ENCODER.encode(document)
         text.encode()
     except RecursionError:
-        raise _too_deep() from None
+        raise too_deep() from None
     except UnicodeEncodeError:
         raise OutOfRange("Invalid JSON: a string holds half of a surrogate pair") from None
     if len(text) > _MAX_CHARACTERS:
@@ -49,10 +49,10 @@ def _check_depth(document: Any) -> None:
         if not containers:
             return
         level = [child for node in containers for child in (node.values() if isinstance(node, dict) else node)]
-    raise _too_deep()
+    raise too_deep()
 
 
-def _too_deep() -> OutOfRange:
+def too_deep() -> OutOfRange:
     return OutOfRange(f"Invalid JSON: arrays and objects are nested more than {MAX_DEPTH} deep")
 
 

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable
 from math import nan
+from struct import Struct
 from typing import Any
 
-from placemat.sql.types import Kind, Type
+from placemat.sql.types import INT64_MAX, Kind, Type
 
 Key = Callable[[Any], Any]
+
+_DOUBLE = Struct(">d")
 
 
 def sort_key(type_: Type, *, nulls_last: bool = False) -> Key:
@@ -24,6 +27,14 @@ def sort_key(type_: Type, *, nulls_last: bool = False) -> Key:
         fields = [sort_key(part) for part in type_.parts]
         return lambda value: null if value is None else (2, _apply(fields, value))
     return lambda value: null if value is None else (2, value)
+
+
+def float_rank(value: float) -> int:
+    """Return an INT64 that compares as PostgreSQL's floats do: NaN equals itself, and is above infinity."""
+    if value != value:
+        return INT64_MAX
+    magnitude = int.from_bytes(_DOUBLE.pack(abs(value)))
+    return -magnitude if value < 0 else magnitude
 
 
 def grouping_key(type_: Type) -> Key | None:

@@ -17,8 +17,8 @@ _FLOAT32 = struct.Struct(">f")
 
 _SPACE = " \t\n\r\v\f"
 _INTEGER = re.compile(r"([+-]?)(?:0[xX]0*([0-9a-fA-F]{1,16})|0*([0-9]{1,19}))")
-_DECIMAL = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
-_NOT_FINITE = re.compile(r"[+-]?(?:inf|infinity|nan)", re.IGNORECASE | re.ASCII)
+DECIMAL_TEXT = re.compile(r"[+-]?(?:[0-9]++\.?[0-9]*+|\.[0-9]++)(?:[eE][+-]?[0-9]++)?")
+NOT_FINITE_TEXT = re.compile(r"[+-]?(?:inf|infinity|nan)", re.IGNORECASE | re.ASCII)
 
 
 def to_int64(value: int) -> int:
@@ -48,7 +48,7 @@ def to_float32(value: float) -> float:
 
 def parse_float64(text: str) -> float:
     bare = text.strip(_SPACE)
-    if _DECIMAL.fullmatch(bare) or _NOT_FINITE.fullmatch(bare):
+    if DECIMAL_TEXT.fullmatch(bare) or NOT_FINITE_TEXT.fullmatch(bare):
         return float(bare)
     raise OutOfRange(f"Bad double value: {text[:100]}")
 
@@ -81,7 +81,7 @@ def parse_numeric(text: str, *, exact: bool = False) -> Decimal:
     """Read decimal or scientific notation. Digits past the ninth place are rounded, or refused if `exact`."""
     bare = text.strip(_SPACE)
     try:
-        if _DECIMAL.fullmatch(bare):
+        if DECIMAL_TEXT.fullmatch(bare):
             written = Decimal(bare)
             value = to_numeric(written)
             if not exact or value == written:

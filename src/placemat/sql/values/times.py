@@ -25,7 +25,11 @@ _EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
 _DAYS_IN_400_YEARS = 146_097
 # Spanner's is documented. Bigtable's is assumed to be BigQuery's.
-_DEFAULT_ZONES = {Dialect.SPANNER: "America/Los_Angeles", Dialect.BIGTABLE: "UTC"}
+_DEFAULT_ZONES = {
+    Dialect.SPANNER: "America/Los_Angeles",
+    Dialect.POSTGRESQL: "America/Los_Angeles",
+    Dialect.BIGTABLE: "UTC",
+}
 
 _DATE = re.compile(r"(\d{4})-(\d\d?)-(\d\d?)", re.ASCII)
 _RFC_3339 = re.compile(r"(\d{4}-\d\d-\d\d)[Tt](\d\d):(\d\d):(\d\d)(?:\.(\d{1,9}))?Z", re.ASCII)

@@ -80,7 +80,7 @@ def _to_float(total: float | Fraction) -> float:
         raise OutOfRange("double overflow") from None
 
 
-def _average(zero: Any, add: Implementation, divide: Implementation) -> Accumulator:
+def average(zero: Any, add: Implementation, divide: Implementation) -> Accumulator:
     return Accumulator(
         lambda: (zero, 0),
         lambda state, value: (add(state[0], value), state[1] + 1),
@@ -92,13 +92,13 @@ def _average(zero: Any, add: Implementation, divide: Implementation) -> Accumula
 _add("SUM", "INT64 -> INT64", fold(operator.add, to_int64, "{0} + {1}"))
 _add("SUM", "FLOAT64 -> FLOAT64", fold(_add_floats, _to_float))
 _add("SUM", "NUMERIC -> NUMERIC", fold(WIDE.add, to_numeric))
-_add("AVG", "INT64 -> FLOAT64", _average(0, operator.add, operator.truediv))
-_add("AVG", "FLOAT64 -> FLOAT64", _average(0.0, _add_floats, lambda total, count: _to_float(total / count)))
-_add("AVG", "NUMERIC -> NUMERIC", _average(Decimal(0), WIDE.add, lambda *state: to_numeric(WIDE.divide(*state))))
+_add("AVG", "INT64 -> FLOAT64", average(0, operator.add, operator.truediv))
+_add("AVG", "FLOAT64 -> FLOAT64", average(0.0, _add_floats, lambda total, count: _to_float(total / count)))
+_add("AVG", "NUMERIC -> NUMERIC", average(Decimal(0), WIDE.add, lambda *state: to_numeric(WIDE.divide(*state))))
 
 
 def _of_intervals(finish: Implementation) -> Accumulator:
-    of_parts = _average((0, 0, 0), intervals.add_parts, finish)
+    of_parts = average((0, 0, 0), intervals.add_parts, finish)
     return replace(of_parts, step=lambda state, interval: of_parts.step(state, interval.parts))
 
 
@@ -128,7 +128,7 @@ def _append_text(pieces: list[Any], text: Any, *delimiter: Any) -> list[Any]:
     return append(pieces, text)
 
 
-def _join(pieces: list[Any]) -> Any:
+def join_pieces(pieces: list[Any]) -> Any:
     check_size(sum(map(len, pieces)), "STRING_AGG")
     return pieces[0][:0].join(pieces) if pieces else None
 
@@ -141,4 +141,4 @@ _add("ARRAY_CONCAT_AGG", "ARRAY<T> -> ARRAY<T>", Accumulator(lambda: None, _exte
 def _string_agg(site: Site) -> Accumulator:
     if None in site.values[1:]:
         raise InvalidArgument("Argument 2 to STRING_AGG must be non-NULL")
-    return Accumulator(list, _append_text, _join)
+    return Accumulator(list, _append_text, join_pieces)

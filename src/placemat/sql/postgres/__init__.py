@@ -1,0 +1,1 @@
+"""Spanner's PostgreSQL dialect: what it overrides in the one parser and analyser, and its own values and functions."""

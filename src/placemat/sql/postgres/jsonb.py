@@ -1,0 +1,61 @@
+"""jsonb. Its normal text has shorter names first, the last of any repeated name, and numbers as `numeric` has them."""
+
+import json
+from decimal import Decimal
+from typing import Any
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.postgres import numerics
+from placemat.sql.values.documents import MAX_DEPTH, refuse_constant, too_deep
+
+_MAX_WHOLE_DIGITS = 4932
+
+
+def _number(text: str) -> Decimal:
+    value = numerics.parse(text)
+    if value.adjusted() >= _MAX_WHOLE_DIGITS:
+        raise OutOfRange(f"A number in jsonb has at most {_MAX_WHOLE_DIGITS} digits before the point")
+    return value
+
+
+_DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number, parse_constant=refuse_constant)
+_encode = json.JSONEncoder(ensure_ascii=False).encode
+
+
+def normalize(text: str) -> str:
+    return write(parse(text))
+
+
+def parse(text: str) -> Any:
+    """Return the document as None, bool, Decimal, str, list and dict."""
+    try:
+        return _DECODER.decode(text)
+    except RecursionError:
+        raise too_deep() from None
+    except ValueError as error:
+        raise OutOfRange(f"invalid input syntax for type json: {error}") from None
+
+
+def write(node: Any, depth: int = 0) -> str:
+    if isinstance(node, Decimal):
+        return f"{node:f}"
+    if isinstance(node, str):
+        _name_order(node)
+    if not isinstance(node, list | dict):
+        return _encode(node)
+    if depth == MAX_DEPTH:
+        raise too_deep()
+    if isinstance(node, list):
+        return f"[{', '.join([write(element, depth + 1) for element in node])}]"
+    members = [f"{_encode(name)}: {write(node[name], depth + 1)}" for name in sorted(node, key=_name_order)]
+    return f"{{{', '.join(members)}}}"
+
+
+def _name_order(text: str) -> tuple[int, bytes]:
+    """It also refuses the strings that jsonb cannot hold."""
+    try:
+        if "\0" not in text:
+            return len(encoded := text.encode()), encoded
+    except UnicodeEncodeError:
+        pass
+    raise OutOfRange("unsupported Unicode escape sequence in jsonb")

@@ -1,0 +1,177 @@
+"""Functions and operators of jsonb."""
+
+import re
+from collections.abc import Callable
+from decimal import Decimal
+from math import isfinite
+from typing import Any
+
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.functions.casts import unchanged
+from placemat.sql.functions.json_paths import MISSING
+from placemat.sql.functions.signatures import Implementation, Site
+from placemat.sql.postgres import numerics
+from placemat.sql.postgres.casts import cast_between
+from placemat.sql.postgres.jsonb import parse, write
+from placemat.sql.postgres.library.family import PostgresFamily
+from placemat.sql.types import STRING, Kind, Type
+from placemat.sql.values.numbers import format_float32
+from placemat.sql.values.times import format_rfc3339
+
+family = PostgresFamily()
+
+_TYPE_NAMES = {dict: "object", list: "array", str: "string", Decimal: "number", bool: "boolean", type(None): "null"}
+
+
+def _child(node: Any, step: int | str) -> Any:
+    if isinstance(step, str):
+        return node.get(step, MISSING) if isinstance(node, dict) else MISSING
+    return node[step] if isinstance(node, list) and -len(node) <= step < len(node) else MISSING
+
+
+def _arrow(node: Any, step: int | str) -> Any:
+    """Spanner's `->` does not count from the end. To it a scalar is an array of one."""
+    if isinstance(step, int) and step < 0:
+        return MISSING
+    return _child(node if isinstance(node, list | dict) else [node], step)
+
+
+def _descendant(node: Any, path: list[str | None]) -> Any:
+    for step in path:
+        if step is None:
+            return MISSING
+        node = _child(node, int(step) if isinstance(node, list) and re.fullmatch("[+-]?[0-9]{1,9}", step) else step)
+    return node
+
+
+@family.builder("->", "PG_JSONB, INT64 -> PG_JSONB")
+@family.builder("->", "PG_JSONB, STRING -> PG_JSONB")
+@family.builder("->>", "PG_JSONB, INT64 -> STRING")
+@family.builder("->>", "PG_JSONB, STRING -> STRING")
+@family.builder("#>", "PG_JSONB, ARRAY<STRING> -> PG_JSONB")
+@family.builder("#>>", "PG_JSONB, ARRAY<STRING> -> STRING")
+def _part(site: Site) -> Implementation:
+    follow: Implementation = _descendant if site.name[0] == "#" else _arrow
+    as_text = site.name.endswith(">>")
+
+    def part(text: str, step: Any) -> str | None:
+        node = follow(parse(text), step)
+        if as_text and (node is None or isinstance(node, str)):
+            return node
+        return None if node is MISSING else write(node)
+
+    return part
+
+
+def _contains(whole: Any, part: Any) -> bool:
+    if type(whole) is not type(part):
+        return False
+    if isinstance(part, dict):
+        return all(name in whole and _contains(whole[name], value) for name, value in part.items())
+    if isinstance(part, list):
+        return all(any(_contains(element, wanted) for element in whole) for wanted in part)
+    return bool(whole == part)
+
+
+@family.function("@>", "PG_JSONB, PG_JSONB -> BOOL")
+def _contains_document(whole_text: str, part_text: str) -> bool:
+    """At the top, and only there, an array contains a scalar that is among its elements."""
+    whole, part = parse(whole_text), parse(part_text)
+    return _contains(whole, [part] if isinstance(whole, list) and not isinstance(part, list | dict) else part)
+
+
+def _names(text: str) -> set[str]:
+    node = parse(text)
+    return {each for each in (node if isinstance(node, list | dict) else [node]) if isinstance(each, str)}
+
+
+family.add("<@", "PG_JSONB, PG_JSONB -> BOOL", lambda part, whole: _contains_document(whole, part))
+family.add("?", "PG_JSONB, STRING -> BOOL", lambda text, name: name in _names(text))
+family.add("?|", "PG_JSONB, ARRAY<STRING> -> BOOL", lambda text, names: not _names(text).isdisjoint(names))
+family.add("?&", "PG_JSONB, ARRAY<STRING> -> BOOL", lambda text, names: _names(text) >= set(names) - {None})
+family.add("JSONB_TYPEOF", "PG_JSONB -> STRING", lambda text: _TYPE_NAMES[type(parse(text))])
+family.lack("[]", "PG_JSONB, ANY -> PG_JSONB")
+family.lack("-", "PG_JSONB, ARRAY<STRING> -> PG_JSONB")
+
+
+@family.function("||", "PG_JSONB, PG_JSONB -> PG_JSONB")
+def _concatenate(*texts: str) -> str:
+    left, right = nodes = list(map(parse, texts))
+    if isinstance(left, dict) and isinstance(right, dict):
+        return write(left | right)
+    return write([element for node in nodes for element in (node if isinstance(node, list) else [node])])
+
+
+@family.function("-", "PG_JSONB, INT64 -> PG_JSONB")
+@family.function("-", "PG_JSONB, STRING -> PG_JSONB")
+def _without(text: str, unwanted: Any) -> str:
+    node = parse(text)
+    if isinstance(node, list) and isinstance(unwanted, str):
+        return write([element for element in node if element != unwanted])
+    if not isinstance(node, list if isinstance(unwanted, int) else dict):
+        raise OutOfRange(f"cannot delete that from a jsonb {_TYPE_NAMES[type(node)]}")
+    if _child(node, unwanted) is not MISSING:
+        del node[unwanted]
+    return write(node)
+
+
+def _timestamp_text(timestamp: int) -> str:
+    return format_rfc3339(timestamp).replace("Z", "+00:00")
+
+
+def _bytes_text(value: bytes) -> str:
+    return f"\\x{value.hex()}"
+
+
+def _number_node(value: float) -> Decimal | str:
+    if isfinite(value):
+        return numerics.parse(repr(value).removesuffix(".0"))
+    return "Infinity" if value > 0 else "-Infinity" if value < 0 else "NaN"
+
+
+def _float32_node(value: float) -> Decimal | str:
+    return _number_node(float(format_float32(value)))
+
+
+def _to_node(type_: Type) -> Callable[[Any], Any]:
+    """Return what makes a value of the type, or NULL, a part of a document."""
+    convert: Callable[[Any], Any]
+    match type_.kind:
+        case Kind.BOOL | Kind.STRING | Kind.PG_NUMERIC:
+            return unchanged
+        case Kind.ARRAY:
+            element = _to_node(type_.element)
+            return lambda array: None if array is None else list(map(element, array))
+        case Kind.TIMESTAMP:
+            convert = _timestamp_text
+        case Kind.BYTES:
+            convert = _bytes_text
+        case Kind.FLOAT32 | Kind.FLOAT64 | Kind.INT64:
+            convert = _float32_node if type_.kind is Kind.FLOAT32 else _number_node
+        case Kind.PG_JSONB:
+            convert = parse
+        case _:
+            convert = cast_between(type_, STRING) or str
+    return lambda value: None if value is None else convert(value)
+
+
+@family.builder("TO_JSONB", "ANY -> PG_JSONB")
+def _to_jsonb(site: Site) -> Implementation:
+    convert = _to_node(site.types[0])
+    return lambda value: write(convert(value))
+
+
+@family.builder("JSONB_BUILD_ARRAY", "ANY... -> PG_JSONB", strict=False)
+@family.builder("JSONB_BUILD_OBJECT", "[STRING, ANY]... -> PG_JSONB", strict=False)
+def _build(site: Site) -> Implementation:
+    converters = list(map(_to_node, site.types))
+
+    def build(*values: Any) -> str:
+        nodes = [convert(value) for convert, value in zip(converters, values, strict=True)]
+        if site.name.endswith("ARRAY"):
+            return write(nodes)
+        if None in nodes[::2]:
+            raise OutOfRange("A key of jsonb_build_object must not be null")
+        return write(dict(zip(nodes[::2], nodes[1::2], strict=True)))
+
+    return build

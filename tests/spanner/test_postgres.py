@@ -1,0 +1,137 @@
+"""A database of the PostgreSQL dialect, through Google's client."""
+
+import itertools
+from decimal import Decimal
+
+import pytest
+from google.api_core import exceptions
+from google.cloud import spanner_v1
+from google.cloud.spanner_admin_database_v1 import DatabaseDialect
+from google.cloud.spanner_v1 import param_types
+from google.cloud.spanner_v1.data_types import JsonObject
+
+import placemat
+from tests.spanner.admin.clients import Admin
+from tests.spanner.world import EUROPE, PLACEMENTS, Caller, query, read, update, write
+
+ITEMS = (
+    "CREATE TABLE items (id bigint PRIMARY KEY, name varchar(8), price numeric CHECK (price > 0), notes jsonb, "
+    "doubled numeric GENERATED ALWAYS AS (price * 2) STORED)"
+)
+_numbers = itertools.count()
+
+
+def create(admin, database_id, *statements):
+    instance = admin.client.instance("main")
+    database = instance.database(database_id, ddl_statements=statements, database_dialect=DatabaseDialect.POSTGRESQL)
+    database.create().result()
+    return database
+
+
+@pytest.fixture
+def shop(world):
+    return create(world.admin, f"pg-{next(_numbers)}", ITEMS, "CREATE INDEX by_name ON items (name)")
+
+
+def test_numeric_and_jsonb_keep_their_form_and_annotations(shop):
+    write(shop, "insert", "items", "id price notes", (1, "1.50", JsonObject({"bb": 1, "a": [2]})))
+    with shop.snapshot() as snapshot:
+        result = snapshot.execute_sql(
+            "SELECT doubled, notes, notes::text FROM items WHERE price = $1 AND notes @> $2",
+            {"p1": Decimal("1.5"), "p2": JsonObject({"bb": 1})},
+            {"p1": param_types.PG_NUMERIC, "p2": param_types.PG_JSONB},
+        )
+        ((doubled, notes, text),) = result
+    assert (str(doubled), notes, text) == ("3.00", {"a": [2], "bb": 1}, '{"a": [2], "bb": 1}')
+    assert [field.type_ for field in result.fields[:2]] == [param_types.PG_NUMERIC, param_types.PG_JSONB]
+
+
+def test_a_parameter_of_the_other_dialect_is_refused(world, shop):
+    for database, type_ in ((shop, param_types.NUMERIC), (world.database(), param_types.PG_NUMERIC)):
+        with database.snapshot() as snapshot, pytest.raises(exceptions.InvalidArgument, match="does not have"):
+            list(snapshot.execute_sql("SELECT @p1", {"p1": "1"}, {"p1": type_}))
+
+
+def test_an_upsert_returns_its_rows_and_meets_the_checks(shop):
+    upsert = (
+        "INSERT INTO items (id, price) VALUES ($1, $2) "
+        "ON CONFLICT (id) DO UPDATE SET id = excluded.id, price = excluded.price RETURNING doubled"
+    )
+
+    def run(price):
+        return shop.run_in_transaction(lambda each: list(each.execute_sql(upsert, {"p1": 1, "p2": price})))
+
+    assert run("2") + run("2.5") == [[4], [5]]
+    with pytest.raises(exceptions.OutOfRange, match="Check constraint"):
+        run("-1")
+    assert update(shop, "INSERT INTO items (id) VALUES (1) ON CONFLICT (id) DO UPDATE SET id = excluded.id") == 1
+    assert query(shop, "SELECT id, price FROM items") == [(1, Decimal("2.5"))]
+
+
+def test_null_comes_last_through_an_index(shop):
+    update(shop, "INSERT INTO items (id, name) VALUES (1, NULL), (2, 'b'), (3, 'a')")
+    assert query(shop, "SELECT id FROM items /*@ FORCE_INDEX = by_name */ ORDER BY name") == [(3,), (2,), (1,)]
+    assert read(shop, "items", "id", spanner_v1.KeySet(keys=[["b"]]), index="by_name") == [(2,)]
+    with pytest.raises(exceptions.MethodNotImplemented, match="NULLS FIRST"):
+        read(shop, "items", "id", index="by_name")
+
+
+def test_information_schema_is_in_its_postgresql_spelling(shop):
+    assert query(
+        shop,
+        "SELECT column_name, data_type, spanner_type, character_maximum_length FROM information_schema.columns "
+        "WHERE table_schema = 'public' AND ordinal_position < 3 ORDER BY ordinal_position",
+    ) == [("id", "bigint", "bigint", None), ("name", "character varying", "character varying(8)", 8)]
+    indexes = "SELECT table_catalog, is_unique FROM INFORMATION_SCHEMA.INDEXES WHERE index_name = 'by_name'"
+    assert query(shop, indexes) == [(shop.database_id, "NO")]
+    assert query(shop, "SELECT option_value FROM information_schema.database_options") == [("POSTGRESQL",)]
+    shop.update_ddl(["CREATE SEQUENCE s BIT_REVERSED_POSITIVE"]).result()
+    own = "FROM information_schema.columns WHERE table_schema = 'information_schema'"
+    for name, width in query(shop, f"SELECT table_name, count(*) {own} GROUP BY 1"):
+        assert {len(row) for row in query(shop, f"SELECT * FROM information_schema.{name}")} <= {width}
+
+
+def test_placement_and_costs_are_those_of_googlesql(server, world):
+    googlesql = world.database(
+        PLACEMENTS[0],
+        "CREATE TABLE homes (home STRING(MAX) NOT NULL PLACEMENT KEY) PRIMARY KEY (home)",
+        "CREATE TABLE pets (home STRING(MAX) NOT NULL, id INT64 NOT NULL, tag STRING(9)) PRIMARY KEY (home, id), "
+        "INTERLEAVE IN PARENT homes",
+        "CREATE INDEX by_tag ON pets (home, tag), INTERLEAVE IN homes",
+    )
+    postgres = create(
+        world.admin,
+        "placed",
+        "CREATE PLACEMENT eu WITH (instance_partition = 'europe')",
+        "CREATE TABLE homes (home text PLACEMENT KEY PRIMARY KEY)",
+        "CREATE TABLE pets (home text, id bigint, tag varchar(9), PRIMARY KEY (home, id)) INTERLEAVE IN PARENT homes",
+        "CREATE INDEX by_tag ON pets (home, tag) INTERLEAVE IN homes",
+    )
+
+    def costs(database):
+        write(database, "insert", "homes", "home", ("eu",), ("default",))
+        write(database, "insert", "pets", "home id tag", ("eu", 1, "cat"), ("default", 2, "dog"))
+        caller = Caller(server.regions[EUROPE], database.name)
+        answers = [
+            caller.sql(f"SELECT id FROM pets WHERE {test}") for test in ("home = 'eu' AND tag = 'cat'", "id = 2")
+        ]
+        return [(answer.rows, answer.network_ms, answer.partitions) for answer in answers]
+
+    local, everywhere = costs(postgres)
+    assert [local, everywhere] == costs(googlesql)
+    assert local[2] == "europe"
+    assert local[1] < everywhere[1]
+
+
+def test_the_dialect_survives_a_restart(tmp_path):
+    with placemat.Server(tmp_path):
+        admin = Admin()
+        admin.instance()
+        create(admin, "empty")
+        update(create(admin, "kept", ITEMS), "INSERT INTO items (id, price) VALUES (1, 0.10)")
+    with placemat.Server(tmp_path):
+        instance = Admin(admin.client.project).client.instance("main")
+        assert query(instance.database("kept"), "SELECT doubled::text FROM items") == [("0.20",)]
+        empty = instance.database("empty")
+        empty.reload()
+        assert empty.database_dialect == DatabaseDialect.POSTGRESQL
