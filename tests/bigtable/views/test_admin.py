@@ -128,6 +128,7 @@ def _sources(bigtable):
         ("SELECT k FROM (^SELECT _key AS k FROM t GROUP BY k) GROUP BY k", "in a subquery"),
         ("SELECT _key FROM t WHERE _key = ^@p ORDER BY _key", "p"),
         ("SELECT _key FROM ^t(as_of => CURRENT_TIMESTAMP()) ORDER BY _key", "as_of must be a constant"),
+        ("SELECT _key FROM ^t(as_of => 5) ORDER BY _key", "as_of must be a TIMESTAMP"),
         ("SELECT _key FROM t ORDER BY ^_key NULLS LAST", "NULLS LAST"),
         ("SELECT _key, ^a AS `default` FROM t ORDER BY _key", "becomes a family"),
         ("SELECT _key FROM ^v ORDER BY _key", "another view"),

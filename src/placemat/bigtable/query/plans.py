@@ -11,6 +11,7 @@ from placemat.bigtable.query.indexes import view_source
 from placemat.bigtable.query.logical_views import LogicalViews
 from placemat.bigtable.query.sources import Source
 from placemat.bigtable.query.tables import TableSource, shape_of_table
+from placemat.bigtable.query.temporal import check_argument_types
 from placemat.bigtable.tables import Tables
 from placemat.bigtable.views.definition import MAX_QUERY_BYTES
 from placemat.bigtable.views.registry import Views
@@ -44,6 +45,7 @@ class _InstanceCatalog(msgspec.Struct, frozen=True):
             raise InvalidArgument(f"A {'table' if table else 'logical view'} takes no hint {min(reference.hints)}")
         if logical:
             return QueryTable(reference.path[0], logical.query)
+        check_argument_types(reference)
         return None if table is None else TableSource(table, shape_of_table(table.schema), reference.arguments)
 
 

@@ -7,12 +7,13 @@ from msgspec import Struct
 
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
 from placemat.runtime.errors import InvalidArgument, OutOfRange
-from placemat.sql.catalog import Late
+from placemat.sql.catalog import Late, TableReference
 from placemat.sql.dialect import Dialect
-from placemat.sql.types import INT64, INT64_MAX, TIMESTAMP
+from placemat.sql.types import INT64, INT64_MAX, STRING, TIMESTAMP
 from placemat.sql.values import times
 
 _NEED_HISTORY = ("after", "after_or_equal", "before", "before_or_equal", "latest_n")
+_TIMES = ("after", "after_or_equal", "before", "before_or_equal", "as_of")
 
 
 class Versions(Struct, frozen=True):
@@ -26,6 +27,15 @@ class Versions(Struct, frozen=True):
 
 
 NEWEST = Versions()
+
+
+def check_argument_types(reference: TableReference) -> None:
+    """An INT64, a DATE and a TIMESTAMP are all ints, which `versions_of` cannot tell apart."""
+    for name, type_ in reference.argument_types.items():
+        if name == "latest_n" and type_ != INT64:
+            raise InvalidArgument("The table argument latest_n must be an INT64 of at least 1")
+        if name in _TIMES and type_ not in (TIMESTAMP, STRING):
+            raise InvalidArgument(f"The table argument {name} must be a TIMESTAMP")
 
 
 def versions_of(given: Mapping[str, Any]) -> Versions:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, Final, cast
 
 from placemat.bigtable.query.tables import KEY_COLUMN, TableSource
-from placemat.bigtable.query.temporal import NEWEST
+from placemat.bigtable.query.temporal import NEWEST, check_argument_types
 from placemat.bigtable.rows.garbage import Retention
 from placemat.bigtable.rows.layout import Rows, is_wide
 from placemat.bigtable.views.entries import MAX_ROW_BYTES, ROW_ERRORS, Entries, check_growth, size_of
@@ -33,6 +33,7 @@ class _SourceCatalog:
         for name, value in reference.arguments.items():
             if isinstance(value, Late):
                 raise InvalidArgument(f"In a materialized view, the table argument {name} must be a constant")
+        check_argument_types(reference)
         return self._find_source(reference) if len(reference.path) == 1 else None
 
 
