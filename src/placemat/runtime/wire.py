@@ -33,6 +33,14 @@ class Reader:
         """Read a varint as a signed 64-bit number."""
         data = self.data
         position = self.position
+        if position < end and data[position] < 0x80:  # Nearly every tag and length.
+            self.position = position + 1
+            return data[position]
+        return self._long_varint(end)
+
+    def _long_varint(self, end: i64) -> i64:
+        data = self.data
+        position = self.position
         value: i64 = 0
         shift: i64 = 0
         while position < end and shift < 70:

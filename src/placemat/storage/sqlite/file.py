@@ -31,7 +31,7 @@ _BUSY_TIMEOUT_MS: Final = 10_000
 
 _PUT: Final = "INSERT INTO entries VALUES {} ON CONFLICT DO UPDATE SET value = excluded.value"
 _DELETE: Final = "DELETE FROM entries WHERE key IN ({})"
-_GET_MANY: Final = "SELECT key, value FROM entries WHERE key IN ({})"
+_GET_MANY: Final = "SELECT key, value FROM (VALUES {}) CROSS JOIN entries ON key = column1"
 _SCAN: Final = "SELECT key, value FROM entries WHERE key >= ? AND key < ? ORDER BY key"
 _SCAN_REVERSE: Final = _SCAN + " DESC"
 _STATEMENT_ROWS: Final = (2048, 256, 32, 8, 4, 3, 2, 1)
