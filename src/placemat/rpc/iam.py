@@ -74,6 +74,7 @@ class Iam:
     def set_policy(self, resource: str, policy: Message) -> None:
         """The caller keeps other changes to the resource out meanwhile."""
         refuse_unbuilt(policy, "audit_configs")
+        _check_version("policy.version", policy.version)
         if sum(len(binding.members) for binding in policy.bindings) > _MAX_MEMBERS:
             raise InvalidArgument(f"A policy may name at most {_MAX_MEMBERS:,} members.")
         for binding in policy.bindings:
@@ -126,6 +127,7 @@ class IamApi:
         self._membership = membership
 
     def get_iam_policy(self, request: Message, call: Call) -> Message:
+        _check_version("options.requested_policy_version", request.options.requested_policy_version)
         self._check_exists(request.resource)
         return self._iam.policy(request.resource)
 
@@ -133,6 +135,8 @@ class IamApi:
         paths = set(request.update_mask.paths)
         if paths and ("bindings" not in paths or paths - {"bindings", "etag", "version"}):
             raise InvalidArgument("update_mask must name bindings, and besides that only etag and version.")
+        if not request.HasField("policy"):
+            raise InvalidArgument("policy must be set. To revoke every role, give one with no bindings.")
         with self._membership:
             self._check_exists(request.resource)
             self._iam.set_policy(request.resource, request.policy)
@@ -147,3 +151,8 @@ class IamApi:
             return iam.TestIamPermissionsResponse()
         held = [name for name in request.permissions if self._iam.allows(call.principal(), name, request.resource)]
         return iam.TestIamPermissionsResponse(permissions=held)
+
+
+def _check_version(field: str, version: int) -> None:
+    if version not in (0, 1, 3):
+        raise InvalidArgument(f"{field} must be 0, 1 or 3.")

@@ -139,7 +139,7 @@ def test_rights_on_an_authorized_view_reach_nothing_else(world):
     succeeded = [
         m.name for m in METHODS if "Delete" not in m.name and world.status(m, world.view) == grpc.StatusCode.OK
     ]
-    assert set(succeeded) == {"GetAuthorizedView", "GetIamPolicy", "SetIamPolicy", "TestIamPermissions"}
+    assert set(succeeded) == {"GetAuthorizedView", "GetIamPolicy", "ListOperations", "TestIamPermissions"}
 
 
 @pytest.mark.parametrize(
@@ -239,8 +239,12 @@ def test_a_bad_policy_changes_nothing(world):
         ({"policy": {"bindings": [{**binding, "members": ["allUsers"]}]}}, exceptions.InvalidArgument),
         ({"policy": {"bindings": [{**binding, "condition": {"expression": "true"}}]}}, exceptions.MethodNotImplemented),
         ({"update_mask": {"paths": ["etag"]}}, exceptions.InvalidArgument),
-        ({"resource": world.cluster}, exceptions.InvalidArgument),
+        ({"resource": world.cluster, "policy": {}}, exceptions.InvalidArgument),
+        ({"policy": {"version": 2}}, exceptions.InvalidArgument),
+        ({}, exceptions.InvalidArgument),
     ]:
         with pytest.raises(error):
             world.bigtable.tables.set_iam_policy({"resource": world.table, **request})
     assert world.bigtable.tables.get_iam_policy(resource=world.table) == policy
+    with pytest.raises(exceptions.InvalidArgument, match="requested_policy_version"):
+        world.bigtable.tables.get_iam_policy({"resource": world.table, "options": {"requested_policy_version": 2}})
