@@ -8,6 +8,9 @@ from placemat.runtime import fibers
 
 T = TypeVar("T")
 
+_CROWD = 8
+_GATHER_SECONDS = 0.001
+
 _log = logging.getLogger(__name__)
 
 
@@ -16,9 +19,15 @@ class GroupCommit(Generic[T]):
 
     An exception from `write` fails every member of the group, so a failure that belongs to one member is recorded
     on that member instead. `tidy` runs between groups, after the members of the last have been released.
+
+    If it `gathers`, a group that follows a crowded one waits a millisecond for more members, since a sync costs as
+    much CPU as a dozen small writes. A few callers never wait.
     """
 
-    def __init__(self, write: Callable[[list[T]], None], tidy: Callable[[], None] | None = None) -> None:
+    def __init__(
+        self, write: Callable[[list[T]], None], tidy: Callable[[], None] | None = None, gathers: bool = False
+    ) -> None:
+        self._gathers = gathers
         self._write = write
         self._tidy = tidy
         self._waiting: list[T] = []
@@ -54,5 +63,9 @@ class GroupCommit(Generic[T]):
                     self._tidy()
                 except Exception:
                     _log.exception("Tidying up after a commit failed")
+            if self._gathers and len(group) >= _CROWD:
+                gathered = fibers.Signal()
+                fibers.current().scheduler.loop.call_later(_GATHER_SECONDS, gathered.notify_all)
+                gathered.wait_uninterrupted()
         self._running = False
         self._stopped.notify_all()

@@ -64,7 +64,7 @@ class Writer:
         self._log = log
         self._clock = clock
         self._commit_clock = commit_clock
-        self._requests: GroupCommit[_Request] = GroupCommit(self._write_group)
+        self._requests: GroupCommit[_Request] = GroupCommit(self._write_group, gathers=True)
 
     def write(self, writes: list[RowWrite]) -> None:
         """Apply each write atomically. One that is refused gets its `error`, and does not affect the others."""
