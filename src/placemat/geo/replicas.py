@@ -77,9 +77,11 @@ _DUAL_REGION = {
     "japan1": ("asia-northeast1", "asia-northeast2"),
 }
 
+# us-central2 only ever appears inside Google's multi-region configs.
+_OPEN_REGIONS = [region for region in REGIONS if region != "us-central2"]
+
 CONFIGS: dict[str, ReplicaSet] = {
-    # us-central2 only ever appears inside multi-region configs.
-    **{f"regional-{region}": ReplicaSet((region,)) for region in REGIONS if region != "us-central2"},
+    **{f"regional-{region}": ReplicaSet((region,)) for region in _OPEN_REGIONS},
     **{f"dual-region-{name}": ReplicaSet(regions, regions) for name, regions in _DUAL_REGION.items()},
     **{name: ReplicaSet(*(tuple(role.split()) for role in roles)) for name, roles in _MULTI_REGION.items()},
 }
@@ -90,3 +92,12 @@ CONFIGS[EMULATOR_CONFIG] = CONFIGS["nam3"]
 
 def is_multi_region(replicas: ReplicaSet) -> bool:
     return len({*replicas.read_write, *replicas.witnesses}) > 2
+
+
+def is_dual_region(replicas: ReplicaSet) -> bool:
+    return len(replicas.read_write) > 1 and not is_multi_region(replicas)
+
+
+def optional_regions(replicas: ReplicaSet) -> list[str]:
+    """Where a custom config may add a read-only replica to these."""
+    return [] if is_dual_region(replicas) else [region for region in _OPEN_REGIONS if region not in replicas.readable]

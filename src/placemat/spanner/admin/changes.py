@@ -22,11 +22,13 @@ class Changes:
         self._lock = fibers.Lock()
 
     @contextmanager
-    def begin(self) -> Iterator[Change]:
-        """Leaving the block commits the change, unless by an exception. Blocks do not nest."""
+    def begin(self, validate_only: bool = False) -> Iterator[Change]:
+        """Leaving the block commits the change, unless by an exception or with `validate_only`. Blocks do not nest."""
         with self._lock:
             change = Change()
             yield change
+            if validate_only:
+                return
             if change.batch.writes:
                 self._catalog.commit(change.batch)
             for step in change.once_committed:

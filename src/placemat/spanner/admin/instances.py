@@ -1,6 +1,5 @@
 """Instances and their partitions. Each partition has a store of its own, which the instance's databases share."""
 
-import re
 from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, TypeVar
@@ -8,11 +7,13 @@ from typing import Any, TypeVar
 from msgspec import Struct
 from msgspec.structs import replace
 
-from placemat.geo.replicas import CONFIGS, EMULATOR_CONFIG, ReplicaSet, is_multi_region
+from placemat.geo.replicas import EMULATOR_CONFIG, is_dual_region, is_multi_region
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
+from placemat.spanner.admin.configs import Config, Configs
+from placemat.spanner.admin.labels import check_labels
 from placemat.spanner.database import Partition
 from placemat.spanner.schema.model import DEFAULT_PARTITION
 from placemat.storage.catalog import Catalog
@@ -21,7 +22,6 @@ from placemat.storage.store import Batch
 UNITS_PER_NODE = 1000
 MAX_NODES = 1_000_000
 MAX_PARTITIONS = 20
-MAX_LABELS = 64
 
 _STORE_PREFIX = "spanner-"
 
@@ -31,12 +31,16 @@ class Allocation(Struct, frozen=True, kw_only=True):
 
     name: str
     config: str
-    """The short id, a key of `CONFIGS`."""
+    """The short id."""
     display_name: str
     processing_units: int
     store: str = ""
     create_micros: int = 0
     update_micros: int = 0
+
+    @property
+    def config_name(self) -> str:
+        return names.config(names.project(self.name), self.config)
 
 
 class InstanceRecord(Allocation, frozen=True, kw_only=True):
@@ -55,15 +59,10 @@ class PartitionRecord(Allocation, frozen=True):
 A = TypeVar("A", bound=Allocation)
 
 
-def replicas_of(config: str) -> ReplicaSet:
-    if config not in CONFIGS:
-        raise NotFound(f"Instance config not found: {config[:64]}. Examples are nam3, eur3 and regional-europe-west1.")
-    return CONFIGS[config]
-
-
 class Instances:
-    def __init__(self, catalog: Catalog, clock: Clock) -> None:
+    def __init__(self, catalog: Catalog, configs: Configs, clock: Clock) -> None:
         self._catalog = catalog
+        self._configs = configs
         self._clock = clock
         self._instances = catalog.records("spanner instance", InstanceRecord)
         self._partitions = catalog.records("spanner partition", PartitionRecord)
@@ -84,6 +83,7 @@ class Instances:
     def create(self, change: Change, instance: InstanceRecord) -> InstanceRecord:
         if self.find(instance.name):
             raise AlreadyExists(f"Instance already exists: {instance.name}")
+        self._config_of(instance)
         _check_instance(instance)
         instance = self._with_new_store(instance, f"{names.short_id(instance.name)} {DEFAULT_PARTITION}")
         self._instances.put(change.batch, instance.name, instance)
@@ -123,14 +123,20 @@ class Instances:
         defaults = [f"{name}/instancePartitions/{DEFAULT_PARTITION}" for name, _ in self._instances.items()]
         return defaults + [name for name, _ in self._partitions.items()]
 
+    def using_config(self, config_name: str) -> list[str]:
+        """Return the instances and partitions that have a config."""
+        prefix = f"{names.project(config_name)}/"
+        allocations = [*self._instances.items(prefix), *self._partitions.items(prefix)]
+        return [name for name, allocation in allocations if allocation.config_name == config_name]
+
     def create_partition(self, change: Change, partition: PartitionRecord) -> PartitionRecord:
         instance, partition_id = self.get(names.parent(partition.name)), names.short_id(partition.name)
-        configs = {names.short_id(name): other.config for name, other in self.partitions_under(instance.name)}
-        configs[DEFAULT_PARTITION] = instance.config
+        configs = {names.short_id(name): self._config_of(other) for name, other in self.partitions_under(instance.name)}
+        configs[DEFAULT_PARTITION] = self._config_of(instance)
         if partition_id in configs:
             raise AlreadyExists(f"Instance partition already exists: {partition.name}")
         _check_partition(partition)
-        _check_room(partition, configs)
+        _check_room(self._config_of(partition), configs)
         partition = self._with_new_store(partition, f"{names.short_id(instance.name)} {partition_id}")
         self._partitions.put(change.batch, partition.name, partition)
         if opened := self._open.get(instance.name):
@@ -170,7 +176,10 @@ class Instances:
             self._catalog.commit(batch)
 
     def _open_partition(self, allocation: Allocation) -> Partition:
-        return Partition(self._catalog.stores.open(allocation.store), CONFIGS[allocation.config])
+        return Partition(self._catalog.stores.open(allocation.store), self._config_of(allocation).replicas)
+
+    def _config_of(self, allocation: Allocation) -> Config:
+        return self._configs.get(allocation.config_name)
 
     def _with_new_store(self, allocation: A, label: str) -> A:
         store, now = self._catalog.new_store(_STORE_PREFIX + label), self._clock.now_micros()
@@ -191,37 +200,30 @@ def _check_capacity(units: int) -> None:
 
 
 def _check_instance(instance: InstanceRecord) -> None:
-    replicas_of(instance.config)
     _check_capacity(instance.processing_units)
-    if len(instance.labels) > MAX_LABELS:
-        raise InvalidArgument(f"An instance has at most {MAX_LABELS} labels.")
-    for key, value in instance.labels.items():
-        if not (re.fullmatch(r"[a-z][-_a-z0-9]{0,62}", key) and re.fullmatch(r"[-_a-z0-9]{0,63}", value)):
-            raise InvalidArgument(
-                f"Invalid label {key[:64]!r}: keys and values are at most 63 lower-case letters, digits, hyphens and "
-                "underscores, and a key starts with a letter."
-            )
+    check_labels(instance.labels)
 
 
 def _check_partition(partition: PartitionRecord) -> None:
-    replicas = replicas_of(partition.config)
-    if len(replicas.read_write) > 1 and not is_multi_region(replicas):
-        raise InvalidArgument(f"An instance partition cannot have the dual-region config {partition.config}.")
     _check_capacity(partition.processing_units)
     if partition.processing_units < UNITS_PER_NODE:
         raise InvalidArgument("An instance partition needs a whole number of nodes (1000 processing_units each).")
 
 
-def _check_room(partition: PartitionRecord, configs: Mapping[str, str]) -> None:
-    """`configs` are those of the instance's partitions so far, by short id."""
-    if not is_multi_region(CONFIGS[configs[DEFAULT_PARTITION]]):
+def _check_room(config: Config, configs: Mapping[str, Config]) -> None:
+    """`config` is that of a new partition, and `configs` those of the instance's partitions so far, by short id."""
+    if is_dual_region(config.replicas):
+        raise InvalidArgument(f"An instance partition cannot have the dual-region config {config.base}.")
+    if not is_multi_region(configs[DEFAULT_PARTITION].replicas):
         raise FailedPrecondition(
             f"Only an instance with a multi-region config, such as nam3, can have partitions; this one has "
-            f"{configs[DEFAULT_PARTITION]}."
+            f"{configs[DEFAULT_PARTITION].base}."
         )
     if len(configs) > MAX_PARTITIONS:
         raise FailedPrecondition(f"Too many instance partitions: the limit is {MAX_PARTITIONS}.")
-    for other_id, config in configs.items():
+    for other_id, other in configs.items():
         # Scripts written for Google's emulator have no second config to choose.
-        if config == partition.config != EMULATOR_CONFIG:
-            raise FailedPrecondition(f"Partition {other_id} already has the config {config}, and no two may share one.")
+        if other.base == config.base != EMULATOR_CONFIG:
+            raise FailedPrecondition(
+                f"Partition {other_id} already has the base config {config.base}, and no two may share one."
+            )

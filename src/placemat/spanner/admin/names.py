@@ -14,6 +14,10 @@ DATABASE = f"{INSTANCE}/databases/*"
 _INSTANCE_ID = (r"[a-z][-a-z0-9]{0,62}[a-z0-9]", "2 to 64 lower-case letters, digits and hyphens")
 _IDS = {
     "instance": _INSTANCE_ID,
+    "instance config": (
+        r"custom-[-a-z0-9]{0,56}[a-z0-9]",
+        "custom- and 1 to 57 lower-case letters, digits and hyphens",
+    ),
     "instance partition": _INSTANCE_ID,
     "database": (r"[a-z][-_a-z0-9]{0,28}[a-z0-9]", "2 to 30 lower-case letters, digits, hyphens and underscores"),
     "operation": (r"[a-z][_a-z0-9]{0,127}", "1 to 128 lower-case letters, digits and underscores"),
@@ -36,6 +40,10 @@ def check_id(kind: str, short_id: str) -> str:
             "with a separator."
         )
     return short_id
+
+
+def config(project_name: str, config_id: str) -> str:
+    return f"{project_name}/instanceConfigs/{config_id}"
 
 
 def short_id(name: str) -> str:

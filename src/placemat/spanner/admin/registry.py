@@ -1,9 +1,10 @@
-"""The way in to instances and databases, and the deletions that concern both."""
+"""The way in to configs, instances and databases, and the deletions that concern more than one of them."""
 
 from placemat.rpc.operations import Operations
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.admin.changes import Changes
+from placemat.spanner.admin.configs import Configs
 from placemat.spanner.admin.databases import Databases, Report, check_unprotected
 from placemat.spanner.admin.instances import Instances
 from placemat.storage.catalog import Catalog
@@ -15,8 +16,17 @@ class Registry:
     def __init__(self, catalog: Catalog, operations: Operations, clock: Clock, report: Report) -> None:
         self._operations = operations
         self.changes = Changes(catalog)
-        self.instances = Instances(catalog, clock)
+        self.configs = Configs(catalog, clock)
+        self.instances = Instances(catalog, self.configs, clock)
         self.databases = Databases(catalog, self.changes, self.instances, operations, clock, report)
+
+    def delete_config(self, name: str, etag: str, validate_only: bool) -> None:
+        with self.changes.begin(validate_only) as change:
+            config = self.configs.get_custom(name, etag)
+            if users := self.instances.using_config(name):
+                raise FailedPrecondition(f"Instance config {name} is used by: {', '.join(users)}.")
+            self.configs.delete(change, config)
+            self._operations.forget_under(change.batch, name)
 
     def delete_instance(self, name: str) -> None:
         with self.changes.begin() as change:

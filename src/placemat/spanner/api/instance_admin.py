@@ -4,50 +4,37 @@ from collections.abc import Collection
 from functools import partial
 from typing import Any
 
-from placemat.geo.replicas import CONFIGS, EMULATOR_CONFIG, is_multi_region
+from placemat.geo.replicas import CONFIGS, EMULATOR_CONFIG
 from placemat.rpc import paging
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, Package, protobuf, refuse_unbuilt, timestamp
+from placemat.rpc.messages import Message, protobuf, refuse_unbuilt, timestamp
 from placemat.rpc.operations import Operations
 from placemat.rpc.router import Router
 from placemat.runtime.errors import InvalidArgument, Unimplemented
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
 from placemat.spanner.admin.filters import instance_filter
-from placemat.spanner.admin.instances import UNITS_PER_NODE, Allocation, InstanceRecord, PartitionRecord, replicas_of
+from placemat.spanner.admin.instances import UNITS_PER_NODE, Allocation, InstanceRecord, PartitionRecord
 from placemat.spanner.admin.registry import Registry
-
-admin = Package("google.spanner.admin.instance.v1")
+from placemat.spanner.api.config_admin import ConfigAdmin, admin, new_name
 
 _ALLOCATION_FIELDS = ("config", "display_name", "node_count", "processing_units")
 _INSTANCE_FIELDS = (*_ALLOCATION_FIELDS, "labels", "edition")
 _UNBUILT_FIELDS = ("autoscaling_config", "default_backup_schedule_type", "free_instance_metadata", "instance_type")
 
 
-class InstanceAdmin:
+class InstanceAdmin(ConfigAdmin):
     def __init__(self, router: Router, registry: Registry, operations: Operations) -> None:
-        self._registry = registry
+        super().__init__(registry, operations)
         self._instances = registry.instances
-        self._operations = operations
         router.add("google.spanner.admin.instance.v1.InstanceAdmin", self)
-
-    def get_instance_config(self, request: Message, call: Call) -> Message:
-        return _config(names.check(request.name, names.CONFIG))
-
-    def list_instance_configs(self, request: Message, call: Call) -> Message:
-        prefix = f"{names.check(request.parent, names.PROJECT)}/instanceConfigs/"
-        # Scripts written for Google's emulator take the first config, so that one leads.
-        ids = [EMULATOR_CONFIG, *sorted(CONFIGS.keys() - {EMULATOR_CONFIG})]
-        ranked = [(f"{rank:03d}", prefix + config) for rank, config in enumerate(ids)]
-        page, token = paging.page(request, lambda after: (item for item in ranked if item[0] > after))
-        return admin.ListInstanceConfigsResponse(instance_configs=map(_config, page), next_page_token=token)
 
     def create_instance(self, request: Message, call: Call) -> Message:
         given = request.instance
         _refuse_unbuilt_instance(given)
         parent, short_id = names.check(request.parent, names.PROJECT), names.check_id("instance", request.instance_id)
-        name = _new_name(given, f"{parent}/instances/{short_id}")
-        wanted = InstanceRecord(name=name, **_fields(given, _INSTANCE_FIELDS))
+        name = new_name(given, f"{parent}/instances/{short_id}")
+        wanted = InstanceRecord(name=name, **_fields(name, given, _INSTANCE_FIELDS))
         with self._registry.changes.begin() as change:
             instance = _instance(self._instances.create(change, wanted))
             return self._done(change, admin.CreateInstanceMetadata(instance=instance), instance)
@@ -70,9 +57,10 @@ class InstanceAdmin:
         return admin.ListInstancesResponse(instances=map(_instance, records), next_page_token=token)
 
     def update_instance(self, request: Message, call: Call) -> Message:
-        fields = _fields(request.instance, _masked(request.instance, request.field_mask, _INSTANCE_FIELDS))
+        given = request.instance
+        fields = _fields(given.name, given, _masked(given, request.field_mask, _INSTANCE_FIELDS))
         with self._registry.changes.begin() as change:
-            instance = _instance(self._instances.update(change, request.instance.name, fields))
+            instance = _instance(self._instances.update(change, given.name, fields))
             return self._done(change, admin.UpdateInstanceMetadata(instance=instance), instance)
 
     def delete_instance(self, request: Message, call: Call) -> Message:
@@ -83,8 +71,8 @@ class InstanceAdmin:
         given = request.instance_partition
         refuse_unbuilt(given, "autoscaling_config")
         short_id = names.check_id("instance partition", request.instance_partition_id)
-        name = _new_name(given, f"{names.check(request.parent, names.INSTANCE)}/instancePartitions/{short_id}")
-        wanted = PartitionRecord(name=name, **_fields(given, _ALLOCATION_FIELDS))
+        name = new_name(given, f"{names.check(request.parent, names.INSTANCE)}/instancePartitions/{short_id}")
+        wanted = PartitionRecord(name=name, **_fields(name, given, _ALLOCATION_FIELDS))
         with self._registry.changes.begin() as change:
             partition = _partition(self._instances.create_partition(change, wanted), [])
             return self._done(change, admin.CreateInstancePartitionMetadata(instance_partition=partition), partition)
@@ -101,7 +89,7 @@ class InstanceAdmin:
 
     def update_instance_partition(self, request: Message, call: Call) -> Message:
         given = request.instance_partition
-        fields = _fields(given, _masked(given, request.field_mask, _ALLOCATION_FIELDS))
+        fields = _fields(given.name, given, _masked(given, request.field_mask, _ALLOCATION_FIELDS))
         with self._registry.changes.begin() as change:
             record = self._instances.update_partition(change, given.name, given.etag, fields)
             partition = self._partition_in_use(change, record)
@@ -134,12 +122,6 @@ def _refuse_unbuilt_instance(instance: Message) -> None:
         raise Unimplemented("A default backup schedule is not implemented.")
 
 
-def _new_name(given: Message, name: str) -> str:
-    if given.name not in ("", name):
-        raise InvalidArgument(f"{given.DESCRIPTOR.name}.name must be empty or {name}.")
-    return name
-
-
 def _masked(given: Message, mask: Message, updatable: Collection[str]) -> Collection[str]:
     if not mask.paths:
         raise InvalidArgument("field_mask must name the fields to update.")
@@ -151,12 +133,15 @@ def _masked(given: Message, mask: Message, updatable: Collection[str]) -> Collec
     return list(mask.paths)
 
 
-def _fields(given: Message, paths: Collection[str]) -> dict[str, Any]:
+def _fields(name: str, given: Message, paths: Collection[str]) -> dict[str, Any]:
     """Translate some fields of an Instance or InstancePartition to those of its record."""
     fields = {path: getattr(given, path) for path in paths}
     if "config" in fields:
         # Google's emulator lets an instance go without one.
         fields["config"] = names.short_id(given.config) or EMULATOR_CONFIG
+        is_foreign = "/" in given.config and names.project(given.config) != names.project(name)
+        if is_foreign and fields["config"] not in CONFIGS:
+            raise InvalidArgument(f"A custom config must be in the project that uses it: {given.config[:200]!r}.")
     if "labels" in fields:
         fields["labels"] = dict(given.labels)
     if "node_count" in fields or "processing_units" in fields:
@@ -170,7 +155,7 @@ def _fields(given: Message, paths: Collection[str]) -> dict[str, Any]:
 def _allocation(record: Allocation) -> dict[str, Any]:
     return {
         "name": record.name,
-        "config": f"{names.project(record.name)}/instanceConfigs/{record.config}",
+        "config": record.config_name,
         "display_name": record.display_name,
         "processing_units": record.processing_units,
         "state": "READY",
@@ -194,24 +179,3 @@ def _partition(record: PartitionRecord, databases: list[str]) -> Message:
     fields = _allocation(record)
     fields["node_count"] = fields.pop("processing_units") // UNITS_PER_NODE
     return admin.InstancePartition(**fields, referencing_databases=databases, etag=record.etag)
-
-
-def _config(name: str) -> Message:
-    replicas = replicas_of(names.short_id(name))
-    regional = len(replicas.read_write) == 1
-    roles = {
-        "READ_WRITE": sorted(replicas.read_write * (3 if regional else 2), key=replicas.read_write.index),
-        "READ_ONLY": replicas.read_only,
-        "WITNESS": replicas.witnesses,
-    }
-    config = admin.InstanceConfig(
-        name=name,
-        display_name=names.short_id(name),
-        config_type="GOOGLE_MANAGED",
-        replicas=[admin.ReplicaInfo(location=region, type=role) for role in roles for region in roles[role]],
-        leader_options=() if regional else replicas.read_write,
-        quorum_type="REGION" if regional else "MULTI_REGION" if is_multi_region(replicas) else "DUAL_REGION",
-        state="READY",
-    )
-    config.replicas[0].default_leader_location = True
-    return config
