@@ -120,7 +120,7 @@ def _find_by_scan(client: BigtableDataClient) -> Answer:
     # Connect first, so that the scan's time is the scan's alone.
     list(client.execute_query("SELECT _key FROM flights LIMIT 1", INSTANCE_ID))
     with screen.waiting("Scanning"):
-        answer = _query(client, BY_SCAN, AIRCRAFT)
+        answer = _typical_query(client, BY_SCAN)
     shown = answer.rows[:_ROWS_SHOWN]
     more = [(f"and {len(answer.rows) - len(shown)} more", "", "")] if answer.rows != shown else []
     screen.table(["flight", "dest", ">delay"], shown + more)
@@ -144,10 +144,10 @@ def _create_index(channel: grpc.Channel) -> None:
 
 def _find_by_index(client: BigtableDataClient, by_scan: Answer) -> None:
     screen.code(BY_INDEX)
-    by_index = _query(client, BY_INDEX, AIRCRAFT)
+    by_index = _typical_query(client, BY_INDEX)
     answers = {"Scan": by_scan, "Index": by_index}
     screen.table(
-        ["Method", ">Flights", ">Time"],
+        ["Method", ">Flights", ">Median time"],
         [(method, len(answer.rows), screen.duration(answer.seconds)) for method, answer in answers.items()],
     )
     if by_index.rows != by_scan.rows:
@@ -179,6 +179,12 @@ def _change_a_row(client: BigtableDataClient) -> None:
         [("Before", *map(len, before)), ("After", *map(len, after))],
     )
     screen.takeaway(f"The index followed by itself, within {screen.duration(seconds)} of the write.")
+
+
+def _typical_query(client: BigtableDataClient, sql: str) -> Answer:
+    """The median of a few runs, as the first also pays for planning and for work that loading left behind."""
+    runs = sorted((_query(client, sql, AIRCRAFT) for _ in range(5)), key=lambda answer: answer.seconds)
+    return runs[len(runs) // 2]
 
 
 def _query(client: BigtableDataClient, sql: str, tail: str) -> Answer:
