@@ -124,6 +124,7 @@ def test_for_update_leaves_the_other_columns_alone(caller):
     caller.sql("UPDATE Account SET note = 'x' WHERE id = 1", first)
     caller.commit(transaction=first)
     caller.commit(set_cents(1, 5), transaction=second)
+    assert caller.read("Account", "cents note", [1]).rows == [(5, "x")]
 
 
 @pytest.mark.parametrize(("order", "far", "near"), [("", 6, -3), ("DESC", -3, 6)])
