@@ -117,8 +117,6 @@ def _find_by_scan(client: BigtableDataClient) -> Answer:
     screen.step(f"Where did the aircraft {AIRCRAFT} fly?")
     screen.say("The tail number is not in the row key, so this query has to scan the whole table:")
     screen.code(BY_SCAN)
-    # Connect first, so that the scan's time is the scan's alone.
-    list(client.execute_query("SELECT _key FROM flights LIMIT 1", INSTANCE_ID))
     with screen.waiting("Scanning"):
         answer = _typical_query(client, BY_SCAN)
     shown = answer.rows[:_ROWS_SHOWN]
