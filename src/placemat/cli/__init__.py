@@ -5,7 +5,9 @@ from typing import Annotated
 import typer
 
 from placemat.cli import control
+from placemat.cli.advice import advise
 from placemat.cli.demo import demo
+from placemat.cli.residency import residency
 from placemat.cli.serve import serve
 from placemat.runtime.errors import StatusError
 
@@ -15,7 +17,8 @@ app.command()(demo)
 app.add_typer(control.fault, name="fault")
 app.command()(control.views)
 app.command()(control.check)
-app.command()(control.advise)
+app.command()(residency)
+app.command()(advise)
 
 
 def _print_version(asked: bool) -> None:

@@ -1,6 +1,5 @@
 """The commands that look into a running server, or make it misbehave."""
 
-from textwrap import indent
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -16,39 +15,39 @@ Endpoint = Annotated[
 ]
 Rate = Annotated[float, Option(metavar="SHARE", help="The share to affect, from 0 to 1.")]
 
-_DEFAULT_ENDPOINT = f"{DEFAULT_HOST}:{DEFAULT_PORTS[0]}"
+DEFAULT_ENDPOINT = f"{DEFAULT_HOST}:{DEFAULT_PORTS[0]}"
 
 fault = typer.Typer(no_args_is_help=True, help="Make the server misbehave, to test retries and failover.")
 
 
-def _server(endpoint: str) -> "Controls":
+def connect(endpoint: str) -> "Controls":
     from placemat.cli.remote import Remote
 
     return Remote(endpoint)
 
 
 @fault.command()
-def isolate(cluster: str, endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
+def isolate(cluster: str, endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """Cut a Bigtable cluster's replication, while it goes on serving calls."""
-    print(f"Isolated {_server(endpoint).isolate(cluster)}.")
+    print(f"Isolated {connect(endpoint).isolate(cluster)}.")
 
 
 @fault.command()
-def down(target: Annotated[str, Argument(metavar="CLUSTER|PARTITION")], endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
+def down(target: Annotated[str, Argument(metavar="CLUSTER|PARTITION")], endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """Make a Bigtable cluster or a Spanner partition UNAVAILABLE."""
-    print(f"Took down {_server(endpoint).down(target)}.")
+    print(f"Took down {connect(endpoint).down(target)}.")
 
 
 @fault.command()
-def pause(view: str, endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
+def pause(view: str, endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """Hold a materialized view back, so that it goes stale."""
-    print(f"Paused {_server(endpoint).pause(view)}.")
+    print(f"Paused {connect(endpoint).pause(view)}.")
 
 
 @fault.command()
-def abort(database: str, endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
+def abort(database: str, endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """Abort the first attempt of each read-write transaction in a Spanner database."""
-    print(f"Aborting first attempts in {_server(endpoint).abort(database)}.")
+    print(f"Aborting first attempts in {connect(endpoint).abort(database)}.")
 
 
 @fault.command()
@@ -57,33 +56,33 @@ def inject(
     code: Annotated[str | None, Option(metavar="STATUS", help="Fail with this status, such as UNAVAILABLE.")] = None,
     delay: Annotated[float, Option(metavar="SECONDS", help="Wait this long first.")] = 0.0,
     rate: Rate = 1.0,
-    endpoint: Endpoint = _DEFAULT_ENDPOINT,
+    endpoint: Endpoint = DEFAULT_ENDPOINT,
 ) -> None:
     """Delay the calls to a method, or fail them before they run."""
-    print(f"Injecting into {_server(endpoint).inject(method, code=code, delay_seconds=delay, rate=rate)}.")
+    print(f"Injecting into {connect(endpoint).inject(method, code=code, delay_seconds=delay, rate=rate)}.")
 
 
 @fault.command()
 def entries(
     rate: Rate,
     code: Annotated[str, Option(metavar="STATUS", help="Fail with this status.")] = "UNAVAILABLE",
-    endpoint: Endpoint = _DEFAULT_ENDPOINT,
+    endpoint: Endpoint = DEFAULT_ENDPOINT,
 ) -> None:
     """Fail some entries of every MutateRows call, and apply the rest."""
-    _server(endpoint).fail_entries(rate, code)
+    connect(endpoint).fail_entries(rate, code)
     print(f"Failing {rate:.0%} of batch entries.")
 
 
 @fault.command()
-def clear(endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
+def clear(endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """End every fault."""
-    _server(endpoint).clear_faults()
+    connect(endpoint).clear_faults()
     print("Cleared all faults.")
 
 
-def check(endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
+def check(endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """Recompute every view and index from its source. Exits with 1 if any differs."""
-    reports = _server(endpoint).check()
+    reports = connect(endpoint).check()
     for report in reports:
         verdict = f"{report.difference_count:,} differences" if report.difference_count else "ok"
         print(f"{report.subject}: {report.rows:,} rows, {verdict}")
@@ -94,19 +93,9 @@ def check(endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
     raise typer.Exit(any(report.difference_count for report in reports))
 
 
-def advise(instance: str, endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
-    """Name the indexes that would serve a Bigtable instance's recorded table scans."""
-    advised = _server(endpoint).advise(instance)
-    for advice in advised:
-        print(f"Run {advice.executions:,} times:", indent(advice.statement, "    "), sep="\n")
-        print(advice.reason, indent(advice.remedy, "    "), "", sep="\n")
-    if not advised:
-        print("No recorded query would gain from an index.")
-
-
-def views(endpoint: Endpoint = _DEFAULT_ENDPOINT) -> None:
+def views(endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """Show each materialized view's lag, size and skipped rows."""
-    statuses = _server(endpoint).views()
+    statuses = connect(endpoint).views()
     for view in statuses:
         print(f"{view.view} on {view.cluster}: {view.state}, {view.lag_seconds:.1f} s behind")
         print(f"  {view.rows:,} rows, {view.size_bytes:,} bytes, {view.skipped_rows:,} source rows skipped")

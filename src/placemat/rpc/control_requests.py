@@ -67,13 +67,91 @@ class Advise(Struct):
     target: str
 
 
+class AdviseOnWorkload(Struct):
+    """The answer is a list of `Advice` for a Spanner database, given the text of a workload file."""
+
+    database: str
+    workload: str
+
+
+AdviceKind = Literal["index", "create", "drop", "if_unique", "alternative", "note"]
+"""`index` is Bigtable's, and the rest are Spanner's."""
+
+
+class Cost(Struct):
+    """What one call of a statement costs from one region, without a piece of advice and with it."""
+
+    statement: str
+    region: str
+    mode: str
+    calls: int
+    before_ms: float
+    after_ms: float
+    before_rows: int
+    after_rows: int
+
+
 class Advice(Struct):
     statement: str
-    """The recorded statement that would gain."""
+    """The statement that would gain most, if any would."""
     executions: int
     reason: str
     remedy: str
     """SQL to run or to create."""
+    kind: AdviceKind = "index"
+    ddl: list[str] = []
+    """Spanner's `remedy`, as UpdateDatabaseDdl takes it."""
+    costs: list[Cost] = []
+    depends_on_unique: str | None = None
+    """The columns that must be unique for the advice to be right, if nothing says that they are."""
+
+
+class StartGuard(Struct):
+    """Begin to note the Spanner calls that leave a region. Those that name no region count as coming from it."""
+
+    region: str
+
+
+class EndGuard(Struct):
+    """The answer is a list of `Departure`."""
+
+
+class Departure(Struct):
+    statement: str
+    plan: str
+    region: str
+    network_ms: float
+    partitions: list[str]
+
+
+class Residency(Struct):
+    """The answer is a list of `ColumnResidency`, one for each column of a Spanner database."""
+
+    database: str
+
+
+class ColumnCopy(Struct):
+    through: str
+    """row, routing key, global index, local index, remote index, foreign-key index or stored column."""
+    index: str
+    """Empty for a row or a routing key."""
+    partitions: list[str]
+    leaves_placement: bool
+    """Whether a placed row has this copy in a partition other than its own."""
+
+
+class ColumnResidency(Struct):
+    table: str
+    column: str
+    copies: list[ColumnCopy]
+
+    @property
+    def name(self) -> str:
+        return f"{self.table}.{self.column}"
+
+    @property
+    def leaves_placement(self) -> bool:
+        return any(copy.leaves_placement for copy in self.copies)
 
 
 class ListViews(Struct):

@@ -4,6 +4,7 @@ from functools import partial
 
 from placemat.rpc.host import Host
 from placemat.spanner.admin.registry import Registry
+from placemat.spanner.advice.traffic import Traffic
 from placemat.spanner.api.data import add_data_service
 from placemat.spanner.api.database_admin import DatabaseAdmin, report_migration
 from placemat.spanner.api.instance_admin import InstanceAdmin
@@ -16,5 +17,6 @@ def add_spanner(host: Host) -> None:
     InstanceAdmin(host.router, registry, host.operations)
     DatabaseAdmin(host.router, registry, host.operations)
     faults = Faults(host.real_latency)
-    add_data_service(host.router, registry.databases.open, faults)
-    add_controls(host.control, registry, faults)
+    traffic = Traffic()
+    add_data_service(host.router, registry.databases.open, faults, traffic)
+    add_controls(host.control, registry, faults, traffic)

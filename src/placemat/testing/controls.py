@@ -1,14 +1,16 @@
 """What a test or a command can do to a server. The requests are the same whether it is embedded or elsewhere."""
 
+import os
 from abc import ABC, abstractmethod
 from itertools import chain
+from pathlib import Path
 from typing import Any, TypeVar
 
 from msgspec import Struct
 
 from placemat.rpc import control_requests as requests
 from placemat.rpc.control_requests import Advice, Checked, ViewStatus
-from placemat.runtime.errors import NotFound
+from placemat.runtime.errors import InvalidArgument, NotFound
 
 T = TypeVar("T")
 
@@ -56,11 +58,30 @@ class Controls(ABC):
         """Recompute every view and index from its source, and report on each."""
         return list(chain.from_iterable(self._ask(requests.Check(), list[Checked])))
 
-    def advise(self, instance: str) -> list[Advice]:
-        """Name the indexes that would serve the recorded queries of a Bigtable instance."""
-        answers = self._ask(requests.Advise(instance), list[Advice])
+    def advise(self, target: str, workload: str | os.PathLike[str] | None = None) -> list[Advice]:
+        """Name the indexes that would serve the recorded calls of a Spanner database or a Bigtable instance.
+
+        `workload` is the path of a TOML file that stands in for a database's recorded calls.
+        """
+        if workload is None:
+            answers = self._ask(requests.Advise(target), list[Advice])
+        else:
+            try:
+                text = Path(workload).read_text("utf-8")
+            except UnicodeDecodeError:
+                raise InvalidArgument("Invalid workload file: it is not UTF-8 text.") from None
+            answers = self._ask(requests.AdviseOnWorkload(target, text), list[Advice])
         if not answers:
-            raise NotFound(f"There is no Bigtable instance {instance!r}.")
+            raise NotFound(f"There is no Spanner database {'' if workload else 'or Bigtable instance '}{target!r}.")
+        if len(answers) > 1:
+            raise InvalidArgument(f"{target!r} is ambiguous. Name databases/{target} or instances/{target}.")
+        return answers[0]
+
+    def residency(self, database: str) -> list[requests.ColumnResidency]:
+        """Report which partitions hold copies of each column of a Spanner database, and through what."""
+        answers = self._ask(requests.Residency(database), list[requests.ColumnResidency])
+        if not answers:
+            raise NotFound(f"There is no Spanner database {database!r}.")
         return answers[0]
 
     def views(self) -> list[ViewStatus]:

@@ -2,14 +2,16 @@
 
 import os
 import threading
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
+from contextlib import contextmanager
 from pathlib import Path
+from textwrap import indent
 from typing import Self, TypeVar, get_args
 
 from msgspec import Struct
 
-from placemat.rpc.control_requests import ClockMoved
+from placemat.rpc.control_requests import ClockMoved, Departure, EndGuard, StartGuard
 from placemat.runtime.clock import Clock
 from placemat.server.lifecycle import Lifecycle
 from placemat.server.settings import EMULATOR_VARIABLES, Addresses, Latency, Settings
@@ -77,6 +79,20 @@ class Server(Controls):
         if self._is_running:
             self._lifecycle.ask(ClockMoved())
 
+    @contextmanager
+    def expect_local(self, region: str) -> Iterator[None]:
+        """Raise AssertionError at the end of the block, if a Spanner call in it has needed any other region.
+
+        Meanwhile, calls that name no region count as coming from this one.
+        """
+        self._ask(StartGuard(region), object)
+        try:
+            yield
+        finally:
+            [departures] = self._ask(EndGuard(), list[Departure])
+        if departures:
+            raise AssertionError("\n".join([f"These calls did not stay in {region}:", *map(_described, departures)]))
+
     def _ask(self, request: Struct, answer_type: type[T]) -> list[T]:
         return self._lifecycle.ask(request)
 
@@ -87,3 +103,8 @@ class Server(Controls):
             if ready.done():
                 raise
             ready.set_exception(error)
+
+
+def _described(departure: Departure) -> str:
+    cost = f"{departure.network_ms} ms from {departure.region}, in the partitions {', '.join(departure.partitions)}"
+    return f"{departure.statement}\n" + indent(f"{cost}\n{departure.plan}".rstrip(), "    ")

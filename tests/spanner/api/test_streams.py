@@ -9,6 +9,7 @@ from google.cloud.spanner_v1 import ExecuteSqlRequest, PartialResultSet, ResultS
 
 from placemat.rpc.call import Call
 from placemat.runtime import fibers
+from placemat.spanner.advice.traffic import Traffic
 from placemat.spanner.api.data import DataApi
 from placemat.spanner.api.values import spanner
 from placemat.spanner.faults import Faults
@@ -91,7 +92,7 @@ def test_a_transaction_whose_stream_nobody_reads_is_idle():
         columns=["name"],
         key_set={"all": True},
     )
-    stream = DataApi(lambda _: rig.database, Faults()).streaming_read(request, Call((), None))
+    stream = DataApi(lambda _: rig.database, Faults(), Traffic()).streaming_read(request, Call((), None))
     next(stream)
     rig.clock.advance(11)
     fibers.current().deadline = monotonic() + 5

@@ -17,6 +17,8 @@ from placemat.runtime.errors import (
     NotFound,
     StatusError,
 )
+from placemat.spanner.advice.traffic import Traffic
+from placemat.spanner.advice.workload import CommitShape, MutationShape
 from placemat.spanner.api import partitions, reads, results
 from placemat.spanner.api.mutations import mutations_from
 from placemat.spanner.api.results import Progress, Result
@@ -24,7 +26,7 @@ from placemat.spanner.api.scope import Scope, isolation_of
 from placemat.spanner.api.sessions import FindDatabase, SessionApi
 from placemat.spanner.api.values import spanner
 from placemat.spanner.data.layout import Layout
-from placemat.spanner.data.writer import Mutation
+from placemat.spanner.data.writer import Delete, Mutation
 from placemat.spanner.faults import Faults
 from placemat.spanner.transactions.read_write import Outcome
 from placemat.spanner.transactions.registry import OpenTransaction
@@ -33,20 +35,21 @@ _SERVICE: Final = "google.spanner.v1.Spanner"
 _MAX_COMMIT_BYTES: Final = 100 << 20
 _MAX_REQUEST_BYTES: Final = 10 << 20
 _MAX_DELAY_MICROS: Final = 500_000
+_MAX_SHAPES_PER_COMMIT: Final = 100
 
 _NO_PROGRESS: Final = Progress()
 
 _Answer = Callable[[Message, Scope], Result]
 
 
-def add_data_service(router: Router, find_database: FindDatabase, faults: Faults) -> None:
+def add_data_service(router: Router, find_database: FindDatabase, faults: Faults, traffic: Traffic) -> None:
     router.add(_SERVICE, SessionApi(find_database))
-    router.add(_SERVICE, DataApi(find_database, faults))
+    router.add(_SERVICE, DataApi(find_database, faults, traffic))
 
 
 class DataApi:
-    def __init__(self, find_database: FindDatabase, faults: Faults) -> None:
-        self._scope = partial(Scope, find_database, faults)
+    def __init__(self, find_database: FindDatabase, faults: Faults, traffic: Traffic) -> None:
+        self._scope = partial(Scope, find_database, faults, traffic)
 
     @cached_property
     def _sql(self) -> ModuleType:
@@ -174,13 +177,23 @@ def _heed_options(request: Message, scope: Scope) -> None:
         scope.direct(request.directed_read_options)
 
 
-def _mutations(holder: Message, layout: Layout) -> Iterator[Mutation]:
+def _mutations(holder: Message, scope: Scope, layout: Layout) -> Iterator[Mutation]:
+    """Once they have all been applied, note their shape."""
     _check_size(holder, _MAX_COMMIT_BYTES)
-    return mutations_from(holder.mutations, layout)
+    shapes: dict[MutationShape, None] = {}
+    for mutation in mutations_from(holder.mutations, layout):
+        yield mutation
+        if isinstance(mutation, Delete):
+            shapes[MutationShape("delete", mutation.table.name)] = None
+        elif len(shapes) < _MAX_SHAPES_PER_COMMIT:
+            names = tuple([column.name for column in mutation.columns])
+            shapes[MutationShape(mutation.kind.value, mutation.table.name, names)] = None
+    if shapes:
+        scope.note(CommitShape(tuple(shapes)))
 
 
 def _commit_alone(holder: Message, scope: Scope) -> Outcome:
-    return scope.transactions.run(lambda attempt: attempt.commit(partial(_mutations, holder), scope.ledger))
+    return scope.transactions.run(lambda attempt: attempt.commit(partial(_mutations, holder, scope), scope.ledger))
 
 
 def _commit_open(request: Message, scope: Scope) -> Outcome:
@@ -194,6 +207,6 @@ def _commit_open(request: Message, scope: Scope) -> Outcome:
     if transaction.is_first_attempt and not transaction.owner.is_sealed and (abort := scope.injected_abort()):
         transaction.owner.end(abort)
     try:
-        return transaction.commit(partial(_mutations, request), scope.ledger)
+        return transaction.commit(partial(_mutations, request, scope), scope.ledger)
     finally:
         scope.transactions.retire(transaction)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
+from placemat.spanner.advice.workload import ReadShape
 from placemat.spanner.api.mutations import columns_named, spans_from, table_named
 from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.results import Result
@@ -45,9 +46,10 @@ def read(request: Message, scope: Scope) -> Result:
     column_ids = [column.id for column in columns]
     wanted = records.column_set(column_ids)
     ordered = request.order_by != spanner.ReadRequest.ORDER_BY_NO_ORDER
-    pages = reader.read(
-        keyspace, spans_from(request.key_set, keyspace), wanted, ordered, first_limit=request.limit or PAGE_ENTRIES
-    )
+    spans = spans_from(request.key_set, keyspace)
+    index_name = None if keyspace.index is None else keyspace.name
+    scope.note(ReadShape(keyspace.table.name, index_name, len(spans[0].prefix) if spans else 0))
+    pages = reader.read(keyspace, spans, wanted, ordered, first_limit=request.limit or PAGE_ENTRIES)
     return Result(tuple(columns), _first_rows(pages, records.picker(column_ids), request.limit or None))
 
 

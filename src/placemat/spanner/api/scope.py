@@ -1,12 +1,16 @@
 """What every data call has around it: a session, a transaction and a ledger."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import Final, Self
+from typing import TYPE_CHECKING, Final, Self
 
+from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import check_region
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, google_rpc, micros_of, protobuf, timestamp
 from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument
+from placemat.spanner.advice.guard import WatchedJourney
+from placemat.spanner.advice.traffic import Traffic
+from placemat.spanner.advice.workload import CommitShape, ReadShape
 from placemat.spanner.api.directions import replica_chooser
 from placemat.spanner.api.results import Result
 from placemat.spanner.api.sessions import FindDatabase, find_session
@@ -15,6 +19,9 @@ from placemat.spanner.faults import Faults
 from placemat.spanner.transactions.read_write import Isolation, Outcome
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
+
+if TYPE_CHECKING:
+    from placemat.sql.engine import Statement
 
 # A retry keeps its age and waits for its locks, so there is nothing to gain by holding it back.
 _RETRY_DELAY_NANOS: Final = 1_000_000
@@ -32,11 +39,22 @@ _ISOLATIONS: Final = {
 class Scope:
     """On leaving, it sends the ledger's trailers, and gives an abort the RetryInfo without which clients sleep."""
 
-    def __init__(self, find_database: FindDatabase, faults: Faults, session_name: str, call: Call) -> None:
+    def __init__(
+        self, find_database: FindDatabase, faults: Faults, traffic: Traffic, session_name: str, call: Call
+    ) -> None:
         self.database, self._session = find_session(find_database, session_name)
         self.transactions = self.database.transactions
-        region = self.database.default_leader if call.region is None else check_region(call.region)
+        self._traffic = traffic
+        self._guard = guard = traffic.guard
+        if call.region is not None:
+            region = check_region(call.region)
+        else:
+            region = self.database.default_leader if guard is None else guard.region
         self.ledger = faults.ledger(self.database.name, region)
+        if guard is not None:
+            self.ledger = WatchedJourney(self.ledger)
+        self._noted: list[tuple[str, Statement | None]] = []
+        """For the guard: what the call has been asked to do."""
         self.resumed_snapshot_id = b""
         """Stands in for a single-use transaction, when a stream is resumed."""
         self.has_answered = False
@@ -54,6 +72,9 @@ class Scope:
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         self._call.trailers += [(name.encode(), value.encode()) for name, value in self.ledger.trailers()]
+        if self._guard is not None:
+            plans = [str(statement.explain()) for _, statement in self._noted if statement]
+            self._guard.check(self.ledger, "; ".join(text for text, _ in self._noted) or "commit", "\n".join(plans))
         if transaction := self._active:
             transaction.__exit__()
             if self.announcement is not None and not self.has_answered:
@@ -70,7 +91,24 @@ class Scope:
     def direct(self, options: Message) -> None:
         region = self.ledger.region
         self.ledger = self._faults.ledger(self.database.name, region, replica_chooser(options, region))
+        if self._guard is not None:
+            self.ledger = WatchedJourney(self.ledger)
         self._is_directed = True
+
+    def note(self, shape: ReadShape | CommitShape) -> None:
+        """Add a read or a commit to the database's recorded workload."""
+        self._traffic.record_of(self.database).add(shape, self.ledger.region, self.read_mode())
+        if self._guard is not None:
+            self._noted.append((shape.text, None))
+
+    def note_sql(self, sql: str, statement: "Statement") -> None:
+        record = self._traffic.record_of(self.database)
+        record.add_sql(sql, statement, self.database.schema.dialect, self.ledger.region, self.read_mode())
+        if self._guard is not None:
+            self._noted.append((sql, statement))
+
+    def read_mode(self) -> ReadMode:
+        return self._selected.mode if isinstance(self._selected, Snapshot) else ReadMode.LOCKING
 
     def select(self, selector: Message) -> Snapshot | OpenTransaction | None:
         """Return the transaction that a request names or begins, or None for partitioned DML."""

@@ -7,6 +7,8 @@ from typing import Any, Final
 from placemat.geo.ledger import Ledger
 from placemat.rpc.messages import Message, status_of
 from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
+from placemat.spanner.advice.record import MAX_SQL_CHARS
+from placemat.spanner.advice.workload import Calls, SqlShape
 from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.plans import add_plan, add_totals
 from placemat.spanner.api.results import Result, whole
@@ -37,6 +39,7 @@ _PROFILE: Final = 2
 _WITH_STATS: Final = 3
 _LAST_MODE: Final = 4
 _MAX_PARAMETERS: Final = 950
+_MAX_ADVISED_TABLES: Final = 6
 
 
 def execute(request: Message, scope: Scope) -> Result:
@@ -49,6 +52,7 @@ def execute(request: Message, scope: Scope) -> Result:
     if transaction is None:
         if mode != _NORMAL:
             raise InvalidArgument("Partitioned DML can run only in the NORMAL query mode.")
+        scope.note_sql(request.sql, _bind(request, scope, scope.transactions.strong_snapshot().layout)[0])
         row_count = run_partitioned_dml(partial(_bind, request, scope), scope.transactions, scope.ledger)
         return Result((), [], lambda _: spanner.ResultSetStats(row_count_lower_bound=row_count))
     if mode == _PLAN:
@@ -56,6 +60,7 @@ def execute(request: Message, scope: Scope) -> Result:
     statement, values = _bind(
         request, scope, transaction.layout, Paths.NAMED if isinstance(part, PartReader) else Paths.CHEAPEST
     )
+    scope.note_sql(request.sql, statement)
     probes: Probes | None = None
     if mode != _NORMAL:
         statement, probes = statement.profiled(), {}
@@ -74,6 +79,7 @@ def execute(request: Message, scope: Scope) -> Result:
             add_totals(stats, request.sql, plan, row_count, monotonic() - started, scope.ledger)
             if mode != _WITH_STATS:
                 add_plan(stats, plan, with_counts=mode == _PROFILE)
+                _add_advice(stats, request.sql, statement, scope)
             return stats
 
         result.statistics = statistics
@@ -108,6 +114,7 @@ def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> 
             statement, values = _bind(each, scope, transaction.layout)
             if isinstance(statement, Query):
                 raise InvalidArgument("Batch DML cannot run a query.")
+            scope.note_sql(each.sql, statement)
             result = _dml_result(statement, run_dml(statement, values, transaction, scope.ledger))
             result_set = whole(result if response.result_sets else scope.announce(result))
             response.result_sets.add().MergeFromString(result_set)
@@ -201,4 +208,15 @@ def _plan(request: Message, scope: Scope, layout: Layout) -> Result:
         metadata.undeclared_parameters.fields.add(name=parameter.name, type=type_message(parameter.type))
     stats = spanner.ResultSetStats(row_count_exact=0 if isinstance(statement, Change) else None)
     add_plan(stats, describe(statement, {}), with_counts=False)
+    _add_advice(stats, request.sql, statement, scope)
     return Result(_columns(statement), [], lambda _: stats, metadata)
+
+
+def _add_advice(stats: Message, sql: str, statement: Query | Change, scope: Scope) -> None:
+    """Each candidate index means planning the query again, so a very large one gets no advice."""
+    if isinstance(statement, Query) and 0 < len(statement.tables) <= _MAX_ADVISED_TABLES and len(sql) <= MAX_SQL_CHARS:
+        from placemat.spanner.advice.adviser import Adviser  # Most servers are never asked for a plan.
+
+        calls = Calls(SqlShape.of(sql, sql, statement), scope.ledger.region, scope.read_mode(), 1)
+        if advised := Adviser(scope.database).advise_on_query(calls):
+            stats.query_plan.query_advice.index_advice.add(ddl=advised[0], improvement_factor=advised[1])

@@ -37,8 +37,8 @@ _TABLE_ROWS: Final = 10_000.0
 _EQUALITY_SELECTIVITY: Final = 0.02
 _RANGE_SELECTIVITY: Final = 0.15
 _LIMITED_ROWS: Final = 10.0
-_ROW_MS: Final = 0.005
-_SEEK_MS: Final = 0.015
+ROW_MS: Final = 0.005
+SEEK_MS: Final = 0.015
 _LOCAL_HIT_RATE: Final = 0.9
 """Rows are placed where they are used, so most lookups are for one in the caller's region."""
 
@@ -64,7 +64,10 @@ class Visit(Struct, frozen=True):
     joins_table: bool
 
 
-class Path(AccessPath, frozen=True, kw_only=True):
+class Path(AccessPath, frozen=True, kw_only=True, eq=False):
+    request: ScanRequest
+    rows_read: float
+    """Fewer than `rows`, if a LIMIT stops it early."""
     visit: Visit
     fallback: Visit | None = None
     """Makes it a local-first lookup."""
@@ -88,7 +91,7 @@ class PathChooser:
         self._columns = records.column_set(read_ids)
         self._project = records.picker(read_ids)
 
-    def choose(self, forced: Keyspace | None) -> AccessPath:
+    def choose(self, forced: Keyspace | None) -> Path:
         if forced is None:
             keyspaces = [self._layout.rows(self._table), *filter(self._can_serve, self._layout.indexes_on(self._table))]
         elif self._can_serve(forced):
@@ -139,7 +142,7 @@ class PathChooser:
             trip_ms = min(trips_ms[0] + fmean(trips_ms), max(trips_ms)) if joins_far else trips_ms[0]
             yield self._option(keyspace, Reach.DEFAULT, key, as_given, trip_ms)
         elif at is not None and pinned > at:
-            yield self._option(keyspace, Reach.GIVEN, key, as_given, min(trips_ms), location_at=at)
+            yield self._option(keyspace, Reach.GIVEN, key, as_given, min(trips_ms))
         else:
             is_routed = keyspace.entity_parts is not None and pinned >= keyspace.entity_parts
             hit_rate = _LOCAL_HIT_RATE if is_routed and self._near_homes else 0
@@ -150,7 +153,7 @@ class PathChooser:
             elif keyspace.placement_column_id is not None:
                 located = (KeyPart(self._table.positions[keyspace.placement_column_id]), *key[:at])
                 if self._request.match(located).equal:
-                    yield self._option(keyspace, Reach.GIVEN, located, in_placement, min(trips_ms), location_at=0)
+                    yield self._option(keyspace, Reach.GIVEN, located, in_placement, min(trips_ms))
 
     def _option(
         self,
@@ -160,21 +163,21 @@ class PathChooser:
         to_spans: _ToSpans,
         trip_ms: float,
         seeks_per_range: int = 1,
-        location_at: int | None = None,
     ) -> _Option:
         request, columns, project = self._request, self._columns, self._project
         match, order = request.match(key), self._key(keyspace)
         if {part.column for part in order} <= {part.column for part in key[: match.equal]}:
             rows = float(match.seeks)
         else:
-            share = _EQUALITY_SELECTIVITY ** (match.equal - (location_at is not None))
-            share *= (_RANGE_SELECTIVITY if match.ranged else 1) / (1 if location_at is None else len(self._trips_ms))
+            # A location leaves one placement's share of the rows, in whichever kind of keyspace it is sought.
+            location = self._table.positions.get(keyspace.placement_column_id or 0)
+            is_located = any(part.column == location for part in key[: match.equal])
+            share = _EQUALITY_SELECTIVITY ** (match.equal - is_located)
+            share *= (_RANGE_SELECTIVITY if match.ranged else 1) / (len(self._trips_ms) if is_located else 1)
             rows = min(match.seeks * max(_TABLE_ROWS * share, 2.0), _TABLE_ROWS)
         ordered = bool(request.order) and request.direction(order) != 0
         rows_read = min(rows, _LIMITED_ROWS) if request.limited and (ordered or not request.order) else rows
-        row_ms = _ROW_MS * (2 if request.order and not ordered else 1) + (
-            _SEEK_MS if columns & ~keyspace.columns else 0
-        )
+        row_ms = ROW_MS * (2 if request.order and not ordered else 1) + (SEEK_MS if columns & ~keyspace.columns else 0)
 
         def scan(reader: Reader, ranges: Sequence[KeyRange], reverse: bool, hint: int | None) -> Iterator[list[Row]]:
             for _, found in reader.read(keyspace, to_spans(ranges), columns, ordered, reverse, hint or PAGE_ENTRIES):
@@ -182,8 +185,11 @@ class PathChooser:
 
         is_sorted = ordered or not keyspace.placed
         visit = self._visit(keyspace, reach, match.equal + match.ranged)
-        path = Path(keyspace.name, scan, key, order if is_sorted else (), is_sorted, rows=rows, visit=visit)
-        return _Option(path, trip_ms + match.seeks * seeks_per_range * _SEEK_MS + rows_read * row_ms)
+        order = order if is_sorted else ()
+        path = Path(
+            keyspace.name, scan, key, order, is_sorted, rows=rows, request=request, rows_read=rows_read, visit=visit
+        )
+        return _Option(path, trip_ms + match.seeks * seeks_per_range * SEEK_MS + rows_read * row_ms)
 
     def _visit(self, keyspace: Keyspace, reach: Reach, seekable_parts: int) -> Visit:
         return Visit(keyspace, reach, seekable_parts, bool(self._columns & ~keyspace.columns))
@@ -197,7 +203,7 @@ class PathChooser:
             local_ids = [part.column_id for part in local.key[1 : len(unique_ids) + 1]]
             if local.placed and local.placement_at == 0 and {*local_ids} == {*unique_ids}:
                 path = self._local_first(local, unique, records.picker(list(map(unique_ids.index, local_ids))))
-                join_ms = _SEEK_MS if self._columns & ~local.columns else 0
+                join_ms = SEEK_MS if self._columns & ~local.columns else 0
                 options.append(_Option(path, min(self._trips_ms) + join_ms + (1 - _LOCAL_HIT_RATE) * fallback.cost_ms))
         return options
 
@@ -232,7 +238,8 @@ class PathChooser:
 
         key = self._key(unique)
         near, far = self._visit(local, Reach.NEARBY, len(key) + 1), self._visit(unique, Reach.DEFAULT, len(key))
-        return Path(name, scan, key, rows=self._request.match(key).seeks, visit=near, fallback=far)
+        rows = self._request.match(key).seeks
+        return Path(name, scan, key, rows=rows, request=self._request, rows_read=rows, visit=near, fallback=far)
 
 
 def _admits(part: KeyRange, name: str) -> bool:

@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from placemat.spanner import information_schema
 from placemat.spanner.data.layout import Keyspace, Layout
-from placemat.spanner.query.paths import PathChooser
+from placemat.spanner.query.paths import Path, PathChooser
 from placemat.spanner.schema import indexes, views
 from placemat.spanner.schema.expressions import sql_column
 from placemat.spanner.schema.model import Index, Table
@@ -24,7 +24,9 @@ class Paths(IntEnum):
 class SqlTable:
     """A `catalog.Table`, and a `catalog.UpsertTable`."""
 
-    def __init__(self, layout: Layout, table: Table, region: str, forced: Keyspace | None) -> None:
+    def __init__(
+        self, layout: Layout, table: Table, region: str, forced: Keyspace | None, offered: list[Path] | None
+    ) -> None:
         self.table = table
         self.name = table.name
         self.columns = list(map(sql_column, table.columns))
@@ -32,6 +34,7 @@ class SqlTable:
         self._layout = layout
         self._region = region
         self._forced = forced
+        self._offered = offered
 
     @property
     def unique_indexes(self) -> dict[str, catalog.UniqueKey]:
@@ -48,11 +51,17 @@ class SqlTable:
         return [at for at, column in enumerate(self.table.columns) if column.has_default or column.generated]
 
     def choose_path(self, request: catalog.ScanRequest) -> catalog.AccessPath:
-        return PathChooser(self._layout, self.table, self._region, request).choose(self._forced)
+        path = PathChooser(self._layout, self.table, self._region, request).choose(self._forced)
+        if self._offered is not None:
+            self._offered.append(path)
+        return path
 
 
 class SqlCatalog:
-    def __init__(self, layout: Layout, region: str, paths: Paths) -> None:
+    """Every path that the planner is given, whether or not it ends up in a plan, is added to `offered`."""
+
+    def __init__(self, layout: Layout, region: str, paths: Paths, offered: list[Path] | None = None) -> None:
+        self._offered = offered
         self._layout = layout
         self._region = region
         self._paths = paths
@@ -70,7 +79,7 @@ class SqlCatalog:
             forced = layout.entries(named)
         elif named is not None or self._paths is not Paths.CHEAPEST:
             forced = layout.rows(table)
-        return SqlTable(layout, table, self._region, forced)
+        return SqlTable(layout, table, self._region, forced, self._offered)
 
     def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
         return self._layout.find_sequence(path)

@@ -1,0 +1,1 @@
+"""Which indexes a workload should have: recording it, rehearsing it under other designs, and reporting."""

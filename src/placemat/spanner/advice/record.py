@@ -1,0 +1,67 @@
+"""Counting the calls that each database gets, in memory and within a bound.
+
+A call costs one look-up in a dict. Only a text that has not been seen lately is split into tokens to find its shape,
+and such a text is being planned anyway.
+"""
+
+from collections import Counter
+from typing import TYPE_CHECKING, Final
+
+from placemat.geo.ledger import ReadMode
+from placemat.spanner.advice.workload import Calls, Shape, SqlShape, Workload
+from placemat.sql.dialect import Dialect
+from placemat.sql.syntax.dialect import GRAMMARS
+from placemat.sql.syntax.lexer import Kind, tokenize
+
+if TYPE_CHECKING:
+    from placemat.sql.engine import Statement
+
+MAX_ENTRIES: Final = 500
+MAX_SQL_CHARS: Final = 10_000
+_LITERALS: Final = (Kind.INTEGER, Kind.FLOAT, Kind.STRING, Kind.BYTES)
+
+
+class Record:
+    def __init__(self) -> None:
+        self._counts: Counter[tuple[Shape, str, ReadMode]] = Counter()
+        self._by_sql: dict[str, SqlShape] = {}
+        self._by_text: dict[str, SqlShape] = {}
+        self._unrecorded_calls = 0
+
+    def add(self, shape: Shape, region: str, mode: ReadMode) -> None:
+        self._counts[shape, region, mode] += 1
+        if len(self._counts) > MAX_ENTRIES:
+            self._forget_the_rarest()
+
+    def add_sql(self, sql: str, statement: "Statement", dialect: Dialect, region: str, mode: ReadMode) -> None:
+        shape = self._by_sql.get(sql)
+        if shape is None:
+            if len(sql) > MAX_SQL_CHARS:
+                self._unrecorded_calls += 1
+                return
+            if len(self._by_sql) >= MAX_ENTRIES:
+                self._by_sql.clear()
+            text = without_literals(sql, dialect)
+            shape = self._by_sql[sql] = self._by_text.setdefault(text, SqlShape.of(text, sql, statement))
+        self.add(shape, region, mode)
+
+    def workload(self) -> Workload:
+        calls = [Calls(*key, count) for key, count in self._counts.most_common()]
+        return Workload(calls, unrecorded_calls=self._unrecorded_calls)
+
+    def _forget_the_rarest(self) -> None:
+        """Half go at once, which gives new shapes time to show how common they are."""
+        kept = Counter(dict(self._counts.most_common(MAX_ENTRIES // 2)))
+        self._unrecorded_calls += self._counts.total() - kept.total()
+        self._counts = kept
+        self._by_text = {shape.text: shape for shape, _, _ in kept if isinstance(shape, SqlShape)}
+        self._by_sql.clear()
+
+
+def without_literals(sql: str, dialect: Dialect) -> str:
+    """Return a valid statement on one line, without its comments, and with `?` for each literal."""
+    pieces, end = [], 0
+    for token in tokenize(sql, GRAMMARS[dialect]):
+        pieces.append(" " * (token.at > end) + ("?" if token.kind in _LITERALS else sql[token.at : token.end]))
+        end = token.end
+    return "".join(pieces).strip()

@@ -1,0 +1,219 @@
+"""What a call would cost under a design, found by going through it with the real planner, reader, writer and ledger.
+
+No parameter values are known, and none are needed. Each scan of the statement's plan is run with the key of a specimen
+(see `specimens`), and so visits the sites that it would visit for a real row of that placement. A write changes the
+specimen, and is committed to the ledger alone.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property
+from typing import Final
+
+from msgspec import Struct
+
+from placemat.geo.ledger import Ledger, ReadMode
+from placemat.geo.regions import round_trip_ms
+from placemat.runtime import fibers
+from placemat.runtime.clock import Clock
+from placemat.runtime.errors import NotFound
+from placemat.spanner.advice.specimens import Specimens, for_specimens, specimen
+from placemat.spanner.advice.workload import Calls, CommitShape, MutationShape, ReadShape, SqlShape
+from placemat.spanner.data import records, spans
+from placemat.spanner.data.layout import Home, Layout, Partition
+from placemat.spanner.data.reader import Checks, Reader
+from placemat.spanner.data.writer import MAX_MUTATIONS, Delete, Mutation, Write, WriteKind, Writer
+from placemat.spanner.query.paths import Path, PathChooser
+from placemat.spanner.query.tables import Paths, SqlCatalog
+from placemat.spanner.schema import rules
+from placemat.spanner.schema.model import Column, Interleave, Schema, Table
+from placemat.sql.catalog import KeyRange
+from placemat.sql.engine import Change, ChangeKind, Engine, PlanNode
+
+_KINDS: Final = {ChangeKind.UPDATE: "update", ChangeKind.DELETE: "delete"}
+
+
+class Price(Struct, frozen=True):
+    """Of one call. A write's includes its commit."""
+
+    network_ms: float
+    rows_scanned: float
+    """The planner's estimate."""
+    entries_written: int
+    paths: tuple[Path, ...]
+    offered: tuple[Path, ...]
+    """All that the planner asked for, such as the lookups of a join that it decided against."""
+    table_ids: frozenset[int]
+    """Only an index on one of these can change the price."""
+
+
+class Design:
+    """A schema on some partitions. Nothing is read from their stores, or written to them."""
+
+    def __init__(self, schema: Schema, partitions: Mapping[str, Partition], live: Layout, engine: Engine) -> None:
+        self.schema = schema
+        self.partitions = partitions
+        self._live = live
+        self._engine = engine
+
+    @staticmethod
+    def of(live: Layout) -> "Design":
+        """It gets an engine of its own, so that its plans push none out of the database's cache."""
+        # Where placements share a partition, one that sets no leader shows the partition's own.
+        homes = sorted(
+            zip(live.schema.placements, live.homes, strict=True), key=lambda pair: not pair[0].default_leader
+        )
+        partitions = {home.site.partition: Partition(home.store, home.site.replicas) for _, home in homes}
+        return Design(live.schema, partitions, live, Engine(live.schema.dialect, Clock(), cached_plans=1))
+
+    def changed(self, schema: Schema, partitions: Mapping[str, Partition] | None = None) -> "Design":
+        return Design(schema, partitions or self.partitions, self._live, self._engine)
+
+    @cached_property
+    def layout(self) -> Layout:
+        return Layout(b"", for_specimens(self.schema), self.partitions, self._live.counters, self._live.engine)
+
+    def price(self, calls: Calls) -> Price:
+        """Raise as the call itself would, if it names something that the design lacks."""
+        fibers.checkpoint()
+        layout, shape, ledger = self.layout, calls.shape, Ledger(calls.region)
+        nearest = min(layout.homes, key=lambda home: round_trip_ms(calls.region, home.leader))
+        home = nearest if calls.placement is None else layout.homes_by_name[calls.placement]
+        offered: list[Path] = []
+        paths, mutations = self._plan(shape, calls.region, offered) if isinstance(shape, SqlShape) else ((), ())
+        if isinstance(shape, CommitShape):
+            mutations = shape.mutations
+        source = Specimens(layout, ReadMode.LOCKING if mutations else calls.mode, home, self._before(mutations))
+        reader = Reader(source, ledger)
+        if isinstance(shape, ReadShape):
+            _read(shape, reader, home)
+        # A statement's scans see rows that its own write has yet to alter.
+        scanning = Reader(Specimens(layout, source.mode, home, {}), ledger) if paths else reader
+        for path in paths:
+            _scan(path, scanning, home)
+        if mutations:
+            self._commit(mutations, source, scanning, home, is_dml=isinstance(shape, SqlShape))
+        return Price(
+            ledger.network_ms,
+            sum(path.rows_read for path in paths),
+            sum(len(edits.by_key) for edits in source.edits.by_shard.values()),
+            paths,
+            tuple(offered),
+            frozenset(source.table_ids.union(path.visit.keyspace.table.id for path in paths)),
+        )
+
+    def price_again(self, calls: Calls, price: Price, table_id: int) -> Price:
+        """`price` is that under a design which differs only in one table's indexes. Most often it still holds."""
+        if table_id not in price.table_ids:
+            return price
+        if price.entries_written or not price.offered:
+            return self.price(calls)
+        fibers.checkpoint()
+        layout = self.layout
+        is_same_plan = all(
+            PathChooser(layout, layout.schema.tables[table_id], calls.region, path.request).choose(None).name
+            == path.name
+            for path in price.offered
+            if path.visit.keyspace.table.id == table_id
+        )
+        return price if is_same_plan else self.price(calls)
+
+    def _plan(
+        self, shape: SqlShape, region: str, offered: list[Path]
+    ) -> tuple[tuple[Path, ...], Sequence[MutationShape]]:
+        catalog = SqlCatalog(self.layout, region, Paths.CHEAPEST, offered)
+        statement = self._engine.prepare(shape.sql, catalog, dict(shape.types), infer_missing=True)
+        paths = tuple(_paths(statement.explain()))
+        if not isinstance(statement, Change):
+            return paths, ()
+        names = tuple(statement.table.columns[position].name for position in statement.assigned)
+        return paths, [MutationShape(_KINDS.get(statement.kind, "insert"), statement.table.name, names)]
+
+    def _columns(self, mutation: MutationShape) -> list[Column]:
+        """Those that a write gives a value, itself or through the schema."""
+        table = rules.table_named(self.schema, mutation.table)
+        ids = {rules.column_named(table, name).id for name in mutation.columns}
+        if mutation.kind != "update":
+            ids.update(each.id for each in table.columns if each.not_null or each.has_default or each.generated)
+        for column in table.generated_columns:
+            if column.generated and ids.intersection(column.generated.column_ids):
+                ids.add(column.id)
+        ids.update(part.column_id for part in table.key)
+        return list(map(self.layout.schema.tables[table.id].column, sorted(ids)))
+
+    def _before(self, mutations: Sequence[MutationShape]) -> dict[int, int | None]:
+        """Set the specimens up so that each mutation is allowed, and changes every column that it can."""
+        before: dict[int, int | None] = {}
+        for mutation in mutations:
+            table = rules.table_named(self.schema, mutation.table)
+            if mutation.kind == "delete":
+                before.update(dict.fromkeys(_obstacles(self.schema, table)))
+            elif mutation.kind != "update":
+                before[table.id] = None
+            elif (altered := before.get(table.id, 0)) is not None:
+                fixed = {table.placement_key_id, *(part.column_id for part in table.key)}
+                assigned = [column.id for column in self._columns(mutation) if column.id not in fixed]
+                before[table.id] = altered | records.column_set(assigned)
+        return before
+
+    def _commit(
+        self, mutations: Sequence[MutationShape], source: Specimens, reader: Reader, home: Home, is_dml: bool
+    ) -> None:
+        """DML pays for its checks at once. Those of mutations travel with the commit."""
+        checks = Checks(source, reader.ledger, reader.visited)
+        writer = Writer(checks, source.edits, 0, MAX_MUTATIONS)
+        for mutation in mutations:
+            writer.apply(self._mutation(mutation, home))
+        writer.finish()
+        written = {shard.home.site for shard in source.edits.by_shard}
+        if is_dml:
+            checks.charge()
+        reader.ledger.commit(written if is_dml else written | checks.visited)
+
+    def _mutation(self, shape: MutationShape, home: Home) -> Mutation:
+        table = rules.table_named(self.layout.schema, shape.table)
+        row, keyspace = specimen(table, home), self.layout.rows(table)
+        if shape.kind == "delete":
+            return Delete(table, [spans.under(keyspace, keyspace.key_values(row))])
+        columns = self._columns(shape)
+        kind = WriteKind.UPDATE if shape.kind == "update" else WriteKind.INSERT_OR_UPDATE
+        return Write(kind, table, columns, [tuple(row[column.id] for column in columns)])
+
+
+def _paths(node: PlanNode) -> Iterator[Path]:
+    if isinstance(node.path, Path):
+        yield node.path
+    for child in node.children:
+        yield from _paths(child)
+
+
+def _scan(path: Path, reader: Reader, home: Home) -> None:
+    table = path.visit.keyspace.table
+    row, pinned = specimen(table, home), path.key[: path.request.match(path.key).equal]
+    list(path.scan(reader, [KeyRange(tuple(row[table.columns[part.column].id] for part in pinned))], False, None))
+
+
+def _read(shape: ReadShape, reader: Reader, home: Home) -> None:
+    layout = reader.layout
+    table = rules.table_named(layout.schema, shape.table)
+    keyspace = layout.rows(table)
+    if shape.index is not None:
+        index = layout.schema.find_index(shape.index)
+        if index is None or index.table_id != table.id:
+            raise NotFound(f"Index not found on table {table.name}: {shape.index}")
+        keyspace = layout.entries(index)
+    prefix = keyspace.key_values(specimen(table, home))[: shape.key_parts]
+    list(reader.read(keyspace, [spans.under(keyspace, prefix)], records.EXISTENCE))
+
+
+def _obstacles(schema: Schema, deleted: Table) -> set[int]:
+    """Return the tables whose rows would forbid a delete, and so must have gone before it."""
+    reached, obstacles = [deleted], set()
+    for table in reached:
+        ties = [(child, child.interleave is Interleave.CASCADE) for child in schema.children(table)]
+        ties += [(referrer, key.cascades) for referrer, key in schema.references_to(table) if key.enforced]
+        for other, cascades in ties:
+            if other is not deleted and (not cascades or table.id in obstacles):
+                obstacles.add(other.id)
+            if other not in reached:
+                reached.append(other)
+    return obstacles

@@ -1,0 +1,79 @@
+"""A workload: the shapes of the calls that a database gets, how often, and from where. It holds no keys or rows."""
+
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from placemat.geo.ledger import ReadMode
+from placemat.sql.types import Type
+
+if TYPE_CHECKING:
+    from placemat.sql.engine import Statement
+
+
+class SqlShape(Struct, frozen=True, cache_hash=True):
+    text: str
+    """What reports show. In a recorded statement, each literal is a `?`."""
+    sql: str
+    """One statement of this shape, for the planner."""
+    types: tuple[tuple[str, Type], ...] = ()
+
+    @staticmethod
+    def of(text: str, sql: str, statement: "Statement") -> "SqlShape":
+        return SqlShape(text, sql, tuple((parameter.name, parameter.type) for parameter in statement.parameters))
+
+
+class ReadShape(Struct, frozen=True):
+    table: str
+    index: str | None
+    key_parts: int
+    """How many leading parts of the key the read gives."""
+
+    @property
+    def text(self) -> str:
+        return f"read {self.table}" + (f" through {self.index}" if self.index else "")
+
+
+class MutationShape(Struct, frozen=True):
+    kind: str
+    """`delete`, or the value of a `WriteKind`."""
+    table: str
+    columns: tuple[str, ...] = ()
+
+
+class CommitShape(Struct, frozen=True):
+    mutations: tuple[MutationShape, ...]
+
+    @property
+    def text(self) -> str:
+        return "; ".join(
+            f"{each.kind} {each.table}" + (f" ({', '.join(each.columns)})" if each.columns else "")
+            for each in self.mutations
+        )
+
+
+Shape = SqlShape | ReadShape | CommitShape
+
+
+class Calls(Struct, frozen=True, eq=False):
+    """The calls of one shape, from one region, in one mode."""
+
+    shape: Shape
+    region: str
+    mode: ReadMode
+    count: int
+    placement: str | None = None
+    """Where the rows that they use are, if not in the placement led nearest the caller."""
+    budget_ms: float | None = None
+
+
+class UniqueColumns(Struct, frozen=True):
+    table_id: int
+    column_ids: tuple[int, ...]
+
+
+class Workload(Struct, frozen=True):
+    calls: list[Calls]
+    unique: list[UniqueColumns] = []
+    """What the user declares must be unique."""
+    unrecorded_calls: int = 0
