@@ -70,6 +70,12 @@ def test_recorded_calls_are_merged_by_shape_and_show_no_values(server, hotel):
     assert "secret" not in repr(advised)
 
 
+def test_a_column_whose_matches_are_sorted_is_not_supposed_unique(hotel, advise_on):
+    advised = advise_on(hotel()[0], statement(f"{BY_EMAIL} ORDER BY visits"))
+    assert of_kind(advised, "create")
+    assert not of_kind(advised, "if_unique")
+
+
 def test_advice_that_needs_uniqueness_says_so_and_comes_only_if_the_data_allows(server, hotel):
     database, europe = hotel()
     for _ in range(5):

@@ -139,7 +139,9 @@ class Adviser:
     def _suppose_unique(self, table: Table) -> None:
         needs, schema = self._needs(table), self._now.design.schema
         location_id = self._first.layout.rows(table).placement_column_id
-        for column_ids in dict.fromkeys(need.equal for need in needs if need.equal and location_id not in need.equal):
+        # A query that sorts its matches, or takes a range of them, expects more than one.
+        lookups = [need.equal for need in needs if not need.then and location_id not in need.equal]
+        for column_ids in dict.fromkeys(lookups):
             unique = UniqueColumns(table.id, column_ids)
             if not table.placed or self._is_enforced(unique):
                 continue
