@@ -12,6 +12,8 @@ from typing import Annotated
 
 from typer import Option
 
+from placemat.geo.regions import use_round_trips
+from placemat.geo.round_trips import read_round_trips
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.server.settings import DEFAULT_DATA_FOLDER, DEFAULT_HOST, DEFAULT_PORTS, Addresses, Latency, Settings
 
@@ -50,12 +52,19 @@ def serve(
         Latency,
         Option(envvar="PLACEMAT_LATENCY", help="Only report each call's modelled network time, or spend it too."),
     ] = "report",
+    round_trips: Annotated[
+        Path | None,
+        Option(metavar="FILE", envvar="PLACEMAT_ROUND_TRIPS", help="Your own times between regions, in TOML."),
+    ] = None,
     ready_file: Annotated[
         Path | None,
         Option(metavar="FILE", envvar="PLACEMAT_READY_FILE", help="Write the addresses here once calls are accepted."),
     ] = None,
 ) -> None:
     """Run the server until SIGINT or SIGTERM."""
+    if round_trips is not None:  # First, so that no import can work out a cost from the built-in times.
+        use_round_trips(read_round_trips(round_trips))
+
     from placemat.runtime.clock import Clock
     from placemat.server.lifecycle import Lifecycle
 

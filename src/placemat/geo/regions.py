@@ -5,6 +5,7 @@ Times between 17 of the regions are measured. They are medians from Google Cloud
 between virtual machines, not the latencies of any database. Every other pair is an estimate from distance.
 """
 
+from collections.abc import Mapping
 from difflib import get_close_matches
 from functools import cache
 from math import asin, cos, radians, sin, sqrt
@@ -88,6 +89,8 @@ _WITHIN_REGION_MS = 0.3
 _LEAVING_REGION_MS = 2.0
 _MS_PER_KM = 0.014
 
+_given_ms: dict[tuple[str, str], float] = {}
+
 
 def check_region(name: str) -> str:
     """Return `name` if it is a region."""
@@ -103,8 +106,15 @@ def is_estimated(origin: str, destination: str) -> bool:
     return origin not in _MEASURED_MS or destination not in _MEASURED_MS
 
 
+def use_round_trips(times_ms: Mapping[tuple[str, str], float]) -> None:
+    """Replace some pairs' times for this whole process. Costs are remembered, so do it before a server starts."""
+    _given_ms.update(times_ms)
+
+
 @cache
 def round_trip_ms(origin: str, destination: str) -> float:
+    if (origin, destination) in _given_ms:
+        return _given_ms[origin, destination]
     if is_estimated(check_region(origin), check_region(destination)):
         return _estimate_ms(origin, destination)
     return float(_MEASURED_MS[origin][list(_MEASURED_MS).index(destination)])
