@@ -4,9 +4,11 @@ A deletion takes several commits. The first of them records it as unfinished, so
 """
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 from itertools import chain
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -126,9 +128,10 @@ class Clusters:
     def _check_deletable(self, name: str) -> None:
         self._instances.get(name)
         views = self._tables.views
-        for inner_name, record in chain(
+        records: Iterator[tuple[str, Any]] = chain(
             self._tables.schemas(name), views.of_instance(name), views.logical.items(logical_view_name(name, ""))
-        ):
+        )
+        for inner_name, record in records:
             if record.deletion_protection:
                 raise FailedPrecondition(f"Instance {name} cannot be deleted: {inner_name} has deletion protection.")
         self._tables.check_deletable(name)

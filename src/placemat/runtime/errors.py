@@ -97,7 +97,8 @@ class Unauthenticated(StatusError):
 
 def error_of(code_name: str, message: str) -> StatusError:
     """The error for a status as people write it, such as "UNAVAILABLE" or "deadline-exceeded"."""
-    kinds = {kind.code.name: kind for kind in reversed([StatusError, *StatusError.__subclasses__()])}
+    family: list[type[StatusError]] = [StatusError, *StatusError.__subclasses__()]
+    kinds = {kind.code.name: kind for kind in reversed(family)}
     kind = kinds.get(code_name.upper().replace("-", "_"))
     if kind is None:
         raise InvalidArgument(f"{code_name!r} is not an error status. Use one of {', '.join(sorted(kinds))}.")

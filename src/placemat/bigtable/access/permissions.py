@@ -143,7 +143,7 @@ def _needs(text: str) -> Needs:
 
 def _resources(request: Message, field: str) -> list[str]:
     if field == "target":
-        return [name for target in _TARGET_FIELDS if (name := getattr(request, target, ""))] or [""]
+        return [given for target in _TARGET_FIELDS if (given := getattr(request, target, ""))] or [""]
     name: str = attrgetter(field.removesuffix("/.."))(request)
     return [name.rsplit("/", 2)[0] if field.endswith("/..") else name]
 
