@@ -170,7 +170,10 @@ class SqliteStore:
             fibers.sleep(_IDLE_SECONDS)
         self._idle_watcher = None
         if self._recent.values and not self._closed:
-            self._commits.submit(_Commit(Batch(), True))
+            try:
+                self._commits.submit(_Commit(Batch(), True))
+            except StatusError as error:
+                _log.warning("Recent writes stay in the log for now. %s", error.message)
 
     def _checkpoint_if_due(self) -> None:
         if self._writer.checkpoint_is_due():
