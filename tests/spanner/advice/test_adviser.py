@@ -192,6 +192,15 @@ def test_calls_that_no_longer_fit_the_schema_are_left_out(server, hotel):
     assert {(each.kind, "left out" in each.reason) for each in server.advise(database.name)} == {("note", True)}
 
 
+def test_a_note_does_not_quote_a_literal_that_no_longer_fits(server, hotel):
+    database, europe = hotel()
+    europe.sql("SELECT id FROM Guest WHERE name = 'secret'")
+    database.update_ddl(["ALTER TABLE Guest DROP COLUMN name", "ALTER TABLE Guest ADD COLUMN name DATE"]).result()
+    advised = server.advise(database.name)
+    assert "SELECT id FROM Guest WHERE name = ?" in [each.statement for each in advised]
+    assert "secret" not in repr(advised)
+
+
 def test_a_filter_that_the_service_may_forbid_is_noted(server, hotel):
     database, europe = hotel()
     europe.sql(BY_EMAIL, {"begin": READ_WRITE}, {"email": "b@x"})

@@ -67,6 +67,8 @@ def over_budget(calls: Calls, price: Price) -> Advice:
 
 
 def unpriced(calls: Calls, cause: str) -> Advice:
+    if "?" in calls.shape.text:  # The cause may quote the literal that the `?` hides.
+        cause = "They do not fit the present schema."
     return _note(f"These calls from {calls.region} are left out, as they cannot be priced. {cause}", calls)
 
 
