@@ -201,6 +201,16 @@ def test_a_note_does_not_quote_a_literal_that_no_longer_fits(server, hotel):
     assert "secret" not in repr(advised)
 
 
+def test_an_index_named_in_quotes_or_in_an_unused_subquery_is_not_dropped(server, hotel):
+    database, europe = hotel(*(f"CREATE INDEX {name} ON Guest (visits)" for name in ("One", "Two", "Three", "Idle")))
+    for name in ("One", "Two"):
+        europe.sql(f"SELECT id FROM Guest@{{FORCE_INDEX='{name}'}} WHERE name = 'secret'")
+    europe.sql("WITH unused AS (SELECT id FROM Guest@{FORCE_INDEX=Three}) SELECT 1")
+    advised = server.advise(database.name)
+    assert [each.ddl for each in of_kind(advised, "drop")] == [["DROP INDEX Idle"]]
+    assert "secret" not in repr(advised)
+
+
 def test_a_filter_that_the_service_may_forbid_is_noted(server, hotel):
     database, europe = hotel()
     europe.sql(BY_EMAIL, {"begin": READ_WRITE}, {"email": "b@x"})

@@ -217,7 +217,12 @@ class Adviser:
         try:
             for name in index_names:
                 schema = apply(schema, ddl.DropIndex(name, False), _replicas(start.design))
-            return start.under(start.design.changed(schema), table.id)
+            design = start.design.changed(schema)
+            # A hint must name an index even in a part of the statement that is never planned.
+            for calls in start.prices:
+                if any(name.lower() in calls.shape.text.lower() for name in index_names):
+                    design.price(calls)
+            return start.under(design, table.id)
         except _REFUSALS:
             return None
 

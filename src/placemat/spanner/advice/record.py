@@ -59,9 +59,16 @@ class Record:
 
 
 def without_literals(sql: str, dialect: Dialect) -> str:
-    """Return a valid statement on one line, without its comments, and with `?` for each literal."""
-    pieces, end = [], 0
-    for token in tokenize(sql, GRAMMARS[dialect]):
-        pieces.append(" " * (token.at > end) + ("?" if token.kind in _LITERALS else sql[token.at : token.end]))
+    """Return a valid statement on one line, without its comments, and with `?` for each literal.
+
+    Hints stay as they are: statements that force different indexes are of different shapes.
+    """
+    grammar = GRAMMARS[dialect]
+    opening, closing = grammar.hint_brackets
+    pieces, end, is_in_hint = [], 0, False
+    for token in tokenize(sql, grammar):
+        is_in_hint = token.key == opening[-1] or (is_in_hint and token.key != closing)
+        is_hidden = token.kind in _LITERALS and not is_in_hint
+        pieces.append(" " * (token.at > end) + ("?" if is_hidden else sql[token.at : token.end]))
         end = token.end
     return "".join(pieces).strip()
