@@ -211,6 +211,14 @@ def test_an_index_named_in_quotes_or_in_an_unused_subquery_is_not_dropped(server
     assert "secret" not in repr(advised)
 
 
+def test_a_unique_index_on_some_rows_neither_counts_for_all_nor_is_dropped(hotel, advise_on):
+    database, _ = hotel("CREATE UNIQUE INDEX Visitors ON Guest (email) STORING (visits) WHERE visits IS NOT NULL")
+    [create] = advise_on(database, "[[unique]]\ntable = 'Guest'\ncolumns = ['email']")
+    assert create.ddl == ["CREATE UNIQUE INDEX GuestByEmail ON Guest(email) WHERE email IS NOT NULL"]
+    [supposed] = of_kind(advise_on(database, statement(BY_EMAIL)), "if_unique")
+    assert "Visitors" not in supposed.remedy
+
+
 def test_a_filter_that_the_service_may_forbid_is_noted(server, hotel):
     database, europe = hotel()
     europe.sql(BY_EMAIL, {"begin": READ_WRITE}, {"email": "b@x"})

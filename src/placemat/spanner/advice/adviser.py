@@ -148,7 +148,9 @@ class Adviser:
             same_key = [
                 index.name
                 for index in schema.indexes_on(schema.tables[table.id])
-                if index.kind is IndexKind.GLOBAL and tuple(part.column_id for part in index.key) == column_ids
+                if index.kind is IndexKind.GLOBAL
+                and not index.unique
+                and tuple(part.column_id for part in index.key) == column_ids
             ]
             start = self._without(self._now, table, same_key) or self._now
             best = self._best(start, table, candidates.unique_moves(schema, table, column_ids, needs))
@@ -229,7 +231,10 @@ class Adviser:
     def _is_enforced(self, unique: UniqueColumns) -> bool:
         schema = self._now.design.schema
         table = schema.tables[unique.table_id]
-        unique_keys = [table.key, *(index.key for index in schema.indexes_on(table) if index.unique)]
+        # An index that leaves out rows for a NULL in some other column says nothing of those rows.
+        present = {*unique.column_ids, *(column.id for column in table.columns if column.not_null)}
+        indexes = [index for index in schema.indexes_on(table) if index.unique and index.required_ids <= present]
+        unique_keys = [table.key, *(index.key for index in indexes)]
         return any({part.column_id for part in key} <= {*unique.column_ids} for key in unique_keys)
 
     def _count_distinct_rows(self, unique: UniqueColumns) -> int | None:
