@@ -219,6 +219,13 @@ def test_a_unique_index_on_some_rows_neither_counts_for_all_nor_is_dropped(hotel
     assert "Visitors" not in supposed.remedy
 
 
+@pytest.mark.parametrize("rest", ["AND score = @score", "AND score > @score", "ORDER BY score"])
+def test_a_column_that_cannot_be_a_key_does_not_cost_the_others_their_index(world, advise_on, rest):
+    database = world.database("CREATE TABLE Room (id INT64 NOT NULL, rate INT64, score FLOAT32) PRIMARY KEY (id)")
+    [advice] = advise_on(database, statement(f"SELECT id FROM Room WHERE rate = @rate {rest}", region=AMERICA))
+    assert "ON Room(rate)" in advice.remedy
+
+
 def test_a_filter_that_the_service_may_forbid_is_noted(server, hotel):
     database, europe = hotel()
     europe.sql(BY_EMAIL, {"begin": READ_WRITE}, {"email": "b@x"})

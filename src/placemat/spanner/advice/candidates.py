@@ -9,6 +9,7 @@ from placemat.spanner.query.paths import Path
 from placemat.spanner.schema.apply import apply
 from placemat.spanner.schema.model import IndexKind, KeyPart, Schema, Table
 from placemat.spanner.schema.placements import Partitions
+from placemat.spanner.schema.rules import UNKEYABLE
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import ddl_tree as ddl
 
@@ -26,11 +27,14 @@ class Need(Struct, frozen=True):
     @staticmethod
     def of(path: Path) -> "Need":
         request, columns = path.request, path.visit.keyspace.table.columns
-        equal = sorted(at for at, constraint in request.constraints.items() if constraint.points is not None)
+        keyable = [at for at in sorted(request.constraints) if columns[at].type.kind not in UNKEYABLE]
+        equal = [at for at in keyable if request.constraints[at].points is not None]
         order = [
             KeyPart(columns[part.column].id, part.descending) for part in request.order if part.column not in equal
         ]
-        ranged = [KeyPart(columns[at].id) for at in sorted(request.constraints) if at not in equal]
+        if any(columns[part.column].type.kind in UNKEYABLE for part in request.order):
+            order = []
+        ranged = [KeyPart(columns[at].id) for at in keyable if at not in equal]
         read = frozenset(columns[each.column].id for each in request.reads)
         return Need(tuple(columns[at].id for at in equal), tuple(order or ranged[:1]), read)
 
