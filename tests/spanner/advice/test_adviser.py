@@ -238,6 +238,8 @@ def test_a_filter_that_the_service_may_forbid_is_noted(server, hotel):
     [
         ("[[", InvalidArgument, "Invalid workload file"),
         ("a = " + "[" * 5000, InvalidArgument, "Invalid workload file"),
+        ("a = " + "9" * 5000, InvalidArgument, "Invalid workload file"),
+        (statement(f"{BY_EMAIL} FOR UPDATE"), InvalidArgument, "only in a read-write transaction"),
         (statement(BY_EMAIL, "budget = 1"), InvalidArgument, "unknown field `budget`"),
         (statement(BY_EMAIL, region="mars"), InvalidArgument, "mars"),
         (statement(BY_EMAIL, "placement = 'moon'"), NotFound, "moon"),
@@ -249,7 +251,7 @@ def test_a_filter_that_the_service_may_forbid_is_noted(server, hotel):
             "list its columns",
         ),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_a_bad_workload_file_is_refused(hotel, advise_on, text, error, cause):
     with pytest.raises(error, match=cause):

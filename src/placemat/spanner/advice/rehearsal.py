@@ -23,6 +23,7 @@ from placemat.spanner.data.layout import Home, Layout, Partition
 from placemat.spanner.data.reader import Checks, Reader
 from placemat.spanner.data.writer import MAX_MUTATIONS, Delete, Mutation, Write, WriteKind, Writer
 from placemat.spanner.query.paths import Path, PathChooser
+from placemat.spanner.query.statements import check_read_only
 from placemat.spanner.query.tables import Paths, SqlCatalog
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Column, Interleave, Schema, Table
@@ -79,7 +80,7 @@ class Design:
         nearest = min(layout.homes, key=lambda home: round_trip_ms(calls.region, home.leader))
         home = nearest if calls.placement is None else layout.homes_by_name[calls.placement]
         offered: list[Path] = []
-        paths, mutations = self._plan(shape, calls.region, offered) if isinstance(shape, SqlShape) else ((), ())
+        paths, mutations = self._plan(shape, calls, offered) if isinstance(shape, SqlShape) else ((), ())
         if isinstance(shape, CommitShape):
             mutations = shape.mutations
         source = Specimens(layout, ReadMode.LOCKING if mutations else calls.mode, home, self._before(mutations))
@@ -118,12 +119,14 @@ class Design:
         return price if is_same_plan else self.price(calls)
 
     def _plan(
-        self, shape: SqlShape, region: str, offered: list[Path]
+        self, shape: SqlShape, calls: Calls, offered: list[Path]
     ) -> tuple[tuple[Path, ...], Sequence[MutationShape]]:
-        catalog = SqlCatalog(self.layout, region, Paths.CHEAPEST, offered)
+        catalog = SqlCatalog(self.layout, calls.region, Paths.CHEAPEST, offered)
         statement = self._engine.prepare(shape.sql, catalog, dict(shape.types), infer_missing=True)
         paths = tuple(_paths(statement.explain()))
         if not isinstance(statement, Change):
+            if calls.mode is not ReadMode.LOCKING:
+                check_read_only(statement)
             return paths, ()
         names = tuple(statement.table.columns[position].name for position in statement.assigned)
         return paths, [MutationShape(_KINDS.get(statement.kind, "insert"), statement.table.name, names)]

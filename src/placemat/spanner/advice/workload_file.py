@@ -55,6 +55,8 @@ def parse_workload(text: str, schema: Schema) -> Workload:
         file = msgspec.toml.decode(text, type=_File)
     except msgspec.DecodeError as error:
         raise InvalidArgument(f"Invalid workload file: {error}") from None
+    except ValueError:
+        raise InvalidArgument("Invalid workload file: a number has too many digits.") from None
     except RecursionError:
         raise InvalidArgument("Invalid workload file: it is too deeply nested.") from None
     calls: list[Calls] = []
