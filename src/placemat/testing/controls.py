@@ -67,7 +67,7 @@ class Controls(ABC):
             answers = self._ask(requests.Advise(target), list[Advice])
         else:
             try:
-                text = Path(workload).read_text("utf-8")
+                text = Path(workload).read_text("utf-8-sig")
             except UnicodeDecodeError:
                 raise InvalidArgument("Invalid workload file: it is not UTF-8 text.") from None
             answers = self._ask(requests.AdviseOnWorkload(target, text), list[Advice])

@@ -258,6 +258,11 @@ def test_a_bad_workload_file_is_refused(hotel, advise_on, text, error, cause):
         advise_on(hotel()[0], text)
 
 
+def test_a_workload_file_may_be_saved_as_windows_does(server, hotel, tmp_path):
+    (tmp_path / "workload.toml").write_text(statement(BY_EMAIL), "utf-8-sig", newline="\r\n")
+    assert of_kind(server.advise(hotel()[0].name, tmp_path / "workload.toml"), "create")
+
+
 def test_the_ddl_is_in_the_dialect_of_the_database(server, world, advise_on):
     statements = [
         "CREATE PLACEMENT eu WITH (instance_partition = 'europe')",
