@@ -14,7 +14,6 @@ from setuptools.command.build_py import build_py
 
 # The per-call, per-row and per-cell loops. They define no msgspec structs, which mypyc cannot compile.
 COMPILED = [
-    "runtime/clock",
     "runtime/fibers",
     "runtime/wire",
     "storage/group",
@@ -29,7 +28,6 @@ COMPILED = [
     "rpc/router",
     "bigtable/api/data",
     "bigtable/api/result_rows",
-    "bigtable/api/routing",
     "bigtable/api/row_stream",
     "bigtable/api/write_requests",
     "bigtable/query/ordered_code",

@@ -8,12 +8,14 @@ from google.api_core import exceptions
 from google.cloud.bigtable.data import RowMutationEntry, SetCell
 
 import placemat
+from placemat.bigtable.api import data
+from placemat.bigtable.changelog import ChangeLog
 from placemat.bigtable.writes import writer
 from placemat.runtime import fibers
 from placemat.runtime.errors import Unavailable
 from tests.bigtable.clients import Clients, contents
 
-DROP_STEP = writer.Writer._drop_step
+COMMIT = ChangeLog.commit
 
 
 def fill(table):
@@ -26,18 +28,18 @@ def drop(clients, table):
 
 
 def before_later_steps(monkeypatch, action):
-    def step(self, span):
-        if span[0] != b"k":
+    def commit(log, batch, commit_micros, row_keys, dropped, *rest):
+        if dropped is not None and dropped[0] != b"k":
             action()
-        DROP_STEP(self, span)
+        COMMIT(log, batch, commit_micros, row_keys, dropped, *rest)
 
     monkeypatch.setattr(writer, "ROWS_PER_DROP_STEP", 3)
-    monkeypatch.setattr(writer.Writer, "_drop_step", step)
+    monkeypatch.setattr(ChangeLog, "commit", commit)
 
 
 def test_a_write_that_arrives_between_two_steps_is_kept(bigtable, table, monkeypatch):
     is_halfway, has_write = threading.Event(), threading.Event()
-    write = writer.Writer.write
+    route = data.route
 
     def wait_for_write():
         is_halfway.set()
@@ -46,7 +48,7 @@ def test_a_write_that_arrives_between_two_steps_is_kept(bigtable, table, monkeyp
 
     fill(table)
     before_later_steps(monkeypatch, wait_for_write)
-    monkeypatch.setattr(writer.Writer, "write", lambda *arguments: (has_write.set(), write(*arguments)))
+    monkeypatch.setattr(data, "route", lambda *given, **named: has_write.set() or route(*given, **named))
     with ThreadPoolExecutor() as pool:
         dropping = pool.submit(drop, bigtable, table)
         assert is_halfway.wait(10)
