@@ -13,6 +13,8 @@ from setuptools import setup
 from setuptools.command.build_py import build_py
 
 # The per-call, per-row and per-cell loops. They define no msgspec structs, which mypyc cannot compile.
+# Nor may uncompiled code subclass their classes: with `allow_interpreted_subclasses`, mypyc 2.5 can lay a compiled
+# subclass's attributes over its weak references, which crashes the garbage collector.
 COMPILED = [
     "runtime/fibers",
     "runtime/wire",
@@ -52,7 +54,6 @@ COMPILED = [
     "bigtable/writes/writer",
     "spanner/api/values",
     "spanner/api/wire_rows",
-    "spanner/data/reader",
     "spanner/data/records",
     "spanner/data/versions",
     "spanner/transactions/locks",

@@ -12,8 +12,6 @@ from itertools import chain, groupby
 from operator import attrgetter
 from typing import Protocol
 
-from mypy_extensions import mypyc_attr
-
 from placemat.geo.ledger import Ledger, ReadMode, Site
 from placemat.runtime import fibers
 from placemat.spanner.data import spans
@@ -46,7 +44,6 @@ class Source(Protocol):
         """Raise if the user may not read these columns in this transaction."""
 
 
-@mypyc_attr(allow_interpreted_subclasses=True)
 class Reader:
     def __init__(
         self, source: Source, ledger: Ledger, visited: Iterable[Site] = (), probes: Probes | None = None
