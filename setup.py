@@ -13,8 +13,8 @@ from setuptools import setup
 from setuptools.command.build_py import build_py
 
 # The per-call, per-row and per-cell loops. They define no msgspec structs, which mypyc cannot compile.
-# Nor may uncompiled code subclass their classes: with `allow_interpreted_subclasses`, mypyc 2.5 can lay a compiled
-# subclass's attributes over its weak references, which crashes the garbage collector.
+# Nor may they subclass our errors: mypyc 2.5 gives such a class one slot for both its dictionary and its weak
+# references, which crashes the garbage collector.
 COMPILED = [
     "runtime/fibers",
     "runtime/wire",

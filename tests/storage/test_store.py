@@ -8,7 +8,8 @@ import pytest
 from placemat.runtime import fibers
 from placemat.runtime.errors import DataLoss, FailedPrecondition, Unavailable
 from placemat.storage.catalog import Catalog
-from placemat.storage.store import UNLIMITED, Batch, ConditionFailed, StoreClosed, first_entry, pages
+from placemat.storage.errors import ConditionFailed, StoreClosed
+from placemat.storage.store import UNLIMITED, Batch, first_entry, pages
 from placemat.storage.stores import Stores
 from tests.harness import GatedDisk, on_fiber
 

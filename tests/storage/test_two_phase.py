@@ -5,7 +5,8 @@ import pytest
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import Unavailable
-from placemat.storage.store import UNLIMITED, Batch, ConditionFailed
+from placemat.storage.errors import ConditionFailed
+from placemat.storage.store import UNLIMITED, Batch
 from placemat.storage.stores import Stores
 from placemat.storage.two_phase import TwoPhaseCommit
 from tests.harness import on_fiber

@@ -7,21 +7,12 @@ from collections.abc import Iterator
 from typing import Final, Protocol
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import Aborted, Unavailable
 
 Entry = tuple[bytes, bytes]
 
 PAGE_ENTRIES: Final = 1024
 PAGE_BYTES: Final = 1 << 20
 UNLIMITED: Final = 1 << 60  # As both limits of a scan, it gives the whole range in one page.
-
-
-class ConditionFailed(Aborted):
-    """A batch expected a key to hold something else, so none of it was applied."""
-
-
-class StoreClosed(Unavailable):
-    """The store was removed, along with whatever it held."""
 
 
 class Batch:

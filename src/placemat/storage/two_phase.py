@@ -22,7 +22,8 @@ import msgspec
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
 from placemat.storage import keys
-from placemat.storage.store import Batch, ConditionFailed, Entry, Store, StoreClosed, pages
+from placemat.storage.errors import ConditionFailed, StoreClosed
+from placemat.storage.store import Batch, Entry, Store, pages
 
 T = TypeVar("T")
 

@@ -24,10 +24,11 @@ import apsw
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
+from placemat.storage.errors import ConditionFailed, StoreClosed
 from placemat.storage.group import GroupCommit
 from placemat.storage.sqlite.file import Reader, Writer, connect, translate
 from placemat.storage.sqlite.recent import RecentWrites
-from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, ConditionFailed, Page, StoreClosed
+from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, Page
 
 T = TypeVar("T")
 
