@@ -13,7 +13,7 @@ from msgspec.structs import replace
 
 from placemat.bigtable.api.write_requests import WriteRequest
 from placemat.bigtable.change_stream import NEVER, Partition, Reader
-from placemat.bigtable.edits import SET, commit_of
+from placemat.bigtable.edits import SET, UNREPLICATED, commit_of
 from placemat.bigtable.instances import Instance
 from placemat.bigtable.replication import link as link_module
 from placemat.bigtable.replication.replicas import Replicas
@@ -217,8 +217,10 @@ class Simulation:
             link = self.random.choice(links)
             changes = link.source.log.read_after(0)
             for change in self.random.sample(changes, min(len(changes), 3)):
-                if link.target in self.serving():
-                    link.target.receive(change.effects())
+                # What a lone cluster wrote reaches a new one in its copy of the table, and never over a link.
+                effects = [effect for effect in change.effects() if commit_of(effect.stamp)[1] != UNREPLICATED]
+                if effects and link.target in self.serving():
+                    link.target.receive(effects)
 
     def fold(self):
         self.replicas.fold_step()
@@ -361,7 +363,9 @@ class Streamed(Simulation):
         self.bookmark = reader.bookmark()
 
     def check(self):
-        end_micros = self.random.choice([NEVER, self.random.randint(self.start_micros, self.clock.now_micros())])
+        # Not `randint`, whose use of the generator depends on the range, and so on how fast the test runs.
+        elapsed_micros = round(self.random.random() * (self.clock.now_micros() - self.start_micros))
+        end_micros = self.random.choice([NEVER, self.start_micros + elapsed_micros])
         self.take(self.reader(end_micros), self.random.choice([1, 3, 50]))
 
 
