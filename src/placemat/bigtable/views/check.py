@@ -61,11 +61,17 @@ def _check_still(subject: str, definition: Definition, copy: Copy, position: int
 class _LaterChanges:
     def __init__(self, copy: Copy, position: int) -> None:
         self._log = copy.replica.log
+        self._writer = copy.replica.writer
         self._position = position
         self._row_keys: set[bytes] = set()
         self._dropped: list[Span] = []
 
     def include(self, row_key: bytes) -> bool:
+        if not self._logged(row_key):
+            self._writer.wait_for_earlier_writes()  # A commit's rows can be read a moment before its record can.
+        return self._logged(row_key)
+
+    def _logged(self, row_key: bytes) -> bool:
         while changes := self._log.read_after(self._position):
             self._position = changes[-1].position
             self._row_keys.update(chain.from_iterable(change.row_keys for change in changes))
