@@ -22,3 +22,5 @@ class Host(Struct, frozen=True):
     random: Random
     real_latency: bool
     """Whether modelled network time is really spent, as well as reported."""
+    strict: bool = False
+    """Whether to be the service at its least forgiving."""
