@@ -22,6 +22,17 @@ class ClockMoved(Struct):
     """The clock has jumped, so whatever is waiting for a time should look again."""
 
 
+class ListTargets(Struct):
+    """Each answer is a list of `Target`: one product's databases or instances, in every project."""
+
+
+class Target(Struct):
+    """A Spanner database, or a Bigtable instance."""
+
+    name: str
+    dialect: Literal["googlesql", "postgresql", "bigtable"]
+
+
 class Fault(Struct):
     """Start a fault. The answer is the full name of the target."""
 

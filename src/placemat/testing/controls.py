@@ -27,6 +27,10 @@ class Controls(ABC):
         """Return once replicas and views reflect every earlier write, and the present time."""
         self._ask(requests.Settle(), object)
 
+    def targets(self) -> list[requests.Target]:
+        """List every Bigtable instance and Spanner database, in every project."""
+        return list(chain.from_iterable(self._ask(requests.ListTargets(), list[requests.Target])))
+
     def isolate(self, cluster: str) -> str:
         """Cut a Bigtable cluster's replication, while it goes on serving calls."""
         return self._fault("isolate", cluster)
