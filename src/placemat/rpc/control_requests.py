@@ -179,3 +179,20 @@ class ViewStatus(Struct):
     skipped_rows: int
     skipped: dict[str, str]
     """The first few source keys that were left out, each with its cause."""
+
+
+class ExplainQuery(Struct):
+    """The answer is the `PlanStep` at the root of a Bigtable query's plan, which Bigtable's own API cannot show."""
+
+    instance: str
+    sql: str
+    analyze: bool = False
+    """Whether to run the query, and count rows."""
+
+
+class PlanStep(Struct):
+    name: str
+    detail: str = ""
+    children: list["PlanStep"] = []
+    rows: int | None = None
+    executions: int | None = None
