@@ -8,6 +8,7 @@
     STRING     str                          STRUCT     tuple
     BYTES      bytes                        MAP        dict, in key order
     UUID       bytes, 16 of them            INTERVAL   intervals.Interval
+    PROTO      bytes, in wire format        ENUM       int, its number
 
 PG_NUMERIC and PG_JSONB, of the PostgreSQL dialect, are a Decimal that keeps its scale and a str in another normal form.
 
@@ -38,6 +39,8 @@ class Kind(Enum):
     ARRAY = "ARRAY"
     STRUCT = "STRUCT"
     MAP = "MAP"
+    PROTO = "PROTO"
+    ENUM = "ENUM"
     PG_NUMERIC = "PG_NUMERIC"
     PG_JSONB = "PG_JSONB"
 
@@ -56,6 +59,8 @@ class Type(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     """An ARRAY's element type, or a MAP's key and value types."""
     fields: tuple[Field, ...] = ()
     """A STRUCT's fields."""
+    name: str = ""
+    """The full name of a PROTO or an ENUM, which a `protos.bundle.Bundle` defines."""
 
     @property
     def element(self) -> "Type":
@@ -84,24 +89,24 @@ class Type(Struct, frozen=True, cache_hash=True, omit_defaults=True):
     @property
     def is_orderable(self) -> bool:
         """Whether it may be used with `<`, ORDER BY, MIN and MAX."""
-        return self.kind not in (Kind.JSON, Kind.PG_JSONB, Kind.ARRAY, Kind.STRUCT, Kind.MAP)
+        return self.kind not in (Kind.JSON, Kind.PG_JSONB, Kind.ARRAY, Kind.STRUCT, Kind.MAP, Kind.PROTO)
 
     @property
     def is_equatable(self) -> bool:
         """Whether it may be used with `=` and IN."""
-        return not self.contains(Kind.JSON, Kind.PG_JSONB, Kind.ARRAY, Kind.MAP)
+        return not self.contains(Kind.JSON, Kind.PG_JSONB, Kind.ARRAY, Kind.MAP, Kind.PROTO)
 
     @property
     def is_groupable(self) -> bool:
         """Whether its values have a grouping key, for GROUP BY and DISTINCT. A dialect may allow fewer."""
-        return not self.contains(Kind.JSON, Kind.PG_JSONB, Kind.MAP)
+        return not self.contains(Kind.JSON, Kind.PG_JSONB, Kind.MAP, Kind.PROTO)
 
     def __str__(self) -> str:
         if self.kind is Kind.STRUCT:
             return f"STRUCT<{', '.join(f'{field.name} {field.type}'.lstrip() for field in self.fields)}>"
         if self.arguments:
             return f"{self.kind.value}<{', '.join(map(str, self.arguments))}>"
-        return str(self.kind.value)
+        return self.name or str(self.kind.value)
 
     def __repr__(self) -> str:
         return str(self)
@@ -132,7 +137,7 @@ _SCALARS = {
     "BOOLEAN": BOOL,
     "DECIMAL": NUMERIC,
 }
-_NOT_BUILT = ("PROTO", "ENUM", "TOKENLIST", "GEOGRAPHY")
+_NOT_BUILT = ("TOKENLIST", "GEOGRAPHY")
 
 
 def array_of(element: Type) -> Type:
@@ -146,6 +151,14 @@ def map_of(key: Type, value: Type) -> Type:
 def struct_of(fields: Iterable[tuple[str, Type]]) -> Type:
     """Build a STRUCT from (name, type) pairs."""
     return Type(Kind.STRUCT, fields=tuple(Field(name, type_) for name, type_ in fields))
+
+
+def proto_named(name: str) -> Type:
+    return Type(Kind.PROTO, name=name)
+
+
+def enum_named(name: str) -> Type:
+    return Type(Kind.ENUM, name=name)
 
 
 def scalar_named(name: str) -> Type | None:

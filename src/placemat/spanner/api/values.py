@@ -41,6 +41,10 @@ def type_from(message: Message) -> Type | None:
         return types.array_of(element)
     if name == "STRUCT":
         return types.struct_of((field.name, _specified(field.type)) for field in message.struct_type.fields)
+    if name in ("PROTO", "ENUM"):
+        if not message.proto_type_fqn:
+            raise InvalidArgument(f"A type with the code {name} must have a proto_type_fqn.")
+        return Type(Kind(name), name=message.proto_type_fqn)
     return types.scalar_named(name)
 
 
@@ -61,7 +65,7 @@ def _specified(message: Message) -> Type:
 def type_message(type_: Type) -> Message:
     if type_.kind in _ANNOTATED:
         return spanner.Type(code=_ANNOTATED[type_.kind], type_annotation=type_.kind.value)
-    message = spanner.Type(code=type_.kind.value)
+    message = spanner.Type(code=type_.kind.value, proto_type_fqn=type_.name)
     if type_.kind is Kind.ARRAY:
         message.array_element_type.CopyFrom(type_message(type_.element))
     elif type_.kind is Kind.STRUCT:
@@ -152,10 +156,13 @@ def _parse_int64(text: str) -> int:
     return numbers.to_int64(int(text))
 
 
+_parse_base64: Final = partial(b64decode, altchars=b"-_", validate=True)
 _PARSERS: Final[dict[Kind, Callable[[str], Any]]] = {
     Kind.INT64: _parse_int64,
     Kind.STRING: str,
-    Kind.BYTES: partial(b64decode, altchars=b"-_", validate=True),
+    Kind.BYTES: _parse_base64,
+    Kind.PROTO: _parse_base64,
+    Kind.ENUM: _parse_int64,
     Kind.DATE: times.parse_date,
     Kind.TIMESTAMP: times.parse_rfc3339,
     Kind.NUMERIC: partial(numbers.parse_numeric, exact=True),

@@ -43,6 +43,8 @@ _FORMS: Final = {
     Kind.FLOAT32: _FLOAT,
     Kind.FLOAT64: _FLOAT,
     Kind.BYTES: _BYTES,
+    Kind.PROTO: _BYTES,
+    Kind.ENUM: _INTEGER,
     Kind.DATE: _DATE,
     Kind.TIMESTAMP: _TIMESTAMP,
     Kind.NUMERIC: _NUMERIC,

@@ -26,6 +26,8 @@ class Range(Struct, frozen=True):
     columns: Sequence[Name]
     value: Expr | None = None
     """The row, where it is one value, such as an array's element."""
+    schema: tuple[str, ...] = ()
+    """What may qualify the alias in PostgreSQL."""
 
     def as_value(self) -> Expr:
         shown = [column for column in self.columns if not column.hidden]

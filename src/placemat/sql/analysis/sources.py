@@ -36,10 +36,12 @@ from placemat.sql.analysis.typed import (
     walk,
 )
 from placemat.sql.analysis.windows import WindowAnalyser
-from placemat.sql.catalog import Catalog, Column, Late, QueryTable, Read, TableReference
+from placemat.sql.catalog import Catalog, Column, Late, QueryTable, Read, Table, TableReference
 from placemat.sql.dialect import Dialect
+from placemat.sql.functions.unbuilt import is_unbuilt
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_statement
+from placemat.sql.table_functions import FunctionCatalog
 from placemat.sql.types import BOOL, FLOAT64, INT64, INT64_MAX, Kind, Type
 
 MAX_VIEW_DEPTH = 16
@@ -115,7 +117,7 @@ class SourceAnalyser(WindowAnalyser):
             case tree.TableFunction(name="UNPACK") if self.dialect is Dialect.BIGTABLE:
                 return self._unpack(node)
             case tree.TableFunction():
-                raise self.unimplemented(node, f"The table function {node.name}")
+                return self._table_function(node)
         assert isinstance(node, tree.Sample)
         return self._sample(node, self.source(node.source, outer))
 
@@ -153,11 +155,46 @@ class SourceAnalyser(WindowAnalyser):
                 )
             self.note(node, "view")
             return self._view(node, table)
+        return self._scan(table, node.alias or node.path[-1], written or self.locks_rows, late)
+
+    def _scan(self, table: Table, alias: str | None, for_update: bool, arguments: Expr | None) -> Sourced:
         slots, columns = self.column_slots(table.columns)
-        scan = Scan(slots, tuple(map(Read, range(len(slots)))), table, written or self.locks_rows, late)
+        scan = Scan(slots, tuple(map(Read, range(len(slots)))), table, for_update, arguments)
         self.scans.append(scan)
         self.views_of_scans.append(tuple(self.open_views))
-        return Sourced(scan, columns, {(node.alias or node.path[-1]).lower(): Range(columns)})
+        return Sourced(scan, columns, {alias.lower(): Range(columns)} if alias else {})
+
+    def _table_function(self, node: tree.TableFunction) -> Sourced:
+        self.hints(node.hints)
+        self.note(node, "table function")
+        catalog, name = self.catalog, node.name
+        function = None
+        if isinstance(catalog, FunctionCatalog):
+            function = self.located(node, catalog.find_table_function, name)
+        if function is None:
+            if is_unbuilt(name, self.dialect):
+                raise self.unimplemented(node, f"The table function {name}")
+            raise self.error(node, f"Table-valued function not found: {name}")
+        names = [parameter.name for parameter in function.parameters]
+        if len(node.arguments) > len(names):
+            raise self.error(node.arguments[len(names)], f"{name} takes at most {len(names)} arguments")
+        given = dict(zip(names, node.arguments, strict=False))
+        for argument in node.named:
+            key = argument.name.lower()
+            if key in given or key not in names:
+                fault = "is given twice" if key in given else f"is not a parameter of {name}"
+                raise self.error(argument, f"The argument {argument.name} {fault}")
+            given[key] = argument.value
+        values: dict[str, Expr] = {}
+        for parameter in function.parameters:
+            if written := given.get(parameter.name):
+                value = self.expression(written, Scope(clause="the arguments of a table function"))
+                values[parameter.name] = self.coerce(written, value, parameter.type, f"The argument {parameter.name}")
+            elif parameter.optional:
+                values[parameter.name] = Constant(parameter.type, None)
+            else:
+                raise self.error(node, f"The call of {name} lacks the argument {parameter.name}")
+        return self._scan(function.table, node.alias, False, forms.by_name(values))
 
     def _view(self, node: tree.Table, view: QueryTable) -> Sourced:
         if view.name in self.open_views:

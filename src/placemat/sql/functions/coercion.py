@@ -76,7 +76,7 @@ def default_type(dialect: Dialect) -> Type:
 
 def equivalent(first: Type, second: Type) -> bool:
     """Whether two types are the same but for the names of struct fields."""
-    if first.kind is not second.kind or len(first.parts) != len(second.parts):
+    if first.kind is not second.kind or first.name != second.name or len(first.parts) != len(second.parts):
         return False
     return all(map(equivalent, first.parts, second.parts))
 
@@ -100,7 +100,7 @@ def coerces(argument: Argument, target: Type, dialect: Dialect) -> bool:
         if pair == (Kind.STRING, Kind.BYTES):
             return is_literal and dialect is Dialect.BIGTABLE
         return pair in _COERCIONS[argument.source]
-    if len(source.parts) != len(target.parts) or not (is_literal or source.kind is Kind.STRUCT):
+    if source.name or len(source.parts) != len(target.parts) or not (is_literal or source.kind is Kind.STRUCT):
         return False
     return all(coerces(argument.part(position), part, dialect) for position, part in enumerate(target.parts))
 

@@ -55,8 +55,9 @@ class PostgresAnalyser(Analyser):
         raise self.error(node, f'Column "{".".join(node.names)}" does not exist')
 
     def _range(self, node: tree.Node, names: Sequence[str], scope: Scope | None) -> Range:
-        while scope and list(names[:-1]) in ([], ["public"], ["information_schema"]):
-            if found := scope.ranges.get(names[-1].lower()):
+        while scope:
+            found = scope.ranges.get(names[-1].lower())
+            if found and list(names[:-1]) in ([], list(found.schema or ["public"])):
                 return found
             scope = scope.outer
         raise self.error(node, f'Missing FROM-clause entry for table "{".".join(names)}"')
@@ -77,9 +78,10 @@ class PostgresAnalyser(Analyser):
     def table(self, node: tree.Table, *, written: bool = False) -> Sourced:
         views, name = len(self.views), node.path[-1]
         source = super().table(node, written=written)
-        if name != (self.views[views] if self.views[views:] else self.scans[-1].table.name):
-            raise self.error(node, f"Table not found: {name}")
-        return source
+        found = self.views[views] if self.views[views:] else self.scans[-1].table.name
+        if found not in (name, ".".join(node.path)):
+            raise self.error(node, f"Table not found: {'.'.join(node.path)}")
+        return replace(source, ranges={key: replace(it, schema=node.path[:-1]) for key, it in source.ranges.items()})
 
     def column_positions(self, names: Sequence[tree.Identifier], target: Sourced, table: Table) -> tuple[int, ...]:
         positions = super().column_positions(names, target, table)
@@ -195,7 +197,7 @@ class PostgresAnalyser(Analyser):
     def _sequence(self, node: tree.Call) -> tree.Sequence:
         match node.arguments:
             case (tree.Literal(value=str(name)),) | (tree.Cast(operand=tree.Literal(value=str(name))),):
-                return tree.Sequence(node.at, (name.removeprefix("public.").strip('"'),))
+                return tree.Sequence(node.at, tuple(name.replace('"', "").removeprefix("public.").split(".")))
         raise self.error(node, f"{node.name.lower()} takes one argument: a sequence's name, as a string literal")
 
     def apply(

@@ -142,9 +142,10 @@ class PostgresQueries(PostgresExpressions):
         else:
             path = self.table_path()
             if self.sees("("):
-                raise self.unimplemented(f"The table function {'.'.join(path)}", at)
-            source = tree.Table(at, path, hints=self.hints())
-            source = replace(source, alias=self.alias(), hints=source.hints + self.hints())
+                source = self.table_function(at, path)
+            else:
+                source = tree.Table(at, path, hints=self.hints())
+                source = replace(source, alias=self.alias(), hints=source.hints + self.hints())
         if self.sees("(") and (alias := getattr(source, "alias", None)):
             source = Renamed(at, source, alias, self.parenthesized_list(self.identifier))
         if self.sees("TABLESAMPLE"):
@@ -153,10 +154,8 @@ class PostgresQueries(PostgresExpressions):
 
     def table_path(self) -> tuple[str, ...]:
         at, path = self.token.at, self.path()
-        if path[0] in _CATALOG_TABLES.split():
+        if path[0] in _CATALOG_TABLES.split() or path[:-1] == ("pg_catalog",):
             raise self.unimplemented("pg_catalog", at)
-        if path[1:] and path[0] not in ("public", "information_schema"):
-            raise self.unimplemented(f"The schema {path[0]}", at)
         return path[1:] if path[1:] and path[0] == "public" else path
 
 

@@ -116,17 +116,22 @@ class SourceParser(CallParser):
         path = self.path()
         if self.sees("-") and self.token.at == self.peek(-1).end:
             raise self.error('Table name contains "-" character. It needs to be quoted in backticks', at)
-        named: tuple[tree.NamedArgument, ...] = ()
-        if self.accept("("):
-            self.descend()
-            positional, named = self.arguments()
-            self.ascend()
-            self.expect(")")
-            if positional or not self.grammar.table_arguments:
-                hints = self.hints()
-                return tree.TableFunction(at, ".".join(path).upper(), positional, named, self.alias(), hints)
+        if self.sees("("):
+            call = self.table_function(at, path)
+            if call.arguments or not self.grammar.table_arguments:
+                return call
+            return tree.Table(at, path, call.alias, call.named, call.hints, self._offset_alias())
         hints = self.hints()
-        return tree.Table(at, path, self.alias(), named, hints, self._offset_alias())
+        return tree.Table(at, path, self.alias(), (), hints, self._offset_alias())
+
+    def table_function(self, at: int, path: tuple[str, ...]) -> tree.TableFunction:
+        self.expect("(")
+        self.descend()
+        positional, named = self.arguments()
+        self.ascend()
+        self.expect(")")
+        hints = self.hints()
+        return tree.TableFunction(at, ".".join(path).upper(), positional, named, self.alias(), hints)
 
     def _offset_alias(self) -> str | None:
         return (self.alias() or "offset") if self.accept("WITH", "OFFSET") else None

@@ -1,0 +1,1 @@
+"""Protocol buffers and enums as SQL values, on the protobuf library."""
