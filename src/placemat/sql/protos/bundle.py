@@ -59,6 +59,10 @@ class ProtoCatalog(Protocol):
     def proto_bundle(self) -> Bundle: ...
 
 
+def bundle_of(catalog: object) -> Bundle:
+    return catalog.proto_bundle if isinstance(catalog, ProtoCatalog) else Bundle()
+
+
 def message_class(descriptor: Descriptor) -> Any:
     return message_factory.GetMessageClass(descriptor)
 
