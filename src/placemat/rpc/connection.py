@@ -11,14 +11,13 @@ from time import monotonic
 from typing import Any, Final
 
 import ngh2
-from google.protobuf.message import DecodeError
 from ngh2 import ConnectionClosed, DataReceived, NGH2Error, RequestReceived, StreamClosed
 
 from placemat.rpc import framing
 from placemat.rpc.call import Call, Header
 from placemat.rpc.router import Method, Router
-from placemat.runtime import fibers, wire
-from placemat.runtime.errors import Internal, StatusError, Unimplemented
+from placemat.runtime import fibers
+from placemat.runtime.errors import StatusError
 
 MAX_CONCURRENT_STREAMS: Final = 1000
 
@@ -135,12 +134,9 @@ class Connection:
                 self._scheduler.loop.call_soon(self.close)
 
     def _open(self, stream_id: int, call: Call, ended: bool) -> None:
-        path = call.header(b":path") or b""
-        method = self._router.methods.get(path)
         timeout = call.header(b"grpc-timeout")
         try:
-            if method is None:
-                raise Unimplemented(f"The method {path.decode('latin-1').lstrip('/')} is not implemented.")
+            method = self._router.find(call.header(b":path") or b"")
             deadline = fibers.NEVER if timeout is None else monotonic() + framing.timeout_seconds(timeout)
         except StatusError as error:
             self._end(stream_id, False, framing.error_trailers(error))
@@ -171,25 +167,26 @@ class Connection:
 
     def _serve(self, stream: _Stream) -> None:
         call = stream.call
+        started = monotonic()
         try:
             # Nothing starts once its caller has given up, or the server is stopping.
-            fibers.current().raise_if_interrupted(monotonic())
+            fibers.current().raise_if_interrupted(started)
             self._respond(stream)
-            call.trailers.append(_OK)
-        except StatusError as error:
-            call.trailers += framing.error_trailers(error)
         except Exception as error:
-            _log.exception("The call %r failed", call.header(b":path"))
-            call.trailers += framing.error_trailers(
-                Internal(f"Placemat failed with {type(error).__name__}; see its log.")
-            )
+            status = stream.method.finish(call, started, error)
+        else:
+            status = stream.method.finish(call, started, None)
+        if status is None:
+            call.trailers.append(_OK)
+        else:
+            call.trailers += framing.error_trailers(status)
         stream.fiber = None
         if not stream.closed:
             self._end(stream.id, stream.responding, call.trailers)
 
     def _respond(self, stream: _Stream) -> None:
         method = stream.method
-        response = method.handle(_take_request(stream, self._router), stream.call)
+        response = self._router.invoke(method, _take_request(stream), stream.call)
         if not method.streams:
             self._send(stream, response)
             return
@@ -250,18 +247,11 @@ class Connection:
         self._flushed.notify_all()
 
 
-def _take_request(stream: _Stream, router: Router) -> Any:
+def _take_request(stream: _Stream) -> bytes:
     body = b"".join(stream.body)
     stream.body.clear()
     message = framing.unframe(body)
     if body[0]:
         decompress = partial(framing.decompress, message, stream.call.header(b"grpc-encoding") or b"identity")
         message = decompress() if len(message) <= _INLINE_DECOMPRESSION_BYTES else fibers.in_thread(decompress)
-    parse = stream.method.parse
-    principal = stream.call.principal()
-    try:
-        if principal is not None:
-            router.authorize(stream.call.header(b":path") or b"", principal, message)
-        return message if parse is None else parse(message)
-    except DecodeError:
-        raise wire.malformed() from None
+    return message

@@ -9,6 +9,7 @@ from placemat.rpc.call import Call
 from placemat.rpc.control import Control, check_rate, find_target
 from placemat.rpc.control_requests import CONTROL_SERVICE, ClearFaults, InjectFault
 from placemat.rpc.router import Router
+from placemat.rpc.status_requests import ActiveFault, EndFault, ListFaults
 from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument, NotFound, error_of
 
@@ -20,6 +21,9 @@ class Injection:
         self._methods = router.methods
         self._random = random
         self._true_handlers: dict[bytes, Any] = {}
+        self._faults: dict[bytes, InjectFault] = {}
+        control.on(ListFaults, self._list)
+        control.on(EndFault, self._end)
         control.on(InjectFault, self._inject)
         control.on(ClearFaults, self._clear)
 
@@ -40,12 +44,26 @@ class Injection:
             raise NotFound(f"This server has no method {fault.method!r}.")
         method = self._methods[paths[name]]
         method.handle = partial(self._handle, fault, self._true_handlers.setdefault(paths[name], method.handle))
+        self._faults[paths[name]] = fault
         return paths[name].decode().lstrip("/")
 
+    def _list(self, request: ListFaults) -> list[ActiveFault]:
+        return [
+            ActiveFault("inject", path.decode().lstrip("/"), fault.rate, fault.code, fault.delay_seconds)
+            for path, fault in self._faults.items()
+        ]
+
+    def _end(self, request: EndFault) -> None:
+        if request.kind == "inject":
+            self._restore(f"/{request.target}".encode())
+
     def _clear(self, request: ClearFaults) -> None:
-        for path, handle in self._true_handlers.items():
-            self._methods[path].handle = handle
-        self._true_handlers.clear()
+        for path in list(self._faults):
+            self._restore(path)
+
+    def _restore(self, path: bytes) -> None:
+        if self._faults.pop(path, None) is not None:
+            self._methods[path].handle = self._true_handlers.pop(path)
 
     def _handle(self, fault: InjectFault, handle: Any, request: Any, call: Call) -> Any:
         if self._random.random() < fault.rate:

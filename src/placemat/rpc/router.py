@@ -1,13 +1,23 @@
 """Which handler serves which method."""
 
+import logging
 import re
 from collections.abc import Callable, Collection
-from typing import Any
+from time import monotonic
+from typing import Any, Final
 
 from google.protobuf import message_factory
+from google.protobuf.message import DecodeError
 
+from placemat.rpc.call import Call
 from placemat.rpc.messages import pool
-from placemat.runtime.errors import Unimplemented
+from placemat.runtime import wire
+from placemat.runtime.errors import Code, Internal, StatusError, Unimplemented
+
+# Upper bounds of the classes in which the durations of calls are counted.
+DURATION_BOUNDS_SECONDS: Final = [0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]
+
+_log: Final = logging.getLogger(__name__)
 
 
 class Method:
@@ -15,6 +25,29 @@ class Method:
         self.handle = handle
         self.parse = parse
         self.streams = streams
+        # Plain counters, which the metrics read when they are scraped.
+        self.calls_by_code = [0] * len(Code)
+        self.calls_by_duration = [0] * (len(DURATION_BOUNDS_SECONDS) + 1)
+        self.total_seconds = 0.0
+
+    def finish(self, call: Call, started: float, error: Exception | None) -> StatusError | None:
+        """Count a call that has ended, and return what its caller is to be told if it failed."""
+        seconds = monotonic() - started
+        self.total_seconds += seconds
+        duration_class = 0
+        while duration_class < len(DURATION_BOUNDS_SECONDS) and seconds > DURATION_BOUNDS_SECONDS[duration_class]:
+            duration_class += 1
+        self.calls_by_duration[duration_class] += 1
+        if error is None:
+            self.calls_by_code[0] += 1
+            return None
+        if isinstance(error, StatusError):
+            status = error
+        else:
+            _log.error("The call %r failed", call.header(b":path"), exc_info=error)
+            status = Internal(f"Placemat failed with {type(error).__name__}; see its log.")
+        self.calls_by_code[status.code] += 1
+        return status
 
 
 class Router:
@@ -23,6 +56,24 @@ class Router:
         # By path: `guard(principal, request bytes)` raises unless that caller may make the call.
         self.guards: dict[bytes, Callable[[str, bytes], None]] = {}
         self.service_names: set[str] = set()
+
+    def find(self, path: bytes) -> Method:
+        method = self.methods.get(path)
+        if method is None:
+            raise Unimplemented(f"The method {path.decode('latin-1').lstrip('/')} is not implemented.")
+        return method
+
+    def invoke(self, method: Method, message: bytes, call: Call) -> Any:
+        """Check the caller's rights, and return what the method's handler returns for a serialised request."""
+        parse = method.parse
+        principal = call.principal()
+        try:
+            if principal is not None:
+                self.authorize(call.header(b":path") or b"", principal, message)
+            request = message if parse is None else parse(message)
+        except DecodeError:
+            raise wire.malformed() from None
+        return method.handle(request, call)
 
     def authorize(self, path: bytes, principal: str, request: bytes) -> None:
         guard = self.guards.get(path)

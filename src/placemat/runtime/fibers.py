@@ -10,9 +10,9 @@ for work that cannot be taken back, such as a commit, are not interruptible, so 
 """
 
 import logging
-from asyncio import AbstractEventLoop
+from asyncio import AbstractEventLoop, ensure_future
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from concurrent.futures import ThreadPoolExecutor
 from time import monotonic
 from typing import Any, Final, Generic, TypeVar, cast
@@ -214,6 +214,13 @@ def in_thread(work: Callable[[], T]) -> T:
 
     scheduler.threads.submit(run)
     return outcome.wait_uninterrupted()
+
+
+def wait_for(awaitable: Awaitable[T]) -> T:
+    """Run a coroutine on the event loop and wait for it, uninterrupted."""
+    finished: Future[Any] = Future()
+    ensure_future(awaitable, loop=current().scheduler.loop).add_done_callback(finished.set_result)
+    return cast(T, finished.wait_uninterrupted().result())
 
 
 class Signal:

@@ -62,6 +62,10 @@ class Store(Protocol):
     @property
     def name(self) -> str: ...
 
+    @property
+    def is_shared(self) -> bool:
+        """Whether other servers may write to the store too, so that a commit must state what it relies on."""
+
     def get(self, key: bytes) -> bytes | None: ...
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:

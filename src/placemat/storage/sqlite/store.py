@@ -52,6 +52,7 @@ class SqliteStore:
 
     def __init__(self, name: str, path: str | None, create: bool, vfs: str | None = None) -> None:
         self.name = name
+        self.is_shared = False
         self._durable = path is not None
         self._recent = RecentWrites()
         self._commits: GroupCommit[_Commit] = GroupCommit(self._write_group, self._checkpoint_if_due)
