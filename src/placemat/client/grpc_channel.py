@@ -1,0 +1,34 @@
+"""A channel to a server's gRPC port. Several threads may share one."""
+
+from collections.abc import Generator, Mapping
+from typing import Self
+
+import grpc
+
+from placemat.runtime.errors import Unavailable, error_of
+
+_OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+
+
+class GrpcChannel:
+    def __init__(self, address: str) -> None:
+        self._address = address
+        self._channel = grpc.insecure_channel(address, _OPTIONS)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._channel.close()
+
+    def call(self, path: str, request: bytes, headers: Mapping[str, str]) -> Generator[bytes, None, Mapping[str, str]]:
+        responses = self._channel.unary_stream(path)(request, metadata=tuple(headers.items()))
+        try:
+            yield from responses
+            return dict(responses.trailing_metadata())
+        except grpc.RpcError as error:
+            if error.code() == grpc.StatusCode.UNAVAILABLE and "failed to connect" in error.details():
+                raise Unavailable(f"No Placemat server answers at {self._address}.") from None
+            raise error_of(error.code().name, error.details()) from None
+        finally:
+            responses.cancel()
