@@ -34,7 +34,7 @@ _MEASURED_MS: dict[str, tuple[float, ...]] = {
 }  # fmt: skip
 
 # Degrees north and east.
-_LOCATIONS = {
+LOCATIONS = {
     "africa-south1": (-26.2, 28.0),
     "asia-east1": (24.1, 120.5),
     "asia-east2": (22.3, 114.2),
@@ -81,7 +81,7 @@ _LOCATIONS = {
     "us-west4": (36.2, -115.1),
 }
 
-REGIONS = tuple(_LOCATIONS)
+REGIONS = tuple(LOCATIONS)
 
 _EARTH_RADIUS_KM = 6371
 _WITHIN_REGION_MS = 0.3
@@ -94,7 +94,7 @@ _given_ms: dict[tuple[str, str], float] = {}
 
 def check_region(name: str) -> str:
     """Return `name` if it is a region."""
-    if name not in _LOCATIONS:
+    if name not in LOCATIONS:
         similar = get_close_matches(name[:64].lower(), REGIONS, n=1)
         hint = f"Did you mean {similar[0]}?" if similar else "Use a Google Cloud region, such as europe-west1."
         raise InvalidArgument(f"Unknown region {name[:64]!r}. {hint}")
@@ -136,6 +136,6 @@ def _nearest_measured(region: str) -> str:
 
 
 def _distance_km(origin: str, destination: str) -> float:
-    north_a, east_a, north_b, east_b = map(radians, (*_LOCATIONS[origin], *_LOCATIONS[destination]))
+    north_a, east_a, north_b, east_b = map(radians, (*LOCATIONS[origin], *LOCATIONS[destination]))
     haversine = sin((north_b - north_a) / 2) ** 2 + cos(north_a) * cos(north_b) * sin((east_b - east_a) / 2) ** 2
     return 2 * _EARTH_RADIUS_KM * asin(sqrt(haversine))

@@ -34,6 +34,8 @@ from placemat.sql.analysis.typed import (
 from placemat.sql.catalog import Catalog, Column, Counter, QueryTable, SequenceCatalog, TableReference
 from placemat.sql.dialect import Dialect
 from placemat.sql.execution.conflicts import Conflict
+from placemat.sql.execution.memory import Memory
+from placemat.sql.execution.shuffle import Shuffle, order_slots
 from placemat.sql.execution.statements import (
     Change,
     OutputColumn,
@@ -42,6 +44,7 @@ from placemat.sql.execution.statements import (
     Query,
     Returning,
     Scalar,
+    ShuffledQuery,
     Statement,
     TableUse,
 )
@@ -62,6 +65,7 @@ __all__ = [
     "Engine",
     "GroupKey",
     "Grouping",
+    "Memory",
     "Outline",
     "OutputColumn",
     "Parameter",
@@ -70,6 +74,7 @@ __all__ = [
     "Query",
     "Returning",
     "Scalar",
+    "Shuffle",
     "SortColumn",
     "Statement",
     "TableUse",
@@ -78,16 +83,25 @@ __all__ = [
 
 # A plan's size follows that of its text, so long statements count for more.
 _CHARACTERS_PER_PLAN = 2000
+_DEFAULT_MEMORY = Memory()
 
 
 class Engine:
     """Prepares the statements of one dialect, and keeps the plans that were used last.
 
     Mistakes in a statement are InvalidArgument, ending in `[at line:column]`. What is not built is Unimplemented.
+    With `shuffle`, a query's rows come in no order but that of its ORDER BY.
     """
 
     def __init__(
-        self, dialect: Dialect, clock: Clock, *, cached_plans: int = 1024, passes: Sequence[Pass] = PASSES
+        self,
+        dialect: Dialect,
+        clock: Clock,
+        *,
+        cached_plans: int = 1024,
+        passes: Sequence[Pass] = PASSES,
+        memory: Memory = _DEFAULT_MEMORY,
+        shuffle: Shuffle | None = None,
     ) -> None:
         self._dialect = dialect
         self._analyser = Analyser
@@ -97,6 +111,8 @@ class Engine:
             self._analyser = PostgresAnalyser
         self._clock = clock
         self._passes = passes
+        self._memory = memory
+        self._shuffle = shuffle
         self._cache: OrderedDict[tuple[str, Catalog, bool, Hashable], Query | Change] = OrderedDict()
         self._cache_room = cached_plans
 
@@ -201,7 +217,11 @@ class Engine:
         node = parse_statement(analyser.text, self._dialect)
         if isinstance(node, tree.Query):
             root, columns = _output(analyser, node, analyser.query(node, None))
-            return Query(self._compile(root, analyser), *_uses(analyser), columns, "FOR UPDATE" in analyser.features)
+            for_update = "FOR UPDATE" in analyser.features
+            if self._shuffle is None:
+                return Query(self._compile(root, analyser), *_uses(analyser), columns, for_update)
+            root = Output(root.relation, root.slots + order_slots(root.relation))
+            return ShuffledQuery(self._compile(root, analyser), *_uses(analyser), columns, for_update, self._shuffle)
         change = analyser.change(node)
         returning = None
         if node.returning:
@@ -216,7 +236,7 @@ class Engine:
         return Change(program, *_uses(analyser), change.kind, change.table, change.assigned, returning, conflict)
 
     def _compile(self, root: Output, analyser: Analyser) -> Program:
-        return Program.of(plan(root, analyser.slots, self._passes), self._clock)
+        return Program.of(plan(root, analyser.slots, self._passes), self._clock, self._memory)
 
 
 class _NoTables:

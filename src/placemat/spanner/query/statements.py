@@ -62,6 +62,17 @@ def check_read_only(query: Query) -> None:
         raise InvalidArgument("GET_NEXT_SEQUENCE_VALUE can be used only in a read-write transaction.")
 
 
+def check_placement_filters(statement: Query | Change) -> None:
+    """The rule of one page of Spanner's documentation, for statements in read-write transactions."""
+    for use in statement.tables:
+        if isinstance(use.table, SqlTable) and use.table.table.placement_key_id is not None:
+            if outside := sorted(use.filtered.difference(use.table.primary_key)):
+                raise FailedPrecondition(
+                    f"In a read-write transaction, WHERE can name only the primary key of the placement table "
+                    f"{use.table.name}, but it names {use.table.columns[outside[0]].name}."
+                )
+
+
 def is_divisible(query: Query) -> bool:
     """Whether each row of the result comes from one row of one table. Raise if parts would be meaningless."""
     node = query.explain()

@@ -68,12 +68,12 @@ class SqlCatalog:
 
     def find_table(self, reference: catalog.TableReference) -> catalog.Table | catalog.QueryTable | None:
         layout, schema = self._layout, self._layout.schema
-        if len(reference.path) != 1:
-            return information_schema.find_table(schema, reference)
-        table = schema.find_table(reference.path[0])
+        name = ".".join(reference.path)
+        table = schema.find_table(name)
         if table is None:
-            view = schema.find_view(reference.path[0])
-            return None if view is None else views.query_table(view, reference)
+            if (view := schema.find_view(name)) is not None:
+                return views.query_table(view, reference)
+            return information_schema.find_table(schema, reference) if reference.path[1:] else None
         named, forced = indexes.forced_index(schema, table, reference), None
         if isinstance(named, Index) and self._paths is not Paths.TABLE:
             forced = layout.entries(named)

@@ -39,9 +39,10 @@ _MAX_FUSED_UNNESTS = 8
 
 
 class PlanWriter(ExpressionWriter):
-    def __init__(self, tallies: Tallies | None) -> None:
+    def __init__(self, room: memory.Memory, tallies: Tallies | None) -> None:
         """With `tallies`, the code counts the rows of each relation there."""
         super().__init__()
+        self._memory = self.bind(room)
         self._tallies = tallies
         self._common_tables: dict[typed.CommonTable, str] = {}
 

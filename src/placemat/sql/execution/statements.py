@@ -10,8 +10,10 @@ from placemat.runtime.clock import Clock
 from placemat.sql.analysis.changes import ChangeKind
 from placemat.sql.catalog import Row, Table
 from placemat.sql.execution.conflicts import Conflict
+from placemat.sql.execution.memory import Memory
 from placemat.sql.execution.operators import Execution, collect
 from placemat.sql.execution.relations import PlanWriter
+from placemat.sql.execution.shuffle import Shuffle
 from placemat.sql.planning.explain import PlanNode, Tallies, explain
 from placemat.sql.planning.rewrites import Output
 from placemat.sql.types import Type
@@ -49,12 +51,13 @@ class Program(Struct, frozen=True):
     plan: Output
     start: Callable[[Execution], Iterator[list[Row]]]
     clock: Clock
+    memory: Memory
     tallies: Tallies | None
 
     @staticmethod
-    def of(plan: Output, clock: Clock, tallies: Tallies | None = None) -> "Program":
-        writer = PlanWriter(tallies)
-        return Program(plan, writer.load(writer.rows(plan.relation, plan.slots)), clock, tallies)
+    def of(plan: Output, clock: Clock, memory: Memory, tallies: Tallies | None = None) -> "Program":
+        writer = PlanWriter(memory, tallies)
+        return Program(plan, writer.load(writer.rows(plan.relation, plan.slots)), clock, memory, tallies)
 
     def over(self, rows: list[Row], values: Sequence[Any] = (), context: Any = None) -> list[Row]:
         """Run a plan whose source is rows that the product hands in."""
@@ -78,12 +81,20 @@ class Statement(Struct, frozen=True, eq=False):
 
     def profiled(self) -> Self:
         """Return a slower copy that counts as it runs. Its `explain` has the counts so far."""
-        return replace(self, program=Program.of(self.program.plan, self.program.clock, {}))
+        program = self.program
+        return replace(self, program=Program.of(program.plan, program.clock, program.memory, {}))
 
 
 class Query(Statement, frozen=True, eq=False):
     columns: tuple[OutputColumn, ...]
     for_update: bool
+
+
+class ShuffledQuery(Query, frozen=True, eq=False):
+    shuffle: Shuffle
+
+    def run(self, values: Sequence[Any] = (), context: Any = None) -> Iterator[list[Row]]:
+        return self.shuffle.apply(super().run(values, context), len(self.columns))
 
 
 class Returning(Struct, frozen=True):
