@@ -1,0 +1,33 @@
+"""What is served at which path."""
+
+from collections.abc import Iterable
+
+from starlette.applications import Starlette
+from starlette.requests import Request
+from starlette.responses import PlainTextResponse, Response
+from starlette.routing import Route
+from starlette.types import ASGIApp
+
+from placemat.rpc.router import Router
+from placemat.web.console.site import console_routes
+from placemat.web.endpoints import Endpoint
+from placemat.web.guard import Guard
+from placemat.web.metrics import Metrics
+from placemat.web.rest.api import RestApi
+
+
+def create_app(router: Router, allowed_hosts: Iterable[str]) -> ASGIApp:
+    rest = Endpoint(RestApi(router).serve)
+    routes = [
+        Route("/v1/{path:path}", rest),
+        Route("/v2/{path:path}", rest),
+        Route("/healthz", Endpoint(_health), methods=["GET"]),
+        Route("/metrics", Endpoint(Metrics(router).serve), methods=["GET"]),
+        *console_routes(router),
+    ]
+    return Guard(Starlette(routes=routes), allowed_hosts)
+
+
+def _health(request: Request, body: bytes) -> Response:
+    """A server that answers at all is serving."""
+    return PlainTextResponse("ok\n")

@@ -1,0 +1,85 @@
+"""Where a target's data is, and where a call went to reach it."""
+
+from itertools import groupby
+
+from msgspec import Struct
+from starlette.responses import Response
+
+from placemat.client.channel import BIGTABLE_INSTANCE_ADMIN, Caller
+from placemat.rpc.status_requests import CallTrace, DatabaseTopology, Hop, LastCall, Topology, Whereabouts
+from placemat.web.console.formats import short_id
+from placemat.web.console.visit import Visit
+from placemat.web.console.world_map import Place, WorldMap, draw
+
+
+class Leg(Struct, frozen=True):
+    step: int
+    """From 1, through all the calls of a journey."""
+    hop: Hop
+    start_ms: float
+
+
+class Journey(Struct, frozen=True):
+    """The calls that one statement made."""
+
+    summary: str
+    region: str
+    network_ms: float
+    legs: list[Leg]
+    picture: WorldMap
+
+
+def show(visit: Visit) -> Response:
+    places = places_of(visit)
+    holders = list(dict.fromkeys(place.holder for place in places))
+    if visit.target.dialect.is_spanner:
+        objects = _topology(visit).objects
+    else:
+        with visit.session() as session:
+            stored = [relation for relation in session.relations() if relation.kind != "view"]
+        objects = [Whereabouts(relation.name, relation.kind, relation.name, holders) for relation in stored]
+    journey = journey_of(visit.caller.ask(LastCall(visit.target.name), CallTrace), places)
+    return visit.render(
+        "regions",
+        journey=journey,
+        picture=journey.picture if journey else draw(places, None, []),
+        holders={holder: [place for place in places if place.holder == holder] for holder in holders},
+        objects=objects,
+    )
+
+
+def places_of(visit: Visit) -> list[Place]:
+    """Each replica of each partition, or each cluster."""
+    if not visit.target.dialect.is_spanner:
+        clusters = clusters_of(visit.caller, visit.target.name)
+        return [Place(region, short_id(name), "cluster") for name, region in clusters.items()]
+    places = []
+    for site in _topology(visit).sites:
+        leader, *followers = site.read_write
+        roles = {"leader": [leader], "read-write": followers, "read-only": site.read_only, "witness": site.witnesses}
+        places += [Place(region, site.partition, role) for role, names in roles.items() for region in names]
+    return list(dict.fromkeys(places))
+
+
+def clusters_of(caller: Caller, instance_name: str) -> dict[str, str]:
+    """The region of each cluster, by its full name."""
+    clusters = caller.listing(BIGTABLE_INSTANCE_ADMIN, "ListClusters", "clusters", parent=instance_name)
+    return {cluster.name: short_id(cluster.location).rpartition("-")[0] for cluster in clusters}
+
+
+def journey_of(traces: list[CallTrace], places: list[Place]) -> Journey | None:
+    if not traces:
+        return None
+    legs: list[Leg] = []
+    start_ms = 0.0
+    steps = [list(hops) for trace in traces for _, hops in groupby(trace.hops, lambda hop: hop.step)]
+    for number, hops in enumerate(steps, 1):
+        legs += [Leg(number, hop, start_ms) for hop in hops]
+        start_ms += max(hop.milliseconds for hop in hops)
+    picture = draw(places, traces[0].region, [leg.hop for leg in legs])
+    return Journey(traces[0].summary, traces[0].region, sum(trace.network_ms for trace in traces), legs, picture)
+
+
+def _topology(visit: Visit) -> DatabaseTopology:
+    answers = visit.caller.ask(Topology(visit.target.name), DatabaseTopology)
+    return answers[0] if answers else DatabaseTopology([], [])  # It has just been dropped.
