@@ -5,6 +5,7 @@ from hypothesis import settings
 
 import placemat
 from placemat.demo.clients import keep_clients_on_loopback
+from tests import postgres
 
 REGIONS = ["us-east4", "europe-west1", "asia-east1"]
 
@@ -19,6 +20,20 @@ def server(tmp_path_factory):
     """A durable server for a module's tests, with both emulator variables set and a port for each of `REGIONS`."""
     with placemat.Server(tmp_path_factory.mktemp("data"), regions=REGIONS) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def postgres_cluster():
+    with postgres.Cluster() as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def engine_url(request):
+    """An empty PostgreSQL database, or if the test gives the parameter "citus", an empty Citus one."""
+    if getattr(request, "param", None) == "citus":
+        return postgres.emptied_citus()
+    return postgres.new_database(request.getfixturevalue("postgres_cluster"))
 
 
 @pytest.fixture(autouse=True)

@@ -20,7 +20,7 @@ from placemat.rpc.messages import Package
 from placemat.runtime import fibers, wire
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Cancelled, FailedPrecondition, InvalidArgument, NotFound
-from placemat.storage.stores import Stores
+from placemat.storage.sqlite.folder import DataFolder
 from tests.bigtable.clients import contents
 from tests.harness import on_fiber
 
@@ -33,7 +33,7 @@ CENTURY_MICROS = 100 * 365 * 86_400 * 10**6
 
 class CountingStore:
     def __init__(self):
-        self.store = Stores(None).create("counted")
+        self.store = DataFolder(None).create("counted")
         self.name, self.get, self.get_many, self.commit = (
             "counted",
             self.store.get,

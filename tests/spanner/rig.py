@@ -10,8 +10,8 @@ from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.writer import Delete, Write, WriteKind
 from placemat.spanner.database import Database, Partition
 from placemat.storage.catalog import Catalog
+from placemat.storage.sqlite.folder import DataFolder
 from placemat.storage.store import pages
-from placemat.storage.stores import Stores
 
 REPLICAS = {"default": CONFIGS["nam3"], "europe": CONFIGS["regional-europe-west1"]}
 SCHEMA = [
@@ -56,7 +56,7 @@ class WatchedStore:
 
 class Rig:
     def __init__(self):
-        self.clock, self.catalog = Clock(), Catalog(Stores(None))
+        self.clock, self.catalog = Clock(), Catalog(DataFolder(None))
         self.default, self.europe = (WatchedStore(self.catalog.new_store(name)) for name in REPLICAS)
         self.reopen()
         self.ddl(*SCHEMA)

@@ -3,8 +3,8 @@ from random import Random
 import pytest
 
 from placemat.storage.copies import Area, Snapshot, copy
+from placemat.storage.sqlite.folder import DataFolder
 from placemat.storage.store import UNLIMITED, Batch
-from placemat.storage.stores import Stores
 from tests.harness import on_fiber
 
 
@@ -40,7 +40,7 @@ class Busy:
 @pytest.mark.parametrize("seed", range(10))
 @on_fiber
 def test_a_snapshot_holds_its_ranges_as_they_were_at_the_start(seed):
-    random, stores = Random(seed), Stores(None)
+    random, stores = Random(seed), DataFolder(None)
     store = stores.create("store")
     store.commit(random_batch(random, 300))
     source, target, again = Area(store, b"s/"), Area(store, b"t/"), Area(stores.create("other"), b"u/")

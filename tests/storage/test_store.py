@@ -8,9 +8,9 @@ import pytest
 from placemat.runtime import fibers
 from placemat.runtime.errors import DataLoss, FailedPrecondition, Unavailable
 from placemat.storage.catalog import Catalog
-from placemat.storage.errors import ConditionFailed, StoreClosed
-from placemat.storage.store import UNLIMITED, Batch, first_entry, pages
-from placemat.storage.stores import Stores
+from placemat.storage.errors import StoreClosed
+from placemat.storage.sqlite.folder import DataFolder
+from placemat.storage.store import UNLIMITED, Batch
 from tests.harness import GatedDisk, on_fiber
 
 
@@ -24,80 +24,9 @@ def everything(store):
     return dict(store.scan(b"", b"\xff", False, UNLIMITED, UNLIMITED).entries)
 
 
-class Model:
-    """A dictionary that does what a store should, and the random calls to try on both."""
-
-    def __init__(self, seed):
-        self.random = Random(seed)
-        self.data = {}
-
-    def key(self):
-        return bytes(self.random.choices(b"\x00abcd\xfe", k=self.random.randint(1, 3)))
-
-    def next_batch(self):
-        """Return a batch and whether it should be applied, having applied it here if so."""
-        random, batch, after = self.random, Batch(), dict(self.data)
-        for _ in range(random.choice([1, 3, 40])):
-            key, roll = self.key(), random.random()
-            if roll < 0.6:
-                after[key] = random.randbytes(random.choice([0, 5, 5, 300]))
-                batch.put(key, after[key])
-            elif roll < 0.99:
-                after.pop(key, None)
-                batch.delete(key)
-            else:
-                start, end = sorted([key, self.key()])
-                after = {key: value for key, value in after.items() if not start <= key < end}
-                batch.delete_range(start, end)
-        holds = random.random() < 0.9
-        key = self.key()
-        batch.expect(key, self.data.get(key) if holds else b"something else")
-        if holds:
-            self.data = after
-        return batch, holds
-
-    def check_reads(self, store):
-        some = [self.key() for _ in range(self.random.randint(0, 50))]
-        assert store.get_many(some) == [store.get(key) for key in some] == [self.data.get(key) for key in some]
-        start, end = sorted([self.key(), self.key()])
-        for reverse in (False, True):
-            expected = sorted((item for item in self.data.items() if start <= item[0] < end), reverse=reverse)
-            assert [entry for page in pages(store, start, end, reverse, 1) for entry in page] == expected
-            assert first_entry(store, start, end, reverse) == next(iter(expected), None)
-            page = store.scan(start, end, reverse, 20, 100)
-            assert page.entries == expected[: len(page.entries)]
-            assert sum(len(value) for _, value in page.entries[:-1]) < 100
-
-
-def commits(store, batch):
-    try:
-        store.commit(batch)
-    except ConditionFailed:
-        return False
-    return True
-
-
-@pytest.mark.parametrize("durable", [True, False])
-@pytest.mark.parametrize("seed", range(4))
-@on_fiber
-def test_a_store_behaves_like_a_dictionary(tmp_path, durable, seed):
-    model, stores = Model(seed), Stores(tmp_path if durable else None)
-    store = stores.create("s")
-    for step in range(120):
-        group = [model.next_batch() for _ in range(model.random.randint(1, 4))]
-        assert fibers.gather([partial(commits, store, batch) for batch, _ in group]) == [holds for _, holds in group]
-        model.check_reads(store)
-        if durable and step % 25 == 0:
-            stores.close()
-            stores = Stores(tmp_path)
-            store = stores.open("s")
-    assert everything(store) == model.data
-    stores.close()
-
-
 @on_fiber
 def test_many_megabytes_pass_through_the_log_and_checkpoints(tmp_path):
-    stores = Stores(tmp_path)
+    stores = DataFolder(tmp_path)
     store, random, expected = stores.create("s"), Random(0), {}
     for _ in range(150):
         batch = Batch()
@@ -113,7 +42,7 @@ def test_many_megabytes_pass_through_the_log_and_checkpoints(tmp_path):
 @on_fiber
 def test_a_commit_is_neither_acknowledged_nor_visible_until_synced_and_writers_share_a_sync(tmp_path, through_log):
     disk = GatedDisk()
-    stores = Stores(tmp_path, disk.name)
+    stores = DataFolder(tmp_path, disk.name)
     store = stores.create("s")
     store.commit(batch_of(a=b"old"))
     change = batch_of(a=b"new", b=b"new")
@@ -139,7 +68,7 @@ def test_a_commit_is_neither_acknowledged_nor_visible_until_synced_and_writers_s
 @on_fiber
 def test_a_failed_sync_fails_its_commit_and_the_store_goes_on(tmp_path):
     disk = GatedDisk()
-    stores = Stores(tmp_path, disk.name)
+    stores = DataFolder(tmp_path, disk.name)
     store = stores.create("s")
     disk.failing = True
     with pytest.raises(Unavailable, match="Store s failed"):
@@ -152,28 +81,28 @@ def test_a_failed_sync_fails_its_commit_and_the_store_goes_on(tmp_path):
 
 @on_fiber
 def test_the_files_of_a_running_store_hold_every_acknowledged_commit(tmp_path):
-    stores = Stores(tmp_path / "live")
+    stores = DataFolder(tmp_path / "live")
     store = stores.create("s")
     store.commit(batch_of(a=b"1", b=b"2"))
     store.commit(batch_of(a=None))
     shutil.copytree(tmp_path / "live", tmp_path / "crashed")
     stores.close()
 
-    recovered = Stores(tmp_path / "crashed")
+    recovered = DataFolder(tmp_path / "crashed")
     assert everything(recovered.open("s")) == {b"b": b"2"}
     recovered.close()
 
 
 @on_fiber
 def test_a_missing_damaged_or_newer_store_is_refused_by_name(tmp_path):
-    stores = Stores(tmp_path)
+    stores = DataFolder(tmp_path)
     stores.create("newer")
     stores.close()
     apsw.Connection(str(tmp_path / "newer.sqlite")).execute("PRAGMA user_version = 99").connection.close()
     (tmp_path / "damaged.sqlite").write_bytes(b"not a database, though long enough to look like one" * 100)
     (tmp_path / "emptied.sqlite").touch()
 
-    stores = Stores(tmp_path)
+    stores = DataFolder(tmp_path)
     with pytest.raises(FailedPrecondition, match="newer has format version 99"):
         stores.open("newer")
     for name in ("damaged", "emptied", "missing"):
@@ -186,7 +115,7 @@ def test_a_missing_damaged_or_newer_store_is_refused_by_name(tmp_path):
 
 @on_fiber
 def test_discarded_data_is_reclaimed_and_ids_are_never_reused(tmp_path):
-    stores = Stores(tmp_path)
+    stores = DataFolder(tmp_path)
     catalog = Catalog(stores)
     kept, dropped = catalog.new_store("kept"), catalog.new_store("../Dropped store")
     assert stores.names() == ["catalog", "dropped-store-2", "kept-1"]
@@ -208,7 +137,7 @@ def test_discarded_data_is_reclaimed_and_ids_are_never_reused(tmp_path):
 @pytest.mark.parametrize("durable", [True, False])
 @on_fiber
 def test_removing_a_store_lets_its_commits_finish_and_refuses_what_follows(tmp_path, durable):
-    stores = Stores(tmp_path if durable else None)
+    stores = DataFolder(tmp_path if durable else None)
     store = stores.create("s")
     store.commit(batch_of(small=b""))
     large = fibers.start(partial(store.commit, batch_of(large=bytes(30 << 20))))
@@ -225,7 +154,7 @@ def test_removing_a_store_lets_its_commits_finish_and_refuses_what_follows(tmp_p
 @on_fiber
 def test_reclaiming_goes_on_after_a_store_has_failed(tmp_path, caplog):
     disk = GatedDisk("data")
-    stores = Stores(tmp_path, disk.name)
+    stores = DataFolder(tmp_path, disk.name)
     catalog = Catalog(stores)
     store = catalog.new_store("data")
     store.commit(batch_of(dropped=b""))

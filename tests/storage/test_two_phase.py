@@ -6,8 +6,8 @@ import pytest
 from placemat.runtime import fibers
 from placemat.runtime.errors import Unavailable
 from placemat.storage.errors import ConditionFailed
+from placemat.storage.sqlite.folder import DataFolder
 from placemat.storage.store import UNLIMITED, Batch
-from placemat.storage.stores import Stores
 from placemat.storage.two_phase import TwoPhaseCommit
 from tests.harness import on_fiber
 
@@ -33,7 +33,7 @@ class Faulty:
 
 
 def new_stores():
-    stores = Stores(None)
+    stores = DataFolder(None)
     return [stores.create(name) for name in NAMES]
 
 

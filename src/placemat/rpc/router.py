@@ -38,15 +38,15 @@ class Method:
         while duration_class < len(DURATION_BOUNDS_SECONDS) and seconds > DURATION_BOUNDS_SECONDS[duration_class]:
             duration_class += 1
         self.calls_by_duration[duration_class] += 1
-        if error is None:
-            self.calls_by_code[0] += 1
-            return None
+        status: StatusError | None = None
         if isinstance(error, StatusError):
             status = error
-        else:
+        elif error is not None:
             _log.error("The call %r failed", call.header(b":path"), exc_info=error)
             status = Internal(f"Placemat failed with {type(error).__name__}; see its log.")
-        self.calls_by_code[status.code] += 1
+        self.calls_by_code[0 if status is None else status.code] += 1
+        if call.on_end is not None:
+            call.on_end(seconds, status)
         return status
 
 
@@ -56,15 +56,19 @@ class Router:
         # By path: `guard(principal, request bytes)` raises unless that caller may make the call.
         self.guards: dict[bytes, Callable[[str, bytes], None]] = {}
         self.service_names: set[str] = set()
+        self.on_request: Callable[[Call, bytes], None] | None = None
 
     def find(self, path: bytes) -> Method:
         method = self.methods.get(path)
         if method is None:
+            _log.info("%r UNIMPLEMENTED", path.decode("latin-1"))
             raise Unimplemented(f"The method {path.decode('latin-1').lstrip('/')} is not implemented.")
         return method
 
     def invoke(self, method: Method, message: bytes, call: Call) -> Any:
         """Check the caller's rights, and return what the method's handler returns for a serialised request."""
+        if self.on_request is not None:
+            self.on_request(call, message)
         parse = method.parse
         principal = call.principal()
         try:

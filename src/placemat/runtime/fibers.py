@@ -42,6 +42,8 @@ class Fiber:
         self.parked = False
         self.interruption: StatusError | None = None
         self.slice_end = 0.0
+        # Whose work this is. The jobs that it starts inherit it.
+        self.group: object = None
 
     def cancel(self, error: StatusError | None = None) -> None:
         """Make this fiber's interruptible waits raise `error` from now on."""
@@ -111,6 +113,15 @@ class Scheduler:
         while len(self._live) > 1:
             self._fiber_ended.wait_uninterrupted()
 
+    def resume(self) -> None:
+        """Let new fibers run again, after `stop_others`."""
+        self._stopping = None
+
+    def cancel_group(self, group: object) -> None:
+        for fiber in list(self._live):
+            if fiber.group is group:
+                fiber.cancel()
+
     def close(self) -> None:
         self.threads.shutdown()
         for runner in self._idle_runners:
@@ -165,7 +176,10 @@ def current() -> Fiber:
 
 def spawn(task: Callable[[], object]) -> Fiber:
     """Start a background job. It outlives its parent, and is cancelled when the server stops."""
-    return current().scheduler.spawn(task)
+    parent = current()
+    fiber = parent.scheduler.spawn(task)
+    fiber.group = parent.group
+    return fiber
 
 
 def checkpoint() -> None:

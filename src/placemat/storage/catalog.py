@@ -2,11 +2,16 @@
 
 Data lives in other stores, under key prefixes made from ids that are never reused. So dropping a table of any size is
 one small commit here, which deletes its record and notes its prefix as discarded. The bytes go in the background.
+
+Where several servers share a catalog, each sees it through one `Catalog` for each instance that it is home to. That
+has the instance's name as its *scope*, and lists only the records under that name unless it is asked for others. So
+the code that resumes and tends whatever it finds needs to know nothing of other servers.
 """
 
 import logging
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Generic, TypeVar
 
 import msgspec
@@ -14,6 +19,7 @@ import msgspec
 from placemat.runtime import fibers
 from placemat.runtime.errors import DataLoss, StatusError
 from placemat.storage import keys
+from placemat.storage.errors import ConditionFailed
 from placemat.storage.store import Batch, Store, delete_gradually, pages
 from placemat.storage.stores import Stores
 
@@ -28,8 +34,9 @@ _log = logging.getLogger(__name__)
 class Records(Generic[T]):
     """The records of one kind, by name. `record_type` is anything that msgspec can decode."""
 
-    def __init__(self, store: Store, kind: str, record_type: type[T]) -> None:
+    def __init__(self, store: Store, kind: str, record_type: type[T], scope: str | None = None) -> None:
         self._store = store
+        self._scope = scope
         self._prefix = keys.encode([kind])
         self._decoder = msgspec.msgpack.Decoder(record_type)
 
@@ -39,6 +46,10 @@ class Records(Generic[T]):
 
     def items(self, name_prefix: str = "", after: str = "") -> Iterator[tuple[str, T]]:
         """Yield, in order of name, the records whose names start with `name_prefix` and sort after `after`."""
+        if not name_prefix and self._scope is not None:
+            if self._scope > after and (record := self.get(self._scope)) is not None:
+                yield self._scope, record
+            name_prefix = f"{self._scope}/"
         start = self._key(name_prefix)
         for entries in pages(self._store, max(start, keys.successor(self._key(after))), keys.prefix_end(start)):
             for key, stored in entries:
@@ -62,43 +73,73 @@ class _Discarded(msgspec.Struct, frozen=True):
 class Catalog:
     """Callers gather changes to any kinds of record in one `Batch`, and `commit` it."""
 
-    def __init__(self, stores: Stores) -> None:
+    def __init__(self, stores: Stores, scope: str | None = None) -> None:
         self.stores = stores
-        existing = stores.names()
-        if existing and _CATALOG_STORE not in existing:
-            raise DataLoss(f"Store {_CATALOG_STORE} is missing from the data folder.")
-        self.store = stores.open(_CATALOG_STORE) if existing else stores.create(_CATALOG_STORE)
-        self._last_id = int(self.store.get(_LAST_ID) or 0)
+        self._scope = scope
+        # With a scope, the server has already been here without one.
+        self.store = open_catalog_store(stores) if scope is None else stores.open(_CATALOG_STORE)
         self._discarded = self.records("discarded", _Discarded)
+        self._unrecorded = self.records("unrecorded store", str)
+        self._numbering = fibers.Lock()
+        self.changing: Callable[[], AbstractContextManager[object]] = nullcontext
+        """Entered for each commit, by whoever lets other servers keep copies of records."""
         self.changed = fibers.Signal()
+        batch = Batch()
+        for name, store_name in self._unrecorded.items():
+            self._unrecorded.delete(batch, name)
+            self.discard(batch, store_name)
+        if batch.writes:
+            self.store.commit(batch)
         self._may_have_discarded = True
         fibers.spawn(self._reclaim_forever)
 
     def records(self, kind: str, record_type: type[T]) -> Records[T]:
-        return Records(self.store, kind, record_type)
+        return Records(self.store, kind, record_type, self._scope)
+
+    def own_name(self, name: str) -> str:
+        """A record's name within the scope, for a record that is named after no resource."""
+        return f"{self._scope or ''}/{name}"
 
     def commit(self, batch: Batch) -> None:
-        self.store.commit(batch)
+        with self.changing():
+            self.store.commit(batch)
         self._may_have_discarded = True
         self.changed.notify_all()
 
     def new_id(self) -> int:
         """Return a positive number that no earlier or later call returns."""
-        self._last_id += 1
-        new_id = self._last_id
-        batch = Batch()
-        batch.put(_LAST_ID, b"%d" % new_id)
-        self.store.commit(batch)
-        return new_id
+        with self._numbering:
+            while True:
+                last_id = self.store.get(_LAST_ID)
+                new_id = int(last_id or 0) + 1
+                batch = Batch()
+                batch.expect(_LAST_ID, last_id)
+                batch.put(_LAST_ID, b"%d" % new_id)
+                with suppress(ConditionFailed):
+                    self.store.commit(batch)
+                    return new_id
 
-    def new_store(self, label: str) -> Store:
-        """Create a store whose name, for the sake of whoever looks in the data folder, starts with `label`."""
+    def new_store(self, label: str, place: str = "", batch: Batch | None = None) -> Store:
+        """Create the store of the cluster or partition whose full name is `place`.
+
+        Its name starts with `label`, for the sake of whoever looks in the data folder. Unless `batch`, which should
+        record the store, is committed, it is removed again at the next start.
+        """
         readable = re.sub(r"[^a-z0-9]+", "-", label.lower())[:120].strip("-")
-        return self.stores.create(f"{readable}-{self.new_id()}")
+        name = f"{readable}-{self.new_id()}"
+        if batch is not None:
+            pending = Batch()
+            self._unrecorded.put(pending, self.own_name(name), name)
+            self.store.commit(pending)
+            self._unrecorded.delete(batch, self.own_name(name))
+        return self.stores.create(name, place)
 
     def discard(self, batch: Batch, store_name: str, prefix: bytes = b"") -> None:
         """Once `batch` commits, reclaim the keys that start with `prefix`, or with no prefix, the whole store."""
-        self._discarded.put(batch, f"{store_name}/{prefix.hex()}", _Discarded(store_name, prefix))
+        self._discarded.put(batch, self.own_name(f"{store_name}/{prefix.hex()}"), _Discarded(store_name, prefix))
+
+    def is_reclaiming(self) -> bool:
+        return any(self._discarded.items())
 
     def _reclaim_forever(self) -> None:
         while True:
@@ -106,12 +147,10 @@ class Catalog:
                 self.changed.wait()
             self._may_have_discarded = False
             # A whole store sorts before its prefixes, which are then gone with it.
-            for name, discarded in self._discarded.items():
-                try:
-                    self._reclaim(name, discarded)
-                except StatusError as error:
-                    fibers.checkpoint()  # Raises again if the error was the server's stop.
-                    _log.warning("Dropped data will be reclaimed after the next change. %s", error.message)
+            with _putting_off():
+                for name, discarded in self._discarded.items():
+                    with _putting_off():
+                        self._reclaim(name, discarded)
 
     def _reclaim(self, name: str, discarded: _Discarded) -> None:
         if not discarded.prefix:
@@ -121,3 +160,19 @@ class Catalog:
         batch = Batch()
         self._discarded.delete(batch, name)
         self.store.commit(batch)
+
+
+def open_catalog_store(stores: Stores) -> Store:
+    existing = stores.names()
+    if existing and _CATALOG_STORE not in existing:
+        raise DataLoss(f"Store {_CATALOG_STORE} is missing.")
+    return stores.open(_CATALOG_STORE) if existing else stores.create(_CATALOG_STORE)
+
+
+@contextmanager
+def _putting_off() -> Iterator[None]:
+    try:
+        yield
+    except StatusError as error:
+        fibers.checkpoint()  # Raises again if the error was the server's stop.
+        _log.warning("Dropped data will be reclaimed after the next change. %s", error.message)

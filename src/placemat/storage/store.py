@@ -7,8 +7,12 @@ from collections.abc import Iterator
 from typing import Final, Protocol
 
 from placemat.runtime import fibers
+from placemat.runtime.errors import FailedPrecondition
 
 Entry = tuple[bytes, bytes]
+
+FORMAT_VERSION: Final = 2
+"""Covers the engines' tables, and all that the products keep in them."""
 
 PAGE_ENTRIES: Final = 1024
 PAGE_BYTES: Final = 1 << 20
@@ -44,6 +48,15 @@ class Batch:
         for start, end in later.cleared:
             self.delete_range(start, end)
         self.writes.update(later.writes)
+
+    def changes(self, key: bytes) -> bool:
+        return key in self.writes or any(start <= key < end for start, end in self.cleared)
+
+    def size_bytes(self) -> int:
+        size = 0
+        for key, value in self.writes.items():
+            size += len(key) if value is None else len(key) + len(value)
+        return size
 
 
 class Page:
@@ -83,6 +96,11 @@ class Store(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+def check_format(subject: str, version: int) -> None:
+    if version != FORMAT_VERSION:
+        raise FailedPrecondition(f"{subject} has format version {version}, and this Placemat reads {FORMAT_VERSION}.")
 
 
 def pages(

@@ -10,7 +10,7 @@ from google.cloud import bigtable_v2
 
 import placemat
 from placemat.runtime import fibers
-from placemat.storage.stores import Stores
+from placemat.storage.sqlite.folder import DataFolder
 from tests.bigtable.clients import INSTANCE, INSTANCE_ID, Clients
 
 _index_numbers = itertools.count()
@@ -134,13 +134,13 @@ class _WatchedStore:
 @contextmanager
 def watched_server(folder=None):
     """Yield a server of its own, clients for it, and its `Traffic`."""
-    traffic, plain_open = Traffic(), Stores.open
+    traffic, plain_open = Traffic(), DataFolder.open
 
     def watched_open(stores, name):
         store = plain_open(stores, name)
         return _WatchedStore(store, traffic) if name.startswith("bigtable") else store
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Stores, "open", watched_open)
+        patch.setattr(DataFolder, "open", watched_open)
         with placemat.Server(folder) as server, Clients() as clients:
             yield server, clients, traffic

@@ -25,7 +25,7 @@ from placemat.rpc.messages import Package
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, Unavailable
 from placemat.sql.values.sketches import Sketch
-from placemat.storage.stores import Stores
+from placemat.storage.sqlite.folder import DataFolder
 from tests.bigtable.clients import add_to_cell
 from tests.harness import on_fiber
 
@@ -51,7 +51,7 @@ class Disk:
     """The stores, whose commits all fail from a chosen one on, as they do in a crash."""
 
     def __init__(self):
-        self.stores = Stores(None)
+        self.stores = DataFolder(None)
         self.commits_left = None
         self.opened = {}
 

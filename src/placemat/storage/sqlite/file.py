@@ -10,11 +10,10 @@ from typing import Any, Final
 import apsw
 import msgspec
 
-from placemat.runtime.errors import DataLoss, FailedPrecondition, ResourceExhausted, StatusError, Unavailable
+from placemat.runtime.errors import DataLoss, ResourceExhausted, StatusError, Unavailable
 from placemat.storage.keys import successor
-from placemat.storage.store import Batch, Entry, Page
+from placemat.storage.store import FORMAT_VERSION, Batch, Entry, Page, check_format
 
-FORMAT_VERSION: Final = 1
 _APPLICATION_ID: Final = 0x504C4D54  # "PLMT"
 
 # With a rowid, the key index stays small and dense however large the values are.
@@ -75,11 +74,7 @@ class Writer:
     def check_format(self, store_name: str) -> None:
         if self._connection.pragma("application_id") != _APPLICATION_ID:
             raise DataLoss(f"Store {store_name} is damaged, or is not a Placemat store.")
-        version = self._connection.pragma("user_version")
-        if version != FORMAT_VERSION:
-            raise FailedPrecondition(
-                f"Store {store_name} has format version {version}, and this Placemat reads version {FORMAT_VERSION}."
-            )
+        check_format(f"Store {store_name}", self._connection.pragma("user_version"))
 
     def read_log(self) -> list[dict[bytes, bytes | None]]:
         records: Any = self._connection.execute("SELECT writes FROM log ORDER BY position")

@@ -69,8 +69,10 @@ class SqliteStore:
         writer.check_format(self.name)
         if path is None:
             return writer, Reader(connection)
+        logged = Batch()
         for writes in writer.read_log():
-            self._recent.add(writes, _size_bytes(writes))
+            logged.writes = writes
+            self._recent.add(writes, logged.size_bytes())
         reader = Reader(connect(path, False, vfs))
         reader.hold_snapshot()
         return writer, reader
@@ -128,7 +130,7 @@ class SqliteStore:
             else:
                 group.extend(commit.batch)
         recent = self._recent
-        size_bytes = _size_bytes(group.writes)
+        size_bytes = group.size_bytes()
         if (
             empties_log
             or group.cleared
@@ -146,12 +148,7 @@ class SqliteStore:
 
     def _conditions_hold(self, batch: Batch, earlier: Batch) -> bool:
         for key, expected in batch.conditions.items():
-            if key in earlier.writes:
-                actual = earlier.writes[key]
-            elif any(start <= key < end for start, end in earlier.cleared):
-                actual = None
-            else:
-                actual = self.get(key)
+            actual = earlier.writes.get(key) if earlier.changes(key) else self.get(key)
             if actual != expected:
                 return False
         return True
@@ -192,10 +189,3 @@ class SqliteStore:
             return fibers.in_thread(work) if self._durable else work()
         except apsw.Error as error:
             raise translate(error, self.name) from error
-
-
-def _size_bytes(writes: dict[bytes, bytes | None]) -> int:
-    size = 0
-    for key, value in writes.items():
-        size += len(key) if value is None else len(key) + len(value)
-    return size

@@ -1,0 +1,1 @@
+"""Stores in PostgreSQL or Citus, which several servers can share."""

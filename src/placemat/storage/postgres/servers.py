@@ -1,0 +1,129 @@
+"""The servers that share an engine, and the leases by which each thing that needs one owner has one.
+
+A server counts up its row, five times in each lease period, and is sure of its tenure for one period after the last
+count that it sent. Another server replaces it after watching that count stand still for longer than that. No two
+clocks are ever compared, so they need only run at about the same rate.
+
+A lease does not expire. It lasts for its holder's tenure, and replacing the holder both frees all its leases and bars
+its commits in every engine (`placemat.fence`).
+"""
+
+import logging
+from contextlib import suppress
+from time import monotonic
+
+from msgspec import Struct
+
+from placemat.runtime import fibers
+from placemat.runtime.errors import StatusError
+from placemat.storage.postgres.engine import Engine
+from placemat.storage.postgres.tenure import Tenure
+
+_BEATS_PER_LEASE = 5
+_CLOCK_RATE_MARGIN = 1.1
+
+_BEAT = """
+    WITH counted AS (UPDATE placemat.servers SET beats = beats + 1 WHERE id = $1 RETURNING id)
+    SELECT id, address, beats FROM placemat.servers WHERE EXISTS (SELECT FROM counted)
+"""
+_REPLACE = """
+    WITH removed AS (DELETE FROM placemat.servers WHERE id = $1 AND beats <= $2 RETURNING id)
+    SELECT placemat.fence(int8multirange(int8range(id, id + 1))) FROM removed
+"""
+# The holder has been replaced only if it is in `gone`: one that is missing from this snapshot may have just joined.
+_CLAIM = """
+    INSERT INTO placemat.leases AS lease VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET server = excluded.server
+    WHERE (SELECT gone @> lease.server FROM placemat.engine)
+"""
+_ALL = "SELECT id, address, gone::text FROM placemat.servers, placemat.engine"
+_HOLDER = f"{_ALL} WHERE id = (SELECT server FROM placemat.leases WHERE name = $1)"
+_ANY_COUNT = (1 << 63) - 1
+
+_log = logging.getLogger(__name__)
+
+
+class Server(Struct, frozen=True):
+    id: int
+    address: str
+
+
+class Servers:
+    def __init__(self, engine: Engine, tenure: Tenure, lease_seconds: float) -> None:
+        self._engine = engine
+        self._tenure = tenure
+        self._lease_seconds = lease_seconds
+        self.beat_seconds = lease_seconds / _BEATS_PER_LEASE
+        # For each other server: its count, and when that was first seen.
+        self._seen: dict[int, tuple[int, float]] = {}
+        self._was_in_touch_until = 0.0
+        self._reading = fibers.Lock()
+        self._beat()
+        self._beating = fibers.spawn(self._beat_forever)
+
+    def others(self) -> list[Server]:
+        """Any server that is left out can no longer commit, in any engine that this one goes on to use."""
+        return [server for server in self._read_servers(_ALL) if server.id != self._tenure.server_id]
+
+    def was_live(self, server: Server) -> bool:
+        """Whether a server was listed at the last beat."""
+        return server.id in self._seen
+
+    def claim(self, name: str) -> Server:
+        """Return the holder of a lease, which is this server if there was none."""
+        while not (holders := self._read_servers(_HOLDER, name)):
+            self._engine.attempt(_CLAIM, name, self._tenure.server_id)
+        return holders[0]
+
+    def release(self, name: str) -> None:
+        self._engine.write("DELETE FROM placemat.leases WHERE name = $1 AND server = $2", name, self._tenure.server_id)
+
+    def holders(self) -> dict[str, int | None]:
+        """Every lease, with None for one whose holder has been replaced."""
+        return dict(self._engine.read("SELECT name, id FROM placemat.leases LEFT JOIN placemat.servers ON id = server"))
+
+    def leave(self) -> None:
+        """End the tenure, and spare the others the wait. If the engine is away, they notice by themselves."""
+        self._beating.cancel()
+        self._tenure.end("The server is stopping.")
+        with suppress(StatusError):
+            self._engine.attempt(_REPLACE, self._tenure.server_id, _ANY_COUNT)
+
+    def _read_servers(self, statement: str, *arguments: object) -> list[Server]:
+        with self._reading:  # One at a time, so that `gone` only grows.
+            rows = self._engine.read(statement, *arguments)
+            if rows:
+                self._tenure.gone = rows[0][2]
+        return [Server(server_id, address) for server_id, address, _ in rows]
+
+    def _beat_forever(self) -> None:
+        failed = False
+        while not self._tenure.ended.done:
+            fibers.sleep(self.beat_seconds)
+            try:
+                self._beat()
+                failed = False
+            except StatusError as error:
+                if not failed:
+                    _log.warning("%s", error.message)
+                failed = True
+
+    def _beat(self) -> None:
+        sent_at = monotonic()
+        rows = self._engine.attempt(_BEAT, self._tenure.server_id)
+        if not rows:
+            self._tenure.end("Another server has taken over from this one.")
+            return
+        self._tenure.renew(sent_at + self._lease_seconds)
+        now = monotonic()
+        # After an outage of the engine, the others have had no chance to count.
+        seen = self._seen if now < self._was_in_touch_until else {}
+        self._was_in_touch_until = now + self._lease_seconds / 2
+        self._seen = {
+            server_id: (beats, seen[server_id][1] if seen.get(server_id, (-1,))[0] == beats else now)
+            for server_id, _, beats in rows
+        }
+        for server_id, address, beats in rows:
+            if sent_at - self._seen[server_id][1] > self._lease_seconds * _CLOCK_RATE_MARGIN:
+                if self._engine.attempt(_REPLACE, server_id, beats):
+                    _log.warning("The server at %s has stopped answering, and is replaced.", address)
+                del self._seen[server_id]
