@@ -78,6 +78,8 @@ class Constraint(Struct, frozen=True):
     """How many separate values it may have (1 for `=`, a guess for `IN UNNEST`), or None if it lies in ranges."""
     not_null: bool
     """No row with NULL here can match. `IS NULL` is a point for which this is false."""
+    known: tuple[KeyRange, ...] | None = None
+    """Its values, as ranges of a key of this one column, if they are constants and the table has statistics."""
 
 
 class KeyMatch(Struct, frozen=True):

@@ -9,7 +9,7 @@ from placemat.runtime.clock import Clock
 from placemat.sql.catalog import Column
 from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine
-from placemat.sql.execution import ranges
+from placemat.sql.planning import ranges
 from placemat.sql.planning.access import choose_paths, scan_everything
 from placemat.sql.planning.planner import PASSES
 from placemat.sql.types import BYTES, FLOAT64, INT64, STRING, array_of

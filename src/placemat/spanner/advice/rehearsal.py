@@ -24,6 +24,7 @@ from placemat.spanner.data.reader import Checks, Reader
 from placemat.spanner.data.writer import MAX_MUTATIONS, Delete, Mutation, Write, WriteKind, Writer
 from placemat.spanner.query.paths import Path, PathChooser
 from placemat.spanner.query.statements import check_read_only
+from placemat.spanner.query.statistics import NO_STATISTICS
 from placemat.spanner.query.tables import Paths, SqlCatalog
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Column, Interleave, Schema, Table
@@ -111,7 +112,9 @@ class Design:
         fibers.checkpoint()
         layout = self.layout
         is_same_plan = all(
-            PathChooser(layout, layout.schema.tables[table_id], calls.region, path.request).choose(None).name
+            PathChooser(layout, layout.schema.tables[table_id], calls.region, path.request, NO_STATISTICS)
+            .choose(None)
+            .name
             == path.name
             for path in price.offered
             if path.visit.keyspace.table.id == table_id

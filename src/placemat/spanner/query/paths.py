@@ -11,8 +11,8 @@ The *local-first lookup* pairs a global UNIQUE index with a keyspace keyed by (l
 the placements led from the caller's region. A hit is final, as no other row can have the value; and under locks none
 can gain it, as this row would have to give it up first. Only misses go to the global index.
 
-A path costs its round trips from the caller's region, plus its rows. There are no statistics: every table is taken to
-be of one middling size, at which scanning a nearby placement beats crossing an ocean, and a seek beats a fan-out scan.
+A path costs its round trips from the caller's region, plus its rows. Without statistics, a table is taken to be of a
+middling size, at which scanning a nearby placement beats crossing an ocean, and a seek beats a fan-out scan.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -29,13 +29,13 @@ from placemat.spanner.data.journey import partitions_down
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.spans import Span
+from placemat.spanner.query.statistics import Edition
 from placemat.spanner.schema.model import IndexKind, Table
 from placemat.sql.catalog import AccessPath, KeyPart, KeyRange, Row, ScanRequest
+from placemat.sql.sample import Sample
 from placemat.storage.store import PAGE_ENTRIES
 
-_TABLE_ROWS: Final = 10_000.0
-_EQUALITY_SELECTIVITY: Final = 0.02
-_RANGE_SELECTIVITY: Final = 0.15
+_MIDDLING: Final = Sample(10_000.0)
 _LIMITED_ROWS: Final = 10.0
 ROW_MS: Final = 0.005
 SEEK_MS: Final = 0.015
@@ -81,7 +81,9 @@ class _Option(Struct, frozen=True):
 class PathChooser:
     """Chooses for one request."""
 
-    def __init__(self, layout: Layout, table: Table, region: str, request: ScanRequest) -> None:
+    def __init__(self, layout: Layout, table: Table, region: str, request: ScanRequest, statistics: Edition) -> None:
+        self._survey = survey = statistics.survey(table)
+        self._sample = _MIDDLING if survey is None else survey.sample(table)
         self._layout = layout
         self._table = table
         self._request = request
@@ -169,12 +171,9 @@ class PathChooser:
         if {part.column for part in order} <= {part.column for part in key[: match.equal]}:
             rows = float(match.seeks)
         else:
-            # A location leaves one placement's share of the rows, in whichever kind of keyspace it is sought.
-            location = self._table.positions.get(keyspace.placement_column_id or 0)
-            is_located = any(part.column == location for part in key[: match.equal])
-            share = _EQUALITY_SELECTIVITY ** (match.equal - is_located)
-            share *= (_RANGE_SELECTIVITY if match.ranged else 1) / (len(self._trips_ms) if is_located else 1)
-            rows = min(match.seeks * max(_TABLE_ROWS * share, 2.0), _TABLE_ROWS)
+            sought = [part.column for part in key[: match.equal + match.ranged]]
+            # No estimate may make a seek look as good as that of a whole unique key.
+            rows = min(max(self._sample.rows * self._share(keyspace, sought), 2.0 * match.seeks), self._sample.rows)
         ordered = bool(request.order) and request.direction(order) != 0
         rows_read = min(rows, _LIMITED_ROWS) if request.limited and (ordered or not request.order) else rows
         row_ms = ROW_MS * (2 if request.order and not ordered else 1) + (SEEK_MS if columns & ~keyspace.columns else 0)
@@ -190,6 +189,30 @@ class PathChooser:
             keyspace.name, scan, key, order, is_sorted, rows=rows, request=request, rows_read=rows_read, visit=visit
         )
         return _Option(path, trip_ms + match.seeks * seeks_per_range * SEEK_MS + rows_read * row_ms)
+
+    def _share(self, keyspace: Keyspace, sought: list[int]) -> float:
+        """Estimate the share of the table's rows that a seek on these columns finds."""
+        positions, sample = self._table.positions, self._sample
+        constraints = {column: self._request.constraints[column] for column in sought}
+        required = {positions[id_] for id_ in keyspace.index.required_ids} if keyspace.index else set()
+        share = sample.share_not_null(required - constraints.keys())
+        location = positions.get(keyspace.placement_column_id or 0, -1)
+        if location in constraints and (points := constraints[location].points):
+            share *= min(self._placement_share(points, constraints.pop(location).known), 1)
+        return share * sample.share(constraints)
+
+    def _placement_share(self, points: int, known: Sequence[KeyRange] | None) -> float:
+        """A location that is a parameter is taken to be that of the placement nearest the caller."""
+        survey, homes = self._survey, self._layout.homes
+        if survey is None or not survey.rows or (known is None and points > 1):
+            return points / len(homes)
+        nearest = KeyRange((homes[self._trips_ms.index(min(self._trips_ms))].name,))
+        ranges = [nearest] if known is None else known
+        counts = survey.rows_by_placement
+        # An empty placement will not stay so.
+        return max(
+            sum(counts[name] for name in counts if any(_admits(part, name) for part in ranges)) / survey.rows, 0.01
+        )
 
     def _visit(self, keyspace: Keyspace, reach: Reach, seekable_parts: int) -> Visit:
         return Visit(keyspace, reach, seekable_parts, bool(self._columns & ~keyspace.columns))

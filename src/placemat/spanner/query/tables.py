@@ -6,10 +6,14 @@ from functools import lru_cache
 from placemat.spanner import information_schema
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.query.paths import Path, PathChooser
+from placemat.spanner.query.statistics import NO_STATISTICS, Edition
 from placemat.spanner.schema import indexes, views
+from placemat.spanner.schema.bundles import proto_bundle
 from placemat.spanner.schema.expressions import sql_column
 from placemat.spanner.schema.model import Index, Table
 from placemat.sql import catalog
+from placemat.sql.protos.bundle import Bundle
+from placemat.sql.sample import Sample
 
 
 class Paths(IntEnum):
@@ -22,10 +26,16 @@ class Paths(IntEnum):
 
 
 class SqlTable:
-    """A `catalog.Table`, and a `catalog.UpsertTable`."""
+    """A `catalog.Table`, a `catalog.UpsertTable` and a `SampledTable`."""
 
     def __init__(
-        self, layout: Layout, table: Table, region: str, forced: Keyspace | None, offered: list[Path] | None
+        self,
+        layout: Layout,
+        table: Table,
+        region: str,
+        forced: Keyspace | None,
+        offered: list[Path] | None,
+        statistics: Edition,
     ) -> None:
         self.table = table
         self.name = table.name
@@ -34,6 +44,7 @@ class SqlTable:
         self._layout = layout
         self._region = region
         self._forced = forced
+        self._statistics = statistics
         self._offered = offered
 
     @property
@@ -50,8 +61,12 @@ class SqlTable:
     def supplied_columns(self) -> list[int]:
         return [at for at, column in enumerate(self.table.columns) if column.has_default or column.generated]
 
+    def sample(self) -> Sample | None:
+        survey = self._statistics.survey(self.table)
+        return survey and survey.sample(self.table)
+
     def choose_path(self, request: catalog.ScanRequest) -> catalog.AccessPath:
-        path = PathChooser(self._layout, self.table, self._region, request).choose(self._forced)
+        path = PathChooser(self._layout, self.table, self._region, request, self._statistics).choose(self._forced)
         if self._offered is not None:
             self._offered.append(path)
         return path
@@ -60,7 +75,15 @@ class SqlTable:
 class SqlCatalog:
     """Every path that the planner is given, whether or not it ends up in a plan, is added to `offered`."""
 
-    def __init__(self, layout: Layout, region: str, paths: Paths, offered: list[Path] | None = None) -> None:
+    def __init__(
+        self,
+        layout: Layout,
+        region: str,
+        paths: Paths,
+        offered: list[Path] | None = None,
+        statistics: Edition = NO_STATISTICS,
+    ) -> None:
+        self._statistics = statistics
         self._offered = offered
         self._layout = layout
         self._region = region
@@ -79,13 +102,19 @@ class SqlCatalog:
             forced = layout.entries(named)
         elif named is not None or self._paths is not Paths.CHEAPEST:
             forced = layout.rows(table)
-        return SqlTable(layout, table, self._region, forced, self._offered)
+        return SqlTable(layout, table, self._region, forced, self._offered, self._statistics)
+
+    @property
+    def proto_bundle(self) -> Bundle:
+        return proto_bundle(self._layout.schema)
 
     def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
         return self._layout.find_sequence(path)
 
 
 @lru_cache(1024)
-def catalog_for(layout: Layout, region: str, paths: Paths = Paths.CHEAPEST) -> SqlCatalog:
-    """Plans are cached under their catalog, and depend on where the caller is."""
-    return SqlCatalog(layout, region, paths)
+def catalog_for(
+    layout: Layout, region: str, paths: Paths = Paths.CHEAPEST, statistics: Edition = NO_STATISTICS
+) -> SqlCatalog:
+    """Plans are cached under their catalog, and depend on where the caller is and on the statistics."""
+    return SqlCatalog(layout, region, paths, None, statistics if paths is Paths.CHEAPEST else NO_STATISTICS)

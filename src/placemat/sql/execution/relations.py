@@ -24,11 +24,11 @@ from placemat.sql.execution import memory, operators
 from placemat.sql.execution.aggregates import orderings, with_modifiers
 from placemat.sql.execution.expressions import ExpressionWriter
 from placemat.sql.execution.operators import BATCH_ROWS
-from placemat.sql.execution.ranges import range_builder
 from placemat.sql.execution.windows import window_operator
 from placemat.sql.execution.writer import tuple_of
 from placemat.sql.planning import physical
 from placemat.sql.planning.explain import Tallies, Tally
+from placemat.sql.planning.ranges import range_builder
 from placemat.sql.types import struct_of
 from placemat.sql.values.keys import grouping_key
 
