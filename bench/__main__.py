@@ -1,29 +1,33 @@
-"""Measure Placemat beside the Go Bigtable emulator. Exits with 1 if a first-step ratio is missed, 2 on an error."""
+"""Measure Placemat beside its peers. Exits with 1 if a first-step ratio is missed, 2 on an error."""
 
 import argparse
 import shlex
 import sys
 import sysconfig
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import psutil
 
-from bench import alone, report, tools
+from bench import alone, report, spanner, tools
 from bench.measure import measure
-from bench.servers import AlreadyRunning, Contender, GoEmulator, Placemat
-from bench.workloads import WORKLOADS, Workload
+from bench.servers import AlreadyRunning, Contender, GoEmulator, Placemat, spanner_peers
+from bench.workloads import DATA_SHAPE, WORKLOADS, Workload
 
 QUICK_DIVISOR = 5
+PRODUCTS = {
+    "bigtable": [*(workload.name for workload in WORKLOADS), alone.WIDE_ROW, alone.LAG],
+    "spanner": [workload.name for workload in spanner.WORKLOADS],
+}
 
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
     add = parser.add_argument
-    names = [workload.name for workload in WORKLOADS] + [alone.WIDE_ROW, alone.LAG]
+    names = [name for product, workloads in PRODUCTS.items() for name in (product, *workloads)]
     add("--only", action="append", choices=names, metavar="NAME", help=f"repeatable; one of {', '.join(names)}")
     add("--rounds", type=int, metavar="N", help="samples of each server (default: 5, or 1 with --quick)")
-    add("--quick", action="store_true", help="a fifth of the data: rough figures in a few seconds")
+    add("--quick", action="store_true", help="a fifth of the data: rough figures, soon")
     add("--keys", choices=["random", "sequential"], help="order of written keys (default: random; both for MutateRows)")
     add("--overwrite", action="store_true", help="write to rows that exist, instead of new ones")
     installed = [str(Path(sysconfig.get_path("scripts"), "placemat"))]
@@ -33,7 +37,7 @@ def parse_options() -> argparse.Namespace:
     options = parser.parse_args()
     if (options.address is None) != (options.pid is None):
         parser.error("--address and --pid go together")
-    options.only = options.only or names
+    options.only = {name for chosen in options.only or PRODUCTS for name in PRODUCTS.get(chosen, [chosen])}
     if options.rounds is None:
         options.rounds = 1 if options.quick else 5
     if options.rounds < 1:
@@ -60,10 +64,31 @@ def chosen_workloads(options: argparse.Namespace) -> Iterator[Workload]:
 
 
 def run(options: argparse.Namespace) -> int:
-    contenders: list[Contender] = [Placemat(options.placemat), GoEmulator()]
-    if options.address:
-        contenders = [AlreadyRunning(options.address, options.pid)]
+    def contenders(peers: Iterable[Contender]) -> list[Contender]:
+        if options.address:
+            return [AlreadyRunning(options.address, options.pid)]
+        return [Placemat(options.placemat), *peers]
+
     tools.build()
+    divisor, missed = QUICK_DIVISOR if options.quick else 1, []
+    if options.only.intersection(PRODUCTS["bigtable"]):
+        missed = run_bigtable(options, contenders([GoEmulator()]), divisor)
+    if options.only.intersection(PRODUCTS["spanner"]):
+        run_spanner(options, contenders(spanner_peers()), divisor)
+    for label in missed:
+        print(f"First step missed: {label}", file=sys.stderr)
+    return 1 if missed else 0
+
+
+def run_spanner(options: argparse.Namespace, contenders: list[Contender], divisor: int) -> None:
+    versions = {contender.name: contender.version() for contender in contenders}
+    workloads = [workload.shrunk(divisor) for workload in spanner.WORKLOADS if workload.name in options.only]
+    sections = report.beside_spanner_peers(spanner.measure(workloads, contenders, options.rounds), list(versions))
+    print("## Spanner", *sections, report.setup(versions, spanner.DATA_SHAPE, options.rounds), sep="\n\n")
+
+
+def run_bigtable(options: argparse.Namespace, contenders: list[Contender], divisor: int) -> list[str]:
+    """Return the workloads that miss their first step."""
     versions = {contender.name: contender.version() for contender in contenders}
     results = []
     for workload in chosen_workloads(options):
@@ -72,7 +97,6 @@ def run(options: argparse.Namespace) -> int:
     sections = report.beside_peer(results, list(versions)) if results else []
     compared = [] if options.address else results
     missed = [result.workload.label for result in compared if not result.reaches(result.workload.first_step)]
-    divisor = QUICK_DIVISOR if options.quick else 1
     if alone.WIDE_ROW in options.only:
         print("Measuring: a wide row", file=sys.stderr)
         wide_results = alone.measure_wide_row(contenders[0], options.rounds, divisor)
@@ -81,10 +105,8 @@ def run(options: argparse.Namespace) -> int:
     if alone.LAG in options.only:
         print("Measuring: replication lag", file=sys.stderr)
         sections.append(report.lag(alone.measure_lag(contenders[0], divisor)))
-    print(*sections, report.setup(versions, options.rounds), sep="\n\n")
-    for label in missed:
-        print(f"First step missed: {label}", file=sys.stderr)
-    return 1 if missed else 0
+    print("## Bigtable", *sections, report.setup(versions, DATA_SHAPE, options.rounds), "", sep="\n\n")
+    return missed
 
 
 if __name__ == "__main__":

@@ -17,6 +17,8 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 
+from msgspec.structs import replace as vary
+
 from bench.servers import Contender, Server, wait_until_idle
 from bench.tools import BUILD_FOLDER, BenchmarkError, Job, Outcome, run_job
 from bench.workloads import Workload
@@ -39,15 +41,19 @@ class Sample:
 class Result:
     workload: Workload
     rounds: Sequence[Sequence[Sample]]
-    """Each round has a sample for each contender: ours first, then the peer's if there is one."""
+    """Each round has a sample for each contender: ours first, then each peer's."""
 
     def median(self, contender: int) -> Sample:
         samples = [vars(samples[contender]).values() for samples in self.rounds]
         return Sample(*map(statistics.median, zip(*samples, strict=True)))
 
+    def beside(self, peer: int) -> "Result":
+        """Keep only our samples and those of one peer."""
+        return Result(self.workload, [[samples[0], samples[peer]] for samples in self.rounds])
+
     @property
     def ratios(self) -> list[float]:
-        """For each round, our work per second of CPU over the peer's."""
+        """For each round, our work per second of CPU over the only peer's."""
         return [peer.cpu_seconds_per_row / ours.cpu_seconds_per_row for ours, peer in self.rounds]
 
     @property
@@ -62,13 +68,15 @@ class Result:
 class Table:
     server: Server
     name: str
+    api: str
 
     def run(self, job: Job, transcript: Path | None = None) -> Outcome:
-        return run_job(job, self.server.address, self.name, transcript)
+        return run_job(vary(job, api=self.server.api or self.api), self.server.address, self.name, transcript)
 
     def perform(self, workload: Workload, transcript: Path | None = None) -> Outcome:
-        outcome = self.run(workload.job, transcript)
-        counted, expected = (outcome.rows, outcome.cells), workload.expected_rows_and_cells
+        is_serial = workload.writes and self.server.has_one_writer
+        outcome = self.run(vary(workload.job, concurrency=1) if is_serial else workload.job, transcript)
+        counted, expected = (outcome.rows, outcome.cells), workload.expected_rows_and_cells(outcome.calls)
         if counted != expected:
             raise BenchmarkError(f"{workload.name}: rows and cells at {self.server.address}: {counted}, not {expected}")
         return outcome
@@ -77,13 +85,13 @@ class Table:
 def measure(workload: Workload, contenders: Sequence[Contender], round_count: int) -> Result:
     with _prepared(workload, contenders) as tables:
         if len(tables) > 1:
-            _compare(workload, tables)
+            compare(workload, tables)
         if not workload.writes:
-            return Result(workload, [_round(workload, tables, number) for number in range(round_count)])
+            return Result(workload, [take_round(workload, tables, number) for number in range(round_count)])
     rounds = []
     for number in range(round_count):
         with _prepared(workload, contenders) as tables:
-            rounds.append(_round(workload, tables, number))
+            rounds.append(take_round(workload, tables, number))
     return Result(workload, rounds)
 
 
@@ -102,7 +110,7 @@ def _prepared(workload: Workload, contenders: Sequence[Contender]) -> Iterator[l
 
 @contextmanager
 def new_table(workload: Workload, server: Server) -> Iterator[Table]:
-    table = Table(server, f"bench-{uuid.uuid4().hex[:8]}")
+    table = Table(server, f"bench_{uuid.uuid4().hex[:8]}", workload.job.api)
     table.run(Job("create-table"))
     if workload.preload:
         table.run(workload.preload)
@@ -111,10 +119,10 @@ def new_table(workload: Workload, server: Server) -> Iterator[Table]:
         table.run(Job("delete-table"))
 
 
-def _compare(workload: Workload, tables: Sequence[Table]) -> None:
+def compare(workload: Workload, tables: Sequence[Table]) -> None:
     """Run the workload untimed, and compare every cell in its answers and, if it writes, in the table."""
     with tempfile.TemporaryDirectory(dir=BUILD_FOLDER) as folder:
-        transcripts = Path(folder, "ours"), Path(folder, "peer")
+        transcripts = [Path(folder, str(number)) for number in range(len(tables))]
         for table, transcript in zip(tables, transcripts, strict=True):
             table.perform(workload, transcript)
         _check_same(workload, *transcripts)
@@ -124,15 +132,16 @@ def _compare(workload: Workload, tables: Sequence[Table]) -> None:
             _check_same(workload, *transcripts)
 
 
-def _check_same(workload: Workload, ours: Path, peers: Path) -> None:
-    with ours.open() as our_cells, peers.open() as peer_cells:
-        for our_cell, peer_cell in zip_longest(our_cells, peer_cells, fillvalue="nothing\n"):
-            if our_cell != peer_cell:
-                raise BenchmarkError(f"{workload.name}: the servers differ\nours: {our_cell}peer: {peer_cell}")
+def _check_same(workload: Workload, ours: Path, *peers: Path) -> None:
+    for peer in peers:
+        with ours.open() as our_cells, peer.open() as peer_cells:
+            for our_cell, peer_cell in zip_longest(our_cells, peer_cells, fillvalue="nothing\n"):
+                if our_cell != peer_cell:
+                    raise BenchmarkError(f"{workload.name}: the servers differ\nours: {our_cell}peer: {peer_cell}")
 
 
-def _round(workload: Workload, tables: Sequence[Table], number: int) -> list[Sample]:
-    """Take a sample of each server. Who goes first alternates, so that drift in the machine favours neither."""
+def take_round(workload: Workload, tables: Sequence[Table], number: int) -> list[Sample]:
+    """Take a sample of each server. Who goes first alternates, so that drift in the machine favours none."""
     wait_until_idle(*(table.server for table in tables))
     step = -1 if number % 2 else 1
     return [sample(workload, table) for table in tables[::step]][::step]
@@ -140,14 +149,15 @@ def _round(workload: Workload, tables: Sequence[Table], number: int) -> list[Sam
 
 def sample(workload: Workload, table: Table) -> Sample:
     server = table.server
+    connecting_seconds = _cost_of_connecting(workload, table)
     cpu_before = server.cpu_seconds()
     outcomes = [table.perform(workload)]
     for _ in range(0 if workload.writes else MAX_REPEATS):
-        if server.cpu_seconds() - cpu_before >= MIN_SAMPLE_CPU_SECONDS:
+        if server.cpu_seconds() - cpu_before - connecting_seconds * len(outcomes) >= MIN_SAMPLE_CPU_SECONDS:
             break
         outcomes.append(table.perform(workload))
     wait_until_idle(server)
-    cpu_seconds = server.cpu_seconds() - cpu_before
+    cpu_seconds = server.cpu_seconds() - cpu_before - connecting_seconds * len(outcomes)
     if cpu_seconds <= 0:
         raise BenchmarkError(f"{workload.name}: process {server.process.pid} used no measurable CPU")
     rows = sum(outcome.rows for outcome in outcomes)
@@ -157,3 +167,13 @@ def sample(workload: Workload, table: Table) -> Sample:
         p50_seconds=statistics.median(outcome.p50_seconds for outcome in outcomes),
         p99_seconds=max(outcome.p99_seconds for outcome in outcomes),
     )
+
+
+def _cost_of_connecting(workload: Workload, table: Table) -> float:
+    """PostgreSQL starts a process for each connection. An application keeps its connections, so that is not charged."""
+    if table.server.api != "postgres" or workload.job.concurrency == 1:
+        return 0.0
+    cpu_before = table.server.cpu_seconds()
+    table.run(vary(workload.job, operation="connect"))
+    wait_until_idle(table.server)
+    return table.server.cpu_seconds() - cpu_before

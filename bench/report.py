@@ -10,8 +10,8 @@ import psutil
 
 from bench.alone import NARROW_ROW_CELLS, WIDE_ROW_CELLS, WRITES_PER_SECOND, WideRowResult
 from bench.measure import Result
+from bench.spanner import GOALS
 from bench.tools import BUILD_FOLDER, Outcome
-from bench.workloads import DATA_SHAPE
 
 TIMES = "\N{MULTIPLICATION SIGN}"
 
@@ -19,6 +19,17 @@ TIMES = "\N{MULTIPLICATION SIGN}"
 def beside_peer(results: Sequence[Result], names: Sequence[str]) -> list[str]:
     """`names` are the contenders', in the order of a round's samples."""
     return [*([_ratios(results, *names)] if len(names) > 1 else []), _details(results, names)]
+
+
+def beside_spanner_peers(results: Sequence[Result], names: Sequence[str]) -> list[str]:
+    def standing(result: Result, peer: int) -> str:
+        pair, goal = result.beside(peer), GOALS[names[peer]].get(result.workload.name)
+        return "{} ({}); goal {}".format(*_ratio_and_range(pair), _verdict(goal, pair.reaches(goal)))
+
+    peers = range(1, len(names))
+    header = ["Work per CPU second", *(f"{names[0]} / {names[peer]}" for peer in peers)]
+    rows = ([result.workload.label, *(standing(result, peer) for peer in peers)] for result in results)
+    return [*([_table(header, rows)] if peers else []), _details(results, names)]
 
 
 def wide_row(results: Sequence[WideRowResult]) -> str:
@@ -42,9 +53,9 @@ def lag(outcome: Outcome) -> str:
     return _table(header, [[title, f"{outcome.rows / outcome.seconds:,.0f}", *percentiles]])
 
 
-def setup(versions: Mapping[str, str], round_count: int) -> str:
+def setup(versions: Mapping[str, str], data_shape: str, round_count: int) -> str:
     lines = [f"{name}: {version}" for name, version in versions.items()]
-    lines += [f"Machine: {_machine()}", f"Data: {DATA_SHAPE}", f"Medians of {round_count} round(s)."]
+    lines += [f"Machine: {_machine()}", f"Data: {data_shape}", f"Medians of {round_count} round(s)."]
     return "\n".join(f"- {line}" for line in lines)
 
 
@@ -69,7 +80,7 @@ def _ratio_and_range(result: Result) -> list[str]:
 
 
 def _verdict(target: float | None, is_met: bool) -> str:
-    return "none" if target is None else f"{target:g}{TIMES}, {'met' if is_met else 'missed'}"
+    return "none" if target is None else f"{round(target, 2):g}{TIMES}, {'met' if is_met else 'missed'}"
 
 
 def _details(results: Sequence[Result], names: Sequence[str]) -> str:

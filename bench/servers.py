@@ -1,11 +1,14 @@
 """The servers under test: how each starts and stops, and how much CPU it has used."""
 
 import json
+import os
+import shutil
+import socket
 import subprocess
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
@@ -26,11 +29,18 @@ class Server:
     address: str
     process: psutil.Process
     outlives_run: bool = False
+    api: str | None = None
+    """What it speaks, if not the workload's own API."""
+    has_one_writer: bool = False
+    """Whether concurrent transactions would only abort or corrupt each other."""
 
     def cpu_seconds(self) -> float:
-        """User and system time of all threads. Linux counts it in steps of 10 ms."""
-        times = self.process.cpu_times()
-        return times.user + times.system
+        """User and system time of all its threads and child processes. Linux counts it in steps of 10 ms."""
+        seconds = 0.0
+        for process in (*self.process.children(), self.process):
+            with suppress(psutil.NoSuchProcess):
+                seconds += sum(process.cpu_times()[:4])
+        return seconds
 
 
 def wait_until_idle(*servers: Server) -> None:
@@ -71,8 +81,8 @@ class Placemat:
             ready_file = Path(folder, "ready.json")
             storage = ["--memory"] if in_memory else ["--data", f"{folder}/data"]
             command = [*self.command, "serve", *storage, "--port", "0", "--ready-file", str(ready_file)]
-            with _running(command, Path(folder, "output")) as child:
-                ready = json.loads(child.wait_for(ready_file, "}"))
+            with _running(command) as child:
+                ready = json.loads(child.wait_for("}", ready_file))
                 yield Server(ready["grpc"], psutil.Process(ready["pid"]))
 
 
@@ -83,15 +93,95 @@ class GoEmulator:
     name: str = "Emulator"
 
     def version(self) -> str:
-        return tools.emulator_version()
+        return tools.module_version("cloud.google.com/go/bigtable")
 
     @contextmanager
     def start(self, *, in_memory: bool) -> Iterator[Server]:
+        with _running([str(tools.EMULATOR), "-host", "127.0.0.1", "-port", "0"]) as child:
+            yield Server(child.wait_for("\n").split()[-1], child.process)
+
+
+@dataclass(frozen=True)
+class Spannertest:
+    """The fake of Spanner that comes with Go's client. It keeps its data in memory, and has no isolation."""
+
+    name: str = "spannertest"
+
+    def version(self) -> str:
+        return tools.module_version("cloud.google.com/go/spanner")
+
+    @contextmanager
+    def start(self, *, in_memory: bool) -> Iterator[Server]:
+        with _running([str(tools.SPANNERTEST)]) as child:
+            yield Server(child.wait_for("\n").strip(), child.process, has_one_writer=True)
+
+
+@dataclass(frozen=True)
+class SpannerEmulator:
+    """Google's Spanner emulator, which keeps its data in memory and runs one read-write transaction at a time."""
+
+    program: Path
+    name: str = "Emulator"
+    package = "google-cloud-cli-spanner-emulator"
+
+    def version(self) -> str:
+        with suppress(BenchmarkError, OSError):
+            return tools.output_of("dpkg-query", "--show", self.package).replace("\t", " ")
+        return self.program.name
+
+    @contextmanager
+    def start(self, *, in_memory: bool) -> Iterator[Server]:
+        address = f"127.0.0.1:{_free_port()}"
+        with _running([str(self.program), "--host_port", address]) as child:
+            child.wait_for(address)
+            yield Server(address, child.process, has_one_writer=True)
+
+
+@dataclass(frozen=True)
+class Postgres:
+    """PostgreSQL with its default settings, under which every commit is synced."""
+
+    program: Path
+    name: str = "PostgreSQL"
+
+    def version(self) -> str:
+        return tools.output_of(self.program, "--version")
+
+    @contextmanager
+    def start(self, *, in_memory: bool) -> Iterator[Server]:
+        user, port = "nobody" if os.getuid() == 0 else None, _free_port()  # It refuses to run as root.
         with tempfile.TemporaryDirectory(dir=tools.BUILD_FOLDER) as folder:
-            command = [str(tools.EMULATOR), "-host", "127.0.0.1", "-port", "0"]
-            with _running(command, Path(folder, "output")) as child:
-                greeting = child.wait_for(child.output_file, "\n")
-                yield Server(greeting.split()[-1], psutil.Process(child.process.pid))
+            if user:
+                shutil.chown(folder, user)
+            initialise = [f"{self.program.parent}/initdb", "--no-sync", "--username=bench", "--auth=trust", folder]
+            subprocess.run(initialise, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
+            command = [str(self.program), "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+            with _running(command, user) as child:
+                child.wait_for("ready to accept connections")
+                yield Server(f"127.0.0.1:{port}", child.process, api="postgres")
+
+
+def spanner_peers() -> Iterator[Contender]:
+    """Those that this machine has."""
+    if emulator := _find_program("emulator_main", SpannerEmulator.package):
+        yield SpannerEmulator(emulator)
+    yield Spannertest()
+    if postgres := _find_program("postgres", "postgresql-15"):
+        yield Postgres(postgres)
+
+
+def _find_program(name: str, debian_package: str) -> Path | None:
+    with suppress(BenchmarkError, OSError):
+        for path in tools.output_of("dpkg", "--listfiles", debian_package).splitlines():
+            if path.endswith(f"/{name}"):
+                return Path(path)
+    found = shutil.which(name)
+    return Path(found).resolve() if found else None
+
+
+def _free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return int(listener.getsockname()[1])
 
 
 @dataclass(frozen=True)
@@ -111,12 +201,12 @@ class AlreadyRunning:
 
 @dataclass(frozen=True)
 class _Child:
-    process: subprocess.Popen[bytes]
+    process: psutil.Popen
     output_file: Path
 
-    def wait_for(self, file: Path, ending: str) -> str:
-        """Return the text of `file`, once the child has written it as far as `ending`."""
-        polls = _poll("a server to start")
+    def wait_for(self, ending: str, file: Path | None = None) -> str:
+        """Return the text of `file`, or else of its output, once the child has written it as far as `ending`."""
+        polls, file = _poll("a server to start"), file or self.output_file
         while ending not in (text := file.read_text() if file.exists() else ""):
             if self.process.poll() is not None:
                 raise BenchmarkError("a server ended before it was ready")
@@ -125,8 +215,12 @@ class _Child:
 
 
 @contextmanager
-def _running(command: list[str], output_file: Path) -> Iterator[_Child]:
-    with output_file.open("wb") as output, subprocess.Popen(command, stdout=output, stderr=output) as process:
+def _running(command: list[str], user: str | None = None) -> Iterator[_Child]:
+    with (
+        tempfile.NamedTemporaryFile(dir=tools.BUILD_FOLDER) as output,
+        psutil.Popen(command, stdout=output, stderr=output, user=user) as process,
+    ):
+        output_file = Path(output.name)
         try:
             yield _Child(process, output_file)
         except BenchmarkError as error:
@@ -135,9 +229,9 @@ def _running(command: list[str], output_file: Path) -> Iterator[_Child]:
         finally:
             # The data is thrown away, so a clean shutdown would only add time. The command may wrap the server.
             if process.poll() is None:
-                for descendant in psutil.Process(process.pid).children(recursive=True):
-                    descendant.kill()
-                process.kill()
+                for each in (*process.children(recursive=True), process):
+                    with suppress(psutil.NoSuchProcess):
+                        each.kill()
 
 
 def _poll(awaited: str) -> Iterator[float]:

@@ -1,4 +1,4 @@
-"""The two Go programs: building them, and running the load generator."""
+"""The Go programs: building them, and running the load generator."""
 
 import subprocess
 from pathlib import Path
@@ -9,7 +9,7 @@ SOURCE_FOLDER = Path(__file__).resolve().parent
 BUILD_FOLDER = SOURCE_FOLDER.parent / "build" / "bench"
 EMULATOR = BUILD_FOLDER / "emulator"
 LOADGEN = BUILD_FOLDER / "loadgen"
-EMULATOR_MODULE = "cloud.google.com/go/bigtable"
+SPANNERTEST = BUILD_FOLDER / "spannertest"
 
 
 class BenchmarkError(Exception):
@@ -28,6 +28,8 @@ class Job(msgspec.Struct, frozen=True, rename="kebab"):
     sequential: bool = False
     version: int = 0
     rate: int = 1
+    api: str = "bigtable"
+    seconds: float = 0
 
 
 class Outcome(msgspec.Struct, frozen=True):
@@ -49,12 +51,12 @@ def output_of(*command: str | Path, folder: Path | None = None) -> str:
 
 
 def build() -> None:
-    """Build the emulator and the load generator, at the versions that `go.mod` pins."""
-    output_of("go", "build", "-o", f"{BUILD_FOLDER}/", "tool", "./loadgen", folder=SOURCE_FOLDER)
+    """Build the peers that are written in Go and the load generator, at the versions that `go.mod` pins."""
+    output_of("go", "build", "-o", f"{BUILD_FOLDER}/", "tool", "./loadgen", "./spannertest", folder=SOURCE_FOLDER)
 
 
-def emulator_version() -> str:
-    module = output_of("go", "list", "-m", EMULATOR_MODULE, folder=SOURCE_FOLDER)
+def module_version(path: str) -> str:
+    module = output_of("go", "list", "-m", path, folder=SOURCE_FOLDER)
     return f"{module}, built with {output_of('go', 'env', 'GOVERSION', folder=SOURCE_FOLDER)}"
 
 

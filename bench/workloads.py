@@ -1,6 +1,7 @@
-"""What is measured, and the ratio that each workload must reach."""
+"""What is measured of Bigtable, and the ratio that each workload must reach."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 from msgspec.structs import replace as vary
 
@@ -45,12 +46,11 @@ class Workload:
             return None
         return Job("mutate-rows", self.job.rows, self.job.cells, sequential=self.job.sequential)
 
-    @property
-    def expected_rows_and_cells(self) -> tuple[int, int]:
+    def expected_rows_and_cells(self, calls: int) -> tuple[int, int]:
         job = self.job
         if self.writes and not self.writes_whole_rows:
-            return job.calls, job.calls
-        rows = job.calls * (1 if job.operation == "point-read" else job.rows)
+            return calls, calls
+        rows = job.rows if self.writes else calls * (1 if job.operation == "point-read" else job.rows)
         return rows, rows * (job.cells if job.filter == "none" else 1)
 
     @property
@@ -60,7 +60,7 @@ class Workload:
         order = ", sequential keys" if self.job.sequential else ""
         return f"{self.title}, {self.job.rows:,} {'existing' if self.overwrites else 'new'} rows{order}"
 
-    def shrunk(self, divisor: int) -> "Workload":
+    def shrunk(self, divisor: int) -> Self:
         job = vary(self.job, rows=self.job.rows // divisor, calls=max(1, self.job.calls // divisor))
         return replace(self, job=job)
 

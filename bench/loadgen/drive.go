@@ -35,7 +35,7 @@ func (m *measurement) setPercentiles(times []time.Duration) {
 
 // drive makes the calls in a closed loop: each worker starts its next call when its last one ends.
 // The first error ends the job. The transcript is in order of index, whatever order the calls ended in.
-func drive(calls, concurrency int, call caller, transcriptPath string) (measurement, error) {
+func drive(calls int, j job, call caller) (measurement, error) {
 	tallies := make([]tally, calls)
 	latencies := make([]time.Duration, calls)
 	transcripts := make([][]byte, calls)
@@ -45,15 +45,15 @@ func drive(calls, concurrency int, call caller, transcriptPath string) (measurem
 	var next atomic.Int64
 	var workers sync.WaitGroup
 	start := time.Now()
-	for range concurrency {
+	for range j.concurrency {
 		workers.Go(func() {
-			for {
+			for j.seconds == 0 || time.Since(start).Seconds() < j.seconds {
 				index := int(next.Add(1) - 1)
 				if index >= calls {
 					return
 				}
 				var transcript *bytes.Buffer
-				if transcriptPath != "" {
+				if j.transcript != "" {
 					transcript = new(bytes.Buffer)
 				}
 				ctx, cancel := context.WithTimeout(jobCtx, callDeadline)
@@ -72,6 +72,7 @@ func drive(calls, concurrency int, call caller, transcriptPath string) (measurem
 		})
 	}
 	workers.Wait()
+	calls = min(calls, int(next.Load()))
 	measured := measurement{Calls: calls, Seconds: time.Since(start).Seconds()}
 	if err := context.Cause(jobCtx); err != nil {
 		return measured, err
@@ -81,9 +82,9 @@ func drive(calls, concurrency int, call caller, transcriptPath string) (measurem
 		measured.Rows += counted.rows
 		measured.Cells += counted.cells
 	}
-	measured.setPercentiles(latencies)
-	if transcriptPath == "" {
+	measured.setPercentiles(latencies[:calls])
+	if j.transcript == "" {
 		return measured, nil
 	}
-	return measured, os.WriteFile(transcriptPath, slices.Concat(transcripts...), 0o644)
+	return measured, os.WriteFile(j.transcript, slices.Concat(transcripts...), 0o644)
 }

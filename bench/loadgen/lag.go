@@ -31,7 +31,7 @@ func measureLag(conn *grpc.ClientConn, j job) (measurement, error) {
 
 	lags := make([]time.Duration, (j.data.rows+writesPerProbe-1)/writesPerProbe)
 	start := time.Now()
-	measured, err := drive(j.data.rows, j.concurrency, func(ctx context.Context, row int, _ *bytes.Buffer) (tally, error) {
+	measured, err := drive(j.data.rows, j, func(ctx context.Context, row int, _ *bytes.Buffer) (tally, error) {
 		time.Sleep(time.Until(start.Add(time.Duration(row) * time.Second / time.Duration(j.rate))))
 		_, err := t.client.MutateRow(ctx, &pb.MutateRowRequest{
 			TableName: t.name, AppProfileId: source, RowKey: t.data.key(row), Mutations: t.mutations(row),
@@ -40,7 +40,7 @@ func measureLag(conn *grpc.ClientConn, j job) (measurement, error) {
 			lags[row/writesPerProbe], err = t.awaitRow(ctx, row)
 		}
 		return tally{1, t.data.cells}, err
-	}, "")
+	})
 	if err != nil {
 		return measured, err
 	}

@@ -19,23 +19,27 @@ const maxMessageBytes = 256 << 20
 
 // job holds the command line.
 type job struct {
-	address, operation, table, filter, transcript string
-	calls, concurrency, batchRows, rate           int
-	data                                          dataset
+	api, address, operation, table, filter, transcript string
+	calls, concurrency, batchRows, rate                int
+	seconds                                            float64
+	data                                               dataset
 }
 
 func parseFlags() job {
 	var j job
+	flag.StringVar(&j.api, "api", "bigtable", "bigtable, spanner or postgres")
 	flag.StringVar(&j.address, "address", "", "the server, as HOST:PORT")
-	flag.StringVar(&j.operation, "operation", "", "create-table, delete-table, mutate-row, mutate-rows, point-read, scan, "+
-		"set-cell, add-to-cell, check-and-mutate, read-modify-write or replication-lag")
+	flag.StringVar(&j.operation, "operation", "", "create-table, delete-table, point-read or scan; for Bigtable also "+
+		"mutate-row, mutate-rows, set-cell, add-to-cell, check-and-mutate, read-modify-write or replication-lag; "+
+		"for the others connect, insert, point-query, index-query, join, group-by, transaction or dml")
 	flag.StringVar(&j.table, "table", "bench", "the table's id")
 	flag.StringVar(&j.filter, "filter", "none", "what a scan keeps: none (every column), column-range or column-regex")
 	flag.StringVar(&j.transcript, "transcript", "", "a file that receives every cell read, one to a line")
 	flag.IntVar(&j.calls, "calls", 1, "how many reads, scans or changes to one column; other writes cover each row once")
+	flag.Float64Var(&j.seconds, "seconds", 0, "if not 0, no call starts after this long")
 	flag.IntVar(&j.rate, "rate", 1, "writes per second while replication lag is measured")
 	flag.IntVar(&j.concurrency, "concurrency", 1, "calls in flight")
-	flag.IntVar(&j.batchRows, "batch-rows", 1000, "rows in one MutateRows call")
+	flag.IntVar(&j.batchRows, "batch-rows", 1000, "rows in one MutateRows call or bulk commit")
 	flag.IntVar(&j.data.rows, "rows", 100_000, "rows in the data set")
 	flag.IntVar(&j.data.cells, "cells", 10, "cells in a row")
 	flag.IntVar(&j.data.version, "version", 0, "a later version has other values and a later timestamp")
@@ -68,11 +72,23 @@ func measure(conn *grpc.ClientConn, j job) (measurement, error) {
 	if j.operation == "replication-lag" {
 		return measureLag(conn, j)
 	}
-	calls, call, err := planBigtable(conn, j)
+	calls, call, err := plan(conn, j)
 	if err != nil {
 		return measurement{}, err
 	}
-	return drive(calls, j.concurrency, call, j.transcript)
+	return drive(calls, j, call)
+}
+
+func plan(conn *grpc.ClientConn, j job) (int, caller, error) {
+	switch j.api {
+	case "bigtable":
+		return planBigtable(conn, j)
+	case "spanner":
+		return planAccounts(newSpanner(conn, j), j)
+	case "postgres":
+		return planAccounts(newPostgres(j), j)
+	}
+	return 0, nil, fmt.Errorf("unknown API %q", j.api)
 }
 
 func main() {
