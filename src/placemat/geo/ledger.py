@@ -24,6 +24,7 @@ PARTITIONS_TRAILER = "placemat-partitions"
 
 _BETWEEN_ZONES_MS = 1.0
 _REMEMBERED_COSTS = 4096
+_REMEMBERED_ROUTES = 32
 
 
 class ReadMode(IntEnum):
@@ -40,32 +41,61 @@ class Site(Struct, frozen=True, cache_hash=True):
     replicas: ReplicaSet
 
 
+class Trip(Struct, frozen=True):
+    """One round trip, made for the sake of one partition."""
+
+    start_ms: float
+    origin: str
+    destination: str
+    milliseconds: float
+    purpose: str
+    partition: str
+
+    @property
+    def end_ms(self) -> float:
+        return self.start_ms + self.milliseconds
+
+
+class Route(Struct, frozen=True):
+    """The trips of one read or commit, timed from its start."""
+
+    total_ms: float
+    trips: tuple[Trip, ...]
+
+
 class Ledger:
-    __slots__ = ("_partitions", "_total_ms", "region")
+    __slots__ = ("_partitions", "_total_ms", "region", "routes")
 
     def __init__(self, region: str) -> None:
         self.region = region
         """Where the caller is."""
         self._total_ms = 0.0
         self._partitions: set[str] = set()
+        self.routes: list[tuple[float, Route]] = []
+        """The first few that were taken, each with when it started."""
 
     def read(self, mode: ReadMode, *sites: Site) -> None:
         """Note a read of these sites, side by side."""
         slowest_ms = 0.0
         for site in sites:
             self._partitions.add(site.partition)
-            slowest_ms = max(slowest_ms, read_ms(mode, self.region, site))
+            slowest_ms = max(slowest_ms, self._take(read_route(mode, self.region, site)))
         self._total_ms += slowest_ms
 
     def commit(self, sites: Iterable[Site]) -> None:
         """Note one atomic commit, in which all these sites take part. With none, it costs nothing."""
         if participants := frozenset(sites):
             self._partitions.update([site.partition for site in participants])
-            self._total_ms += commit_ms(self.region, participants)
+            self._total_ms += self._take(commit_route(self.region, participants))
 
     def trip(self, region: str) -> None:
         """Note a plain round trip, as to a Bigtable cluster."""
         self._total_ms += round_trip_ms(self.region, region)
+
+    def _take(self, route: Route) -> float:
+        if len(self.routes) < _REMEMBERED_ROUTES:
+            self.routes.append((self._total_ms, route))
+        return route.total_ms
 
     @property
     def network_ms(self) -> float:
@@ -80,35 +110,60 @@ class Ledger:
         return [(NETWORK_MS_TRAILER, _decimal(self._total_ms)), (PARTITIONS_TRAILER, ",".join(self.partitions))]
 
 
-@lru_cache(_REMEMBERED_COSTS)
 def read_ms(mode: ReadMode, caller: str, site: Site) -> float:
+    return read_route(mode, caller, site).total_ms
+
+
+def commit_ms(caller: str, participants: frozenset[Site]) -> float:
+    return commit_route(caller, participants).total_ms
+
+
+@lru_cache(_REMEMBERED_COSTS)
+def read_route(mode: ReadMode, caller: str, site: Site, chosen_replica: str | None = None) -> Route:
     replicas = site.replicas
     if mode is ReadMode.LOCKING:
-        return round_trip_ms(caller, replicas.leader)
-    nearest = min(replicas.readable, key=lambda region: round_trip_ms(caller, region))
-    is_current = mode is ReadMode.STALE or nearest == replicas.leader or nearest in replicas.leases
-    return round_trip_ms(caller, nearest) + (0.0 if is_current else round_trip_ms(nearest, replicas.leader))
+        replica = replicas.leader
+    else:
+        replica = chosen_replica or min(replicas.readable, key=lambda region: round_trip_ms(caller, region))
+    trips = [_trip(0.0, caller, replica, f"{mode.name.lower()} read", site)]
+    if not (mode is ReadMode.STALE or replica == replicas.leader or replica in replicas.leases):
+        trips.append(_trip(trips[0].end_ms, replica, replicas.leader, "leader check", site))
+    return Route(trips[-1].end_ms, tuple(trips))
 
 
 @lru_cache(_REMEMBERED_COSTS)
-def commit_ms(caller: str, participants: frozenset[Site]) -> float:
+def commit_route(caller: str, participants: frozenset[Site]) -> Route:
     """The participant nearest the caller coordinates: the others prepare side by side, and then it commits."""
 
-    def nearness(site: Site) -> tuple[float, float, str]:
-        # The last two only break ties, so that the order of a set decides nothing.
-        return round_trip_ms(caller, site.replicas.leader), _quorum_ms(site.replicas), site.replicas.leader
+    def nearness(site: Site) -> tuple[float, float, str, str]:
+        # The last three only break ties, so that the order of a set decides nothing.
+        leader = site.replicas.leader
+        return round_trip_ms(caller, leader), _quorum(0.0, site)[-1].end_ms, leader, site.partition
 
-    coordinator, *others = (site.replicas for site in sorted(participants, key=nearness))
-    prepare_ms = [round_trip_ms(coordinator.leader, other.leader) + _quorum_ms(other) for other in others]
-    return round_trip_ms(caller, coordinator.leader) + _quorum_ms(coordinator) + max(prepare_ms, default=0.0)
+    coordinator, *others = sorted(participants, key=nearness)
+    trips = [_trip(0.0, caller, coordinator.replicas.leader, "commit", coordinator)]
+    for other in others:
+        prepare = _trip(trips[0].end_ms, coordinator.replicas.leader, other.replicas.leader, "prepare", other)
+        trips += [prepare, *_quorum(prepare.end_ms, other)]
+    trips += _quorum(max(trip.end_ms for trip in trips), coordinator)
+    return Route(trips[-1].end_ms, tuple(trips))
 
 
-def _quorum_ms(replicas: ReplicaSet) -> float:
-    def trips_ms(regions: tuple[str, ...]) -> list[float]:
-        return [round_trip_ms(replicas.leader, region) for region in regions if region != replicas.leader]
+def _quorum(start_ms: float, site: Site) -> list[Trip]:
+    """The leader's trip to the nearest other voter, and then to the farthest region that holds a read lease."""
+    leader = site.replicas.leader
 
-    nearest_voter_ms = min(trips_ms(replicas.read_write + replicas.witnesses), default=_BETWEEN_ZONES_MS)
-    return nearest_voter_ms + max(trips_ms(replicas.leases), default=0.0)
+    def trips(start_ms: float, regions: tuple[str, ...], purpose: str) -> list[Trip]:
+        made = [_trip(start_ms, leader, region, purpose, site) for region in regions if region != leader]
+        return sorted(made, key=lambda trip: trip.milliseconds)
+
+    voters = trips(start_ms, site.replicas.read_write + site.replicas.witnesses, "quorum")
+    vote = voters[0] if voters else Trip(start_ms, leader, leader, _BETWEEN_ZONES_MS, "quorum", site.partition)
+    return [vote, *trips(vote.end_ms, site.replicas.leases, "lease")[-1:]]
+
+
+def _trip(start_ms: float, origin: str, destination: str, purpose: str, site: Site) -> Trip:
+    return Trip(start_ms, origin, destination, round_trip_ms(origin, destination), purpose, site.partition)
 
 
 @lru_cache(_REMEMBERED_COSTS)

@@ -56,9 +56,9 @@ class LastCall(Struct):
 
 
 class Hop(Struct):
-    """One round trip. Those of one step are made side by side, and steps follow one another."""
+    """One round trip. Some are made side by side."""
 
-    step: int
+    start_ms: float
     origin: str
     destination: str
     milliseconds: float

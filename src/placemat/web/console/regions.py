@@ -1,8 +1,7 @@
 """Where a target's data is, and where a call went to reach it."""
 
-from itertools import groupby
-
 from msgspec import Struct
+from msgspec.structs import replace
 from starlette.responses import Response
 
 from placemat.client.channel import BIGTABLE_INSTANCE_ADMIN, Caller
@@ -12,20 +11,13 @@ from placemat.web.console.visit import Visit
 from placemat.web.console.world_map import Place, WorldMap, draw
 
 
-class Leg(Struct, frozen=True):
-    step: int
-    """From 1, through all the calls of a journey."""
-    hop: Hop
-    start_ms: float
-
-
 class Journey(Struct, frozen=True):
     """The calls that one statement made."""
 
     summary: str
     region: str
     network_ms: float
-    legs: list[Leg]
+    hops: list[Hop]
     picture: WorldMap
 
 
@@ -70,14 +62,12 @@ def clusters_of(caller: Caller, instance_name: str) -> dict[str, str]:
 def journey_of(traces: list[CallTrace], places: list[Place]) -> Journey | None:
     if not traces:
         return None
-    legs: list[Leg] = []
-    start_ms = 0.0
-    steps = [list(hops) for trace in traces for _, hops in groupby(trace.hops, lambda hop: hop.step)]
-    for number, hops in enumerate(steps, 1):
-        legs += [Leg(number, hop, start_ms) for hop in hops]
-        start_ms += max(hop.milliseconds for hop in hops)
-    picture = draw(places, traces[0].region, [leg.hop for leg in legs])
-    return Journey(traces[0].summary, traces[0].region, sum(trace.network_ms for trace in traces), legs, picture)
+    hops: list[Hop] = []
+    total_ms = 0.0
+    for trace in traces:
+        hops += [replace(hop, start_ms=total_ms + hop.start_ms) for hop in trace.hops]
+        total_ms += trace.network_ms
+    return Journey(traces[0].summary, traces[0].region, total_ms, hops, draw(places, traces[0].region, hops))
 
 
 def _topology(visit: Visit) -> DatabaseTopology:
