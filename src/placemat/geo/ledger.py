@@ -114,10 +114,6 @@ def read_ms(mode: ReadMode, caller: str, site: Site) -> float:
     return read_route(mode, caller, site).total_ms
 
 
-def commit_ms(caller: str, participants: frozenset[Site]) -> float:
-    return commit_route(caller, participants).total_ms
-
-
 @lru_cache(_REMEMBERED_COSTS)
 def read_route(mode: ReadMode, caller: str, site: Site, chosen_replica: str | None = None) -> Route:
     replicas = site.replicas
