@@ -7,13 +7,21 @@ import typer
 from placemat.cli import control
 from placemat.cli.advice import advise
 from placemat.cli.demo import demo
+from placemat.cli.exec import execute
+from placemat.cli.options import FROM_VARIABLES
 from placemat.cli.residency import residency
 from placemat.cli.serve import serve
+from placemat.cli.sql import sql
+from placemat.cli.transfer import export_table, import_table
 from placemat.runtime.errors import StatusError
 
-app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
-app.command()(serve)
+app = typer.Typer(no_args_is_help=True, pretty_exceptions_enable=False, rich_markup_mode=None)
+app.command(context_settings=FROM_VARIABLES)(serve)
+app.command("exec", context_settings=FROM_VARIABLES | {"allow_interspersed_args": False})(execute)
 app.command()(demo)
+app.command()(sql)
+app.command("import")(import_table)
+app.command("export")(export_table)
 app.add_typer(control.fault, name="fault")
 app.command()(control.views)
 app.command()(control.check)
@@ -38,7 +46,14 @@ def _options(
         bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version and exit.")
     ] = False,
 ) -> None:
-    """One durable server for the gRPC APIs of Cloud Bigtable and Cloud Spanner."""
+    """One durable server for the gRPC APIs of Cloud Bigtable and Cloud Spanner.
+
+    \b
+    Examples:
+      placemat demo                              a tour on real data
+      placemat serve                             a server that keeps its data
+      placemat exec --init schema.sql -- pytest  a throw-away server for one command
+    """
 
 
 def main() -> None:

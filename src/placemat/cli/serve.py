@@ -1,91 +1,117 @@
 """`placemat serve`."""
 
-import gc
 import json
-import logging
 import os
-import resource
 import signal
-import sys
 from pathlib import Path
 from typing import Annotated
 
-from typer import Option
+from typer import Context, Option
 
-from placemat.geo.regions import use_round_trips
-from placemat.geo.round_trips import read_round_trips
+from placemat.cli import options
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.server.settings import DEFAULT_DATA_FOLDER, DEFAULT_HOST, DEFAULT_PORTS, Addresses, Latency, Settings
+from placemat.server.settings import (
+    DEFAULT_DATA_FOLDER,
+    DEFAULT_HOST,
+    DEFAULT_HTTP_PORT,
+    DEFAULT_PORTS,
+    Addresses,
+    Settings,
+    StoreUrl,
+)
 
 _MAX_PORT = 65535
-_OPEN_FILES = 10_240
 
 
 def serve(
+    context: Context,
     data: Annotated[
-        Path | None,
-        Option(metavar="DIR", envvar="PLACEMAT_DATA", help=f"Keep the data here.  [default: ./{DEFAULT_DATA_FOLDER}]"),
+        Path | None, Option(metavar="DIR", help=f"Keep the data here.  [default: ./{DEFAULT_DATA_FOLDER}]")
     ] = None,
-    memory: Annotated[bool, Option("--memory", envvar="PLACEMAT_MEMORY", help="Keep nothing on disk.")] = False,
-    host: Annotated[
-        str, Option(metavar="ADDRESS", envvar="PLACEMAT_HOST", help="Listen on this address.")
-    ] = DEFAULT_HOST,
+    memory: Annotated[bool, Option("--memory", help="Keep nothing on disk.")] = False,
+    store: Annotated[
+        str | None, Option(metavar="URL", show_default=False, help="Keep the data in this PostgreSQL database.")
+    ] = None,
+    advertise: Annotated[
+        str | None, Option(metavar="HOST:PORT", help="Where the other servers on that store reach this one.")
+    ] = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Listen on this address.")] = DEFAULT_HOST,
     port: Annotated[
         int | None,
         Option(
             metavar="N",
             min=0,
             max=_MAX_PORT,
-            envvar="PLACEMAT_PORT",
             help="Serve gRPC on this port alone, instead of 8086 and 9010. With 0, every port is a free one.",
         ),
+    ] = None,
+    http_port: Annotated[
+        int | None,
+        Option(metavar="N", min=0, max=_MAX_PORT, help=f"Serve HTTP on this port instead of {DEFAULT_HTTP_PORT}."),
+    ] = None,
+    allow_host: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Answer HTTP under this host name too. May be repeated.")
     ] = None,
     region: Annotated[
         list[str] | None,
         Option(
             metavar="NAME[=PORT]",
-            envvar="PLACEMAT_REGION",
             help="Open a further port whose callers count as being in this region. May be repeated.",
         ),
     ] = None,
-    latency: Annotated[
-        Latency,
-        Option(envvar="PLACEMAT_LATENCY", help="Only report each call's modelled network time, or spend it too."),
-    ] = "report",
-    round_trips: Annotated[
-        Path | None,
-        Option(metavar="FILE", envvar="PLACEMAT_ROUND_TRIPS", help="Your own times between regions, in TOML."),
-    ] = None,
+    latency: options.LatencyOption = "report",
+    round_trips: options.RoundTrips = None,
+    init: options.Init = None,
+    strict: options.Strict = False,
+    verbose: options.Verbose = False,
     ready_file: Annotated[
-        Path | None,
-        Option(metavar="FILE", envvar="PLACEMAT_READY_FILE", help="Write the addresses here once calls are accepted."),
+        Path | None, Option(metavar="FILE", help="Write the addresses here once calls are accepted.")
     ] = None,
+    config: options.Config = None,
 ) -> None:
-    """Run the server until SIGINT or SIGTERM."""
-    if round_trips is not None:  # First, so that no import can work out a cost from the built-in times.
-        use_round_trips(read_round_trips(round_trips))
+    """Run the server until SIGINT or SIGTERM.
+
+    Each option is also a variable, and a key in placemat.toml.
+
+    \b
+    Examples:
+      placemat serve
+      placemat serve --memory --init schema.sql --verbose
+      placemat serve --region europe-west1 --latency real
+    """
+    from placemat.cli.process import prepare_process, tune_interpreter
+
+    prepare_process(round_trips, verbose)
 
     from placemat.runtime.clock import Clock
     from placemat.server.lifecycle import Lifecycle
 
-    if memory and data is not None:
-        raise InvalidArgument("Give --data or --memory, not both.")
+    home = _choose_home(context)
     ports = DEFAULT_PORTS if port is None else (port,)
+    place_stores = options.file_setting(context, "stores") or {}
+    if store is None and (place_stores or advertise):
+        raise InvalidArgument(f"{'[stores]' if place_stores else '--advertise'} needs --store as well.")
     settings = Settings(
-        data=None if memory else data or DEFAULT_DATA_FOLDER,
+        data=data or DEFAULT_DATA_FOLDER if home == "data" else None,
+        store=StoreUrl(store) if store and home == "store" else None,
+        place_stores={place: StoreUrl(url) for place, url in place_stores.items() if home == "store"},
+        advertise=advertise,
         host=host,
         ports=ports,
+        http_port=(0 if port == 0 else DEFAULT_HTTP_PORT) if http_port is None else http_port,
+        http_hosts=tuple(allow_host or ()),
         region_ports=_region_ports(region or [], ports[0]),
         real_latency=latency == "real",
+        strict=strict,
+        init=tuple(init or ()),
+        logs_calls=verbose,
     )
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    _allow_many_files()
     lifecycle = Lifecycle(settings, Clock())
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         lifecycle.loop.add_signal_handler(stop_signal, lifecycle.stop)
 
     def on_ready(addresses: Addresses) -> None:
-        _tune_interpreter()
+        tune_interpreter()
         if ready_file is not None:
             _write_ready_file(ready_file, addresses)
         print(_greeting(settings, addresses), flush=True)
@@ -95,10 +121,22 @@ def serve(
         ready_file.unlink(missing_ok=True)
 
 
-def _region_ports(options: list[str], main_port: int) -> dict[str, int]:
+def _choose_home(context: Context) -> str:
+    """The three homes for data are one setting, so `--memory` overrides a `data` in the file."""
+    sources = {name: context.get_parameter_source(name) for name in ("data", "memory", "store")}
+    for level in ("COMMANDLINE", "ENVIRONMENT", "DEFAULT_MAP"):
+        given = [name for name, source in sources.items() if source and source.name == level and context.params[name]]
+        if len(given) > 1:
+            raise InvalidArgument(f"Give --{given[0]} or --{given[1]}, not both.")
+        if given:
+            return given[0]
+    return "data"
+
+
+def _region_ports(regions: list[str], main_port: int) -> dict[str, int]:
     """Regions that name no port take those after the main one, in order."""
     ports: dict[str, int] = {}
-    for position, option in enumerate(options, start=1):
+    for position, option in enumerate(regions, start=1):
         name, has_port, port = option.partition("=")
         if has_port and not (port.isdecimal() and int(port) <= _MAX_PORT):
             raise InvalidArgument(f"--region {option}: the port must be a number from 0 to {_MAX_PORT}.")
@@ -108,26 +146,11 @@ def _region_ports(options: list[str], main_port: int) -> dict[str, int]:
     return ports
 
 
-def _allow_many_files() -> None:
-    """Each open store takes five descriptors, and macOS starts a process with room for 256."""
-    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    wanted = _OPEN_FILES if hard == resource.RLIM_INFINITY else min(_OPEN_FILES, hard)
-    if 0 <= soft < wanted:
-        resource.setrlimit(resource.RLIMIT_NOFILE, (wanted, hard))
-
-
-def _tune_interpreter() -> None:
-    # Batches make many short-lived objects and few cycles, so the default collects far too often.
-    gc.freeze()
-    gc.set_threshold(50_000, 20, 100)
-    # A thread that has finished a sync should not wait 5 ms to say so.
-    sys.setswitchinterval(0.001)
-
-
 def _write_ready_file(path: Path, addresses: Addresses) -> None:
+    ready = {"pid": os.getpid(), "grpc": addresses.grpc[0], "http": addresses.http, "regions": addresses.regions}
     draft = path.with_name(f".{path.name}.{os.getpid()}")
     try:
-        draft.write_text(json.dumps({"pid": os.getpid(), "grpc": addresses.grpc[0], "regions": addresses.regions}))
+        draft.write_text(json.dumps(ready))
         draft.replace(path)
     except OSError as error:
         raise FailedPrecondition(f"Cannot write the ready file {path}: {error.strerror}.") from error
@@ -136,9 +159,10 @@ def _write_ready_file(path: Path, addresses: Addresses) -> None:
 def _greeting(settings: Settings, addresses: Addresses) -> str:
     return "\n".join(
         [
-            f"Placemat is ready, with its data in {settings.data or 'memory'}.",
+            f"Placemat is ready, with its data in {settings.data or ('PostgreSQL' if settings.store else 'memory')}.",
             f"  export BIGTABLE_EMULATOR_HOST={addresses.grpc[-1]}",
             f"  export SPANNER_EMULATOR_HOST={addresses.grpc[0]}",
             *(f"Callers of {address} are in {name}." for name, address in addresses.regions.items()),
+            f"Console: {addresses.http}",
         ]
     )

@@ -24,3 +24,5 @@ class Host(Struct, frozen=True):
     """Whether modelled network time is really spent, as well as reported."""
     strict: bool = False
     """Whether to be the service at its least forgiving."""
+    adopts_sessions: bool = False
+    """Whether to honour Spanner sessions that this server does not know, as clients outlive a reset."""

@@ -1,77 +1,133 @@
 """`placemat.Server`: the real server, on a thread of the calling process."""
 
 import os
+import sys
 import threading
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from textwrap import indent
 from typing import Self, TypeVar, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from placemat.rpc.control_requests import ClockMoved, Departure, EndGuard, StartGuard
 from placemat.runtime.clock import Clock
+from placemat.runtime.errors import FailedPrecondition
 from placemat.server.lifecycle import Lifecycle
-from placemat.server.settings import EMULATOR_VARIABLES, Addresses, Latency, Settings
+from placemat.server.settings import DEFAULT_HOST, EMULATOR_VARIABLES, Addresses, Latency, Settings, StoreUrl
 from placemat.testing.controls import Controls
 
 T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+
+SPANNER_HELPERS = "google.cloud.spanner_v1._helpers"
 
 
 class Server(Controls):
     """A server on free loopback ports, for the length of a `with` block.
 
     Inside the block, both emulator variables point at it, so Google's clients need no other set-up. It keeps its data
-    in memory unless given a `data` folder. Each of `regions` gets a port whose callers count as being there.
-    With `latency="real"`, calls take their modelled network time as well as reporting it.
+    in memory unless given a `data` folder or a `store`. Each of `regions` gets a port whose callers count as being
+    there. The other arguments are as for `placemat serve`; `verbose` logs to the logger `placemat`, at the level INFO.
     """
 
     address: str
+    http: str
     regions: dict[str, str]
 
     def __init__(
         self,
-        data: str | os.PathLike[str] | None = None,
+        data: PathLike | None = None,
         *,
+        store: str | None = None,
         regions: Iterable[str] = (),
         latency: Latency = "report",
+        init: PathLike | Iterable[PathLike] = (),
+        strict: bool = False,
+        verbose: bool = False,
         sqlite_vfs: str | None = None,
     ) -> None:
-        if latency not in get_args(Latency):
-            raise ValueError(f"latency must be 'report' or 'real', not {latency!r}")
-        self._settings = Settings(
+        if data is not None and store is not None:
+            raise ValueError("Give data or store, not both.")
+        fixed = Settings(
             data=None if data is None else Path(data),
+            store=None if store is None else StoreUrl(store),
             ports=(0,),
-            region_ports=dict.fromkeys(regions, 0),
-            real_latency=latency == "real",
+            http_port=0,
+            logs_calls=verbose,
             sqlite_vfs=sqlite_vfs,
         )
+        self._settings = _with_choices(fixed, regions, latency, init, strict)
         self._clock = Clock()
         self._is_running = False
 
     def __enter__(self) -> Self:
+        self.start()
+        self._at_exit = ExitStack()
+        self._at_exit.callback(self.stop)
+        self._at_exit.enter_context(self.as_emulator())
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._at_exit.close()
+
+    def start(self) -> None:
+        """Start the server, leaving the environment alone."""
         self._lifecycle = Lifecycle(self._settings, self._clock)
         ready: Future[Addresses] = Future()
         self._thread = threading.Thread(target=self._run, args=(ready,), name="placemat", daemon=True)
         self._thread.start()
         addresses = ready.result()
-        self.address, self.regions = addresses.grpc[0], addresses.regions
-        self._former_environment = {name: os.environ.get(name) for name in EMULATOR_VARIABLES}
-        os.environ.update(dict.fromkeys(EMULATOR_VARIABLES, self.address))
+        self.address, self.http, self.regions = addresses.grpc[0], addresses.http, addresses.regions
         self._is_running = True
-        return self
 
-    def __exit__(self, *exception: object) -> None:
-        for name, value in self._former_environment.items():
-            if value is None:
-                os.environ.pop(name, None)
-            else:
-                os.environ[name] = value
+    def stop(self) -> None:
         self._is_running = False
         self._lifecycle.stop()
         self._thread.join()
+
+    def reset(
+        self,
+        *,
+        regions: Iterable[str] = (),
+        latency: Latency = "report",
+        init: PathLike | Iterable[PathLike] = (),
+        strict: bool = False,
+    ) -> None:
+        """Become as a new `Server` with these arguments, but at the same addresses, so that clients carry on."""
+        if self._settings.data is not None or self._settings.store is not None:
+            raise FailedPrecondition("Only a server that keeps its data in memory can be reset.")
+        self._settings, self._clock = _with_choices(self._settings, regions, latency, init, strict), Clock()
+        self.regions = self._lifecycle.reset(self._settings, self._clock)
+
+    def variables(self, region: str | None = None) -> dict[str, str]:
+        """The environment variables that lead clients and commands here, as callers in one of `regions` if given."""
+        address = self.address if region is None else self.regions[region]
+        # gRPC would send even loopback calls to a proxy that the environment names.
+        unproxied = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
+        return dict.fromkeys((*EMULATOR_VARIABLES, "PLACEMAT_ENDPOINT"), address) | {
+            "PLACEMAT_URL": self.http,
+            "no_grpc_proxy": f"{unproxied},{DEFAULT_HOST}" if unproxied else DEFAULT_HOST,
+        }
+
+    @contextmanager
+    def as_emulator(self, region: str | None = None) -> Iterator[None]:
+        """Set `variables` for the length of a block, so that the clients made in it come here."""
+        # Even under the emulator variable, Spanner's client asks a cloud metadata host for its region, for seconds.
+        if (helpers := sys.modules.get(SPANNER_HELPERS)) and vars(helpers).get("_cloud_region") is None:
+            vars(helpers)["_cloud_region"] = "global"
+        variables = self.variables(region)
+        former = {name: os.environ[name] for name in variables if name in os.environ}
+        os.environ.update(variables)
+        try:
+            yield
+        finally:
+            for name in variables:
+                os.environ.pop(name, None)
+            os.environ.update(former)
 
     def advance_clock(self, seconds: float) -> None:
         """Move the server's wall clock on, to age its data without waiting."""
@@ -108,3 +164,17 @@ class Server(Controls):
 def _described(departure: Departure) -> str:
     cost = f"{departure.network_ms} ms from {departure.region}, in the partitions {', '.join(departure.partitions)}"
     return f"{departure.statement}\n" + indent(f"{cost}\n{departure.plan}".rstrip(), "    ")
+
+
+def _with_choices(
+    settings: Settings, regions: Iterable[str], latency: Latency, init: PathLike | Iterable[PathLike], strict: bool
+) -> Settings:
+    if latency not in get_args(Latency):
+        raise ValueError(f"latency must be 'report' or 'real', not {latency!r}")
+    return replace(
+        settings,
+        region_ports=dict.fromkeys([regions] if isinstance(regions, str) else regions, 0),
+        real_latency=latency == "real",
+        init=tuple(map(Path, [init] if isinstance(init, str | os.PathLike) else init)),
+        strict=strict,
+    )
