@@ -99,6 +99,11 @@ def decoder(type_: Type) -> Decoder:
     return text_decoder(_PARSERS[kind])
 
 
+def text_parser(type_: Type) -> Callable[[str], Any] | None:
+    """What reads the string that stands for a value of the type, or None if no string does."""
+    return _PARSERS.get(type_.kind)
+
+
 def text_decoder(parse: Callable[[str], Any]) -> Decoder:
     def decode(value: Message) -> Any:
         text = value.string_value

@@ -3,6 +3,7 @@
 Like the parser, the analyser is one object written as a stack of classes:
 
     base         errors, parameters, hints, coercion
+    messages     fields, protocol buffers
     expressions  names, operators, constructors
     calls        functions, aggregates, lambdas
     windows      calls with OVER
@@ -24,6 +25,7 @@ from placemat.sql.catalog import Catalog
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.casts import find_cast, null_on_error, unchanged
 from placemat.sql.functions.coercion import Argument, Source, coerces, supertype
+from placemat.sql.protos.bundle import bundle_of
 from placemat.sql.syntax import tree
 from placemat.sql.types import INT64, NUMERIC, STRING, Kind, Type, array_of, map_of, scalar_named, struct_of
 from placemat.sql.values.numbers import parse_numeric
@@ -34,7 +36,10 @@ R = TypeVar("R")
 # The service refuses these, so a statement that works here works there.
 _REFUSED = {Dialect.BIGTABLE: ("JOIN", "WITH", "set operation", "expression subquery", "FOR UPDATE", "TABLESAMPLE")}
 _SPANNER_ONLY = (Kind.NUMERIC, Kind.JSON, Kind.UUID, Kind.INTERVAL)
-_FOREIGN_KINDS = {False: (Kind.PG_NUMERIC, Kind.PG_JSONB), True: (Kind.NUMERIC, Kind.JSON, Kind.STRUCT)}
+_FOREIGN_KINDS = {
+    False: (Kind.PG_NUMERIC, Kind.PG_JSONB),
+    True: (Kind.NUMERIC, Kind.JSON, Kind.STRUCT, Kind.PROTO, Kind.ENUM),
+}
 """By whether the dialect is PostgreSQL."""
 _MAX_SPANNER_PARAMETERS = 950
 
@@ -71,6 +76,7 @@ class BaseAnalyser:
         self.text = text
         self.dialect = dialect
         self.catalog = catalog
+        self.bundle = bundle_of(catalog)
         self.slots = Slots()
         self.pace = Pacer().count
         self.named: set[Slot] = set()
@@ -147,9 +153,17 @@ class BaseAnalyser:
             name, type_ = self._declared.get(key, (node.name, None))
             if type_ and type_.contains(*_FOREIGN_KINDS[self.dialect is Dialect.POSTGRESQL]):
                 raise self.error(node, f"Parameter {name} has type {type_}, which {self.dialect.value} does not have")
+            if type_:
+                self._check_defined(node, type_)
             self.parameters[key] = ParameterUse(name, len(self.parameters), type_, type_ is None)
         use = self.parameters[key]
         return Parameter(use.type or INT64, use.position, key, use.type is None)
+
+    def _check_defined(self, node: tree.Node, type_: Type) -> None:
+        if type_.name:
+            self.located(node, self.bundle.descriptor, type_)
+        for part in type_.parts:
+            self._check_defined(node, part)
 
     def view_parameter(self, name: str) -> Expr:
         key = f"VIEW_PARAMETERS({name!r})"
@@ -164,7 +178,7 @@ class BaseAnalyser:
                 return map_of(self.type_named(node.key), self.type_named(node.value))
             case tree.StructType():
                 return struct_of((field.name or "", self.type_named(field.type)) for field in node.fields)
-        type_ = self.located(node, scalar_named, node.name)
+        type_ = self.located(node, scalar_named, node.name) or self.bundle.type_named(node.name)
         if type_ is None or (self.dialect is Dialect.BIGTABLE and type_.kind in _SPANNER_ONLY):
             raise self.error(node, f"Type not found: {node.name}")
         if node.parameters:
@@ -240,7 +254,7 @@ class BaseAnalyser:
             raise self.error(node, f"Could not cast literal to type {target}: {error.message}") from None
 
     def _find_cast(self, node: tree.Node, source: Type, target: Type, literal: bool) -> Callable[[Any], Any]:
-        cast = find_cast(source, target, self.dialect, literal=literal)
+        cast = self.located(node, find_cast, source, target, self.dialect, self.bundle, literal=literal)
         if cast is None:
             raise self.error(node, f"Invalid cast from {source} to {target}")
         return cast

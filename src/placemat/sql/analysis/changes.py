@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.calls import COMMIT_TIMESTAMP
+from placemat.sql.analysis.messages import Edit
 from placemat.sql.analysis.queries import QueryAnalyser
 from placemat.sql.analysis.scope import Name, Range, Scope, find_column
 from placemat.sql.analysis.sources import Selection, Sourced
@@ -122,15 +123,23 @@ class Analyser(QueryAnalyser):
     def assignments(
         self, assignments: Sequence[tree.Assignment], target: Sourced, scan: Scan, scope: Scope
     ) -> tuple[tuple[int, ...], list[Expr]]:
-        names = [self._assigned_name(assignment.target, target) for assignment in assignments]
-        assigned = self.column_positions(names, target, scan.table)
         self._allow_commit_timestamp([assignment.value for assignment in assignments])
-        values = []
-        for assignment, column in zip(assignments, assigned, strict=True):
+        values: dict[int, Expr] = {}
+        edits: dict[int, list[Edit]] = {}
+        for assignment in assignments:
+            name, *fields = _unqualified(assignment.target, target)
+            (column,) = self.column_positions([tree.Identifier(assignment.at, name)], target, scan.table)
+            if column in values and not (fields and column in edits):
+                raise self.error(assignment, f"Column {name} is assigned more than once")
             if column in scan.table.primary_key:
                 raise self.error(assignment, f"Cannot UPDATE the primary key column {scan.slots[column].name}")
-            values.append(self._value(assignment.value, scan.slots[column], scope))
-        return assigned, values
+            slot = scan.slots[column]
+            values[column] = self.noting_names(slot) if fields else self._value(assignment.value, slot, scope)
+            if fields:
+                edits.setdefault(column, []).append((assignment, fields, assignment.value))
+        for column, of_column in edits.items():
+            values[column] = self.edited(values[column], of_column, scope)
+        return tuple(values), list(values.values())
 
     # ON CONFLICT
 
@@ -213,12 +222,6 @@ class Analyser(QueryAnalyser):
         if width != len(columns):
             raise self.error(node, f"Inserted row has wrong column count; has {width}, expected {len(columns)}")
 
-    def _assigned_name(self, path: tree.Path, target: Sourced) -> tree.Identifier:
-        *qualifiers, name = path.names
-        if len(qualifiers) > 1 or (qualifiers and qualifiers[0].lower() not in target.ranges):
-            raise self.error(path, f"UPDATE can only assign a column of its table, and not {'.'.join(path.names)}")
-        return tree.Identifier(path.at, name)
-
     def column_positions(self, names: Sequence[tree.Identifier], target: Sourced, table: Table) -> tuple[int, ...]:
         positions: list[int] = []
         for name in names:
@@ -234,10 +237,14 @@ class Analyser(QueryAnalyser):
     def _value(self, node: tree.Expression, column: Slot, scope: Scope) -> Expr:
         if isinstance(node, tree.Default):
             return Constant(column.type, Placeholder.DEFAULT)
-        return self._fit(node, self.expression(node, scope), column)
+        return self._fit(node, self.expression_for(node, scope, column.type), column)
 
     def _fit(self, node: tree.Node, value: Expr, column: Slot) -> Expr:
         return self.assign(node, value, column.type, f"A value for column {column.name}")
+
+
+def _unqualified(path: tree.Path, target: Sourced) -> tuple[str, ...]:
+    return path.names[1:] if path.names[1:] and path.names[0].lower() in target.ranges else path.names
 
 
 def _key_value(parts: Sequence[Slot], key: UniqueKey) -> Expr:

@@ -1,13 +1,15 @@
 """Expressions, other than function calls and subqueries."""
 
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from itertools import chain, repeat
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.analysis import forms
-from placemat.sql.analysis.base import BaseAnalyser, describe
-from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column
+from placemat.sql.analysis.base import describe
+from placemat.sql.analysis.messages import MessageAnalyser
+from placemat.sql.analysis.scope import Name, Range, Scope, alias_of, find_column
 from placemat.sql.analysis.typed import (
     Call,
     Case,
@@ -26,6 +28,7 @@ from placemat.sql.functions.casts import null_on_error
 from placemat.sql.functions.coercion import Argument, supertype
 from placemat.sql.syntax import tree
 from placemat.sql.types import BOOL, BYTES, FLOAT64, INT64, STRING, Kind, Type, array_of
+from placemat.sql.values import collations
 from placemat.sql.values.documents import normalize_json
 
 NULL = Constant(INT64, None, literal=True)
@@ -39,7 +42,7 @@ class Word(Constant, frozen=True):
     """A bare word among a call's arguments, such as a date part."""
 
 
-class ExpressionAnalyser(BaseAnalyser, ABC):
+class ExpressionAnalyser(MessageAnalyser):
     _enclosing_lets = 0
 
     @abstractmethod
@@ -81,8 +84,8 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
             case tree.Field():
                 return self._field(node, self.settled(node.operand, scope), node.name)
             case tree.Cast():
-                operand = self.expression(node.operand, scope)
-                return self.convert(node, operand, self.type_named(node.type), safe=node.safe)
+                target = self.type_named(node.type)
+                return self.convert(node, self.expression_for(node.operand, scope, target), target, safe=node.safe)
             case tree.Is() | tree.IsDistinct() | tree.Like() | tree.Between() | tree.InList() | tree.InUnnest():
                 return forms.negation(self._predicate(node, scope), node.negated)
             case tree.InQuery():
@@ -93,10 +96,10 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
                 return self._case(node, scope)
             case tree.TypedLiteral():
                 return self._typed_literal(node)
-            case tree.ArrayConstructor():
-                return self._array(node, scope)
-            case tree.StructConstructor():
-                return self._struct(node, scope)
+            case tree.ArrayConstructor() | tree.StructConstructor() | tree.New():
+                return self.expression_for(node, scope, None)
+            case tree.ReplaceFields():
+                return self._replace_fields(node, scope)
             case tree.Extract():
                 zone = [self.expression(node.time_zone, scope)] if node.time_zone else []
                 return self.apply(
@@ -110,16 +113,38 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
             case tree.Interval():
                 raise self.unimplemented(node, "An INTERVAL value, other than as the argument of a date function,")
             case tree.Collate():
-                raise self.unimplemented(node, "COLLATE")
+                return self.collated(node, self.expression(node.operand, scope))
             case tree.Sequence():
                 raise self.error(node, "SEQUENCE is only allowed as the argument of a sequence function")
         raise self.error(node, f"{'A lambda' if isinstance(node, tree.Lambda) else 'DEFAULT'} is not allowed here")
+
+    def expression_for(self, node: tree.Expression, scope: Scope, wanted: Type | None) -> Expr:
+        match node:
+            case tree.ArrayConstructor():
+                return self._array(node, scope, wanted.element if wanted and wanted.kind is Kind.ARRAY else None)
+            case tree.StructConstructor():
+                return self._struct(node, scope, wanted)
+            case tree.New():
+                return self.new(node, scope, wanted)
+        return self.expression(node, scope)
+
+    def collated(self, node: tree.Collate, text: Expr) -> Expr:
+        """Return the key by which the text sorts."""
+        if describe(text).type not in (STRING, None):
+            raise self.error(
+                node, f"COLLATE can only be applied to columns of type STRING, but was applied to {text.type}"
+            )
+        collation = self.coerce(node.collation, self.expression(node.collation, Scope()), STRING, "A collation")
+        if isinstance(collation, Constant):
+            self.located(node.collation, collations.key_function, collation.value)
+        key = Function("COLLATE", collations.collation_key, strict=False)
+        return Call(BYTES, (self.convert(node, text, STRING), collation), key)
 
     def apply(
         self, node: tree.Node, name: str, values: Sequence[Expr], names: Sequence[str] = (), *, safe: bool = False
     ) -> Expr:
         """Call a function or an operator of the registry. `names` are those of the last arguments."""
-        found = self.located(node, registry.resolve, name, self.arguments(values, names), self.dialect)
+        found = self.located(node, registry.resolve, name, self.arguments(values, names), self.dialect, self.bundle)
         if not found.deterministic or found.takes_time:
             self.note(node, "non-deterministic function")
         function = Function(
@@ -179,9 +204,9 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
     def _field(self, node: tree.Node, value: Expr, name: str) -> Expr:
         if value.type.kind is Kind.JSON:
             return self.apply(node, "[]", [value, Constant(STRING, name)])
-        if value.type.kind is not Kind.STRUCT:
+        if value.type.kind not in (Kind.STRUCT, Kind.PROTO):
             raise self.error(node, f"Cannot access field {name} on a value with type {value.type}")
-        found = self.located(node, find_column, fields_of(value), name)
+        found = self.located(node, find_column, self.fields(value), name)
         if found is None:
             raise self.error(node, f"Field name {name} does not exist in {value.type}")
         return found.value
@@ -272,10 +297,10 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
         except OutOfRange as error:
             raise self.error(node, f"Invalid JSON literal: {error.message}") from None
 
-    def _array(self, node: tree.ArrayConstructor, scope: Scope) -> Expr:
-        given = self.expressions(node.elements, scope)
-        if node.element_type:
-            element = self.type_named(node.element_type)
+    def _array(self, node: tree.ArrayConstructor, scope: Scope, wanted: Type | None) -> Expr:
+        element = self.type_named(node.element_type) if node.element_type else wanted
+        given = [self.expression_for(each, scope, element) for each in node.elements]
+        if element and (node.element_type or element.contains(Kind.PROTO, Kind.ENUM)):
             values = [self.coerce(node, value, element, "An array element") for value in given]
         else:
             values = self.unify(node, given, "the array's elements")
@@ -287,15 +312,17 @@ class ExpressionAnalyser(BaseAnalyser, ABC):
             return Constant(type_, elements, True, digits if any(digits) else None)
         return forms.array(element, values)
 
-    def _struct(self, node: tree.StructConstructor, scope: Scope) -> Expr:
-        values = self.expressions([field.expression for field in node.fields], scope)
+    def _struct(self, node: tree.StructConstructor, scope: Scope, wanted: Type | None) -> Expr:
+        type_ = self.type_named(node.type) if node.type else wanted
+        parts = chain(type_.parts if type_ else (), repeat(None))
+        values = [self.expression_for(field.expression, scope, next(parts)) for field in node.fields]
         struct = forms.struct([alias_of(field) for field in node.fields], values)
-        return self.coerce(node, struct, self.type_named(node.type), "The struct") if node.type else struct
+        return self.coerce(node, struct, type_, "The struct") if type_ and node.type else struct
 
+    def _replace_fields(self, node: tree.ReplaceFields, scope: Scope) -> Expr:
+        edits = [(each.target, each.target.names, each.value) for each in node.assignments]
 
-def alias_of(item: tree.Aliased) -> str:
-    """Return the name that is written, or else the one that a path implies."""
-    match item.expression:
-        case tree.Path(names=(*_, name)) | tree.Field(name=name):
-            return item.alias or name
-    return item.alias or ""
+        def replaced(it: Expr) -> Expr:
+            return Case(it.type, (forms.is_(it, None), it, self.edited(it, edits, scope)))
+
+        return self.let(node, self.settled(node.operand, scope), replaced)

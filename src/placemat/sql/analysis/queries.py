@@ -17,8 +17,7 @@ from msgspec.structs import replace
 
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.base import describe
-from placemat.sql.analysis.expressions import alias_of
-from placemat.sql.analysis.scope import Aggregates, Name, Range, Scope, fields_of, find_column
+from placemat.sql.analysis.scope import Aggregates, Name, Range, Scope, alias_of, find_column
 from placemat.sql.analysis.sources import Selection, SourceAnalyser, Sourced
 from placemat.sql.analysis.typed import (
     ONE_ROW,
@@ -225,12 +224,14 @@ class QueryAnalyser(SourceAnalyser):
             if found.value is None:
                 return found.columns
             found = found.value
-        if found.type.kind is not Kind.STRUCT:
+        if found.type.kind not in (Kind.STRUCT, Kind.PROTO):
             raise self.error(node, f"Dot-star is not supported for type {found.type}")
-        return fields_of(found)
+        return self.fields(found)
 
     def _key(self, node: tree.Expression, columns: Sequence[Name], scope: Scope) -> Expr:
         """Analyse an item of GROUP BY or ORDER BY, where an integer counts columns."""
+        if isinstance(node, tree.Collate):
+            return self.collated(node, self._key(node.operand, columns, scope))
         if not (isinstance(node, tree.Literal) and type(node.value) is int):
             return self.expression(node, scope)
         if not 1 <= node.value <= len(columns):
@@ -282,6 +283,9 @@ class QueryAnalyser(SourceAnalyser):
         values = [column.value for column in selection.columns]
         if node.shape == "STRUCT":
             values = [forms.struct([column.name for column in selection.columns], values)]
+        elif isinstance(node.shape, tree.NamedType):
+            edits = [(node, [column.name], column.value) for column in selection.columns]
+            values = [self.message(node.shape, self.type_named(node.shape), edits, Scope())]
         elif len(values) != 1:
             raise self.error(node, "SELECT AS VALUE must have exactly one column")
         return Selection(selection.relation, [Name("", values[0])], is_value=True)
@@ -293,7 +297,7 @@ class QueryAnalyser(SourceAnalyser):
             return selection
         selection = _with_values(selection, *self.computed(node, selection))
         first = selection.columns[0].value
-        scope = Scope(fields_of(first) if selection.is_value else selection.columns, {}, outer, clause="ORDER BY")
+        scope = Scope(self.fields(first) if selection.is_value else selection.columns, {}, outer, clause="ORDER BY")
         keys = [self._key(item.expression, selection.columns, scope) for item in node.order_by]
         return self._sort(selection, node.order_by, keys)
 

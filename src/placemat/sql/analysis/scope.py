@@ -8,7 +8,6 @@ from placemat.runtime.errors import InvalidArgument
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.typed import Aggregation, Expr, Slot, Slots, SortKey, WindowCall, is_volatile
 from placemat.sql.syntax import tree
-from placemat.sql.types import Kind
 
 
 class Name(Struct, frozen=True):
@@ -38,9 +37,12 @@ def fields_of(struct: Expr) -> list[Name]:
     return [Name(field.name, forms.field(struct, position)) for position, field in enumerate(struct.type.fields)]
 
 
-def value_range(alias: str | None, value: Expr) -> Range:
-    """A struct's fields are columns too; any other value is a column itself."""
-    return Range(fields_of(value) if value.type.kind is Kind.STRUCT else [Name(alias or "", value)], value)
+def alias_of(item: tree.Aliased) -> str:
+    """Return the name that is written, or else the one that a path implies."""
+    match item.expression:
+        case tree.Path(names=(*_, name)) | tree.Field(name=name):
+            return item.alias or name
+    return item.alias or ""
 
 
 def find_column(columns: Sequence[Name], name: str) -> Name | None:

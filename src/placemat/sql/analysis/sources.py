@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
 from placemat.sql.analysis import forms, unpack
-from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column, value_range
+from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column
 from placemat.sql.analysis.typed import (
     ONE_ROW,
     TRUE,
@@ -113,13 +113,20 @@ class SourceAnalyser(WindowAnalyser):
             case tree.DerivedTable():
                 self.note(node, "subquery")
                 selection = self.query(node.query, outer)
-                return _derived(*self.computed(node, selection), selection, node.alias)
+                return self._derived(*self.computed(node, selection), selection, node.alias)
             case tree.TableFunction(name="UNPACK") if self.dialect is Dialect.BIGTABLE:
                 return self._unpack(node)
             case tree.TableFunction():
                 return self._table_function(node)
         assert isinstance(node, tree.Sample)
         return self._sample(node, self.source(node.source, outer))
+
+    def _derived(self, relation: Relation, slots: Sequence[Slot], selection: Selection, alias: str | None) -> Sourced:
+        if selection.is_value:
+            rows = self.value_range(alias, slots[0])
+        else:
+            rows = Range([Name(column.name, slot) for column, slot in zip(selection.columns, slots, strict=True)])
+        return Sourced(relation, rows.columns, {alias.lower(): rows} if alias else {})
 
     def _sample(self, node: tree.Sample, source: Sourced) -> Sourced:
         self.note(node, "TABLESAMPLE")
@@ -214,7 +221,7 @@ class SourceAnalyser(WindowAnalyser):
             raise tree.error_at(enclosing[0], node.at, f"In view {view.name}: ({error.message})", type(error)) from None
         self.open_views.pop()
         self.text, self.catalog, self.features, self.common_tables = enclosing
-        return _derived(relation, slots, selection, node.alias or node.path[-1])
+        return self._derived(relation, slots, selection, node.alias or node.path[-1])
 
     def parse_view(self) -> tree.Query:
         node = parse_statement(self.text, self.dialect)
@@ -273,7 +280,7 @@ class SourceAnalyser(WindowAnalyser):
         table.references += 1
         own = {slot: slot if table.references == 1 else self.slots.new(slot.type, slot.name) for slot in table.slots}
         slots = [own[column.value] for column in selection.columns if isinstance(column.value, Slot)]
-        return _derived(CommonScan(tuple(own.values()), table), slots, selection, node.alias or node.path[0])
+        return self._derived(CommonScan(tuple(own.values()), table), slots, selection, node.alias or node.path[0])
 
     # Arrays
 
@@ -308,7 +315,7 @@ class SourceAnalyser(WindowAnalyser):
         return Sourced(filtered(Unnest(left.relation, array, element, offset), conjuncts(condition)), columns, ranges)
 
     def element_range(self, node: tree.Unnest, element: Slot) -> Range:
-        return value_range(node.alias, element)
+        return self.value_range(node.alias, element)
 
     # Joins
 
@@ -372,14 +379,6 @@ class SourceAnalyser(WindowAnalyser):
         if column is None:
             raise self.error(name, f"Column {name.name} in USING clause not found on {which} side of join")
         return column
-
-
-def _derived(relation: Relation, slots: Sequence[Slot], selection: Selection, alias: str | None) -> Sourced:
-    if selection.is_value:
-        rows = value_range(alias, slots[0])
-    else:
-        rows = Range([Name(column.name, slot) for column, slot in zip(selection.columns, slots, strict=True)])
-    return Sourced(relation, rows.columns, {alias.lower(): rows} if alias else {})
 
 
 def _is_constant(term: Term) -> bool:

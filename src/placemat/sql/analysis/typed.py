@@ -327,7 +327,7 @@ class Limit(Step, frozen=True):
 
 class Join(Relation, frozen=True):
     kind: str
-    """INNER, LEFT or FULL."""
+    """INNER, LEFT or FULL; the planner adds SEMI and ANTI."""
     left: Relation
     right: Relation
     conditions: tuple[Expr, ...]

@@ -8,6 +8,8 @@ from typing import Any
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.coercion import equivalent
+from placemat.sql.protos import conversions
+from placemat.sql.protos.bundle import NO_BUNDLE, Bundle
 from placemat.sql.types import INT64_MAX, INT64_MIN, Kind, Type
 from placemat.sql.values import intervals, numbers, times, uuids
 
@@ -31,7 +33,9 @@ def null_on_error(implementation: Callable[..., Any]) -> Callable[..., Any]:
     return safe
 
 
-def find_cast(source: Type, target: Type, dialect: Dialect, *, literal: bool = False) -> Cast | None:
+def find_cast(
+    source: Type, target: Type, dialect: Dialect, bundle: Bundle = NO_BUNDLE, *, literal: bool = False
+) -> Cast | None:
     """Return the conversion, or None if there is none. It must not be given NULL, and it fails with OutOfRange.
 
     A `literal` such as 0.1 becomes the NUMERIC that was written, not the one nearest to its binary value. An array
@@ -39,8 +43,10 @@ def find_cast(source: Type, target: Type, dialect: Dialect, *, literal: bool = F
     """
     if equivalent(source, target):
         return unchanged
+    if source.name or target.name:
+        return conversions.cast_between(source, target, bundle)
     if source.kind is target.kind:
-        return _nested_cast(source, target, dialect, literal)
+        return _nested_cast(source, target, dialect, bundle, literal)
     if dialect is Dialect.POSTGRESQL:
         from placemat.sql.postgres.casts import cast_between  # It builds on this module.
 
@@ -56,10 +62,13 @@ def find_cast(source: Type, target: Type, dialect: Dialect, *, literal: bool = F
     return _CASTS.get(pair)
 
 
-def _nested_cast(source: Type, target: Type, dialect: Dialect, literal: bool) -> Cast | None:
+def _nested_cast(source: Type, target: Type, dialect: Dialect, bundle: Bundle, literal: bool) -> Cast | None:
     if len(source.parts) != len(target.parts):
         return None
-    found = [find_cast(old, new, dialect, literal=literal) for old, new in zip(source.parts, target.parts, strict=True)]
+    found = [
+        find_cast(old, new, dialect, bundle, literal=literal)
+        for old, new in zip(source.parts, target.parts, strict=True)
+    ]
     casts = [cast for cast in found if cast is not None]
     if len(casts) < len(found):
         return None

@@ -62,7 +62,12 @@ _ANY_VALUE = {
     (Kind.NUMERIC, Kind.FLOAT64),
     (Kind.FLOAT32, Kind.FLOAT64),
 }
-_PARAMETER = _ANY_VALUE | {(Kind.STRING, Kind.DATE), (Kind.STRING, Kind.TIMESTAMP), (Kind.STRING, Kind.UUID)}
+_PARAMETER = {
+    *_ANY_VALUE,
+    *((Kind.STRING, kind) for kind in (Kind.DATE, Kind.TIMESTAMP, Kind.UUID, Kind.ENUM, Kind.PROTO)),
+    (Kind.INT64, Kind.ENUM),
+    (Kind.BYTES, Kind.PROTO),
+}
 _LITERAL = _PARAMETER | {(Kind.INT64, Kind.FLOAT32), (Kind.FLOAT64, Kind.FLOAT32), (Kind.FLOAT64, Kind.NUMERIC)}
 _COERCIONS = {Source.EXPRESSION: _ANY_VALUE, Source.PARAMETER: _PARAMETER, Source.LITERAL: _LITERAL}
 

@@ -22,6 +22,7 @@ Errors from here carry no position. An implementation fails only with OutOfRange
 
 from collections.abc import Sequence
 from importlib import import_module
+from operator import call
 from typing import Any
 
 from msgspec import Struct
@@ -40,7 +41,9 @@ from placemat.sql.functions.signatures import (
     read_signature,
 )
 from placemat.sql.functions.unbuilt import PARTLY_BUILT, is_unbuilt
-from placemat.sql.types import STRING, Type
+from placemat.sql.protos.bundle import NO_BUNDLE, Bundle
+from placemat.sql.protos.conversions import opener
+from placemat.sql.types import STRING, Kind, Type
 
 # Imported in this order, and only until the name is found: a name belongs to one family, unless it is `_SHARED`.
 _FAMILIES = (
@@ -101,7 +104,7 @@ def is_aggregate(name: str, dialect: Dialect) -> bool:
     return any(overload.is_aggregate for overload in _overloads(name.upper(), dialect))
 
 
-def resolve(name: str, arguments: Sequence[Argument], dialect: Dialect) -> Call:
+def resolve(name: str, arguments: Sequence[Argument], dialect: Dialect, bundle: Bundle = NO_BUNDLE) -> Call:
     """Choose the overload of a scalar function or operator, and specialise it for the arguments that are constant.
 
     An unknown name or a call that fits no signature is InvalidArgument; a documented function that we lack is
@@ -112,6 +115,8 @@ def resolve(name: str, arguments: Sequence[Argument], dialect: Dialect) -> Call:
         raise InvalidArgument(
             f"{name.upper()} {'is an aggregate function' if overload.is_aggregate else 'needs an OVER clause'}"
         )
+    if "ANY" in overload.signature and any(type_.contains(Kind.PROTO, Kind.ENUM) for type_ in match.types):
+        implementation = _with_opened(implementation, [opener(type_, bundle) for type_ in match.types])
     if names := [argument.name for argument in arguments if argument.name]:
         implementation = _with_keywords(implementation, names)
     flags = (overload.strict, overload.deterministic, overload.takes_time, overload.template)
@@ -178,6 +183,8 @@ def _choose(written: str, arguments: Sequence[Argument], dialect: Dialect) -> tu
 def _constant(argument: Argument, target: Type, dialect: Dialect) -> Any:
     if argument.value is VARIES or argument.value is None or argument.type is None:
         return argument.value
+    if target.contains(Kind.PROTO, Kind.ENUM):
+        return VARIES
     cast = find_cast(argument.type, target, dialect, literal=argument.source is Source.LITERAL)
     try:
         return cast(argument.value) if cast else VARIES
@@ -188,6 +195,10 @@ def _constant(argument: Argument, target: Type, dialect: Dialect) -> Any:
 def _with_keywords(implementation: Implementation, names: list[str]) -> Implementation:
     first = -len(names)
     return lambda *values: implementation(*values[:first], **dict(zip(names, values[first:], strict=True)))
+
+
+def _with_opened(implementation: Implementation, openers: list[Implementation]) -> Implementation:
+    return lambda *values, **named: implementation(*map(call, openers, values), **named)
 
 
 def _describe_mismatch(name: str, arguments: Sequence[Argument], overloads: list[Overload]) -> str:

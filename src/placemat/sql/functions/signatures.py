@@ -13,7 +13,7 @@ Besides the names of types, it may hold:
     T, K, V                 a variable: the common supertype of the arguments in which it appears
     ORDERED, EQUATABLE,     variables, for types that have that property
     GROUPABLE
-    ANY                     any type, whatever the other arguments are
+    ANY                     any type, whatever the other arguments are; a PROTO or an ENUM arrives as `opener` leaves it
     WORD, 'DATE'            any bare word, such as a date part; that very word
 
 Of the signatures that fit a call, the one that coerces least wins, and of those the first declared.
@@ -61,7 +61,7 @@ class Accumulator(Struct, frozen=True):
     skips_nulls: bool = True
     """Rows whose first argument is NULL must be kept from `step`. Other arguments may still be NULL."""
     template: str | None = None
-    """A Python expression that may replace the call of `step`, with `{0}` for the state and `{1}` for the argument."""
+    """A Python expression that may replace `{call}`, that of `step`. `{0}` is the state and `{1}` the argument."""
     merge: Implementation | None = None
     """Returns the state of two runs of rows from the state of each, and modifies neither."""
 

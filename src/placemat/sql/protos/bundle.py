@@ -38,16 +38,24 @@ class Bundle:
         return self._types.get(name)
 
     def descriptor(self, type_: Type) -> Descriptor:
+        found = self.find(type_)
+        if found is None:
+            raise InvalidArgument(f"Type not found: {type_}")
+        return found
+
+    def find(self, type_: Type) -> Descriptor | None:
+        """Find any type that the descriptors define, whether or not SQL may name it."""
         find = self._pool.FindMessageTypeByName if type_.kind is Kind.PROTO else self._pool.FindEnumTypeByName
-        return find(type_.name)
+        try:
+            found = find(type_.name)
+        except KeyError:
+            return None
+        return found if found.full_name == type_.name else None
 
     def _defined(self, name: str) -> Type:
         for type_ in (proto_named(name), enum_named(name)):
-            try:
-                if self.descriptor(type_).full_name == name:
-                    return type_
-            except (KeyError, TypeError):
-                continue
+            if self.find(type_):
+                return type_
         raise InvalidArgument(f"The proto descriptors define no message or enum named {name}")
 
 
@@ -60,7 +68,7 @@ class ProtoCatalog(Protocol):
 
 
 def bundle_of(catalog: object) -> Bundle:
-    return catalog.proto_bundle if isinstance(catalog, ProtoCatalog) else Bundle()
+    return catalog.proto_bundle if isinstance(catalog, ProtoCatalog) else NO_BUNDLE
 
 
 def message_class(descriptor: Descriptor) -> Any:
@@ -74,3 +82,6 @@ def _imports_first(files: dict[str, Any]) -> list[Any]:
     while ready := [name for name, file in waiting.items() if waiting.keys().isdisjoint(file.dependency)]:
         ordered += map(waiting.pop, ready)
     return [*ordered, *waiting.values()]
+
+
+NO_BUNDLE = Bundle()

@@ -21,11 +21,6 @@ from placemat.sql.syntax.lexer import Kind
 from placemat.sql.syntax.terms import CONSTANTS, LITERAL_KINDS, NUMBER_KINDS, TermParser
 
 _RESERVED_FUNCTIONS = ("IF", "LEFT", "RIGHT", "COLLATE", "GROUPING", "RANGE")
-_UNBUILT_OPERANDS = {
-    "NEW": "The NEW constructor of protocol buffers",
-    "{": "The braced constructor of protocol buffers",
-    "@@": "A system variable",
-}
 
 
 class ExpressionParser(TermParser, ABC):
@@ -141,7 +136,7 @@ class ExpressionParser(TermParser, ABC):
     def postfix(self, left: tree.Expression) -> tree.Expression:
         if self.advance().key == ".":
             if self.sees("("):
-                raise self.unimplemented("Access to an extension of a protocol buffer")
+                raise self.unimplemented("An extension of a protocol buffer")
             return tree.Field(left.at, left, self.word())
         if self.token.key in self.grammar.subscript_modes and self.peek().key == "(":
             mode = self.advance().key
@@ -166,7 +161,7 @@ class ExpressionParser(TermParser, ABC):
             if self.sees("SAFE_CAST", "("):
                 return self.cast()
             if self.sees("REPLACE_FIELDS", "("):
-                raise self.unimplemented("REPLACE_FIELDS")
+                return self._replace_fields()
             if self.accept("VALUE", "{"):
                 raise self.unimplemented("A graph subquery", at)
             path = self.path()
@@ -198,7 +193,11 @@ class ExpressionParser(TermParser, ABC):
                 return tree.Subquery(at, "EXISTS", self.parenthesized_query(), hints)
             case "?":
                 raise self.error("Positional parameters are not supported; write @name")
-        raise self.unimplemented(_UNBUILT_OPERANDS[key]) if key in _UNBUILT_OPERANDS else self.unexpected()
+            case "@@":
+                raise self.unimplemented("A system variable")
+            case "NEW" | "{":
+                return self._new()
+        raise self.unexpected()
 
     def query_or_list(self) -> tree.Query | tuple[tree.Expression, ...]:
         """Parse a pair of parentheses. A query is a query in however many of them."""
@@ -252,6 +251,38 @@ class ExpressionParser(TermParser, ABC):
             if struct_type is not None and field.alias is not None:
                 raise self.error("STRUCT constructors cannot specify both an explicit type and field names", field.at)
         return tree.StructConstructor(at, fields, struct_type)
+
+    def _new(self) -> tree.Expression:
+        at = self.token.at
+        type_ = self.named_type() if self.accept("NEW") else None
+        if not self.accept("{"):
+            return tree.New(at, type_, self.parenthesized_list(self.aliased, allow_empty=True))
+        fields = []
+        while not self.accept("}"):
+            if self.sees("("):
+                raise self.unimplemented("An extension of a protocol buffer")
+            name_at, name = self.token.at, self.word()
+            if not self.sees("{"):
+                self.expect(":")
+            fields.append(tree.Aliased(name_at, self.expression(), name))
+            self.accept(",")
+        return tree.New(at, type_, tuple(fields))
+
+    def _replace_fields(self) -> tree.Expression:
+        at = self.advance().at
+        self.expect("(")
+        operand = self.expression()
+        self.expect(",")
+        assignments = self.comma_list(self._field_replacement)
+        self.expect(")")
+        return tree.ReplaceFields(at, operand, assignments)
+
+    def _field_replacement(self) -> tree.Assignment:
+        value = self.expression()
+        self.expect("AS")
+        if self.sees("("):
+            raise self.unimplemented("An extension of a protocol buffer")
+        return tree.Assignment(value.at, tree.Path(self.token.at, self.path()), value)
 
     def case(self) -> tree.Expression:
         at = self.advance().at

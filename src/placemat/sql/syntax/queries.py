@@ -78,11 +78,7 @@ class QueryParser(SourceParser):
         self.descend()
         hints = self.hints()
         distinct = self.accept_any("ALL", "DISTINCT") == "DISTINCT"
-        shape = None
-        if self.accept("AS"):
-            if self.token.kind is Kind.IDENTIFIER and not self.sees("VALUE"):
-                raise self.unimplemented("SELECT AS a protocol buffer type")
-            shape = self.expect_any("STRUCT", "VALUE")
+        shape = (self.accept_any("STRUCT", "VALUE") or self.named_type()) if self.accept("AS") else None
         if self.sees("FROM"):
             raise self.error("SELECT list must not be empty")
         items = self.select_items()

@@ -77,8 +77,11 @@ class TermParser(TokenParser):
             return tree.NamedType(at, "INTERVAL")
         if self.token.kind is not Kind.IDENTIFIER:
             raise self.expected("a type")
-        name = ".".join(self.path()).upper()
-        return tree.NamedType(at, name, self.parenthesized_list(self._type_parameter) if self.sees("(") else ())
+        named = self.named_type()
+        return replace(named, parameters=self.parenthesized_list(self._type_parameter)) if self.sees("(") else named
+
+    def named_type(self) -> tree.NamedType:
+        return tree.NamedType(self.token.at, ".".join(self.path()))
 
     def element_type(self) -> tree.TypeName:
         """Parse the `<T>` after ARRAY."""

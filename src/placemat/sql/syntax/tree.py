@@ -11,6 +11,7 @@ No tree is more than `MAX_DEPTH` nodes deep, so a pass may recurse with several 
 without being nested (AND, OR, IN lists, UNION, CASE) is held flat.
 """
 
+import re
 from collections.abc import Iterator
 
 from msgspec import Struct
@@ -19,6 +20,9 @@ from msgspec.structs import astuple
 from placemat.runtime.errors import InvalidArgument, StatusError
 
 MAX_DEPTH = 500
+
+_FINAL_POSITION = re.compile(r"\[at (\d+):(\d+)\]\Z")
+_SHOWN_CHARACTERS = 80
 
 
 def position(text: str, offset: int) -> str:
@@ -30,6 +34,19 @@ def position(text: str, offset: int) -> str:
 
 def error_at(text: str, offset: int, message: str, kind: type[StatusError] = InvalidArgument) -> StatusError:
     return kind(f"{message} {position(text, offset)}")
+
+
+def with_caret(message: str, text: str) -> str:
+    """Follow a message that ends in a position with that line of the text, and a caret under the place."""
+    found = _FINAL_POSITION.search(message)
+    lines = text.split("\n")
+    if not found or int(found[1]) > len(lines):
+        return message
+    line, column = lines[int(found[1]) - 1].rstrip("\r").replace("\t", " "), int(found[2]) - 1
+    start = column - _SHOWN_CHARACTERS // 2 if column >= _SHOWN_CHARACTERS else 0
+    before = "..." * (start > 0)
+    shown = before + line[start : start + _SHOWN_CHARACTERS] + "..." * (len(line) > start + _SHOWN_CHARACTERS)
+    return f"{message}\n{shown}\n{' ' * (len(before) + column - start)}^"
 
 
 class Node(Struct, frozen=True):
@@ -55,7 +72,7 @@ class Identifier(Node, frozen=True):
 
 class NamedType(Node, frozen=True):
     name: str
-    """In upper case, with any dots: `INT64`."""
+    """As written, with any dots."""
     parameters: tuple[int | str, ...] = ()
     """The `(10)` of `STRING(10)`; `(MAX)` is the text 'MAX'."""
 
@@ -265,6 +282,23 @@ class StructConstructor(Expression, frozen=True):
     type: StructType | None = None
 
 
+class New(Expression, frozen=True):
+    """`NEW p.Part(1 AS size)`, `NEW p.Part {size: 1}`, or without a type `{size: 1}`."""
+
+    type: NamedType | None
+    fields: tuple[Aliased, ...]
+
+
+class Assignment(Node, frozen=True):
+    target: Path
+    value: Expression
+
+
+class ReplaceFields(Expression, frozen=True):
+    operand: Expression
+    assignments: tuple[Assignment, ...]
+
+
 class Let(Expression, frozen=True):
     """`WITH(a AS 1, b AS a + 1, a * b)`. Each binding has an alias, and sees those before it."""
 
@@ -441,8 +475,8 @@ class Select(Node, frozen=True):
     having: Expression | None = None
     windows: tuple[NamedWindow, ...] = ()
     distinct: bool = False
-    shape: str | None = None
-    """STRUCT or VALUE, for `SELECT AS`."""
+    shape: str | NamedType | None = None
+    """STRUCT, VALUE or a protocol buffer, for `SELECT AS`."""
     hints: tuple[Hint, ...] = ()
     """Those after SELECT and after GROUP."""
 
@@ -483,11 +517,6 @@ class Returning(Node, frozen=True):
     items: tuple[SelectItem, ...]
     action_alias: str | None = None
     """None without WITH ACTION, and 'ACTION' if that names none."""
-
-
-class Assignment(Node, frozen=True):
-    target: Path
-    value: Expression
 
 
 class ValuesRow(Node, frozen=True):

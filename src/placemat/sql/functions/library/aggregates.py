@@ -73,6 +73,11 @@ def _add_floats(total: float | Fraction, value: float | Fraction) -> float | Fra
     return Fraction(total) + Fraction(value) if isfinite(value) else value
 
 
+def _stays_finite(state: str) -> str:
+    """Part of a template: the usual case of `_add_floats`, which leaves its result in `total`."""
+    return f"type({state}) is float and (total := {state} + {{1}}) - total == 0"
+
+
 def _to_float(total: float | Fraction) -> float:
     try:
         return float(total)
@@ -80,20 +85,21 @@ def _to_float(total: float | Fraction) -> float:
         raise OutOfRange("double overflow") from None
 
 
-def average(zero: Any, add: Implementation, divide: Implementation) -> Accumulator:
+def average(zero: Any, add: Implementation, divide: Implementation, template: str | None = None) -> Accumulator:
     return Accumulator(
         lambda: (zero, 0),
         lambda state, value: (add(state[0], value), state[1] + 1),
         lambda state: divide(*state) if state[1] else None,
+        template=template,
         merge=lambda first, second: (add(first[0], second[0]), first[1] + second[1]),
     )
 
 
 _add("SUM", "INT64 -> INT64", fold(operator.add, to_int64, "{0} + {1}"))
-_add("SUM", "FLOAT64 -> FLOAT64", fold(_add_floats, _to_float))
+_add("SUM", "FLOAT64 -> FLOAT64", fold(_add_floats, _to_float, f"total if {_stays_finite('{0}')} else {{call}}"))
 _add("SUM", "NUMERIC -> NUMERIC", fold(WIDE.add, to_numeric))
-_add("AVG", "INT64 -> FLOAT64", average(0, operator.add, operator.truediv))
-_add("AVG", "FLOAT64 -> FLOAT64", average(0.0, _add_floats, lambda total, count: _to_float(total / count)))
+_add("AVG", "INT64 -> FLOAT64", average(0, operator.add, operator.truediv, "({0}[0] + {1}, {0}[1] + 1)"))
+_add("AVG", "FLOAT64 -> FLOAT64", average(0.0, _add_floats, lambda total, count: _to_float(total / count), f"(total, {{0}}[1] + 1) if {_stays_finite('{0}[0]')} else {{call}}"))
 _add("AVG", "NUMERIC -> NUMERIC", average(Decimal(0), WIDE.add, lambda *state: to_numeric(WIDE.divide(*state))))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.functions.signatures import Family, Implementation, Site
+from placemat.sql.protos.conversions import as_text
 from placemat.sql.types import Kind, Type
 from placemat.sql.values import numbers, times, uuids
 
@@ -21,7 +22,7 @@ _SPECIFIER = re.compile(r"%(?P<flags>[-+ #0']*+)(?P<width>\*|[0-9]+)?(?:\.(?P<pr
 _ACCEPTED_KINDS = {
     **dict.fromkeys("dioxX", (Kind.INT64,)),
     **dict.fromkeys("fFeEgG", (Kind.FLOAT64, Kind.FLOAT32, Kind.NUMERIC)),
-    **dict.fromkeys("pP", (Kind.JSON,)),
+    **dict.fromkeys("pP", (Kind.JSON, Kind.PROTO)),
     **dict.fromkeys("tT", tuple(Kind)),
     "s": (Kind.STRING,),
     "*": (Kind.INT64,),
@@ -105,7 +106,9 @@ def _substitute(match: re.Match[str], arguments: Iterator[tuple[Any, Type]]) -> 
     if value is None and code not in "tT":
         raise _NullArgument
     is_left = "-" in flags or width < 0
-    if code == "P":
+    if code == "P" and type_.kind is Kind.PROTO:
+        text = as_text(value, one_line=False)[:precision]
+    elif code == "P":
         text = json.dumps(json.loads(value), indent=2, ensure_ascii=False)[:precision]
     elif code in "stTp":
         text = (_literal if code == "T" else _readable)(value, type_)[:precision]
@@ -194,6 +197,8 @@ def _readable(value: Any, type_: Type) -> str:
             return times.format_date(value)
         case Kind.TIMESTAMP:
             return times.format_timestamp(value, UTC)
+        case Kind.PROTO:
+            return as_text(value)
         case Kind.ARRAY | Kind.STRUCT | Kind.MAP:
             return _nested(value, type_, _readable)
     return str(value)
@@ -207,6 +212,8 @@ def _literal(value: Any, type_: Type) -> str:
             return f'CAST("{value}" AS {type_})'
         case Kind.STRING:
             return _quoted(value)
+        case Kind.PROTO | Kind.ENUM if not isinstance(value, int):
+            return _quoted(_readable(value, type_))
         case Kind.BYTES:
             return "b" + _quoted(value)
         case Kind.UUID:

@@ -11,6 +11,7 @@ from placemat.sql.functions.json_paths import MISSING, Step, follow, parse_path
 from placemat.sql.functions.library.json_reading import is_exact
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation, Site
+from placemat.sql.protos.conversions import as_json
 from placemat.sql.types import Kind, Type
 from placemat.sql.values import intervals, times, uuids
 from placemat.sql.values.documents import MAX_DEPTH, format_json, members, normalize_json, parse_json
@@ -56,6 +57,8 @@ def _node(value: Any, type_: Type, stringify_wide: bool = False) -> Any:
         case Kind.STRUCT:
             pairs = zip(type_.fields, value, strict=True)
             return members([(field.name, _node(part, field.type, stringify_wide)) for field, part in pairs])
+        case Kind.PROTO:
+            return parse_json(as_json(value))
     return value
 
 

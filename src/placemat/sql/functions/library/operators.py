@@ -93,9 +93,12 @@ def _arithmetic(symbol: str, apply: Implementation, apply_to_numerics: Implement
             return result
         raise OutOfRange(f"double overflow: {left:g} {symbol} {right:g}")
 
+    result = f"(result := {{0}} {symbol} {{1}})"
     if symbol != "/":
-        family.add(symbol, "INT64, INT64 -> INT64", on_integers)
-    family.add(symbol, "FLOAT64, FLOAT64 -> FLOAT64", on_floats)
+        in_range = f"result if {INT64_MIN} <= {result} <= {INT64_MAX} else {{call}}"
+        family.add(symbol, "INT64, INT64 -> INT64", on_integers, template=in_range)
+    finite = f"result if {'{1} and ' * (symbol == '/')}{result} - result == 0 else {{call}}"
+    family.add(symbol, "FLOAT64, FLOAT64 -> FLOAT64", on_floats, template=finite)
     family.add(symbol, "NUMERIC, NUMERIC -> NUMERIC", lambda left, right: to_numeric(apply_to_numerics(left, right)))
 
 
