@@ -28,7 +28,7 @@ def database(server):
 @pytest.mark.parametrize(
     ("columns", "source", "expected"),
     [
-        ("*", "SCHEMATA", [("", ""), ("", "INFORMATION_SCHEMA")]),
+        ("*", "SCHEMATA", [("", "", None), ("", "INFORMATION_SCHEMA", None)]),
         (
             "table_name, table_type, parent_table_name, on_delete_action, interleave_type",
             "tables WHERE table_catalog = '' AND table_schema = ''",
@@ -183,7 +183,7 @@ def test_rows_follow_the_schema(database):
 
 
 def test_other_tables_are_refused(database):
-    with pytest.raises(exceptions.MethodNotImplemented, match="ROLES"):
-        query(database, "SELECT * FROM INFORMATION_SCHEMA.ROLES")
+    with pytest.raises(exceptions.MethodNotImplemented, match="MODELS"):
+        query(database, "SELECT * FROM INFORMATION_SCHEMA.MODELS")
     with pytest.raises(exceptions.InvalidArgument, match="WIDGETS"):
         query(database, "SELECT * FROM INFORMATION_SCHEMA.WIDGETS")

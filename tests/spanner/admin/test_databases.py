@@ -46,7 +46,7 @@ def test_life_of_a_database(admin, instance):
         (["shop"], {"create_statement": table("t")}, exceptions.InvalidArgument, "CREATE DATABASE"),
         (["shop", table("a"), table("A")], {}, exceptions.FailedPrecondition, "statement 2: Duplicate name"),
         (["shop", table("a"), "CREATE TABEL"], {}, exceptions.InvalidArgument, "statement 2: Syntax error"),
-        (["shop", "CREATE ROLE r"], {}, exceptions.MethodNotImplemented, "CREATE ROLE"),
+        (["shop", "CREATE MODEL m"], {}, exceptions.MethodNotImplemented, "CREATE MODEL"),
         (["shop"], {"database_dialect": "POSTGRESQL"}, exceptions.InvalidArgument, "double quotes"),
         (["shop"], {"encryption_config": {"kms_key_name": "k"}}, exceptions.MethodNotImplemented, "kms_key_name"),
     ],

@@ -109,7 +109,13 @@ class Databases:
         return self._open[name]
 
     def create(
-        self, change: Change, instance_name: str, create_statement: str, extra: Sequence[str], dialect: Dialect
+        self,
+        change: Change,
+        instance_name: str,
+        create_statement: str,
+        extra: Sequence[str],
+        dialect: Dialect,
+        proto_descriptors: bytes,
     ) -> tuple[DatabaseRecord, Database]:
         statement = parse_ddl(create_statement, dialect)
         if not isinstance(statement, ddl.CreateDatabase):
@@ -120,7 +126,7 @@ class Databases:
         schema = Schema()
         if dialect is not schema.dialect:
             schema = Schema(version=1, dialect=dialect, database_id=statement.name)
-        for _, changed in migrations.try_out(schema, extra, self._replicas(name)):
+        for _, changed in migrations.try_out(schema, extra, self._replicas(name), proto_descriptors):
             schema = changed
         record = DatabaseRecord(name, self._catalog.new_id(), self._clock.now_micros())
         # The record comes first, so that a crash cannot leave keys that belong to nothing. Opening does the rest.
@@ -165,7 +171,7 @@ class Databases:
         partition_id = names.short_id(partition_name)
         return [name for name, _ in self.under(names.parent(partition_name)) if partition_id in partitions_of(name)]
 
-    def migrate(self, name: str, statements: Sequence[str], operation_id: str) -> str:
+    def migrate(self, name: str, statements: Sequence[str], operation_id: str, proto_descriptors: bytes) -> str:
         """Start a migration once the one before it has ended, and return the name of its operation."""
         self.get(name)
         if not statements:
@@ -174,19 +180,19 @@ class Databases:
             operation = f"{name}/operations/{names.check_id('operation', operation_id)}"
         else:
             operation = self._operations.new_name(name)
-        while not self._try_to_begin(name, statements, operation):
+        while not self._try_to_begin(name, statements, operation, proto_descriptors):
             self._wait_for_migration(name, None)
         self._wait_for_migration(name, _MIGRATION_WAIT_SECONDS)
         return operation
 
-    def _try_to_begin(self, name: str, statements: Sequence[str], operation: str) -> bool:
+    def _try_to_begin(self, name: str, statements: Sequence[str], operation: str, proto_descriptors: bytes) -> bool:
         with self._changes.begin() as change:
             database = self.open_within(change, name)
             if self._operations.find(operation):
                 raise AlreadyExists(f"Operation already exists: {operation}")
             if name in self._running:
                 return False
-            migration = migrations.plan(operation, database, statements, self._replicas(name))
+            migration = migrations.plan(operation, database, statements, self._replicas(name), proto_descriptors)
             self._note(change.batch, migration, None)
             change.once_committed.append(partial(self._start, migration))
             return True

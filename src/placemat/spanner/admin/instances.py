@@ -17,13 +17,10 @@ from placemat.spanner.admin.labels import check_labels
 from placemat.spanner.database import Partition
 from placemat.spanner.schema.model import DEFAULT_PARTITION
 from placemat.storage.catalog import Catalog
-from placemat.storage.store import Batch
 
 UNITS_PER_NODE = 1000
 MAX_NODES = 1_000_000
 MAX_PARTITIONS = 20
-
-_STORE_PREFIX = "spanner-"
 
 
 class Allocation(Struct, frozen=True, kw_only=True):
@@ -67,7 +64,6 @@ class Instances:
         self._instances = catalog.records("spanner instance", InstanceRecord)
         self._partitions = catalog.records("spanner partition", PartitionRecord)
         self._open: dict[str, dict[str, Partition]] = {}
-        self._discard_unrecorded_stores()
 
     def find(self, name: str) -> InstanceRecord | None:
         return self._instances.get(names.check(name, names.INSTANCE))
@@ -85,7 +81,7 @@ class Instances:
             raise AlreadyExists(f"Instance already exists: {instance.name}")
         self._config_of(instance)
         _check_instance(instance)
-        instance = self._with_new_store(instance, f"{names.short_id(instance.name)} {DEFAULT_PARTITION}")
+        instance = self._with_new_store(change, instance, _default_partition(instance.name))
         self._instances.put(change.batch, instance.name, instance)
         return instance
 
@@ -120,7 +116,7 @@ class Instances:
 
     def partition_names(self) -> list[str]:
         """Return the full name of every partition of every instance, the default ones included."""
-        defaults = [f"{name}/instancePartitions/{DEFAULT_PARTITION}" for name, _ in self._instances.items()]
+        defaults = [_default_partition(name) for name, _ in self._instances.items()]
         return defaults + [name for name, _ in self._partitions.items()]
 
     def using_config(self, config_name: str) -> list[str]:
@@ -131,13 +127,12 @@ class Instances:
 
     def create_partition(self, change: Change, partition: PartitionRecord) -> PartitionRecord:
         instance, partition_id = self.get(names.parent(partition.name)), names.short_id(partition.name)
-        configs = {names.short_id(name): self._config_of(other) for name, other in self.partitions_under(instance.name)}
-        configs[DEFAULT_PARTITION] = self._config_of(instance)
+        configs = {short_id: self._config_of(other) for short_id, other in self.allocations(instance.name).items()}
         if partition_id in configs:
             raise AlreadyExists(f"Instance partition already exists: {partition.name}")
         _check_partition(partition)
         _check_room(self._config_of(partition), configs)
-        partition = self._with_new_store(partition, f"{names.short_id(instance.name)} {partition_id}")
+        partition = self._with_new_store(change, partition, partition.name)
         self._partitions.put(change.batch, partition.name, partition)
         if opened := self._open.get(instance.name):
             change.once_committed.append(partial(opened.update, {partition_id: self._open_partition(partition)}))
@@ -159,21 +154,14 @@ class Instances:
     def open_partitions(self, instance_name: str) -> Mapping[str, Partition]:
         """Return the instance's partitions by short id, as a view that follows later changes. Call it within one."""
         if instance_name not in self._open:
-            opened = {DEFAULT_PARTITION: self._open_partition(self.get(instance_name))}
-            for name, partition in self.partitions_under(instance_name):
-                opened[names.short_id(name)] = self._open_partition(partition)
-            self._open[instance_name] = opened
+            allocations = self.allocations(instance_name)
+            self._open[instance_name] = {short_id: self._open_partition(each) for short_id, each in allocations.items()}
         return self._open[instance_name]
 
-    def _discard_unrecorded_stores(self) -> None:
-        """A store is made before its record is committed, so a crash in between leaves one that nothing names."""
-        recorded = {record.store for records in (self._instances, self._partitions) for _, record in records.items()}
-        batch = Batch()
-        for name in self._catalog.stores.names():
-            if name.startswith(_STORE_PREFIX) and name not in recorded:
-                self._catalog.discard(batch, name)
-        if batch.writes:
-            self._catalog.commit(batch)
+    def allocations(self, instance_name: str) -> dict[str, Allocation]:
+        """Return the records of the instance's partitions by short id, with its own for `default`."""
+        partitions = {names.short_id(name): each for name, each in self.partitions_under(instance_name)}
+        return {DEFAULT_PARTITION: self.get(instance_name), **partitions}
 
     def _open_partition(self, allocation: Allocation) -> Partition:
         return Partition(self._catalog.stores.open(allocation.store), self._config_of(allocation).replicas)
@@ -181,8 +169,9 @@ class Instances:
     def _config_of(self, allocation: Allocation) -> Config:
         return self._configs.get(allocation.config_name)
 
-    def _with_new_store(self, allocation: A, label: str) -> A:
-        store, now = self._catalog.new_store(_STORE_PREFIX + label), self._clock.now_micros()
+    def _with_new_store(self, change: Change, allocation: A, partition_name: str) -> A:
+        label = f"spanner {names.short_id(names.parent(partition_name))} {names.short_id(partition_name)}"
+        store, now = self._catalog.new_store(label, partition_name, change.batch), self._clock.now_micros()
         return replace(allocation, store=store.name, create_micros=now, update_micros=now)
 
     def _updated(self, allocation: A, fields: Mapping[str, Any]) -> A:
@@ -190,6 +179,10 @@ class Instances:
             raise InvalidArgument(f"The config of {allocation.name} is {allocation.config}, and cannot be updated.")
         # The time is also the etag, so it moves on even if the clock does not.
         return replace(allocation, **fields, update_micros=max(self._clock.now_micros(), allocation.update_micros + 1))
+
+
+def _default_partition(instance_name: str) -> str:
+    return f"{instance_name}/instancePartitions/{DEFAULT_PARTITION}"
 
 
 def _check_capacity(units: int) -> None:

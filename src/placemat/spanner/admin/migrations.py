@@ -40,10 +40,12 @@ class Migration(Struct, frozen=True):
     operation: str
     database: str
     statements: tuple[str, ...]
+    first_version: int
     versions: tuple[int, ...]
     """The schema's version after each statement."""
     partitions: frozenset[str]
     """Those that a placement uses at some point on the way, which must not be deleted meanwhile."""
+    proto_descriptors: bytes
     commit_micros: tuple[int, ...] = ()
     """One for each statement that is done."""
 
@@ -52,25 +54,37 @@ class Migration(Struct, frozen=True):
         return len(self.commit_micros) == len(self.statements)
 
 
-def try_out(schema: Schema, texts: Iterable[str], partitions: Partitions) -> Iterator[tuple[ddl.Statement, Schema]]:
+def try_out(
+    schema: Schema, texts: Iterable[str], partitions: Partitions, proto_descriptors: bytes = b""
+) -> Iterator[tuple[ddl.Statement, Schema]]:
     """Yield each statement with the schema that it leads to."""
     for number, text in enumerate(texts, 1):
         fibers.checkpoint()
         try:
             statement = parse_ddl(text, schema.dialect)
-            schema = apply(schema, statement, partitions)
+            schema = apply(schema, statement, partitions, proto_descriptors)
         except StatusError as error:
             raise type(error)(f"DDL statement {number}: {error.message}") from None
         yield statement, schema
 
 
-def plan(operation: str, database: Database, texts: Sequence[str], partitions: Partitions) -> Migration:
+def plan(
+    operation: str, database: Database, texts: Sequence[str], partitions: Partitions, proto_descriptors: bytes
+) -> Migration:
     versions: list[int] = []
     used: set[str] = set()
-    for _, schema in try_out(database.schema, texts, partitions):
+    for _, schema in try_out(database.schema, texts, partitions, proto_descriptors):
         versions.append(schema.version)
         used.update(placement.partition for placement in schema.placements)
-    return Migration(operation, database.name, tuple(texts), tuple(versions), frozenset(used))
+    return Migration(
+        operation,
+        database.name,
+        tuple(texts),
+        database.schema.version,
+        tuple(versions),
+        frozenset(used),
+        proto_descriptors,
+    )
 
 
 def run(
@@ -82,16 +96,20 @@ def run(
 ) -> None:
     """Apply whatever is left of `migration`, calling `record` as it progresses and when it ends."""
     recorded = len(migration.commit_micros)
-    done = sum(version <= database.schema.version for version in migration.versions)
+    # Statements that leave the version as it is, such as ANALYZE, are harmless to run again.
+    reached = database.schema.version
+    has_moved = reached > migration.first_version
+    done = max(recorded, migration.versions.index(reached) + 1 if has_moved else 0)
     migration = _advanced(migration, done - recorded, clock.now_micros())
     try:
-        for length, schema in _steps(database.schema, migration.statements[done:], partitions):
+        tried = try_out(database.schema, migration.statements[done:], partitions, migration.proto_descriptors)
+        for statements, schema in _steps(database.schema, tried):
             if (len(migration.commit_micros) - recorded) * _MAX_PROGRESS_RECORDS >= len(migration.statements):
                 record(migration, None)
                 recorded = len(migration.commit_micros)
             unchanged = schema.version == database.schema.version
             commit_micros = clock.now_micros() if unchanged else database.change_schema(schema)
-            migration = _advanced(migration, length, commit_micros)
+            migration = _advanced(migration, len(statements), commit_micros)
         record(migration, None)
     except StatusError as error:
         # If the server is stopping, the record stays as it is, and the next start carries on from it.
@@ -106,19 +124,23 @@ def _advanced(migration: Migration, statements: int, commit_micros: int) -> Migr
     return replace(migration, commit_micros=migration.commit_micros + (commit_micros,) * statements)
 
 
-def _steps(committed: Schema, texts: Sequence[str], partitions: Partitions) -> Iterator[tuple[int, Schema]]:
-    """Yield the number of statements in each step, and the schema after it."""
-    length, pending = 0, committed
-    for statement, schema in try_out(committed, texts, partitions):
+def _steps(
+    committed: Schema, tried: Iterable[tuple[ddl.Statement, Schema]]
+) -> Iterator[tuple[list[ddl.Statement], Schema]]:
+    """Yield the statements of each step, and the schema after it."""
+    merged: list[ddl.Statement] = []
+    pending = committed
+    for statement, schema in tried:
         if _concerns_rows(statement, pending, schema, committed):
-            if length:
-                yield length, pending
-            yield 1, schema
-            length, committed, pending = 0, schema, schema
+            if merged:
+                yield merged, pending
+            yield [statement], schema
+            merged, committed = [], schema
         else:
-            length, pending = length + 1, schema
-    if length:
-        yield length, pending
+            merged.append(statement)
+        pending = schema
+    if merged:
+        yield merged, pending
 
 
 def _concerns_rows(statement: ddl.Statement, before: Schema, after: Schema, committed: Schema) -> bool:

@@ -14,6 +14,7 @@ from placemat.spanner.admin.databases import DatabaseRecord
 from placemat.spanner.admin.migrations import Migration
 from placemat.spanner.admin.registry import Registry
 from placemat.spanner.database import Database
+from placemat.spanner.schema.bundles import descriptor_set
 from placemat.spanner.schema.options import DEFAULT_RETENTION
 from placemat.spanner.schema.spelling import API_NAMES, spelling
 from placemat.sql.dialect import Dialect
@@ -30,13 +31,17 @@ class DatabaseAdmin:
         router.add("google.spanner.admin.database.v1.DatabaseAdmin", self)
 
     def create_database(self, request: Message, call: Call) -> Message:
-        refuse_unbuilt(request, "proto_descriptors")
         refuse_unbuilt(request.encryption_config, "kms_key_name", "kms_key_names")
         is_postgres = request.database_dialect == admin.DatabaseDialect.POSTGRESQL
         dialect = Dialect.POSTGRESQL if is_postgres else Dialect.SPANNER
         with self._registry.changes.begin() as change:
             record, database = self._databases.create(
-                change, request.parent, request.create_statement, request.extra_statements, dialect
+                change,
+                request.parent,
+                request.create_statement,
+                request.extra_statements,
+                dialect,
+                request.proto_descriptors,
             )
             return self._done(change, admin.CreateDatabaseMetadata(database=record.name), _database(record, database))
 
@@ -64,8 +69,9 @@ class DatabaseAdmin:
         return protobuf.Empty()
 
     def update_database_ddl(self, request: Message, call: Call) -> Message:
-        refuse_unbuilt(request, "proto_descriptors")
-        name = self._databases.migrate(request.database, request.statements, request.operation_id)
+        name = self._databases.migrate(
+            request.database, request.statements, request.operation_id, request.proto_descriptors
+        )
         if operation := self._operations.find(name):
             return operation
         raise NotFound(f"Database {request.database} was dropped while its schema was being changed.")
@@ -73,7 +79,16 @@ class DatabaseAdmin:
     def get_database_ddl(self, request: Message, call: Call) -> Message:
         schema = self._databases.open(request.database).schema
         statements = spelling(schema).render(schema, names.short_id(request.database))
-        return admin.GetDatabaseDdlResponse(statements=statements)
+        descriptors = descriptor_set(schema.proto_files.values())
+        return admin.GetDatabaseDdlResponse(statements=statements, proto_descriptors=descriptors)
+
+    def list_database_roles(self, request: Message, call: Call) -> Message:
+        roles = self._databases.open(request.parent).schema.roles.values()
+        role_names = sorted(f"{request.parent}/databaseRoles/{role.name}" for role in roles)
+        listed, token = paging.page(request, lambda after: ((name, name) for name in role_names if name > after))
+        return admin.ListDatabaseRolesResponse(
+            database_roles=[{"name": name} for name in listed], next_page_token=token
+        )
 
     def list_database_operations(self, request: Message, call: Call) -> Message:
         refuse_unbuilt(request, "filter")

@@ -31,7 +31,7 @@ from placemat.spanner.data.reader import Reader, Source
 from placemat.spanner.data.records import ALL_COLUMNS
 from placemat.spanner.data.references import Reference
 from placemat.spanner.data.spans import AFTER, Page
-from placemat.spanner.schema.model import Check, Column, Interleave, Schema, Table
+from placemat.spanner.schema.model import Check, Column, Index, Interleave, Schema, Table
 from placemat.sql.catalog import Row
 from placemat.sql.types import INT64_MAX, Kind
 from placemat.storage.store import PAGE_ENTRIES, Batch, Store, delete_gradually
@@ -114,7 +114,7 @@ class Migration:
         """Indexes come first, as foreign keys are checked through them."""
         old, new = self._old.schema, self._new.schema
         for index in new.indexes.values():
-            if index.table_id in old.tables and index is not old.indexes.get(index.id):
+            if index.table_id in old.tables and _stored_ids(index) != _stored_ids(old.indexes.get(index.id)):
                 task = self._refill if index.id in old.indexes else self._fill
                 self._tasks.append(partial(task, self._new.entries(index), self._follow(new.tables[index.table_id])))
         for table in new.tables.values():
@@ -143,7 +143,7 @@ class Migration:
                 self._tasks.append(
                     partial(self._rewrite, column, partial(computed.values, column), self._follow(table))
                 )
-            elif former is not None and former.type != column.type:
+            elif former is not None and column.type.contains(Kind.STRING) != former.type.contains(Kind.STRING):
                 convert = partial(_convert, table, column)
                 self._tasks.append(partial(self._rewrite, column, convert, self._follow(table)))
             elif former is not None and _is_stricter(column, former):
@@ -238,6 +238,10 @@ def _check_reference(reference: Reference, referring: list[Shard], referenced: l
     ):
         for _, (_, rows) in pages:
             reference.check(this.reader, set(map(end.values_of, rows)))
+
+
+def _stored_ids(index: Index | None) -> tuple[int, ...] | None:
+    return None if index is None else index.stored_ids
 
 
 def _is_computed_alike(column: Column, former: Column | None) -> bool:

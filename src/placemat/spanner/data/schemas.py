@@ -16,7 +16,7 @@ from placemat.runtime import fibers
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.spans import AFTER
 from placemat.spanner.data.versions import time_bytes
-from placemat.spanner.schema.model import Schema, Table
+from placemat.spanner.schema.model import ChangeStream, Schema, Table
 from placemat.storage.store import Batch, Entry, Store, pages
 
 _VERSIONS = b"v"
@@ -27,6 +27,8 @@ class _Difference(Struct):
     schema: Schema
     """Its dicts hold only what is new or changed."""
     removed: dict[str, list[Any]]
+    stream_micros: dict[int, int]
+    """When each of its change streams was created."""
 
 
 class _Version:
@@ -42,10 +44,12 @@ class Schemas:
         self._lay_out = lay_out
         self._space = prefix + _VERSIONS
         self._versions = [_Version(0, Schema())]
+        self._stream_micros: dict[int, int] = {}
         for entries in pages(store, self._space, self._space + AFTER):
             for _, record in entries:
                 difference = msgpack.decode(record, type=_Difference)
                 self._versions.append(_Version(difference.micros, _patch(self._versions[-1].schema, difference)))
+                self._stream_micros |= difference.stream_micros
         self._publishing: _Version | None = None
         self._published = fibers.Signal()
         self.latest = self._layout(self._versions[-1])
@@ -63,10 +67,17 @@ class Schemas:
             return self.latest
         return self._layout(self._versions[self._position_at(micros)])
 
+    def created_micros(self, stream: ChangeStream) -> int:
+        """The commit timestamp of the version that first had it, even if that version has been forgotten."""
+        return self._stream_micros[stream.id]
+
     @contextmanager
     def publishing(self, layout: Layout, micros: int) -> Iterator[Entry]:
         """Make a version the latest, if the block manages to commit the entry that it is given."""
         version = self._publishing = _Version(micros, layout.schema, layout)
+        self._stream_micros |= dict.fromkeys(
+            layout.schema.change_streams.keys() - self.latest.schema.change_streams.keys(), micros
+        )
         try:
             yield self._entry(micros, self.latest.schema, layout.schema)
             self._versions[-1].layout = None
@@ -105,12 +116,14 @@ class Schemas:
             after = getattr(new, field)
             changed[field] = {key: value for key, value in after.items() if before.get(key) is not value}
             removed[field] = [key for key in before if key not in after]
-        return self._space + time_bytes(micros), msgpack.encode(_Difference(micros, replace(new, **changed), removed))
+        stream_micros = {stream_id: self._stream_micros[stream_id] for stream_id in new.change_streams}
+        difference = _Difference(micros, replace(new, **changed), removed, stream_micros)
+        return self._space + time_bytes(micros), msgpack.encode(difference)
 
 
 def _agree(old: Schema, new: Schema, table_ids: Iterable[int]) -> bool:
     """Whether these tables are read and written alike under both. Deleting a row concerns its descendants too."""
-    if (old.placements, old.options) != (new.placements, new.options):
+    if _wide_settings(old) != _wide_settings(new):
         return False
     waiting = list(table_ids)
     while waiting:
@@ -123,6 +136,11 @@ def _agree(old: Schema, new: Schema, table_ids: Iterable[int]) -> bool:
         ):
             return False
     return True
+
+
+def _wide_settings(schema: Schema) -> tuple[object, ...]:
+    """What concerns every table."""
+    return schema.placements, schema.options, schema.change_streams, schema.roles, schema.proto_files
 
 
 def _sequence_ids(table: Table) -> Iterator[int]:

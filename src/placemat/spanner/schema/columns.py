@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unimplemented
-from placemat.spanner.schema import expressions, rules, sequences
+from placemat.spanner.schema import expressions, localities, protos, rules, sequences, streams
 from placemat.spanner.schema.model import (
     MAX_BYTES,
     MAX_STRING_CHARS,
@@ -18,19 +18,23 @@ from placemat.spanner.schema.model import (
     Schema,
     Table,
 )
-from placemat.spanner.schema.render import sequence_options
 from placemat.sql import types
 from placemat.sql.syntax import ddl_tree as ddl
 
 MAX_COLUMNS = 1024
 
-_CONVERTIBLE_TYPES = ({types.STRING, types.BYTES}, {types.array_of(types.STRING), types.array_of(types.BYTES)})
+_CONVERTIBLE_KINDS = (
+    {types.Kind.STRING, types.Kind.BYTES},
+    {types.Kind.PROTO, types.Kind.BYTES},
+    {types.Kind.ENUM, types.Kind.INT64},
+)
+_OPTIONS = ("allow_commit_timestamp", "locality_group")
 _PENDING_COMMIT_TIMESTAMP = r"(?i)(?:SPANNER\.)?PENDING_COMMIT_TIMESTAMP\s*\(\s*\)"
 
 
 def add_columns(schema: Schema, table: Table, definitions: Sequence[ddl.ColumnDefinition]) -> Schema:
     rules.check_limit(len(table.columns) + len(definitions), MAX_COLUMNS, f"columns in table {table.name}")
-    added = [_plain(column_id, each) for column_id, each in enumerate(definitions, table.last_column_id + 1)]
+    added = [_plain(schema, id_, each) for id_, each in enumerate(definitions, table.last_column_id + 1)]
     seen = {column.name.lower() for column in table.columns}
     for column in added:
         if column.name.lower() in seen:
@@ -40,7 +44,7 @@ def add_columns(schema: Schema, table: Table, definitions: Sequence[ddl.ColumnDe
     schema = rules.with_table(schema, table)
     # An expression may name a column that is declared after its own.
     for column, definition in zip(added, definitions, strict=True):
-        if definition.default or definition.generated or definition.identity is not None:
+        if definition.default or definition.on_update or definition.generated or definition.identity is not None:
             fibers.checkpoint()
             schema = _with_source(schema, schema.tables[table.id], column, definition)
     return schema
@@ -69,8 +73,10 @@ def alter_column(schema: Schema, table: Table, action: ddl.ColumnAction) -> Sche
             raise InvalidArgument(f"Column {table.name}.{old.name} is not an identity column.")
         return sequences.with_options(schema, schema.sequences[old.identity_id], action.options)
     if isinstance(action, ddl.SetColumnOptions):
-        new = _with_options(old, action.options)
+        new = _with_options(schema, old, action.options)
         _check_unpinned(schema, table, old, new)
+    elif isinstance(action, ddl.SetOnUpdate):
+        new = _with_on_update(old, action.on_update)
     elif old.generated or old.identity_id:
         raise FailedPrecondition(f"{table.name}.{old.name} is generated or an identity column, so it has no DEFAULT.")
     else:
@@ -85,7 +91,8 @@ def _changed_definition(schema: Schema, old: Column, change: ddl.ChangeColumn) -
         default=old.default and old.default.text,
         generated=old.generated and old.generated.text,
         stored=old.stored,
-        identity=dict(sequence_options(schema.sequences[old.identity_id])) if old.identity_id else None,
+        on_update=PENDING_COMMIT_TIMESTAMP.text if old.stamped_on_update else None,
+        identity=dict(schema.sequences[old.identity_id].options) if old.identity_id else None,
     )
 
 
@@ -98,7 +105,9 @@ def drop_column(schema: Schema, table: Table, name: str) -> Schema:
         raise FailedPrecondition(f"Cannot {what}: it is the PLACEMENT KEY.")
     if table.deletion_policy and table.deletion_policy.column_id == column.id:
         raise InvalidArgument(f"Cannot {what}: the row deletion policy uses it.")
-    rules.check_unused(what, _users(schema, table, column) | _indexes_using(schema, table, column))
+    watchers = {"change streams name it": streams.naming(schema, table, column)}
+    rules.check_unused(what, _users(schema, table, column) | _indexes_using(schema, table, column) | watchers)
+    schema = rules.without_grants(schema, lambda grant: (grant.object_id, grant.column_id) == (table.id, column.id))
     schema = rules.with_table(schema, replace(table, columns=rules.less_one(table.columns, column)))
     return without_identity(schema, column)
 
@@ -107,9 +116,11 @@ def without_identity(schema: Schema, column: Column) -> Schema:
     return rules.without(schema, schema.sequences[column.identity_id]) if column.identity_id else schema
 
 
-def check_generated_keys(table: Table) -> None:
+def check_key_columns(table: Table) -> None:
     """A write must be able to work out its row's key from the values that it is given."""
     for column in table.key_columns:
+        if column.stamped_on_update:
+            raise InvalidArgument(f"Column {column.name} is in the primary key, so it cannot have ON UPDATE.")
         if column.generated:
             inputs = [table.column(column_id) for column_id in column.generated.column_ids]
             outside = [each for each in inputs if each not in table.key_columns]
@@ -121,9 +132,9 @@ def check_generated_keys(table: Table) -> None:
                 )
 
 
-def _plain(column_id: int, definition: ddl.ColumnDefinition) -> Column:
+def _plain(schema: Schema, column_id: int, definition: ddl.ColumnDefinition) -> Column:
     """Return the column without its default, its identity or its expression."""
-    name, type_, length = definition.name, definition.type, definition.length
+    name, type_, length = definition.name, protos.resolved(schema, definition.type), definition.length
     rules.check_name("Column", name)
     most = MAX_STRING_CHARS if type_.contains(types.Kind.STRING) else MAX_BYTES
     if length is not None and not 1 <= length <= most:
@@ -131,12 +142,18 @@ def _plain(column_id: int, definition: ddl.ColumnDefinition) -> Column:
     if definition.generated and not definition.stored and (definition.not_null or length):
         raise InvalidArgument(f"Generated column {name} must be STORED to be NOT NULL, or to have a length but MAX.")
     column = Column(column_id, name, type_, length, definition.not_null, hidden=definition.hidden)
-    return _with_options(column, definition.options)
+    return _with_options(schema, _with_on_update(column, definition.on_update), definition.options)
 
 
-def _with_options(column: Column, options: ddl.Options) -> Column:
-    rules.check_options(options, {"allow_commit_timestamp": bool}, ("locality_group",), "column")
-    allowed = bool(options.get("allow_commit_timestamp"))
+def _with_on_update(column: Column, text: str | None) -> Column:
+    if text is not None and not re.fullmatch(_PENDING_COMMIT_TIMESTAMP, text):
+        raise InvalidArgument(f"The ON UPDATE of {column.name} can only be {PENDING_COMMIT_TIMESTAMP.text}.")
+    return replace(column, stamped_on_update=text is not None)
+
+
+def _with_options(schema: Schema, column: Column, options: ddl.Options) -> Column:
+    column = localities.assigned(schema, column, options, allow_commit_timestamp=bool)
+    allowed = bool(options.get("allow_commit_timestamp", column.allow_commit_timestamp))
     if allowed and column.type != types.TIMESTAMP:
         raise FailedPrecondition(f"allow_commit_timestamp needs a TIMESTAMP, but {column.name} has type {column.type}.")
     return replace(column, allow_commit_timestamp=allowed)
@@ -183,12 +200,14 @@ def _with_column(schema: Schema, table: Table, column: Column) -> Schema:
             f"The default of {name} can be {PENDING_COMMIT_TIMESTAMP.text} if it has allow_commit_timestamp, and "
             "anything else if it does not."
         )
+    if column.stamped_on_update and column.default != PENDING_COMMIT_TIMESTAMP:
+        raise FailedPrecondition(f"{name} has ON UPDATE, so it needs the same expression as its DEFAULT.")
     if column.generated and column.allow_commit_timestamp:
         raise FailedPrecondition(f"The generated column {name} cannot have allow_commit_timestamp.")
     table = rules.with_column(table, column)
     try:
-        if table.generated_columns:
-            check_generated_keys(table)
+        if table.generated_columns or column.stamped_on_update:
+            check_key_columns(table)
     except CycleError:
         raise FailedPrecondition(f"The generated column {name} depends on itself.") from None
     return rules.with_table(schema, table)
@@ -196,9 +215,9 @@ def _with_column(schema: Schema, table: Table, column: Column) -> Schema:
 
 def _redefine(schema: Schema, table: Table, definition: ddl.ColumnDefinition) -> Schema:
     old = rules.column_named(table, definition.name)
-    new = replace(_plain(old.id, definition), name=old.name, hidden=old.hidden or definition.hidden)
-    if not definition.options:
-        new = replace(new, allow_commit_timestamp=old.allow_commit_timestamp)
+    new = replace(_plain(schema, old.id, definition), name=old.name, hidden=old.hidden or definition.hidden)
+    kept = {name: getattr(old, name) for name in _OPTIONS if name not in definition.options}
+    new = replace(new, **kept)
     refusal = f"Cannot change column {table.name}.{old.name}"
     if definition.primary_key or (definition.placement_key and old.id != table.placement_key_id):
         raise InvalidArgument(f"{refusal} into a key.")
@@ -209,11 +228,20 @@ def _redefine(schema: Schema, table: Table, definition: ddl.ColumnDefinition) ->
         is_policy = table.deletion_policy and table.deletion_policy.column_id == old.id
         if old.stored or is_policy or old.id == table.placement_key_id or any(users.values()):
             raise InvalidArgument(f"{refusal} in its type or its expression, as it is STORED or something uses it.")
-    elif new.type != old.type and {old.type, new.type} not in _CONVERTIBLE_TYPES:
-        raise InvalidArgument(f"{refusal} from {old.type} to {new.type}: only STRING and BYTES can be exchanged.")
+    elif new.type != old.type and not _is_convertible(old.type, new.type):
+        raise InvalidArgument(
+            f"{refusal} from {old.type} to {new.type}: BYTES can be exchanged with STRING or a proto, and INT64 with "
+            "an enum."
+        )
     _check_unpinned(schema, table, old, new)
     schema = _with_source(schema, table, new, definition)
     return schema if definition.identity is not None else without_identity(schema, old)
+
+
+def _is_convertible(old: types.Type, new: types.Type) -> bool:
+    if old.kind is new.kind is types.Kind.ARRAY:
+        old, new = old.element, new.element
+    return any({old.kind, new.kind} <= kinds for kinds in _CONVERTIBLE_KINDS)
 
 
 def _check_unpinned(schema: Schema, table: Table, old: Column, new: Column) -> None:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
 from placemat.spanner.schema import expressions, indexes, rules
-from placemat.spanner.schema.model import Check, Column, ForeignKey, Schema, Table
+from placemat.spanner.schema.model import Check, Column, ForeignKey, Schema, Table, beside, short_name
 from placemat.sql import types
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
@@ -17,14 +17,16 @@ _MAX_STEM_CHARS = 100
 
 def add_constraint(schema: Schema, table: Table, definition: ddl.Check | ddl.ForeignKey) -> Schema:
     if definition.name is not None:
-        rules.check_new_name(schema, "Constraint", definition.name)
+        rules.check_name("Constraint", definition.name)
+        definition = replace(definition, name=beside(table.name, definition.name))
+        rules.check_new_name(schema, "Constraint", str(definition.name))
     if isinstance(definition, ddl.Check):
         return _add_check(schema, table, definition)
     return _add_foreign_key(schema, table, definition)
 
 
 def drop_constraint(schema: Schema, table: Table, name: str) -> Schema:
-    constraint_id = schema.ids_by_name.get(name.lower())
+    constraint_id = schema.ids_by_name.get(beside(table.name, name).lower())
     for check in table.checks:
         if check.id == constraint_id:
             table = replace(table, checks=rules.less_one(table.checks, check))
@@ -36,7 +38,7 @@ def drop_constraint(schema: Schema, table: Table, name: str) -> Schema:
 
 
 def _add_check(schema: Schema, table: Table, definition: ddl.Check) -> Schema:
-    name = definition.name or _new_name(schema, f"CK_{table.name}")
+    name = definition.name or _new_name(schema, "CK", table)
     condition = expressions.analyse(schema, table, definition.condition, types.BOOL, f"check {name}", is_default=False)
     varying = {column.id for column in table.columns if not column.generated}
     for column in table.generated_columns:
@@ -50,7 +52,7 @@ def _add_check(schema: Schema, table: Table, definition: ddl.Check) -> Schema:
 
 def _add_foreign_key(schema: Schema, table: Table, definition: ddl.ForeignKey) -> Schema:
     referenced = rules.table_named(schema, definition.referenced_table)
-    name = definition.name or _new_name(schema, f"FK_{table.name}_{referenced.name}")
+    name = definition.name or _new_name(schema, "FK", table, short_name(referenced.name))
     ours = rules.distinct_columns(table, definition.columns, f"Foreign key {name}")
     theirs = rules.distinct_columns(referenced, definition.referenced_columns, f"Foreign key {name}")
     _check_columns(name, ours, theirs)
@@ -101,7 +103,7 @@ def _backing_index(schema: Schema, table_id: int, columns: Sequence[Column], *, 
         if index.managed and index.unique == unique and [table.column(p.column_id) for p in index.key] == columns:
             return schema, index.id
     names = [column.name for column in columns]
-    name = _new_name(schema, "_".join(["IDX", table.name, *names, "U" if unique else "N"]))
+    name = _new_name(schema, "IDX", table, *names, "U" if unique else "N")
     statement = ddl.CreateIndex(name, False, unique, True, table.name, tuple(map(ddl.KeyPart, names)), (), (), None)
     schema = indexes.add_index(schema, table, statement, managed=True)
     return schema, schema.last_id
@@ -120,9 +122,10 @@ def _drop_foreign_key(schema: Schema, table: Table, key: ForeignKey) -> Schema:
     return schema
 
 
-def _new_name(schema: Schema, stem: str) -> str:
+def _new_name(schema: Schema, prefix: str, table: Table, *parts: str) -> str:
     """The same statements always lead to the same names, which a migration that resumes relies on."""
-    stem = f"{stem[:_MAX_STEM_CHARS]}_{blake2b(stem.encode(), digest_size=8).hexdigest().upper()}"
+    stem = "_".join([prefix, short_name(table.name), *parts])
+    stem = beside(table.name, f"{stem[:_MAX_STEM_CHARS]}_{blake2b(stem.encode(), digest_size=8).hexdigest().upper()}")
     number = 1
     while f"{stem}_{number}".lower() in schema.ids_by_name:
         number += 1

@@ -5,9 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import InvalidArgument, StatusError
+from placemat.spanner.schema.bundles import proto_bundle
 from placemat.spanner.schema.model import Column, Expression, Schema, Table
 from placemat.sql import catalog
 from placemat.sql.dialect import Dialect
+from placemat.sql.protos.bundle import Bundle
 from placemat.sql.types import Type
 
 if TYPE_CHECKING:
@@ -39,15 +41,19 @@ class _UnusedCounter:
 
 
 class SequenceNames:
-    """A `catalog.SequenceCatalog` that collects the ids of what is found in it."""
+    """A `catalog.SequenceCatalog` and a `ProtoCatalog`, which collects the ids of what is found in it."""
 
     def __init__(self, schema: Schema) -> None:
         self.schema = schema
         self.found_ids: set[int] = set()
 
+    @property
+    def proto_bundle(self) -> Bundle:
+        return proto_bundle(self.schema)
+
     def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
-        sequence = self.schema.find_sequence(path) if len(path) == 1 else None
-        if sequence is None:
+        sequence = self.schema.find_sequence(path)
+        if sequence is None or not sequence.name:
             return None
         self.found_ids.add(sequence.id)
         return _UnusedCounter()

@@ -3,11 +3,10 @@
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
-from placemat.spanner.schema import rules
-from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Schema, Table
+from placemat.spanner.schema import localities, rules
+from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Schema, Table, beside, namespace_of, short_name
 from placemat.sql.catalog import TableReference
 from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.lexer import abbreviate
 
 MAX_INDEXES = 10_000
 MAX_INDEXES_PER_TABLE = 128
@@ -24,9 +23,12 @@ def create_index(schema: Schema, statement: ddl.CreateIndex) -> Schema:
     if statement.if_not_exists and schema.find_index(name):
         return schema
     rules.check_new_name(schema, "Index", name)
-    if name.upper() == PRIMARY_KEY:
+    if short_name(name).upper() == PRIMARY_KEY:
         raise InvalidArgument(f"The index name {PRIMARY_KEY} is reserved.")
-    return add_index(schema, rules.user_table_named(schema, statement.table), statement)
+    table = rules.user_table_named(schema, statement.table)
+    if namespace_of(name).lower() != namespace_of(table.name).lower():
+        raise FailedPrecondition(f"Index {name} must be in the same schema as its table, {table.name}.")
+    return add_index(schema, table, statement)
 
 
 def add_index(schema: Schema, table: Table, statement: ddl.CreateIndex, *, managed: bool = False) -> Schema:
@@ -49,7 +51,7 @@ def add_index(schema: Schema, table: Table, statement: ddl.CreateIndex, *, manag
     if statement.interleave_in:
         index = _interleaved(index, table, rules.table_named(schema, statement.interleave_in))
     schema = rules.with_table(schema, replace(table, index_ids=(*table.index_ids, index.id)))
-    return rules.with_index(schema, index)
+    return rules.with_index(schema, localities.assigned(schema, index, statement.options))
 
 
 def _entry_key(name: str, table: Table, key: tuple[KeyPart, ...]) -> tuple[KeyPart, ...]:
@@ -124,6 +126,11 @@ def alter_index(schema: Schema, statement: ddl.AlterIndex) -> Schema:
     return rules.with_index(schema, _storing(index, table, tuple(stored)))
 
 
+def set_index_options(schema: Schema, statement: ddl.SetIndexOptions) -> Schema:
+    index = _index_named(schema, statement.name)
+    return rules.with_index(schema, localities.assigned(schema, index, statement.options))
+
+
 def drop_index(schema: Schema, statement: ddl.DropIndex) -> Schema:
     if statement.if_exists and not schema.find_index(statement.name):
         return schema
@@ -141,16 +148,14 @@ def forced_index(schema: Schema, table: Table, reference: TableReference) -> Ind
         return None
     if str(name).upper() in ("_BASE_TABLE", PRIMARY_KEY):
         return table
-    index = schema.find_index(str(name))
+    index = schema.find_index(beside(table.name, str(name)))
     if index is None or index.table_id != table.id:
         raise InvalidArgument(f"Table {table.name} does not have a secondary index called {name}")
     return index
 
 
 def _index_named(schema: Schema, name: str) -> Index:
-    index = schema.find_index(name)
-    if index is None:
-        raise NotFound(f"Index not found: {abbreviate(name)}.")
+    index = rules.found(schema.find_index(name), "Index", name)
     if index.managed:
         raise FailedPrecondition(f"Index {index.name} backs a foreign key, and cannot be altered or dropped.")
     return index

@@ -5,16 +5,19 @@ began with at no cost, and `is` tells whether a table changed between two versio
 
 Objects refer to each other by id. Columns draw their ids from their table's counter, and everything else from the
 schema's. No id is ever used again, so bytes stored under a dropped object's id can never be mistaken for data.
-Names keep their case, and match without regard to it.
+Names keep their case, and match without regard to it. The name of an object in a named schema, here called a
+*namespace*, is the whole of `sales.Orders`.
 """
 
 from enum import Enum
 from functools import cached_property
 from graphlib import TopologicalSorter
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import asdict
 
 from placemat.sql.dialect import Dialect
+from placemat.sql.syntax.ddl_tree import BIT_REVERSED_POSITIVE
 from placemat.sql.types import Type
 
 DEFAULT_PLACEMENT = "default"
@@ -22,6 +25,25 @@ DEFAULT_PARTITION = "default"
 
 MAX_STRING_CHARS = 2_621_440
 MAX_BYTES = 10_485_760
+
+PUBLIC = "public"
+INFO_READER = "spanner_info_reader"
+SYS_READER = "spanner_sys_reader"
+SYSTEM_ROLES = (PUBLIC, INFO_READER, SYS_READER)
+
+
+def namespace_of(name: str) -> str:
+    """It is empty for the default one."""
+    return name.rpartition(".")[0]
+
+
+def short_name(name: str) -> str:
+    return name.rpartition(".")[2]
+
+
+def beside(other_name: str, name: str) -> str:
+    """Put a name that has no namespace in that of another."""
+    return name if "." in name else f"{namespace_of(other_name)}.{name}".removeprefix(".")
 
 
 class Expression(Struct, frozen=True, omit_defaults=True):
@@ -51,10 +73,19 @@ class Column(Struct, frozen=True, omit_defaults=True):
     stored: bool = False
     """Whether it was declared STORED. That decides what DDL may do to it: every generated value is kept in its row."""
     hidden: bool = False
+    stamped_on_update: bool = False
+    """Whether it has ON UPDATE, whose only expression is the commit timestamp."""
+    locality_group: str | None = None
 
     @property
     def has_default(self) -> bool:
         return self.default is not None or self.identity_id is not None
+
+    @property
+    def options(self) -> dict[str, str | bool]:
+        """Those that are set, by their names in DDL."""
+        stamped = {"allow_commit_timestamp": True} if self.allow_commit_timestamp else {}
+        return {**stamped, **({"locality_group": self.locality_group} if self.locality_group else {})}
 
 
 class Check(Struct, frozen=True):
@@ -127,6 +158,16 @@ class Table(Struct, frozen=True, omit_defaults=True, dict=True):
     referrer_ids: tuple[int, ...] = ()
     """For each foreign key that references this table, the table that has it."""
     deletion_policy: DeletionPolicy | None = None
+    synonym: str | None = None
+    """A second name, for everything but DDL."""
+    locality_group: str | None = None
+    copy_id: int | None = None
+    """Set by the latest change that had to rewrite every row, which it did into a new copy of the table."""
+
+    @property
+    def storage_id(self) -> int:
+        """The id under which its rows are stored."""
+        return self.copy_id or self.id
 
     @property
     def parent_id(self) -> int | None:
@@ -157,6 +198,10 @@ class Table(Struct, frozen=True, omit_defaults=True, dict=True):
 
     def column(self, column_id: int) -> Column:
         return self.columns[self.positions[column_id]]
+
+    def spelled(self, name: str) -> str:
+        """Return its name or its synonym, whichever was used to find it, in the case that was declared."""
+        return self.synonym if self.synonym and self.synonym.lower() == name.lower() else self.name
 
     def find_column(self, name: str) -> Column | None:
         return self._by_name.get(name.lower())
@@ -195,6 +240,7 @@ class Index(Struct, frozen=True, omit_defaults=True):
     where_not_null_ids: tuple[int, ...] = ()
     managed: bool = False
     """Whether it backs foreign keys, and comes and goes with them."""
+    locality_group: str | None = None
 
     @property
     def column_ids(self) -> tuple[int, ...]:
@@ -218,6 +264,13 @@ class Sequence(Struct, frozen=True, omit_defaults=True):
     restarts: int = 0
     """How often DDL has set its counter. Each time, it begins a new one."""
 
+    @property
+    def options(self) -> dict[str, str | int]:
+        """Those that are set, by their names in DDL."""
+        least, greatest = self.skip_range or (None, None)
+        numbers = {"skip_range_min": least, "skip_range_max": greatest, "start_with_counter": self.start_counter}
+        return {"sequence_kind": BIT_REVERSED_POSITIVE, **{name: n for name, n in numbers.items() if n is not None}}
+
 
 class View(Struct, frozen=True):
     id: int
@@ -229,6 +282,80 @@ class View(Struct, frozen=True):
     """The tables, views and sequences that it reads, directly or not."""
 
 
+class WatchedTable(Struct, frozen=True):
+    table_id: int
+    column_ids: tuple[int, ...] | None
+    """Besides the key. None is all of them, those added later too."""
+
+
+class StreamOptions(Struct, frozen=True, omit_defaults=True):
+    """A change stream's options, by their names in DDL. None is not set."""
+
+    allow_txn_exclusion: bool | None = None
+    exclude_delete: bool | None = None
+    exclude_insert: bool | None = None
+    exclude_ttl_deletes: bool | None = None
+    exclude_update: bool | None = None
+    partition_mode: str | None = None
+    retention_period: str | None = None
+    value_capture_type: str | None = None
+
+
+class ChangeStream(Struct, frozen=True, omit_defaults=True):
+    id: int
+    name: str
+    watches_all: bool = False
+    tables: tuple[WatchedTable, ...] = ()
+    options: StreamOptions = StreamOptions()
+    retention_seconds: int = 0
+    """The value of `retention_period`, or its default."""
+
+    @property
+    def value_capture_type(self) -> str:
+        return self.options.value_capture_type or "OLD_AND_NEW_VALUES"
+
+    def watched_columns(self, table: Table) -> tuple[Column, ...] | None:
+        """Return the columns outside the key that it watches, in the table's order, or None if it ignores the table."""
+        named = next((each for each in self.tables if each.table_id == table.id), None)
+        if named is None and (table.managed or not self.watches_all):
+            return None
+        chosen = table.positions if named is None or named.column_ids is None else named.column_ids
+        return tuple(c for c in table.columns if c.id in chosen and not c.generated and c not in table.key_columns)
+
+
+class Namespace(Struct, frozen=True):
+    id: int
+    name: str
+
+
+DEFAULT_NAMESPACE = Namespace(0, "")
+
+
+class LocalityGroup(Struct, frozen=True, omit_defaults=True):
+    name: str
+    options: dict[str, str] = {}
+
+
+class Grant(Struct, frozen=True, order=True, array_like=True):
+    object_id: int
+    """A table, view, change stream, sequence or namespace. EXECUTE on a stream stands for its read function."""
+    privilege: str
+    column_id: int = 0
+    """Zero is the whole object."""
+
+
+class Role(Struct, frozen=True, omit_defaults=True):
+    name: str
+    member_of: tuple[str, ...] = ()
+    """The roles that it has been granted, by lower-case name."""
+    grants: frozenset[Grant] = frozenset()
+
+
+def system_roles() -> dict[str, Role]:
+    public = Role(PUBLIC, grants=frozenset({Grant(DEFAULT_NAMESPACE.id, "USAGE")}))
+    return {name: public if name == PUBLIC else Role(name) for name in SYSTEM_ROLES}
+
+
 class Placement(Struct, frozen=True, omit_defaults=True):
     id: int
     name: str
@@ -236,6 +363,16 @@ class Placement(Struct, frozen=True, omit_defaults=True):
     """The short id of its instance partition."""
     default_leader: str | None = None
     read_lease_regions: tuple[str, ...] = ()
+
+    @property
+    def options(self) -> dict[str, str]:
+        """Those that are set, by their names in DDL."""
+        options = {
+            "instance_partition": self.partition,
+            "default_leader": self.default_leader,
+            "read_lease_regions": ", ".join(self.read_lease_regions),
+        }
+        return {name: value for name, value in options.items() if value}
 
 
 class Options(Struct, frozen=True, omit_defaults=True):
@@ -250,6 +387,10 @@ class Options(Struct, frozen=True, omit_defaults=True):
     version_retention_period: str | None = None
 
 
+def options_set(options: Options | StreamOptions) -> dict[str, str | bool]:
+    return {name: value for name, value in asdict(options).items() if value is not None}
+
+
 class Schema(Struct, frozen=True):
     """`Schema()` is that of a new database. Its dicts are in order of id, and are never modified."""
 
@@ -259,8 +400,18 @@ class Schema(Struct, frozen=True):
     indexes: dict[int, Index] = {}
     sequences: dict[int, Sequence] = {}
     views: dict[int, View] = {}
+    change_streams: dict[int, ChangeStream] = {}
+    namespaces: dict[int, Namespace] = {}
     ids_by_name: dict[str, int] = {}
-    """Tables, indexes, constraints, sequences and views, which share a namespace, by lower-case name."""
+    """All of the above, constraints and synonyms, by lower-case name. No two may have the same."""
+    roles: dict[str, Role] = field(default_factory=system_roles)
+    """By lower-case name."""
+    locality_groups: dict[str, LocalityGroup] = {}
+    """By lower-case name. The default one is here only once it has been altered."""
+    proto_files: dict[str, bytes] = {}
+    """The serialized FileDescriptorProtos that the proto bundle needs, by file name."""
+    proto_names: tuple[str, ...] = ()
+    """The full names of the messages and enums in the proto bundle, in order."""
     placements: tuple[Placement, ...] = (Placement(0, DEFAULT_PLACEMENT, DEFAULT_PARTITION),)
     """The default placement is first, and has the database's leader and read leases."""
     options: Options = Options()
@@ -281,11 +432,30 @@ class Schema(Struct, frozen=True):
 
     def find_sequence(self, path: tuple[str, ...]) -> Sequence | None:
         """A path is the name of a sequence, or those of a table and its identity column."""
-        if len(path) == 1:
-            return self.sequences.get(self.ids_by_name.get(path[0].lower(), 0))
-        table = self.find_table(path[0]) if len(path) == 2 else None
-        column = table.find_column(path[1]) if table else None
+        name = ".".join(path)
+        if sequence := self.sequences.get(self.ids_by_name.get(name.lower(), 0)):
+            return sequence
+        table_name, _, column_name = name.rpartition(".")
+        table = self.find_table(table_name)
+        column = table.find_column(column_name) if table else None
         return self.sequences.get(column.identity_id or 0) if column else None
+
+    def find_change_stream(self, name: str) -> ChangeStream | None:
+        return self.change_streams.get(self.ids_by_name.get(name.lower(), 0))
+
+    def read_function_name(self, stream: ChangeStream) -> str:
+        return f"spanner.read_json_{stream.name}" if self.dialect is Dialect.POSTGRESQL else f"READ_{stream.name}"
+
+    def find_read_function(self, name: str) -> ChangeStream | None:
+        """Return the stream that the table function of this name reads."""
+        streams = self.change_streams.values()
+        return next((each for each in streams if self.read_function_name(each).lower() == name.lower()), None)
+
+    def find_namespace(self, name: str) -> Namespace | None:
+        return self.namespaces.get(self.ids_by_name.get(name.lower(), 0)) if name else DEFAULT_NAMESPACE
+
+    def find_role(self, name: str) -> Role | None:
+        return self.roles.get(name.lower())
 
     def find_placement(self, name: str) -> Placement | None:
         name = name.lower()

@@ -1,16 +1,13 @@
 """ALTER DATABASE SET OPTIONS."""
 
-import re
-
 from msgspec.structs import replace
 
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument
+from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.schema import rules, sequences, tables
 from placemat.spanner.schema.model import Column, KeyPart, Schema, Table
 from placemat.spanner.schema.placements import Partitions, with_replica_options
 from placemat.sql import types
 from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.lexer import abbreviate
 
 DEFAULT_RETENTION = "1h"
 
@@ -32,7 +29,6 @@ _UNBUILT = (
     "use_unenforced_foreign_key_for_query_optimization",
     "witness_location",
 )
-_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
 
 def alter_database(schema: Schema, statement: ddl.AlterDatabase, partitions: Partitions) -> Schema:
@@ -55,13 +51,7 @@ def alter_database(schema: Schema, statement: ddl.AlterDatabase, partitions: Par
 
 
 def _retention_seconds(period: str | None) -> int:
-    match = re.fullmatch(r"([0-9]{1,9})([smhd])", DEFAULT_RETENTION if period is None else period)
-    seconds = int(match[1]) * _UNIT_SECONDS[match[2]] if match else 0
-    if not _UNIT_SECONDS["h"] <= seconds <= 7 * _UNIT_SECONDS["d"]:
-        raise InvalidArgument(
-            f"version_retention_period must be from '1h' to '7d', in s, m, h or d, not '{abbreviate(period or '')}'."
-        )
-    return seconds
+    return rules.seconds_of("version_retention_period", DEFAULT_RETENTION if period is None else period, "1h", "7d")
 
 
 def _with_managed_root(schema: Schema, name: str | None) -> Schema:

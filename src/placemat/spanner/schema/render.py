@@ -1,201 +1,221 @@
-"""A schema as the DDL that would create it, laid out as GetDatabaseDdl does."""
+"""A schema as the DDL that would create it, laid out as GetDatabaseDdl does.
 
+`Spelling` has the order of the statements and whatever the dialects write alike. Its subclasses have the rest.
+"""
+
+from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
+from itertools import groupby
 
-from msgspec.structs import asdict
-
+from placemat.spanner.schema import localities
 from placemat.spanner.schema.model import (
+    DEFAULT_NAMESPACE,
+    PUBLIC,
+    SYSTEM_ROLES,
+    ChangeStream,
     Check,
     Column,
     ForeignKey,
+    Grant,
     Index,
     Interleave,
     KeyPart,
-    Placement,
+    LocalityGroup,
+    Role,
     Schema,
     Sequence,
     Table,
-    View,
+    options_set,
+    short_name,
+    system_roles,
 )
-from placemat.sql.dialect import Dialect
-from placemat.sql.syntax.ddl_tree import BIT_REVERSED_POSITIVE
-from placemat.sql.syntax.dialect import GRAMMARS
-from placemat.sql.types import Kind
 
-Rendered = Placement | Sequence | Table | Index | tuple[Table, ForeignKey] | View
-"""What one statement makes."""
+Options = Mapping[str, str | int]
 
 
-def in_order(schema: Schema) -> Iterator[Rendered]:
-    """Each comes after everything that it needs. Tables and indexes come in order of creation."""
-    yield from schema.placements[1:]
-    yield from (sequence for sequence in schema.sequences.values() if sequence.name)
-    by_id: dict[int, Table | Index] = {**schema.tables, **schema.indexes}
-    yield from (by_id[id_] for id_ in sorted(by_id) if not by_id[id_].managed)
-    for table in schema.tables.values():
-        yield from ((table, key) for key in table.foreign_keys if not is_inline(schema, table, key))
-    for id_ in TopologicalSorter({view.id: view.source_ids for view in schema.views.values()}).static_order():
-        if view := schema.views.get(id_):
-            yield view
+def clauses(*optional: tuple[object, str]) -> str:
+    """Join the texts whose conditions hold."""
+    return "".join(text for condition, text in optional if condition)
 
 
-def render(schema: Schema, database_id: str) -> list[str]:
-    options = database_options(schema)
-    settings = [f"ALTER DATABASE {_quote(database_id)} SET {_options(options)}"] if options else []
-    return settings + [_statement(schema, each) for each in in_order(schema)]
+class Spelling(ABC):
+    role_word: str
+    """What precedes a list of roles."""
+    kinds: Mapping[str, str]
+    """Its words for those kinds of object in a GRANT that GoogleSQL calls otherwise."""
+    default_namespace: str
+    before_columns: str
+    """What stands between a name and the parenthesis of its columns."""
 
+    def render(self, schema: Schema, database_id: str) -> list[str]:
+        """Each statement comes after everything that it needs. Tables and indexes come in order of creation."""
+        return [
+            *self.database_settings(self.quote(database_id), options_set(schema.options)),
+            *self._foundations(schema),
+            *self._tables_and_indexes(schema),
+            *self._views(schema),
+            *(self._change_stream(schema, stream) for stream in schema.change_streams.values()),
+            *(
+                f"CREATE ROLE {self.quote(role.name)}"
+                for role in schema.roles.values()
+                if role.name not in SYSTEM_ROLES
+            ),
+            *(statement for role in schema.roles.values() for statement in self._grants(schema, role)),
+        ]
 
-def _statement(schema: Schema, made: Rendered) -> str:
-    match made:
-        case Placement():
-            return f"CREATE PLACEMENT {_quote(made.name)} {_options(placement_options(made))}"
-        case Sequence():
-            return f"CREATE SEQUENCE {_quote(made.name)} {_options(sequence_options(made))}"
-        case Table():
-            return _create_table(schema, made)
-        case Index():
-            return _create_index(schema, made)
-        case (table, key):
-            return f"ALTER TABLE {_quote(table.name)} ADD {_constraint(schema, table, key)}"
-        case view:
-            return f"CREATE VIEW {_quote(view.name)} SQL SECURITY {view.security} AS {view.query}"
+    def _foundations(self, schema: Schema) -> Iterator[str]:
+        if schema.proto_names:
+            yield "CREATE PROTO BUNDLE (\n" + "".join(f"  `{name}`,\n" for name in schema.proto_names) + ")"
+        for group in schema.locality_groups.values():
+            if group.options or not localities.is_default(group):
+                verb = "ALTER" if localities.is_default(group) else "CREATE"
+                yield f"{verb} LOCALITY GROUP {self.quote(group.name)}{self.locality_options(group)}"
+        for placement in schema.placements[1:]:
+            yield f"CREATE PLACEMENT {self.quote(placement.name)} {self.options(placement.options)}"
+        for namespace in schema.namespaces.values():
+            yield f"CREATE SCHEMA {self.quote(namespace.name)}"
+        for sequence in schema.sequences.values():
+            if sequence.name:
+                yield f"CREATE SEQUENCE {self.name(sequence.name)} {self.sequence(sequence)}"
 
+    def _tables_and_indexes(self, schema: Schema) -> Iterator[str]:
+        by_id: dict[int, Table | Index] = {**schema.tables, **schema.indexes}
+        for _, made in sorted(by_id.items()):
+            if not made.managed:
+                yield self.create_table(schema, made) if isinstance(made, Table) else self.create_index(schema, made)
+        for table in schema.tables.values():
+            for key in table.foreign_keys:
+                if not _is_inline(schema, table, key):
+                    yield f"ALTER TABLE {self.name(table.name)} ADD {self._constraint(schema, table, key)}"
 
-def sequence_options(sequence: Sequence) -> dict[str, str | int]:
-    least, greatest = sequence.skip_range or (None, None)
-    options: dict[str, str | int | None] = {
-        "sequence_kind": BIT_REVERSED_POSITIVE,
-        "skip_range_min": least,
-        "skip_range_max": greatest,
-        "start_with_counter": sequence.start_counter,
-    }
-    return {name: value for name, value in options.items() if value is not None}
+    def _views(self, schema: Schema) -> Iterator[str]:
+        for id_ in TopologicalSorter({view.id: view.source_ids for view in schema.views.values()}).static_order():
+            if view := schema.views.get(id_):
+                yield f"CREATE VIEW {self.name(view.name)} SQL SECURITY {view.security} AS {view.query}"
 
+    def _change_stream(self, schema: Schema, stream: ChangeStream) -> str:
+        watched = ["ALL"] if stream.watches_all else []
+        for each in stream.tables:
+            table = schema.tables[each.table_id]
+            columns = "" if each.column_ids is None else f"({self.names(table, each.column_ids)})"
+            watched.append(self.name(table.name) + columns)
+        options = options_set(stream.options)
+        return f"CREATE CHANGE STREAM {self.quote(stream.name)}" + clauses(
+            (watched, f" FOR {', '.join(watched)}"), (options, f" {self.options(options)}")
+        )
 
-def deletion_policy(table: Table) -> str | None:
-    policy = table.deletion_policy
-    if policy is None:
-        return None
-    return f"OLDER_THAN({_quote(table.column(policy.column_id).name)}, INTERVAL {policy.days} DAY)"
+    def _grants(self, schema: Schema, role: Role) -> Iterator[str]:
+        grantee = self.role_word + self.quote(role.name)
+        for key in role.member_of:
+            yield f"GRANT {self.role_word}{self.quote(schema.roles[key].name)} TO {grantee}"
+        innate = system_roles()[PUBLIC].grants if role.name == PUBLIC else frozenset()
+        for grant in innate - role.grants:
+            yield f"REVOKE {grant.privilege} ON {self._target(schema, grant)} FROM {grantee}"
+        by_target: dict[str, list[Grant]] = {}
+        for grant in sorted(role.grants - innate):
+            by_target.setdefault(self._target(schema, grant), []).append(grant)
+        for target, grants in sorted(by_target.items()):
+            yield f"GRANT {', '.join(self._privileges(schema, grants))} ON {target} TO {grantee}"
 
+    def _privileges(self, schema: Schema, grants: Iterable[Grant]) -> Iterator[str]:
+        for (privilege, on_columns), alike in groupby(grants, lambda grant: (grant.privilege, grant.column_id > 0)):
+            if on_columns:
+                listed = list(alike)
+                privilege += f"({self.names(schema.tables[listed[0].object_id], (g.column_id for g in listed))})"
+            yield privilege
 
-def database_options(schema: Schema) -> dict[str, str | bool]:
-    return {name: value for name, value in asdict(schema.options).items() if value is not None}
-
-
-def placement_options(placement: Placement) -> dict[str, str]:
-    options = {
-        "instance_partition": placement.partition,
-        "default_leader": placement.default_leader,
-        "read_lease_regions": ", ".join(placement.read_lease_regions),
-    }
-    return {name: value for name, value in options.items() if value}
-
-
-def column_type(column: Column) -> str:
-    is_array = column.type.kind is Kind.ARRAY
-    scalar = column.type.element if is_array else column.type
-    text = f"{scalar}({column.length or 'MAX'})" if scalar.kind in (Kind.STRING, Kind.BYTES) else str(scalar)
-    return f"ARRAY<{text}>" if is_array else text
-
-
-def default_text(column: Column) -> str | None:
-    return column.default.text if column.default else None
-
-
-def ordering(part: KeyPart, is_index: bool) -> str:
-    return "DESC" if part.descending else "ASC"
-
-
-def index_filter(table: Table, index: Index) -> str:
-    """Return the condition of the index's WHERE, which is empty if it has none."""
-    return " AND ".join(f"{name} IS NOT NULL" for name in _names(table, index.where_not_null_ids))
-
-
-def _create_table(schema: Schema, table: Table) -> str:
-    elements = [_column(schema, table, column) for column in table.columns]
-    elements += [_constraint(schema, table, key) for key in table.foreign_keys if is_inline(schema, table, key)]
-    elements += [_constraint(schema, table, check) for check in table.checks]
-    lines = "".join(f"  {element},\n" for element in elements)
-    text = f"CREATE TABLE {_quote(table.name)} (\n{lines}) PRIMARY KEY({_key(table, table.key)})"
-    if (parent := schema.parent(table)) and table.interleave:
-        if table.interleave is Interleave.LOOSE:
-            text += f",\n  INTERLEAVE IN {_quote(parent.name)}"
+    def _target(self, schema: Schema, grant: Grant) -> str:
+        id_ = grant.object_id
+        if id_ == DEFAULT_NAMESPACE.id:
+            return f"SCHEMA {self.default_namespace}"
+        if grant.privilege == "EXECUTE":
+            kind, name = "TABLE FUNCTION", schema.read_function_name(schema.change_streams[id_])
         else:
-            text += f",\n  INTERLEAVE IN PARENT {_quote(parent.name)} ON DELETE {table.interleave.value}"
-    policy = deletion_policy(table)
-    return f"{text}, ROW DELETION POLICY ({policy})" if policy else text
+            targets = {
+                "TABLE": schema.tables.get(id_),
+                "VIEW": schema.views.get(id_),
+                "CHANGE STREAM": schema.change_streams.get(id_),
+                "SEQUENCE": schema.sequences.get(id_),
+                "SCHEMA": schema.namespaces.get(id_),
+            }
+            kind, name = next((kind, target.name) for kind, target in targets.items() if target)
+        return f"{self.kinds.get(kind, kind)} {self.name(name)}"
+
+    # Pieces for the subclasses
+
+    def name(self, name: str) -> str:
+        return ".".join(map(self.quote, name.split(".")))
+
+    def names(self, table: Table, column_ids: Iterable[int]) -> str:
+        return ", ".join(self.quote(table.column(column_id).name) for column_id in column_ids)
+
+    def elements_after_columns(self, schema: Schema, table: Table) -> list[str]:
+        keys = [key for key in table.foreign_keys if _is_inline(schema, table, key)]
+        constraints: list[ForeignKey | Check] = [*keys, *table.checks]
+        synonyms = [f"SYNONYM({self.name(table.synonym)})"] if table.synonym else []
+        return [self._constraint(schema, table, each) for each in constraints] + synonyms
+
+    def interleaving(self, schema: Schema, table: Table) -> str:
+        parent = schema.parent(table)
+        if parent is None or table.interleave is None:
+            return ""
+        if table.interleave is Interleave.LOOSE:
+            return f"INTERLEAVE IN {self.name(parent.name)}"
+        return f"INTERLEAVE IN PARENT {self.name(parent.name)} ON DELETE {table.interleave.value}"
+
+    def _constraint(self, schema: Schema, table: Table, constraint: Check | ForeignKey) -> str:
+        name = f"CONSTRAINT {self.quote(short_name(constraint.name))} " if constraint.is_named else ""
+        if isinstance(constraint, Check):
+            return f"{name}CHECK({constraint.condition.text})"
+        referenced = schema.tables[constraint.referenced_table_id]
+        return (
+            f"{name}FOREIGN KEY{self.before_columns}({self.names(table, constraint.column_ids)})"
+            f" REFERENCES {self.name(referenced.name)}({self.names(referenced, constraint.referenced_ids)})"
+            + clauses((constraint.cascades, " ON DELETE CASCADE"), (not constraint.enforced, " NOT ENFORCED"))
+        )
+
+    # What each dialect writes in its own way
+
+    @abstractmethod
+    def quote(self, name: str) -> str:
+        """Names have been checked, so none holds a character that needs an escape."""
+
+    @abstractmethod
+    def options(self, options: Options) -> str: ...
+
+    @abstractmethod
+    def database_settings(self, database: str, options: Options) -> list[str]: ...
+
+    @abstractmethod
+    def locality_options(self, group: LocalityGroup) -> str: ...
+
+    @abstractmethod
+    def sequence(self, sequence: Sequence) -> str: ...
+
+    @abstractmethod
+    def create_table(self, schema: Schema, table: Table) -> str: ...
+
+    @abstractmethod
+    def create_index(self, schema: Schema, index: Index) -> str: ...
+
+    @abstractmethod
+    def column_type(self, column: Column) -> str: ...
+
+    @abstractmethod
+    def default_text(self, column: Column) -> str | None: ...
+
+    @abstractmethod
+    def deletion_policy(self, table: Table) -> str | None: ...
+
+    @abstractmethod
+    def index_filter(self, table: Table, index: Index) -> str:
+        """Return the condition of the index's WHERE, which is empty if it has none."""
+
+    @abstractmethod
+    def ordering(self, part: KeyPart, is_index: bool) -> str: ...
 
 
-def is_inline(schema: Schema, table: Table, key: ForeignKey) -> bool:
+def _is_inline(schema: Schema, table: Table, key: ForeignKey) -> bool:
     """Whether the referenced table is there by the time that this one is created."""
     return key.referenced_table_id <= table.id or schema.tables[key.referenced_table_id].managed
-
-
-def _constraint(schema: Schema, table: Table, constraint: Check | ForeignKey) -> str:
-    name = f"CONSTRAINT {_quote(constraint.name)} " if constraint.is_named else ""
-    if isinstance(constraint, Check):
-        return f"{name}CHECK({constraint.condition.text})"
-    referenced = schema.tables[constraint.referenced_table_id]
-    return (
-        f"{name}FOREIGN KEY({', '.join(_names(table, constraint.column_ids))})"
-        + f" REFERENCES {_quote(referenced.name)}({', '.join(_names(referenced, constraint.referenced_ids))})"
-        + (" ON DELETE CASCADE" if constraint.cascades else "")
-        + ("" if constraint.enforced else " NOT ENFORCED")
-    )
-
-
-def _identity(sequence: Sequence) -> str:
-    return (
-        "GENERATED BY DEFAULT AS IDENTITY (BIT_REVERSED_POSITIVE"
-        + (" SKIP RANGE {}, {}".format(*sequence.skip_range) if sequence.skip_range else "")
-        + (f" START COUNTER WITH {sequence.start_counter})" if sequence.start_counter else ")")
-    )
-
-
-def _column(schema: Schema, table: Table, column: Column) -> str:
-    return (
-        f"{_quote(column.name)} {column_type(column)}"
-        + (" NOT NULL" if column.not_null else "")
-        + (f" DEFAULT ({column.default.text})" if column.default else "")
-        + (f" {_identity(schema.sequences[column.identity_id])}" if column.identity_id else "")
-        + (f" AS ({column.generated.text})" if column.generated else "")
-        + (" STORED" if column.stored else "")
-        + (" HIDDEN" if column.hidden else "")
-        + (" PLACEMENT KEY" if column.id == table.placement_key_id else "")
-        + (f" {_options({'allow_commit_timestamp': True}, '  ')}" if column.allow_commit_timestamp else "")
-    )
-
-
-def _create_index(schema: Schema, index: Index) -> str:
-    table, parent = schema.tables[index.table_id], schema.parent(index)
-    return (
-        "CREATE"
-        + (" UNIQUE" if index.unique else "")
-        + (" NULL_FILTERED" if index.null_filtered else "")
-        + f" INDEX {_quote(index.name)} ON {_quote(table.name)}({_key(table, index.key)})"
-        + (f" STORING ({', '.join(_names(table, index.stored_ids))})" if index.stored_ids else "")
-        + (f" WHERE {index_filter(table, index)}" if index.where_not_null_ids else "")
-        + (f", INTERLEAVE IN {_quote(parent.name)}" if parent else "")
-    )
-
-
-def _key(table: Table, key: Iterable[KeyPart]) -> str:
-    return ", ".join(_quote(table.column(part.column_id).name) + (" DESC" if part.descending else "") for part in key)
-
-
-def _names(table: Table, column_ids: Iterable[int]) -> list[str]:
-    return [_quote(table.column(column_id).name) for column_id in column_ids]
-
-
-def _options(options: Mapping[str, str | int], indent: str = "") -> str:
-    # Python's escapes in a string literal are all GoogleSQL's too.
-    literals = {name: repr(value) if isinstance(value, str) else str(value).lower() for name, value in options.items()}
-    lines = ",\n".join(f"{indent}  {name} = {literal}" for name, literal in literals.items())
-    return f"OPTIONS (\n{lines}\n{indent})"
-
-
-def _quote(name: str) -> str:
-    """Names have been checked, so none holds a character that needs an escape."""
-    return f"`{name}`" if "-" in name or name.upper() in GRAMMARS[Dialect.SPANNER].reserved else name

@@ -1,139 +1,106 @@
-"""What `render` does, in the PostgreSQL dialect."""
+"""The PostgreSQL dialect's spelling of a schema."""
 
 import re
-from collections.abc import Iterable
+from types import MappingProxyType
 
 from placemat.spanner.schema.model import (
     PENDING_COMMIT_TIMESTAMP,
-    Check,
     Column,
-    ForeignKey,
     Index,
-    Interleave,
     KeyPart,
-    Placement,
+    LocalityGroup,
     Schema,
     Sequence,
     Table,
+    short_name,
 )
-from placemat.spanner.schema.render import Rendered, database_options, in_order, is_inline, placement_options
+from placemat.spanner.schema.render import Options, Spelling, clauses
 from placemat.sql.dialect import Dialect
 from placemat.sql.postgres.typenames import shown
 from placemat.sql.syntax.dialect import GRAMMARS
 
 
-def render(schema: Schema, database_id: str) -> list[str]:
-    settings = [
-        f'ALTER DATABASE {_quote(database_id)} SET "spanner.{name}" = {_literal(value)}'
-        for name, value in database_options(schema).items()
-    ]
-    return settings + [_statement(schema, each) for each in in_order(schema)]
+class PostgresSpelling(Spelling):
+    role_word = ""
+    kinds = MappingProxyType({"VIEW": "TABLE", "TABLE FUNCTION": "FUNCTION"})
+    default_namespace = "public"
+    before_columns = " "
+
+    def quote(self, name: str) -> str:
+        is_plain = re.fullmatch("[a-z][a-z0-9_]*", name) and name.upper() not in GRAMMARS[Dialect.POSTGRESQL].reserved
+        return name if is_plain else f'"{name}"'
+
+    def options(self, options: Options) -> str:
+        return f"WITH ({', '.join(f'{name} = {_literal(value)}' for name, value in options.items())})"
+
+    def database_settings(self, database: str, options: Options) -> list[str]:
+        return [f'ALTER DATABASE {database} SET "spanner.{name}" = {_literal(each)}' for name, each in options.items()]
+
+    def locality_options(self, group: LocalityGroup) -> str:
+        return "".join(f" {name.upper()} {_literal(value)}" for name, value in group.options.items())
+
+    def sequence(self, sequence: Sequence) -> str:
+        skipped = " SKIP RANGE {} {}".format(*sequence.skip_range) if sequence.skip_range else ""
+        start = f" START COUNTER WITH {sequence.start_counter}" if sequence.start_counter else ""
+        return f"BIT_REVERSED_POSITIVE{skipped}{start}"
+
+    def create_table(self, schema: Schema, table: Table) -> str:
+        elements = [self._column(schema, table, column) for column in table.columns]
+        elements.append(f"PRIMARY KEY({self.names(table, [part.column_id for part in table.key])})")
+        lines = ",\n  ".join(elements + self.elements_after_columns(schema, table))
+        interleaving, policy = self.interleaving(schema, table), self.deletion_policy(table)
+        tail = clauses((interleaving, f" {interleaving}"), (policy, f" TTL {policy}"))
+        return f"CREATE TABLE {self.name(table.name)} (\n  {lines}\n){self._locality(table)}{tail}"
+
+    def create_index(self, schema: Schema, index: Index) -> str:
+        table, parent = schema.tables[index.table_id], schema.parent(index)
+        key = (self.names(table, [p.column_id]) + f" {self.ordering(p, True)}".removeprefix(" ASC") for p in index.key)
+        head = f"CREATE {'UNIQUE ' * index.unique}INDEX {self.quote(short_name(index.name))} ON {self.name(table.name)}"
+        return f"{head} ({', '.join(key)})" + clauses(
+            (index.stored_ids, f" INCLUDE ({self.names(table, index.stored_ids)})"),
+            (index.locality_group, self._locality(index)),
+            (parent, f" INTERLEAVE IN {parent and self.name(parent.name)}"),
+            (index.where_not_null_ids, f" WHERE {self.index_filter(table, index)}"),
+        )
+
+    def column_type(self, column: Column) -> str:
+        return "spanner.commit_timestamp" if column.allow_commit_timestamp else shown(column.type, column.length)
+
+    def default_text(self, column: Column) -> str | None:
+        if column.default == PENDING_COMMIT_TIMESTAMP:
+            return "spanner.pending_commit_timestamp()"
+        return column.default.text if column.default else None
+
+    def deletion_policy(self, table: Table) -> str | None:
+        policy = table.deletion_policy
+        return f"INTERVAL '{policy.days} DAYS' ON {self.names(table, [policy.column_id])}" if policy else None
+
+    def index_filter(self, table: Table, index: Index) -> str:
+        return " AND ".join(f"({self.names(table, [column_id])} IS NOT NULL)" for column_id in index.where_not_null_ids)
+
+    def ordering(self, part: KeyPart, is_index: bool) -> str:
+        nulls = "" if part.null_is_greatest or not is_index else " NULLS LAST" if part.descending else " NULLS FIRST"
+        return ("DESC" if part.descending else "ASC") + nulls
+
+    def _column(self, schema: Schema, table: Table, column: Column) -> str:
+        text = f"{self.quote(column.name)} {self.column_type(column)}"
+        if column.default:
+            text += f" DEFAULT {self.default_text(column)}"
+        elif column.identity_id:
+            text += f" GENERATED BY DEFAULT AS IDENTITY ({self.sequence(schema.sequences[column.identity_id])})"
+        elif column.generated:
+            text += f" GENERATED ALWAYS AS ({column.generated.text}) {'STORED' if column.stored else 'VIRTUAL'}"
+        return text + clauses(
+            (column.stamped_on_update, f" ON UPDATE {self.default_text(column)}"),
+            (column.not_null, " NOT NULL"),
+            (column.hidden, " HIDDEN"),
+            (column.id == table.placement_key_id, " PLACEMENT KEY"),
+            (column.locality_group, self._locality(column)),
+        )
+
+    def _locality(self, member: Table | Column | Index) -> str:
+        return f" LOCALITY GROUP {self.quote(member.locality_group)}" if member.locality_group else ""
 
 
-def _statement(schema: Schema, made: Rendered) -> str:
-    match made:
-        case Placement():
-            options = ", ".join(f"{name} = {_literal(value)}" for name, value in placement_options(made).items())
-            return f"CREATE PLACEMENT {_quote(made.name)} WITH ({options})"
-        case Sequence():
-            return f"CREATE SEQUENCE {_quote(made.name)} {_sequence(made)}"
-        case Table():
-            return _create_table(schema, made)
-        case Index():
-            return _create_index(schema, made)
-        case (table, key):
-            return f"ALTER TABLE {_quote(table.name)} ADD {_constraint(schema, table, key)}"
-        case view:
-            return f"CREATE VIEW {_quote(view.name)} SQL SECURITY {view.security} AS {view.query}"
-
-
-def column_type(column: Column) -> str:
-    return "spanner.commit_timestamp" if column.allow_commit_timestamp else shown(column.type, column.length)
-
-
-def default_text(column: Column) -> str | None:
-    if column.default == PENDING_COMMIT_TIMESTAMP:
-        return "spanner.pending_commit_timestamp()"
-    return column.default.text if column.default else None
-
-
-def deletion_policy(table: Table) -> str | None:
-    policy = table.deletion_policy
-    return f"INTERVAL '{policy.days} DAYS' ON {_names(table, [policy.column_id])}" if policy else None
-
-
-def index_filter(table: Table, index: Index) -> str:
-    return " AND ".join(f"({_names(table, [column_id])} IS NOT NULL)" for column_id in index.where_not_null_ids)
-
-
-def ordering(part: KeyPart, is_index: bool) -> str:
-    nulls = "" if part.null_is_greatest or not is_index else " NULLS LAST" if part.descending else " NULLS FIRST"
-    return ("DESC" if part.descending else "ASC") + nulls
-
-
-def _create_table(schema: Schema, table: Table) -> str:
-    elements = [_column(schema, table, column) for column in table.columns]
-    elements.append(f"PRIMARY KEY({_names(table, [part.column_id for part in table.key])})")
-    elements += [_constraint(schema, table, key) for key in table.foreign_keys if is_inline(schema, table, key)]
-    elements += [_constraint(schema, table, check) for check in table.checks]
-    text = f"CREATE TABLE {_quote(table.name)} (\n  " + ",\n  ".join(elements) + "\n)"
-    if (parent := schema.parent(table)) and table.interleave:
-        if table.interleave is Interleave.LOOSE:
-            text += f" INTERLEAVE IN {_quote(parent.name)}"
-        else:
-            text += f" INTERLEAVE IN PARENT {_quote(parent.name)} ON DELETE {table.interleave.value}"
-    policy = deletion_policy(table)
-    return f"{text} TTL {policy}" if policy else text
-
-
-def _column(schema: Schema, table: Table, column: Column) -> str:
-    text = f"{_quote(column.name)} {column_type(column)}"
-    if column.default:
-        text += f" DEFAULT {default_text(column)}"
-    elif column.identity_id:
-        text += f" GENERATED BY DEFAULT AS IDENTITY ({_sequence(schema.sequences[column.identity_id])})"
-    elif column.generated:
-        text += f" GENERATED ALWAYS AS ({column.generated.text}) {'STORED' if column.stored else 'VIRTUAL'}"
-    flags = {"NOT NULL": column.not_null, "HIDDEN": column.hidden, "PLACEMENT KEY": column.id == table.placement_key_id}
-    return " ".join([text, *(words for words, holds in flags.items() if holds)])
-
-
-def _constraint(schema: Schema, table: Table, constraint: Check | ForeignKey) -> str:
-    text = f"CONSTRAINT {_quote(constraint.name)} " if constraint.is_named else ""
-    if isinstance(constraint, Check):
-        return f"{text}CHECK({constraint.condition.text})"
-    other = schema.tables[constraint.referenced_table_id]
-    text += f"FOREIGN KEY ({_names(table, constraint.column_ids)})"
-    text += f" REFERENCES {_quote(other.name)}({_names(other, constraint.referenced_ids)})"
-    return text + (" ON DELETE CASCADE" if constraint.cascades else "" if constraint.enforced else " NOT ENFORCED")
-
-
-def _sequence(sequence: Sequence) -> str:
-    skipped = " SKIP RANGE {} {}".format(*sequence.skip_range) if sequence.skip_range else ""
-    start = f" START COUNTER WITH {sequence.start_counter}" if sequence.start_counter else ""
-    return f"BIT_REVERSED_POSITIVE{skipped}{start}"
-
-
-def _create_index(schema: Schema, index: Index) -> str:
-    table, parent = schema.tables[index.table_id], schema.parent(index)
-    key = ", ".join(_names(table, [p.column_id]) + f" {ordering(p, True)}".removeprefix(" ASC") for p in index.key)
-    return (
-        f"CREATE {'UNIQUE ' * index.unique}INDEX {_quote(index.name)} ON {_quote(table.name)} ({key})"
-        + (f" INCLUDE ({_names(table, index.stored_ids)})" if index.stored_ids else "")
-        + (f" INTERLEAVE IN {_quote(parent.name)}" if parent else "")
-        + (f" WHERE {index_filter(table, index)}" if index.where_not_null_ids else "")
-    )
-
-
-def _names(table: Table, column_ids: Iterable[int]) -> str:
-    return ", ".join(_quote(table.column(column_id).name) for column_id in column_ids)
-
-
-def _literal(value: str | bool) -> str:
-    return str(value).lower() if isinstance(value, bool) else "'" + value.replace("'", "''") + "'"
-
-
-def _quote(name: str) -> str:
-    """Names have been checked, so none holds a quote."""
-    is_plain = re.fullmatch("[a-z][a-z0-9_]*", name) and name.upper() not in GRAMMARS[Dialect.POSTGRESQL].reserved
-    return name if is_plain else f'"{name}"'
+def _literal(value: str | int) -> str:
+    return "'" + value.replace("'", "''") + "'" if isinstance(value, str) else str(value).lower()

@@ -1,25 +1,27 @@
 """Checks and edits that several kinds of DDL statement share."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.schema import model
-from placemat.spanner.schema.model import Check, Column, ForeignKey, Index, KeyPart, Schema, Table, View
+from placemat.spanner.schema.model import Check, Column, ForeignKey, Grant, Index, KeyPart, Schema, Table, View
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 from placemat.sql.types import Kind
 
 MAX_KEY_COLUMNS = 16
-UNKEYABLE = (Kind.FLOAT32, Kind.JSON, Kind.ARRAY, Kind.PG_NUMERIC, Kind.PG_JSONB)
+UNKEYABLE = (Kind.FLOAT32, Kind.JSON, Kind.ARRAY, Kind.PROTO, Kind.PG_NUMERIC, Kind.PG_JSONB)
 
 _NAME = r"[A-Za-z][A-Za-z0-9_]{0,127}"
 _OPTION_TYPES = {str: "a string", int: "an integer", bool: "TRUE, FALSE"}
+_UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
-Named = Table | Index | Check | ForeignKey | model.Sequence | View
+Named = Table | Index | Check | ForeignKey | model.Sequence | View | model.ChangeStream | model.Namespace
+K = TypeVar("K")
 T = TypeVar("T")
 
 
@@ -32,9 +34,27 @@ def check_name(kind: str, name: str) -> None:
 
 
 def check_new_name(schema: Schema, kind: str, name: str) -> None:
-    check_name(kind, name)
+    namespace, dot, short_name = name.rpartition(".")
+    check_name(kind, short_name)
+    if dot:
+        check_name("Schema", namespace)
+        namespace_named(schema, namespace)
     if name.lower() in schema.ids_by_name:
         raise FailedPrecondition(f"Duplicate name in schema: {name}.")
+
+
+def seconds_of(option: str, period: str, least: str, most: str) -> int:
+    """Read a period such as '36h'."""
+
+    def seconds(text: str) -> int:
+        match = re.fullmatch(r"([0-9]{1,9})([smhd])", text)
+        return int(match[1]) * _UNIT_SECONDS[match[2]] if match else 0
+
+    if not seconds(least) <= seconds(period) <= seconds(most):
+        raise InvalidArgument(
+            f"{option} must be from '{least}' to '{most}', in s, m, h or d, not '{abbreviate(period)}'."
+        )
+    return seconds(period)
 
 
 def check_limit(count: int, limit: int, what: str) -> None:
@@ -53,10 +73,21 @@ def check_options(options: ddl.Options, built: Mapping[str, type], unbuilt: Iter
             raise InvalidArgument(f"The {owner} option {name} must be {_OPTION_TYPES[built[name]]} or NULL.")
 
 
+def found(named: T | None, kind: str, name: str) -> T:
+    if named is None:
+        raise NotFound(f"{kind} not found: {abbreviate(name)}.")
+    return named
+
+
+def namespace_named(schema: Schema, name: str) -> model.Namespace:
+    return found(schema.find_namespace(name), "Schema", name)
+
+
 def table_named(schema: Schema, name: str) -> Table:
-    if table := schema.find_table(name):
-        return table
-    raise NotFound(f"Table not found: {abbreviate(name)}.")
+    table = found(schema.find_table(name), "Table", name)
+    if table.name.lower() != name.lower():
+        raise NotFound(f"Table not found: {name}. That is a synonym of {table.name}, and DDL cannot use synonyms.")
+    return table
 
 
 def user_table_named(schema: Schema, name: str) -> Table:
@@ -149,20 +180,31 @@ def with_name(schema: Schema, named: Named) -> Schema:
 
 def without(schema: Schema, dropped: Named) -> Schema:
     """Free an object's name, and take it out of the schema's dicts and out of the ids that its parent or table has."""
-    tables = _less(schema.tables, dropped.id)
+    tables = less(schema.tables, dropped.id)
     if isinstance(dropped, Index):
         table = tables[dropped.table_id]
         tables = tables | {table.id: replace(table, index_ids=less_one(table.index_ids, dropped.id))}
     elif isinstance(dropped, Table) and (parent := schema.parent(dropped)):
         tables = tables | {parent.id: replace(parent, child_ids=less_one(parent.child_ids, dropped.id))}
     return replace(
-        schema,
-        ids_by_name={name: id_ for name, id_ in schema.ids_by_name.items() if id_ != dropped.id},
+        without_grants(schema, lambda grant: grant.object_id == dropped.id),
+        ids_by_name=less(schema.ids_by_name, dropped.name.lower()),
         tables=tables,
-        indexes=_less(schema.indexes, dropped.id),
-        sequences=_less(schema.sequences, dropped.id),
-        views=_less(schema.views, dropped.id),
+        indexes=less(schema.indexes, dropped.id),
+        sequences=less(schema.sequences, dropped.id),
+        views=less(schema.views, dropped.id),
+        change_streams=less(schema.change_streams, dropped.id),
+        namespaces=less(schema.namespaces, dropped.id),
     )
+
+
+def without_grants(schema: Schema, is_void: Callable[[Grant], bool]) -> Schema:
+    changed = {
+        key: replace(role, grants=role.grants - void)
+        for key, role in schema.roles.items()
+        if (void := set(filter(is_void, role.grants)))
+    }
+    return replace(schema, roles=schema.roles | changed) if changed else schema
 
 
 def less_one(items: tuple[T, ...], item: T) -> tuple[T, ...]:
@@ -170,8 +212,11 @@ def less_one(items: tuple[T, ...], item: T) -> tuple[T, ...]:
     return items[:position] + items[position + 1 :]
 
 
-def _less(objects: dict[int, T], dropped_id: int) -> dict[int, T]:
-    return {id_: kept for id_, kept in objects.items() if id_ != dropped_id} if dropped_id in objects else objects
+def less(objects: dict[K, T], key: K) -> dict[K, T]:
+    if key in objects:
+        objects = objects.copy()
+        del objects[key]
+    return objects
 
 
 def check_unused(what: str, users: Mapping[str, Iterable[str]]) -> None:

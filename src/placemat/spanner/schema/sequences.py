@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
-from placemat.runtime.errors import InvalidArgument, NotFound
+from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Schema, Sequence
 from placemat.sql.syntax import ddl_tree as ddl
@@ -15,7 +15,7 @@ _OPTIONS = {"sequence_kind": str, "skip_range_min": int, "skip_range_max": int, 
 
 
 def create_sequence(schema: Schema, statement: ddl.CreateSequence) -> Schema:
-    if statement.if_not_exists and schema.find_sequence((statement.name,)):
+    if statement.if_not_exists and find_named(schema, statement.name):
         return schema
     rules.check_new_name(schema, "Sequence", statement.name)
     return add_sequence(schema, statement.name, statement.options)
@@ -32,13 +32,13 @@ def add_sequence(schema: Schema, name: str, options: ddl.Options) -> Schema:
 
 
 def alter_sequence(schema: Schema, statement: ddl.AlterSequence) -> Schema:
-    if statement.if_exists and not schema.find_sequence((statement.name,)):
+    if statement.if_exists and not find_named(schema, statement.name):
         return schema
     return with_options(schema, _sequence_named(schema, statement.name), statement.options)
 
 
 def drop_sequence(schema: Schema, statement: ddl.DropSequence) -> Schema:
-    if statement.if_exists and not schema.find_sequence((statement.name,)):
+    if statement.if_exists and not find_named(schema, statement.name):
         return schema
     sequence = _sequence_named(schema, statement.name)
     users = [
@@ -77,6 +77,9 @@ def with_options(schema: Schema, sequence: Sequence, options: dict[str, Any]) ->
 
 
 def _sequence_named(schema: Schema, name: str) -> Sequence:
-    if sequence := schema.find_sequence((name,)):
-        return sequence
-    raise NotFound(f"Sequence not found: {abbreviate(name)}.")
+    return rules.found(find_named(schema, name), "Sequence", name)
+
+
+def find_named(schema: Schema, name: str) -> Sequence | None:
+    """Unlike `Schema.find_sequence`, never return that of an identity column."""
+    return schema.sequences.get(schema.ids_by_name.get(name.lower(), 0))

@@ -3,11 +3,12 @@
 from msgspec.structs import replace
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.spanner.schema import columns, constraints, policies, rules
-from placemat.spanner.schema.model import Column, Interleave, Schema, Table
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
+from placemat.spanner.schema import columns, constraints, localities, policies, rules, streams
+from placemat.spanner.schema.model import Column, Interleave, Schema, Table, beside, namespace_of
 from placemat.sql import types
 from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.lexer import abbreviate
 
 MAX_TABLES = 5000
 MAX_INTERLEAVING_DEPTH = 7
@@ -39,13 +40,20 @@ def create_table(schema: Schema, statement: ddl.CreateTable) -> Schema:
     schema = columns.add_columns(schema, Table(table_id, name, (), (), 0), definitions)
     table = schema.tables[table_id]
     table = replace(table, key=rules.resolve_key(table, key, f"table {name}"))
-    columns.check_generated_keys(table)
+    columns.check_key_columns(table)
     if placement_key := _placement_key(statement, table):
         table = replace(table, placement_key_id=placement_key.id, placed=True)
     if parent and statement.interleave:
         table = _interleaved(table, parent, statement.interleave.on_delete)
         schema = rules.with_table(schema, replace(parent, child_ids=(*parent.child_ids, table_id)))
+    if table.placed and namespace_of(name):
+        raise FailedPrecondition(f"Table {name} has its rows in placements, so it cannot be in a named schema.")
+    streams.check_watchable(schema, table)
+    table = localities.assigned(schema, table, statement.options)
     schema = rules.with_table(schema, table)
+    if statement.synonym:
+        schema = _add_synonym(schema, table, statement.synonym)
+    table = schema.tables[table_id]
     if statement.deletion_policy:
         schema = policies.set_policy(schema, table, ddl.SetDeletionPolicy(False, statement.deletion_policy))
     for constraint in statement.constraints:
@@ -92,12 +100,13 @@ def alter_table(schema: Schema, statement: ddl.AlterTable) -> Schema:
             return columns.add_column(schema, table, definition)
         case ddl.DropColumn(name):
             return columns.drop_column(schema, table, name)
-        case (
-            ddl.RedefineColumn() | ddl.ChangeColumn() | ddl.SetColumnOptions() | ddl.SetDefault() | ddl.AlterIdentity()
-        ):
-            return columns.alter_column(schema, table, action)
-        case ddl.RenameTo(name):
-            return _rename(schema, table, name)
+        case ddl.RenameTo(name, synonym):
+            schema = _rename(schema, table, name)
+            return _add_synonym(schema, schema.tables[table.id], synonym) if synonym else schema
+        case ddl.SetSynonym(adds, name):
+            return _add_synonym(schema, table, name) if adds else _drop_synonym(schema, table, name)
+        case ddl.SetOptions(options):
+            return rules.with_table(schema, localities.assigned(schema, table, options))
         case ddl.DropConstraint(name):
             return constraints.drop_constraint(schema, table, name)
         case ddl.Check() | ddl.ForeignKey():
@@ -110,6 +119,8 @@ def alter_table(schema: Schema, statement: ddl.AlterTable) -> Schema:
             if table.interleave in (None, Interleave.LOOSE):
                 raise FailedPrecondition(f"SET ON DELETE needs INTERLEAVE IN PARENT, which table {table.name} lacks.")
             schema = rules.with_table(schema, replace(table, interleave=Interleave(on_delete)))
+        case _:
+            return columns.alter_column(schema, table, action)
     policies.check_unhindered(schema)
     return schema
 
@@ -131,10 +142,29 @@ def rename_tables(schema: Schema, statement: ddl.RenameTables) -> Schema:
 
 
 def _rename(schema: Schema, table: Table, name: str) -> Schema:
-    schema = replace(schema, ids_by_name={key: id_ for key, id_ in schema.ids_by_name.items() if id_ != table.id})
-    rules.check_new_name(schema, "Table", name)
-    schema = replace(schema, ids_by_name={**schema.ids_by_name, name.lower(): table.id})
-    return rules.with_table(schema, replace(table, name=name))
+    name = beside(table.name, name)
+    if namespace_of(name).lower() != namespace_of(table.name).lower():
+        raise FailedPrecondition(f"Renaming cannot move table {table.name} to another schema.")
+    schema = replace(schema, ids_by_name=rules.less(schema.ids_by_name, table.name.lower()))
+    return _called(schema, replace(table, name=name), "Table", name)
+
+
+def _add_synonym(schema: Schema, table: Table, name: str) -> Schema:
+    if table.synonym:
+        raise FailedPrecondition(f"Table {table.name} already has the synonym {table.synonym}, and can have only one.")
+    return _called(schema, replace(table, synonym=name), "Synonym", name)
+
+
+def _called(schema: Schema, table: Table, kind: str, name: str) -> Schema:
+    rules.check_new_name(schema, kind, name)
+    return rules.with_table(replace(schema, ids_by_name=schema.ids_by_name | {name.lower(): table.id}), table)
+
+
+def _drop_synonym(schema: Schema, table: Table, name: str) -> Schema:
+    if name.lower() != (table.synonym or "").lower():
+        raise NotFound(f"Table {table.name} has no synonym {abbreviate(name)}.")
+    schema = replace(schema, ids_by_name=rules.less(schema.ids_by_name, name.lower()))
+    return rules.with_table(schema, replace(table, synonym=None))
 
 
 def drop_table(schema: Schema, statement: ddl.DropTable) -> Schema:
@@ -150,10 +180,13 @@ def without_table(schema: Schema, table: Table) -> Schema:
         "foreign keys reference it": [key.name for other, key in schema.references_to(table) if other.id != table.id],
         "it has indexes": [index.name for index in schema.indexes_on(table) if not index.managed],
         "indexes are interleaved in it": [each.name for each in schema.indexes.values() if each.parent_id == table.id],
+        "change streams name it": streams.naming(schema, table),
     }
     rules.check_unused(f"drop table {table.name}", users)
     for name in [each.name for each in table.checks] + [each.name for each in table.foreign_keys]:
         schema = constraints.drop_constraint(schema, schema.tables[table.id], name)
+    if table.synonym:
+        schema = _drop_synonym(schema, table, table.synonym)
     schema = rules.without(schema, table)
     for column in table.columns:
         schema = columns.without_identity(schema, column)

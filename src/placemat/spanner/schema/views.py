@@ -3,13 +3,12 @@
 from msgspec.structs import replace
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, StatusError
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 from placemat.spanner.schema import indexes, rules
 from placemat.spanner.schema.expressions import SequenceNames, analysing_engine, sql_column
 from placemat.spanner.schema.model import Column, Schema, Table, View
 from placemat.sql import catalog
 from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.lexer import abbreviate
 from placemat.sql.types import Kind
 
 MAX_VIEWS = 5000
@@ -27,17 +26,17 @@ def create_view(schema: Schema, statement: ddl.CreateView) -> Schema:
 
 
 def drop_view(schema: Schema, statement: ddl.DropView) -> Schema:
-    if view := schema.find_view(statement.name):
-        return rules.without(schema, view)
-    if statement.if_exists:
+    view = schema.find_view(statement.name)
+    if view is None and statement.if_exists:
         return schema
-    raise NotFound(f"View not found: {abbreviate(statement.name)}.")
+    return rules.without(schema, rules.found(view, "View", statement.name))
 
 
 def rechecked(old: Schema, new: Schema) -> Schema:
     """Refuse a change that would break a view, or alter its columns."""
+    retypes = bool(old.proto_names) and (old.proto_files, old.proto_names) != (new.proto_files, new.proto_names)
     for view in new.views.values():
-        if any(_source(old, id_) is not _source(new, id_) for id_ in view.source_ids):
+        if retypes or any(_source(old, id_) is not _source(new, id_) for id_ in view.source_ids):
             fibers.checkpoint()
             try:
                 again = _analysed(new, view)
@@ -87,8 +86,8 @@ class _EmptyTable:
 
     primary_key = ()
 
-    def __init__(self, table: Table) -> None:
-        self.name = table.name
+    def __init__(self, table: Table, name: str) -> None:
+        self.name = table.spelled(name)
         self.columns = list(map(sql_column, table.columns))
 
     def choose_path(self, request: catalog.ScanRequest) -> catalog.AccessPath:
@@ -106,5 +105,5 @@ class _Names(SequenceNames):
         if table := self.schema.find_table(name):
             indexes.forced_index(self.schema, table, reference)
             self.found_ids.add(table.id)
-            return _EmptyTable(table)
+            return _EmptyTable(table, name)
         return None

@@ -12,21 +12,15 @@ from placemat.sql.postgres.typenames import TYPES
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.ddl import DdlParser
+from placemat.sql.syntax.ddl_tables import Element
 from placemat.sql.syntax.lexer import Kind
 from placemat.sql.values.times import DAY_NANOS
 
 _SERIALS = ("SERIAL", "SMALLSERIAL", "BIGSERIAL", "SERIAL2", "SERIAL4", "SERIAL8")
-_UNBUILT_CLAUSES = {
-    words: words
-    for words in ("LOCALITY GROUP", "COLUMNAR POLICY", "SET LOCALITY GROUP", "SET COLUMNAR POLICY", "USING", "WITH")
-}
-_UNBUILT_ELEMENTS = {"SYNONYM (": "A table synonym", "UNIQUE": "A UNIQUE constraint, as opposed to a unique index,"}
-_UNBUILT_ON_UPDATE = dict.fromkeys(("ON UPDATE", "SET ON UPDATE", "DROP ON UPDATE"), "ON UPDATE")
-_UNBUILT_ACTIONS = dict.fromkeys(("ADD SYNONYM", "DROP SYNONYM", "RENAME WITH SYNONYM"), "A table synonym")
+_UNBUILT_CLAUSES = {words: words for words in ("COLUMNAR POLICY", "SET COLUMNAR POLICY", "USING", "WITH")}
+_UNBUILT_ELEMENTS = {"UNIQUE": "A UNIQUE constraint, as opposed to a unique index,"}
 _NO_EFFECT = ("NO MINVALUE", "NO MAXVALUE", "NO CYCLE", "OWNED BY NONE")
 """What every sequence does anyway."""
-
-_Key = tuple[ddl.KeyPart, ...]
 
 
 class PostgresDdlParser(PostgresQueries, DdlParser):
@@ -38,17 +32,54 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
         if self.accept("ALTER", "INDEX"):
             name = self.name()
             self.refuse(_UNBUILT_CLAUSES)
+            if self.accept("SET"):
+                return ddl.SetIndexOptions(name, self._locality_group())
             adds = self.expect_any("ADD", "DROP") == "ADD"
             self.expect("INCLUDE", "COLUMN")
             return ddl.AlterIndex(name, adds, self.identifier())
-        if self.sees("CREATE", "NULL_FILTERED") or self.sees("RENAME"):
+        if self.accept("ALTER", "TABLE"):
+            return self._alter_table()
+        if self.sees("CREATE", "NULL_FILTERED") or self.sees("RENAME") or self.peek().key == "PROTO":
             raise self.expected("a DDL statement of the PostgreSQL dialect")
         return super().statement()
 
     def name(self) -> str:
         self.accept("ONLY")
-        self.accept("PUBLIC", ".")
-        return super().name()
+        return super().name().removeprefix("public.")
+
+    def schema_name(self) -> str:
+        name = super().schema_name()
+        return "" if name == "public" else name
+
+    def roles(self) -> tuple[str, ...]:
+        return self.comma_list(self.identifier)
+
+    def object_kind(self) -> str:
+        """TABLE, which covers views, may be left out."""
+        if self.accept("FUNCTION"):
+            return "TABLE FUNCTION"
+        if self.token.key in ("TABLE", "SCHEMA", "SEQUENCE") or self.sees("CHANGE", "STREAM"):
+            return super().object_kind()
+        return "TABLE"
+
+    def changed_options(self) -> ddl.Options:
+        if self.expect_any("SET", "RESET") == "SET":
+            return self.options()
+        return dict.fromkeys(self.parenthesized_list(self.identifier))
+
+    def locality_options(self, *, alters: bool) -> ddl.Options:
+        options: ddl.Options = {}
+        while name := self.accept_any("STORAGE", "SSD_TO_HDD_SPILL_TIMESPAN"):
+            options[name.lower()] = self.option_value()
+            self.accept(",")
+        return options
+
+    def _locality_group(self) -> ddl.Options:
+        self.expect("LOCALITY", "GROUP")
+        return {"locality_group": None if self.accept("NULL") else self.identifier()}
+
+    def _optional_locality_group(self) -> ddl.Options:
+        return self._locality_group() if self.sees("LOCALITY") else {}
 
     def optional_options(self) -> ddl.Options:
         return self.options() if self.accept("WITH") else {}
@@ -67,16 +98,18 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
         self.expect("CREATE")
         unique = self.accept("UNIQUE")
         self.expect("INDEX")
-        if_not_exists, name = self.accept("IF", "NOT", "EXISTS"), self.name()
+        if_not_exists, name = self.accept("IF", "NOT", "EXISTS"), self.identifier()
         self.expect("ON")
         table = self.name()
+        name = ".".join([*table.split(".")[:-1], name])
         self.refuse(_UNBUILT_CLAUSES)
         key = self.parenthesized_list(self._index_part)
         included = self.parenthesized_list(self.identifier) if self.accept("INCLUDE") else ()
         self.refuse(_UNBUILT_CLAUSES)
+        options = self._optional_locality_group()
         parent = self.name() if self.accept("INTERLEAVE", "IN") else None
         not_null = self._not_null_tests(self.expression()) if self.accept("WHERE") else ()
-        return ddl.CreateIndex(name, if_not_exists, unique, False, table, key, included, not_null, parent)
+        return ddl.CreateIndex(name, if_not_exists, unique, False, table, key, included, not_null, parent, options)
 
     def _index_part(self) -> ddl.KeyPart:
         part = self.key_part()
@@ -99,21 +132,20 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
     def create_table(self) -> ddl.CreateTable:
         if_not_exists, name = self.accept("IF", "NOT", "EXISTS"), self.name()
         parts = [part for element in self.parenthesized_list(self._element) for part in element]
-        columns = [part for part in parts if isinstance(part, ddl.ColumnDefinition)]
-        keys = [part for part in parts if isinstance(part, tuple)]
-        keys += [(ddl.KeyPart(column.name),) for column in columns if column.primary_key]
-        if len(keys) > 1:
-            raise self.error("A table has one PRIMARY KEY")
-        keyed = {part.column.lower() for key in keys for part in key}
-        definitions = tuple(replace(each, not_null=each.not_null or each.name.lower() in keyed) for each in columns)
-        constraints = tuple(part for part in parts if isinstance(part, ddl.Check | ddl.ForeignKey))
+        table = self.table_of(name, if_not_exists, parts)
+        keyed = {part.column.lower() for part in table.key or ()}
         self.refuse(_UNBUILT_CLAUSES)
-        interleave = self.interleave() if self.accept("INTERLEAVE") else None
-        policy = self._time_to_live() if self.accept("TTL") else None
-        key = keys[0] if keys else None
-        return ddl.CreateTable(name, if_not_exists, definitions, constraints, key, interleave, policy)
+        return replace(
+            table,
+            columns=tuple(replace(c, not_null=c.not_null or c.name.lower() in keyed) for c in table.columns),
+            options=self._optional_locality_group(),
+            interleave=self.interleave() if self.accept("INTERLEAVE") else None,
+            deletion_policy=self._time_to_live() if self.accept("TTL") else None,
+        )
 
-    def _element(self) -> list[ddl.ColumnDefinition | ddl.Check | ddl.ForeignKey | _Key]:
+    def _element(self) -> list[Element]:
+        if synonym := self.synonym():
+            return [synonym]
         name = self.identifier() if self.accept("CONSTRAINT") else None
         self.refuse(_UNBUILT_ELEMENTS)
         if self.accept("PRIMARY", "KEY"):
@@ -142,8 +174,10 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
         given: dict[str, Any] = {}
         while True:
             name = self.identifier() if self.accept("CONSTRAINT") else None
-            self.refuse({**_UNBUILT_ELEMENTS, **_UNBUILT_ON_UPDATE, **_UNBUILT_CLAUSES})
-            if self.sees("CHECK"):
+            self.refuse({**_UNBUILT_ELEMENTS, **_UNBUILT_CLAUSES})
+            if self.sees("LOCALITY"):
+                column = replace(column, options=column.options | self._locality_group())
+            elif self.sees("CHECK"):
                 constraints.append(self._table_constraint(name))
             elif self.sees("REFERENCES"):
                 constraints.append(self._references(name, (column.name,)))
@@ -165,6 +199,8 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
                 return {words.lower().replace(" ", "_"): True}
         if self.accept("DEFAULT"):
             return {"default": self._bare_text()}
+        if self.accept("ON", "UPDATE"):
+            return {"on_update": self._bare_text()}
         if self.accept("GENERATED", "ALWAYS", "AS"):
             return {"generated": self.enclosed_text(), "stored": self.expect_any("STORED", "VIRTUAL") == "STORED"}
         return {"identity": self.identity()} if self.accept("GENERATED") else {}
@@ -203,15 +239,27 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
         self.expect("ON")
         return ddl.DeletionPolicy(self.identifier(), days)
 
-    def table_action(self) -> ddl.TableAction:
-        self.refuse({**_UNBUILT_ACTIONS, **_UNBUILT_CLAUSES})
-        action = self._action()
+    def _alter_table(self) -> ddl.AlterTable | ddl.RenameTables:
+        if_exists, name = self.accept("IF", "EXISTS"), self.name()
+        self.refuse(_UNBUILT_CLAUSES)
+        action = self._action(name)
+        if isinstance(action, ddl.RenameTo) and not (if_exists or action.synonym) and self.sees(",", "ALTER", "TABLE"):
+            names = [(name, action.name)]
+            while self.accept(",", "ALTER", "TABLE"):
+                old = self.name()
+                self.expect("RENAME", "TO")
+                names.append((old, self.name()))
+            return ddl.RenameTables(tuple(names))
         self.refuse({",": "ALTER TABLE with several actions"})
-        return action
+        return ddl.AlterTable(name, if_exists, action)
 
-    def _action(self) -> ddl.TableAction:
-        if self.token.key in ("SET", "RENAME"):
-            return super().table_action()
+    def _action(self, table_name: str) -> ddl.TableAction:
+        if self.accept("RENAME", "WITH", "SYNONYM", "TO"):
+            return ddl.RenameTo(self.name(), table_name)
+        if self.peek().key == "LOCALITY" and self.accept("SET"):
+            return ddl.SetOptions(self._locality_group())
+        if self.token.key in ("SET", "RENAME") or self.peek().key == "SYNONYM":
+            return self.table_action()
         verb = self.expect_any("ADD", "DROP", "ALTER")
         if (verb == "DROP" or self.peek().key == "INTERVAL") and self.accept("TTL"):
             return ddl.SetDeletionPolicy(verb != "ADD", None if verb == "DROP" else self._time_to_live())
@@ -235,7 +283,13 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
         return ddl.AddColumn(if_not_exists, column)
 
     def _column_change(self, name: str) -> ddl.ColumnAction:
-        self.refuse({**_UNBUILT_ON_UPDATE, **_UNBUILT_CLAUSES})
+        self.refuse(_UNBUILT_CLAUSES)
+        if self.peek().key == "LOCALITY" and self.accept("SET"):
+            return ddl.SetColumnOptions(name, self._locality_group())
+        if self.accept("SET", "ON", "UPDATE"):
+            return ddl.SetOnUpdate(name, self._bare_text())
+        if self.accept("DROP", "ON", "UPDATE"):
+            return ddl.SetOnUpdate(name, None)
         if self.accept("TYPE") or self.accept("SET", "DATA", "TYPE"):
             if self.token.key in _SERIALS:
                 raise self.error("A column cannot be changed to a serial type")

@@ -1,39 +1,29 @@
-"""The parser of Spanner's GoogleSQL DDL. Tables are in `ddl_tables`, which this builds on."""
+"""The parser of Spanner's GoogleSQL DDL. It builds on `ddl_tables` and `ddl_grants`."""
 
 from collections.abc import Callable
 
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.ddl_tables import TableParser
+from placemat.sql.syntax.ddl_grants import GrantParser
 from placemat.sql.syntax.lexer import Kind
 
-_UNBUILT_OBJECTS = (
-    "CHANGE STREAM",
-    "FUNCTION",
-    "LOCALITY GROUP",
-    "MODEL",
-    "PROPERTY GRAPH",
-    "PROTO BUNDLE",
-    "QUEUE",
-    "ROLE",
-    "SCHEMA",
-    "SEARCH INDEX",
-    "VECTOR INDEX",
-)
+_UNBUILT_OBJECTS = ("FUNCTION", "MODEL", "PROPERTY GRAPH", "QUEUE", "SEARCH INDEX", "VECTOR INDEX")
 _UNBUILT_STATEMENTS = {
     words: words
     for words in (
         *(f"{verb} {noun}" for verb in ("CREATE", "CREATE OR REPLACE", "ALTER", "DROP") for noun in _UNBUILT_OBJECTS),
-        *("ALTER PLACEMENT", "ALTER STATISTICS", "ANALYZE", "GRANT", "REVOKE"),
+        "ALTER PLACEMENT",
     )
 }
-_UNBUILT_INDEX_CLAUSES = dict.fromkeys(("OPTIONS", ", OPTIONS", "SET OPTIONS"), "OPTIONS on an index")
 _DROPS: dict[str, Callable[[str, bool], ddl.Statement]] = {
     "TABLE": ddl.DropTable,
     "INDEX": ddl.DropIndex,
     "PLACEMENT": ddl.DropPlacement,
     "SEQUENCE": ddl.DropSequence,
     "VIEW": ddl.DropView,
+    "CHANGE STREAM": ddl.DropChangeStream,
+    "ROLE": ddl.DropRole,
+    "LOCALITY GROUP": ddl.DropLocalityGroup,
 }
 
 
@@ -50,14 +40,12 @@ def parse_ddl(text: str, dialect: Dialect = Dialect.SPANNER) -> ddl.Statement:
     return statement
 
 
-class DdlParser(TableParser):
+class DdlParser(GrantParser):
     def statement(self) -> ddl.Statement:
         if self.accept("CREATE", "DATABASE"):
             return ddl.CreateDatabase(self.identifier())
         if self.accept("ALTER", "DATABASE"):
-            name = self.identifier()
-            self.expect("SET", "OPTIONS")
-            return ddl.AlterDatabase(name, self.options())
+            return ddl.AlterDatabase(self.identifier(), self.changed_options())
         if self.accept("CREATE", "TABLE"):
             return self.create_table()
         if self.accept("ALTER", "TABLE"):
@@ -80,14 +68,72 @@ class DdlParser(TableParser):
             return ddl.AlterSequence(name, if_exists, options)
         if (or_replace := self.accept("CREATE", "OR", "REPLACE", "VIEW")) or self.accept("CREATE", "VIEW"):
             return self._create_view(or_replace)
+        if (or_replace := self.accept("CREATE", "OR", "REPLACE", "SCHEMA")) or self.accept("CREATE", "SCHEMA"):
+            # A schema has nothing to replace.
+            if_not_exists = self.accept("IF", "NOT", "EXISTS") or or_replace
+            return ddl.CreateSchema(self.schema_name(), if_not_exists)
+        if self.accept("DROP", "SCHEMA"):
+            if_exists = self.accept("IF", "EXISTS")
+            return ddl.DropSchemas(self.comma_list(self.schema_name), if_exists)
+        if self.accept("CREATE", "CHANGE", "STREAM"):
+            if_not_exists, name = self.accept("IF", "NOT", "EXISTS"), self.name()
+            watched = self._watched() if self.accept("FOR") else ddl.Watched()
+            return ddl.CreateChangeStream(name, if_not_exists, watched, self.optional_options())
+        if self.accept("ALTER", "CHANGE", "STREAM"):
+            return ddl.AlterChangeStream(self.name(), self._stream_change())
+        if self.accept("ANALYZE"):
+            return ddl.Analyze()
+        if self.accept("ALTER", "STATISTICS"):
+            return ddl.AlterStatistics(self.dotted_name(), self.changed_options())
+        if self.accept("CREATE", "ROLE"):
+            return ddl.CreateRole(self.identifier())
+        if self.token.key in ("GRANT", "REVOKE"):
+            return self.grant()
+        if self.accept("CREATE", "LOCALITY", "GROUP"):
+            if_not_exists = self.accept("IF", "NOT", "EXISTS")
+            return ddl.CreateLocalityGroup(self.identifier(), if_not_exists, self.locality_options(alters=False))
+        if self.accept("ALTER", "LOCALITY", "GROUP"):
+            return ddl.AlterLocalityGroup(self.identifier(), self.locality_options(alters=True))
+        if (self.peek().key, self.peek(2).key) == ("PROTO", "BUNDLE"):
+            return self._proto_bundle()
         for noun, drop in _DROPS.items():
-            if self.accept("DROP", noun):
+            if self.accept("DROP", *noun.split()):
                 if_exists = self.accept("IF", "EXISTS")
                 return drop(self.name(), if_exists)
         self.refuse(_UNBUILT_STATEMENTS)
         if self.accept_any("CREATE", "ALTER", "DROP"):
             raise self.expected("a kind of schema object, such as TABLE or INDEX,")
         raise self.expected("a DDL statement")
+
+    def _watched(self) -> ddl.Watched:
+        return ddl.Watched(True) if self.accept("ALL") else ddl.Watched(False, self.comma_list(self._watched_table))
+
+    def _watched_table(self) -> ddl.WatchedTable:
+        name = self.name()
+        columns = self.parenthesized_list(self.identifier, allow_empty=True) if self.sees("(") else None
+        return ddl.WatchedTable(name, columns)
+
+    def _stream_change(self) -> ddl.Watched | ddl.SetOptions:
+        if self.accept("SET", "FOR"):
+            return self._watched()
+        return ddl.Watched() if self.accept("DROP", "FOR", "ALL") else ddl.SetOptions(self.changed_options())
+
+    def changed_options(self) -> ddl.Options:
+        self.expect("SET", "OPTIONS")
+        return self.options()
+
+    def locality_options(self, *, alters: bool) -> ddl.Options:
+        return self.changed_options() if alters else self.optional_options()
+
+    def _proto_bundle(self) -> ddl.Statement:
+        def names() -> tuple[str, ...]:
+            return self.parenthesized_list(self.dotted_name, trailing_comma=True)
+
+        verb = self.expect_any("CREATE", "ALTER", "DROP")
+        self.expect("PROTO", "BUNDLE")
+        if verb == "ALTER":
+            return ddl.AlterProtoBundle(*(names() if self.accept(w) else () for w in ("INSERT", "UPDATE", "DELETE")))
+        return ddl.CreateProtoBundle(names()) if verb == "CREATE" else ddl.DropProtoBundle()
 
     def _renaming(self) -> tuple[str, str]:
         old = self.name()
@@ -134,14 +180,14 @@ class DdlParser(TableParser):
             parent = self.name()
         elif self.sees("INTERLEAVE"):
             raise self.expected('"," before INTERLEAVE')
-        self.refuse(_UNBUILT_INDEX_CLAUSES)
-        return ddl.CreateIndex(name, if_not_exists, unique, null_filtered, table, key, storing, tuple(not_null), parent)
+        options = self.options() if self.accept(",", "OPTIONS") else self.optional_options()
+        clauses = storing, tuple(not_null), parent, options
+        return ddl.CreateIndex(name, if_not_exists, unique, null_filtered, table, key, *clauses)
 
-    def _alter_index(self) -> ddl.AlterIndex:
+    def _alter_index(self) -> ddl.AlterIndex | ddl.SetIndexOptions:
         name = self.name()
-        self.refuse(_UNBUILT_INDEX_CLAUSES)
+        if self.sees("SET"):
+            return ddl.SetIndexOptions(name, self.changed_options())
         adds = self.expect_any("ADD", "DROP") == "ADD"
         self.expect("STORED", "COLUMN")
-        statement = ddl.AlterIndex(name, adds, self.identifier())
-        self.refuse(_UNBUILT_INDEX_CLAUSES)
-        return statement
+        return ddl.AlterIndex(name, adds, self.identifier())

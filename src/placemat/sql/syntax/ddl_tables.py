@@ -1,23 +1,22 @@
 """The DDL of tables, and the pieces that other DDL shares with it.
 
-The service's DDL that Placemat lacks is recognised by its leading words, and refused by name. The tables below list
-those words for each place in the grammar.
+The service's DDL that Placemat lacks is recognised by its leading words, and refused by name.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+
+from msgspec.structs import replace
 
 from placemat.sql import types
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.base import TokenParser
 from placemat.sql.syntax.lexer import Kind
 
-_UNBUILT_SYNONYMS = dict.fromkeys(("SYNONYM (", ", ADD SYNONYM"), "A table synonym")
-_UNBUILT_ON_UPDATE = dict.fromkeys(("ON UPDATE", "SET ON UPDATE", "DROP ON UPDATE"), "ON UPDATE")
-_UNBUILT_TABLE_ACTIONS = {
-    **dict.fromkeys(("ADD SYNONYM", "DROP SYNONYM"), "A table synonym"),
-    "SET OPTIONS": "OPTIONS on a table",
-}
 _LITERALS = {"TRUE": True, "FALSE": False, "NULL": None}
+
+Key = tuple[ddl.KeyPart, ...]
+Element = ddl.ColumnDefinition | ddl.Check | ddl.ForeignKey | ddl.SetSynonym | Key
+"""One of the things between the parentheses of CREATE TABLE."""
 
 
 class TableParser(TokenParser):
@@ -25,13 +24,32 @@ class TableParser(TokenParser):
         if_not_exists = self.accept("IF", "NOT", "EXISTS")
         name = self.name()
         elements = self.parenthesized_list(self._table_element, allow_empty=True, trailing_comma=True)
-        columns = tuple(element for element in elements if isinstance(element, ddl.ColumnDefinition))
-        constraints = tuple(element for element in elements if not isinstance(element, ddl.ColumnDefinition))
-        key = self._primary_key(columns)
-        interleave = self.interleave() if self.accept(",", "INTERLEAVE") else None
-        policy = self._deletion_policy() if self.accept(",", "ROW", "DELETION", "POLICY") else None
-        self.refuse({", OPTIONS": "OPTIONS on a table"})
-        return ddl.CreateTable(name, if_not_exists, columns, constraints, key, interleave, policy)
+        if self.token.kind is not Kind.END and self.token.key not in (",", ";"):
+            elements += (self._primary_key(),)
+        return replace(
+            self.table_of(name, if_not_exists, elements),
+            interleave=self.interleave() if self.accept(",", "INTERLEAVE") else None,
+            deletion_policy=self._deletion_policy() if self.accept(",", "ROW", "DELETION", "POLICY") else None,
+            options=self.options() if self.accept(",", "OPTIONS") else {},
+        )
+
+    def table_of(self, name: str, if_not_exists: bool, elements: Sequence[Element]) -> ddl.CreateTable:
+        columns = tuple(each for each in elements if isinstance(each, ddl.ColumnDefinition))
+        constraints = tuple(each for each in elements if isinstance(each, ddl.Check | ddl.ForeignKey))
+        keys = [each for each in elements if isinstance(each, tuple)]
+        keys += [(ddl.KeyPart(column.name),) for column in columns if column.primary_key]
+        if len(keys) > 1:
+            raise self.error("A table has one PRIMARY KEY")
+        # As in the service, the last synonym wins.
+        synonym = next((each.name for each in reversed(elements) if isinstance(each, ddl.SetSynonym)), None)
+        return ddl.CreateTable(name, if_not_exists, columns, constraints, next(iter(keys), None), None, None, synonym)
+
+    def synonym(self) -> ddl.SetSynonym | None:
+        if not self.accept("SYNONYM", "("):
+            return None
+        name = self.name()
+        self.expect(")")
+        return ddl.SetSynonym(True, name)
 
     def interleave(self) -> ddl.Interleave:
         self.expect("IN")
@@ -43,12 +61,7 @@ class TableParser(TokenParser):
             raise self.error("ON DELETE needs INTERLEAVE IN PARENT")
         return ddl.Interleave(parent, None)
 
-    def _primary_key(self, columns: tuple[ddl.ColumnDefinition, ...]) -> tuple[ddl.KeyPart, ...] | None:
-        inline = tuple(ddl.KeyPart(column.name) for column in columns if column.primary_key)
-        if len(inline) + self.sees("PRIMARY") > 1:
-            raise self.error("A table has one PRIMARY KEY, either on a column or after the columns")
-        if inline or self.token.kind is Kind.END or self.token.key in (",", ";"):
-            return inline or None
+    def _primary_key(self) -> Key:
         self.expect("PRIMARY", "KEY")
         return self.parenthesized_list(self.key_part, allow_empty=True)
 
@@ -60,9 +73,10 @@ class TableParser(TokenParser):
         self.expect("DAY", ")", ")")
         return ddl.DeletionPolicy(column, days)
 
-    def _table_element(self) -> ddl.ColumnDefinition | ddl.Check | ddl.ForeignKey:
-        self.refuse(_UNBUILT_SYNONYMS)
-        return self._constraint() or self._column(self.identifier())
+    def _table_element(self) -> Element:
+        if self.sees("PRIMARY", "KEY"):
+            return self._primary_key()
+        return self.synonym() or self._constraint() or self._column(self.identifier())
 
     def _constraint(self) -> ddl.Check | ddl.ForeignKey | None:
         """None of the leading words is reserved, so each may be the name of a column instead."""
@@ -84,10 +98,10 @@ class TableParser(TokenParser):
     def _column(self, name: str) -> ddl.ColumnDefinition:
         type_, length = self._column_type()
         not_null = self.accept("NOT", "NULL")
-        default = generated = identity = None
+        default = on_update = generated = identity = None
         if self.accept("DEFAULT"):
             default = self.enclosed_text()
-            self.refuse(_UNBUILT_ON_UPDATE)
+            on_update = self.enclosed_text() if self.accept("ON", "UPDATE") else None
         elif self.accept("AS"):
             generated = self.enclosed_text()
         elif self.accept("AUTO_INCREMENT"):
@@ -99,7 +113,7 @@ class TableParser(TokenParser):
         placement_key = self.accept("PLACEMENT", "KEY")
         primary_key = self.accept("PRIMARY", "KEY")
         placement_key = placement_key or self.accept("PLACEMENT", "KEY")
-        details = self.optional_options(), default, generated, stored, identity, hidden
+        details = self.optional_options(), default, generated, stored, identity, hidden, on_update
         return ddl.ColumnDefinition(name, type_, length, not_null, primary_key, placement_key, *details)
 
     def identity(self) -> ddl.Options:
@@ -137,9 +151,9 @@ class TableParser(TokenParser):
 
     def _scalar_type(self) -> tuple[types.Type, int | None]:
         at = self.token.at
-        if self.token.kind is Kind.IDENTIFIER and (self.peek().key == "." or "." in self.token.value):
-            raise self.unimplemented("A column of a protocol buffer or enum type")
-        type_ = types.scalar_named(self.token.key)
+        type_ = None if self.peek().key == "." else types.scalar_named(self.token.key)
+        if type_ is None and self.token.kind is Kind.IDENTIFIER:
+            return types.proto_named(self.dotted_name()), None
         if type_ is None or type_ == types.INTERVAL:
             raise self.expected("a column type")
         self.advance()
@@ -159,15 +173,16 @@ class TableParser(TokenParser):
         return "NO ACTION"
 
     def table_action(self) -> ddl.TableAction:
-        self.refuse(_UNBUILT_TABLE_ACTIONS)
+        if self.accept("SET", "OPTIONS"):
+            return ddl.SetOptions(self.options())
+        if synonym := self.synonym_change():
+            return synonym
         verb = self.expect_any("ADD", "DROP", "ALTER", "SET", "REPLACE", "RENAME")
         if verb == "SET":
             return self.interleave() if self.accept("INTERLEAVE") else ddl.SetOnDelete(self.on_delete())
         if verb == "RENAME":
             self.expect("TO")
-            action = ddl.RenameTo(self.name())
-            self.refuse(_UNBUILT_SYNONYMS)
-            return action
+            return ddl.RenameTo(self.name(), self.name() if self.accept(",", "ADD", "SYNONYM") else None)
         if verb == "REPLACE" or (verb != "ALTER" and self.sees("ROW", "DELETION")):
             self.expect("ROW", "DELETION", "POLICY")
             return ddl.SetDeletionPolicy(verb != "ADD", None if verb == "DROP" else self._deletion_policy())
@@ -181,8 +196,16 @@ class TableParser(TokenParser):
         name = self.identifier()
         return ddl.DropColumn(name) if verb == "DROP" else self._column_action(name)
 
+    def synonym_change(self) -> ddl.SetSynonym | None:
+        if (adds := self.accept("ADD", "SYNONYM")) or self.accept("DROP", "SYNONYM"):
+            return ddl.SetSynonym(adds, self.name())
+        return None
+
     def _column_action(self, name: str) -> ddl.ColumnAction:
-        self.refuse(_UNBUILT_ON_UPDATE)
+        if self.accept("SET", "ON", "UPDATE"):
+            return ddl.SetOnUpdate(name, self.enclosed_text())
+        if self.accept("DROP", "ON", "UPDATE"):
+            return ddl.SetOnUpdate(name, None)
         if self.accept("SET", "OPTIONS"):
             return ddl.SetColumnOptions(name, self.options())
         if self.accept("SET", "DEFAULT"):
@@ -220,9 +243,14 @@ class TableParser(TokenParser):
     # Shared pieces
 
     def name(self) -> str:
-        if self.peek().key == ".":
-            raise self.unimplemented("A named schema")
-        return self.identifier()
+        """That of an object which may be in a named schema."""
+        return self.dotted_name()
+
+    def dotted_name(self) -> str:
+        return ".".join(self.path())
+
+    def schema_name(self) -> str:
+        return "" if self.accept("DEFAULT") else self.dotted_name()
 
     def key_part(self) -> ddl.KeyPart:
         if self.sees("("):

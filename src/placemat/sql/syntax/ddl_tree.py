@@ -15,6 +15,7 @@ BIT_REVERSED_POSITIVE = "bit_reversed_positive"
 class ColumnDefinition(Struct, frozen=True):
     name: str
     type: Type
+    """Any name of a message or an enum is a PROTO here."""
     length: int | None
     """Of a STRING or BYTES, or of such an element of an ARRAY. None is MAX."""
     not_null: bool
@@ -27,6 +28,7 @@ class ColumnDefinition(Struct, frozen=True):
     stored: bool = False
     identity: Options | None = None
     hidden: bool = False
+    on_update: str | None = None
 
 
 class Check(Struct, frozen=True):
@@ -78,6 +80,8 @@ class CreateTable(Struct, frozen=True):
     """None if no PRIMARY KEY is given, which is not the same as an empty one."""
     interleave: Interleave | None
     deletion_policy: DeletionPolicy | None
+    synonym: str | None = None
+    options: Options = {}
 
 
 class AddColumn(Struct, frozen=True):
@@ -117,6 +121,12 @@ class SetDefault(Struct, frozen=True):
     """None drops it."""
 
 
+class SetOnUpdate(Struct, frozen=True):
+    name: str
+    on_update: str | None
+    """None drops it."""
+
+
 class AlterIdentity(Struct, frozen=True):
     name: str
     options: Options
@@ -135,9 +145,19 @@ class SetDeletionPolicy(Struct, frozen=True):
 
 class RenameTo(Struct, frozen=True):
     name: str
+    synonym: str | None = None
 
 
-ColumnAction = RedefineColumn | ChangeColumn | SetColumnOptions | SetDefault | AlterIdentity
+class SetSynonym(Struct, frozen=True):
+    adds: bool
+    name: str
+
+
+class SetOptions(Struct, frozen=True):
+    options: Options
+
+
+ColumnAction = RedefineColumn | ChangeColumn | SetColumnOptions | SetDefault | SetOnUpdate | AlterIdentity
 TableAction = (
     AddColumn
     | DropColumn
@@ -149,6 +169,8 @@ TableAction = (
     | DropConstraint
     | SetDeletionPolicy
     | RenameTo
+    | SetSynonym
+    | SetOptions
 )
 
 
@@ -178,6 +200,7 @@ class CreateIndex(Struct, frozen=True):
     storing: tuple[str, ...]
     where_not_null: tuple[str, ...]
     interleave_in: str | None
+    options: Options = {}
 
 
 class AlterIndex(Struct, frozen=True):
@@ -186,6 +209,11 @@ class AlterIndex(Struct, frozen=True):
     name: str
     adds: bool
     column: str
+
+
+class SetIndexOptions(Struct, frozen=True):
+    name: str
+    options: Options
 
 
 class DropIndex(Struct, frozen=True):
@@ -234,6 +262,117 @@ class DropView(Struct, frozen=True):
     if_exists: bool
 
 
+class CreateSchema(Struct, frozen=True):
+    name: str
+    """Empty for the default schema."""
+    if_not_exists: bool
+
+
+class DropSchemas(Struct, frozen=True):
+    names: tuple[str, ...]
+    if_exists: bool
+
+
+class WatchedTable(Struct, frozen=True):
+    name: str
+    columns: tuple[str, ...] | None
+    """None if there are no parentheses."""
+
+
+class Watched(Struct, frozen=True):
+    """The FOR of a change stream."""
+
+    everything: bool = False
+    tables: tuple[WatchedTable, ...] = ()
+
+
+class CreateChangeStream(Struct, frozen=True):
+    name: str
+    if_not_exists: bool
+    watched: Watched
+    options: Options
+
+
+class AlterChangeStream(Struct, frozen=True):
+    name: str
+    change: Watched | SetOptions
+
+
+class DropChangeStream(Struct, frozen=True):
+    name: str
+    if_exists: bool
+
+
+class CreateRole(Struct, frozen=True):
+    name: str
+
+
+class DropRole(Struct, frozen=True):
+    name: str
+    if_exists: bool
+
+
+class Privilege(Struct, frozen=True):
+    name: str
+    columns: tuple[str, ...]
+
+
+class GrantPrivileges(Struct, frozen=True):
+    revokes: bool
+    privileges: tuple[Privilege, ...]
+    kind: str
+    """'TABLE', 'VIEW', 'CHANGE STREAM', 'SEQUENCE', 'TABLE FUNCTION' or 'SCHEMA'."""
+    all_in_schemas: bool
+    """Whether `names` are those of schemas, and stand for all their objects of that kind."""
+    names: tuple[str, ...]
+    roles: tuple[str, ...]
+
+
+class GrantRoles(Struct, frozen=True):
+    revokes: bool
+    granted: tuple[str, ...]
+    members: tuple[str, ...]
+
+
+class CreateProtoBundle(Struct, frozen=True):
+    names: tuple[str, ...]
+
+
+class AlterProtoBundle(Struct, frozen=True):
+    inserted: tuple[str, ...]
+    updated: tuple[str, ...]
+    deleted: tuple[str, ...]
+
+
+class DropProtoBundle(Struct, frozen=True):
+    pass
+
+
+class CreateLocalityGroup(Struct, frozen=True):
+    name: str
+    if_not_exists: bool
+    options: Options
+
+
+class AlterLocalityGroup(Struct, frozen=True):
+    name: str
+    options: Options
+
+
+class DropLocalityGroup(Struct, frozen=True):
+    name: str
+    if_exists: bool
+
+
+class Analyze(Struct, frozen=True):
+    pass
+
+
+class AlterStatistics(Struct, frozen=True):
+    name: str
+    options: Options
+
+
 Statement = (
     CreateDatabase
     | AlterDatabase
@@ -243,6 +382,7 @@ Statement = (
     | DropTable
     | CreateIndex
     | AlterIndex
+    | SetIndexOptions
     | DropIndex
     | CreatePlacement
     | DropPlacement
@@ -251,4 +391,21 @@ Statement = (
     | DropSequence
     | CreateView
     | DropView
+    | CreateSchema
+    | DropSchemas
+    | CreateChangeStream
+    | AlterChangeStream
+    | DropChangeStream
+    | CreateRole
+    | DropRole
+    | GrantPrivileges
+    | GrantRoles
+    | CreateProtoBundle
+    | AlterProtoBundle
+    | DropProtoBundle
+    | CreateLocalityGroup
+    | AlterLocalityGroup
+    | DropLocalityGroup
+    | Analyze
+    | AlterStatistics
 )

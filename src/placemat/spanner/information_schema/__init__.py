@@ -1,0 +1,35 @@
+"""INFORMATION_SCHEMA: tables for the SQL engine whose rows are worked out from a schema.
+
+`declaration` says how one is written, and the modules named for their subjects hold them.
+"""
+
+from placemat.runtime.errors import InvalidArgument, Unimplemented
+from placemat.spanner.information_schema import constraints, database, privileges, streams, tables
+from placemat.spanner.information_schema.declaration import NAME, InformationTable, view_names
+from placemat.spanner.information_schema.visibility import Visible
+from placemat.spanner.schema.model import Schema
+from placemat.spanner.schema.rights import Rights
+from placemat.sql import catalog
+
+__all__ = ["InformationTable", "constraints", "database", "find_table", "privileges", "streams", "tables"]
+
+_UNBUILT = """
+    MODELS MODEL_COLUMNS MODEL_COLUMN_OPTIONS MODEL_OPTIONS MODEL_PRIVILEGES PROPERTY_GRAPHS ROLE_MODEL_GRANTS
+    SPANNER_STATISTICS
+"""
+
+
+def find_table(
+    schema: Schema, reference: catalog.TableReference, rights: Rights | None = None
+) -> InformationTable | None:
+    """Return the table that `reference` names, if it names one of these, with only the rows that a role may see."""
+    *namespace, name = (part.upper() for part in reference.path)
+    if namespace != [NAME]:
+        return None
+    if name in _UNBUILT.split():
+        raise Unimplemented(f"{NAME}.{name} is not implemented")
+    if name not in view_names(schema):
+        return None
+    if reference.written or reference.hints:
+        raise InvalidArgument(f"{NAME}.{name} can only be read, and takes no hints")
+    return InformationTable(name, Visible(schema, rights))
