@@ -1,6 +1,7 @@
 """What is served at which path."""
 
 from collections.abc import Iterable
+from functools import partial
 
 from starlette.applications import Starlette
 from starlette.requests import Request
@@ -8,6 +9,8 @@ from starlette.responses import PlainTextResponse, Response
 from starlette.routing import Route
 from starlette.types import ASGIApp
 
+from placemat.client.channel import Caller
+from placemat.rpc.local import LocalChannel
 from placemat.rpc.router import Router
 from placemat.web.console.site import console_routes
 from placemat.web.endpoints import Endpoint
@@ -21,13 +24,13 @@ def create_app(router: Router, allowed_hosts: Iterable[str]) -> ASGIApp:
     routes = [
         Route("/v1/{path:path}", rest),
         Route("/v2/{path:path}", rest),
-        Route("/healthz", Endpoint(_health), methods=["GET"]),
+        Route("/healthz", Endpoint(partial(_health, Caller(LocalChannel(router)))), methods=["GET"]),
         Route("/metrics", Endpoint(Metrics(router).serve), methods=["GET"]),
         *console_routes(router),
     ]
     return Guard(Starlette(routes=routes), allowed_hosts)
 
 
-def _health(request: Request, body: bytes) -> Response:
-    """A server that answers at all is serving."""
-    return PlainTextResponse("ok\n")
+def _health(caller: Caller, request: Request, body: bytes) -> Response:
+    answer = caller.call("grpc.health.v1.Health", "Check")
+    return PlainTextResponse("ok\n") if answer.status == answer.SERVING else PlainTextResponse("not serving\n", 503)

@@ -69,8 +69,9 @@ class RestApi:
                     return Stream(_streamed_array(held, texts))
         except StatusError as error:
             return error_response(error, call.trailers)
-        text = b"[%b]" % b",\n".join(held) if route.method.server_streaming else held[0]
-        return Response(text + b"\n", headers=call.trailers, media_type="application/json")
+        # Google's Python clients refuse even a newline after an array.
+        text = b"[%b]" % b",\n".join(held) if route.method.server_streaming else held[0] + b"\n"
+        return Response(text, headers=call.trailers, media_type="application/json")
 
 
 class _Printer:
@@ -109,7 +110,7 @@ def _streamed_array(held: list[bytes], rest: Generator[bytes, None, None]) -> Ge
                 yield b",\n" + text
         except StatusError as error:
             yield b",\n" + error_json(error)
-    yield b"]\n"
+    yield b"]"
 
 
 def _split_query(request: Request) -> tuple[dict[str, str], list[tuple[str, str]]]:

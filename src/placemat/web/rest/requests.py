@@ -28,7 +28,7 @@ def build_request(route: Route, variables: Mapping[str, str], query: Iterable[tu
 
     parameters: dict[str, list[str]] = {}
     for name, value in query:
-        parameters.setdefault(name, []).append(value)
+        parameters.setdefault(name.removesuffix(".paths"), []).append(value)  # A mask may be given by its one field.
     for name, values in [*parameters.items(), *((name, [value]) for name, value in variables.items())]:
         _merge(request, _parameter_as_json(request.DESCRIPTOR, name, values))
     return request
@@ -51,7 +51,7 @@ def _merge(request: Message, fields: dict[str, Any]) -> None:
             getattr(request, field.name).paths.extend(paths)
     try:
         json_format.ParseDict(fields, request, descriptor_pool=pool)
-    except json_format.ParseError as error:
+    except (json_format.ParseError, OverflowError) as error:
         raise InvalidArgument(f"Invalid JSON payload received. {' '.join(str(error).split())}") from None
 
 

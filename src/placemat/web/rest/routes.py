@@ -37,7 +37,7 @@ class Routes:
         self._by_ending: dict[tuple[str, str], list[Route]] = {}
         for service_name in service_names:
             for method in pool.FindServiceByName(service_name).methods:
-                for http_method, template, body in _rules(method):
+                for http_method, template, body in rules_of(method):
                     path, verb = _split_verb(template)
                     variables = [variable[1] for variable in _VARIABLE.finditer(path)]
                     route = Route(method, _VARIABLE.sub(_group, path), variables, body)
@@ -56,7 +56,7 @@ class Routes:
         raise NotFound(f"No method of the API answers to {http_method} {raw_path}.")
 
 
-def _rules(method: Any) -> Iterator[tuple[str, str, str]]:
+def rules_of(method: Any) -> Iterator[tuple[str, str, str]]:
     # Only our own pool's class for the options knows the extension.
     options = protobuf.MethodOptions.FromString(method.GetOptions().SerializeToString())
     first = options.Extensions[pool.FindExtensionByName("google.api.http")]
