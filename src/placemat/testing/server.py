@@ -3,14 +3,14 @@
 import os
 import sys
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from textwrap import indent
 from typing import Self, TypeVar, get_args
 
-from msgspec import Struct
+from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from placemat.rpc.control_requests import ClockMoved, Departure, EndGuard, StartGuard
@@ -43,6 +43,7 @@ class Server(Controls):
         data: PathLike | None = None,
         *,
         store: str | None = None,
+        place_stores: Mapping[str, str] | None = None,
         regions: Iterable[str] = (),
         latency: Latency = "report",
         init: PathLike | Iterable[PathLike] = (),
@@ -52,9 +53,12 @@ class Server(Controls):
     ) -> None:
         if data is not None and store is not None:
             raise ValueError("Give data or store, not both.")
+        if place_stores and store is None:
+            raise ValueError("place_stores needs a store as well.")
         fixed = Settings(
             data=None if data is None else Path(data),
             store=None if store is None else StoreUrl(store),
+            place_stores={place: StoreUrl(url) for place, url in (place_stores or {}).items()},
             ports=(0,),
             http_port=0,
             logs_calls=verbose,
@@ -80,7 +84,11 @@ class Server(Controls):
         ready: Future[Addresses] = Future()
         self._thread = threading.Thread(target=self._run, args=(ready,), name="placemat", daemon=True)
         self._thread.start()
-        addresses = ready.result()
+        try:
+            addresses = ready.result()
+        except KeyboardInterrupt:  # A long init would go on, and keep the data folder.
+            self.stop()
+            raise
         self.address, self.http, self.regions = addresses.grpc[0], addresses.http, addresses.regions
         self._is_running = True
 
@@ -150,7 +158,8 @@ class Server(Controls):
             raise AssertionError("\n".join([f"These calls did not stay in {region}:", *map(_described, departures)]))
 
     def _ask(self, request: Struct, answer_type: type[T]) -> list[T]:
-        return self._lifecycle.ask(request)
+        # Another server's answers are plain JSON.
+        return [convert(answer, answer_type) for answer in self._lifecycle.ask(request)]
 
     def _run(self, ready: Future[Addresses]) -> None:
         try:
