@@ -9,6 +9,8 @@ Like the parser, the analyser is one object written as a stack of classes:
     windows      calls with OVER
     sources      FROM and joins
     queries      SELECT, WITH, set operations, subqueries
+    pipes        pipe operators
+    updates      SET on fields, nested DML
     changes      INSERT, UPDATE, DELETE
 """
 

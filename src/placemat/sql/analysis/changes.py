@@ -7,8 +7,6 @@ from msgspec import Struct
 
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.calls import COMMIT_TIMESTAMP
-from placemat.sql.analysis.messages import Edit
-from placemat.sql.analysis.queries import QueryAnalyser
 from placemat.sql.analysis.scope import Name, Range, Scope, find_column
 from placemat.sql.analysis.sources import Selection, Sourced
 from placemat.sql.analysis.typed import (
@@ -29,6 +27,7 @@ from placemat.sql.analysis.typed import (
     free_slots,
     walk,
 )
+from placemat.sql.analysis.updates import Item, UpdateAnalyser, target_of
 from placemat.sql.catalog import Table, UniqueKey, UpsertTable
 from placemat.sql.syntax import tree
 from placemat.sql.types import BOOL, STRING, TIMESTAMP
@@ -59,7 +58,7 @@ class AnalysedChange(Struct, frozen=True):
     """With ON CONFLICT, the columns that it assigns."""
 
 
-class Analyser(QueryAnalyser):
+class Analyser(UpdateAnalyser):
     _written_values: frozenset[int] = frozenset()
     """The positions of the expressions whose values go straight to a column."""
 
@@ -121,25 +120,26 @@ class Analyser(QueryAnalyser):
         return self.slots.compute(selection.relation, values)
 
     def assignments(
-        self, assignments: Sequence[tree.Assignment], target: Sourced, scan: Scan, scope: Scope
+        self, assignments: Sequence[tree.SetItem], target: Sourced, scan: Scan, scope: Scope
     ) -> tuple[tuple[int, ...], list[Expr]]:
-        self._allow_commit_timestamp([assignment.value for assignment in assignments])
-        values: dict[int, Expr] = {}
-        edits: dict[int, list[Edit]] = {}
-        for assignment in assignments:
-            name, *fields = _unqualified(assignment.target, target)
-            (column,) = self.column_positions([tree.Identifier(assignment.at, name)], target, scan.table)
-            if column in values and not (fields and column in edits):
-                raise self.error(assignment, f"Column {name} is assigned more than once")
+        self._allow_commit_timestamp([item.value for item in assignments if isinstance(item, tree.Assignment)])
+        by_column: dict[int, list[Item]] = {}
+        for item in assignments:
+            name, *rest = target_of(item, list(target.ranges)) or target_of(item, [])
+            (column,) = self.column_positions([tree.Identifier(item.at, name)], target, scan.table)
             if column in scan.table.primary_key:
-                raise self.error(assignment, f"Cannot UPDATE the primary key column {scan.slots[column].name}")
-            slot = scan.slots[column]
-            values[column] = self.noting_names(slot) if fields else self._value(assignment.value, slot, scope)
-            if fields:
-                edits.setdefault(column, []).append((assignment, fields, assignment.value))
-        for column, of_column in edits.items():
-            values[column] = self.edited(values[column], of_column, scope)
-        return tuple(values), list(values.values())
+                raise self.error(item, f"Cannot UPDATE the primary key column {scan.slots[column].name}")
+            if column in by_column and isinstance(item, tree.Assignment) and not rest:
+                raise self.error(item, f"Column {name} is assigned more than once")
+            by_column.setdefault(column, []).append((item, tuple(rest)))
+        values = []
+        for column, items in by_column.items():
+            match items:
+                case [(tree.Assignment(value=whole), ())]:
+                    values.append(self._value(whole, scan.slots[column], scope))
+                case _:
+                    values.append(self.updated(self.noting_names(scan.slots[column]), items, scope))
+        return tuple(by_column), values
 
     # ON CONFLICT
 
@@ -241,10 +241,6 @@ class Analyser(QueryAnalyser):
 
     def _fit(self, node: tree.Node, value: Expr, column: Slot) -> Expr:
         return self.assign(node, value, column.type, f"A value for column {column.name}")
-
-
-def _unqualified(path: tree.Path, target: Sourced) -> tuple[str, ...]:
-    return path.names[1:] if path.names[1:] and path.names[0].lower() in target.ranges else path.names
 
 
 def _key_value(parts: Sequence[Slot], key: UniqueKey) -> Expr:

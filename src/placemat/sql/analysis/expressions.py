@@ -82,7 +82,7 @@ class ExpressionAnalyser(MessageAnalyser):
             case tree.Subscript():
                 return self.apply(node, f"[{node.mode or ''}]", self.expressions((node.operand, node.index), scope))
             case tree.Field():
-                return self._field(node, self.settled(node.operand, scope), node.name)
+                return self.field(node, self.settled(node.operand, scope), node.name)
             case tree.Cast():
                 target = self.type_named(node.type)
                 return self.convert(node, self.expression_for(node.operand, scope, target), target, safe=node.safe)
@@ -198,10 +198,10 @@ class ExpressionAnalyser(MessageAnalyser):
                 raise self.error(node, f"Name {name} not found inside {first}")
         value = found.as_value() if isinstance(found, Range) else found.value
         for name in rest:
-            value = self._field(node, value, name)
+            value = self.field(node, value, name)
         return value
 
-    def _field(self, node: tree.Node, value: Expr, name: str) -> Expr:
+    def field(self, node: tree.Node, value: Expr, name: str) -> Expr:
         if value.type.kind is Kind.JSON:
             return self.apply(node, "[]", [value, Constant(STRING, name)])
         if value.type.kind not in (Kind.STRUCT, Kind.PROTO):

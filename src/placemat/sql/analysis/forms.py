@@ -94,6 +94,26 @@ def _is_sampled(percent: float | None) -> bool:
     return random() * 100 < percent
 
 
+def not_null(value: Expr, complaint: str) -> Expr:
+    def checked(given: Any) -> Any:
+        if given is None:
+            raise OutOfRange(complaint)
+        return given
+
+    return Call(value.type, (value,), Function("NOT NULL", checked, strict=False))
+
+
+def at_most_one(conditions: Sequence[Expr], complaint: str) -> Expr:
+    """True, or an error."""
+
+    def checked(*truths: bool) -> bool:
+        if sum(truths) > 1:
+            raise OutOfRange(complaint)
+        return True
+
+    return Call(BOOL, tuple(conditions), Function("AT MOST ONE", checked))
+
+
 def row_count(*counts: Expr) -> Expr:
     """The sum of a LIMIT and its OFFSET, which parameters may yet make invalid."""
     return Call(INT64, counts, Function("ROWS", _add_counts, strict=False))

@@ -15,6 +15,7 @@ PERFORMANCE_HINTS: dict[Dialect, Mapping[str, tuple[str, ...]]] = {
         "batch_mode": _BOOL,
         "disable_inline": _BOOL,
         "execution_method": ("DEFAULT", "BATCH", "ROW"),
+        "factorized_mode": ("FACTORIZE_LEFT", "FACTORIZE_RIGHT", "FACTORIZE_BOTH"),
         "force_join_order": _BOOL,
         "group_method": ("HASH_GROUP", "STREAM_GROUP"),
         "groupby_scan_optimization": _BOOL,

@@ -9,6 +9,7 @@ replaced by the slot of its result. If the query turns out to be grouped, each p
 replaced by the key's slot. Any column of FROM that is still in sight is the user's mistake.
 """
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from functools import partial
 
@@ -80,19 +81,29 @@ class QueryAnalyser(SourceAnalyser):
         if isinstance(node.body, tree.Select):
             selection = self._select(node.body, node.order_by, outer)
         else:
-            selection = self._order_result(node, self._body(node.body, outer), outer)
+            selection = self._order_result(node, self.body(node.body, outer), outer)
         self.common_tables, self.locks_rows = enclosing
-        if node.limit is None:
-            return selection
-        self.note(node.limit, "LIMIT")
-        counts = [self.count(count) for count in (node.limit, node.offset) if count]
-        limit = Limit(selection.relation, forms.row_count(*counts), counts[1] if node.offset else None)
-        return replace(selection, relation=limit)
+        return replace(selection, relation=self.limited(selection.relation, node)) if node.limit else selection
 
-    def _body(self, node: tree.QueryBody, outer: Scope | None) -> Selection:
-        if isinstance(node, tree.Select):
-            return self._select(node, (), outer)
-        return self.query(node, outer) if isinstance(node, tree.Query) else self._set_operation(node, outer)
+    def limited(self, relation: Relation, node: tree.Query) -> Relation:
+        self.note(node.limit or node, "LIMIT")
+        counts = [self.count(count) for count in (node.limit, node.offset) if count]
+        return Limit(relation, forms.row_count(*counts), counts[1] if node.offset else None)
+
+    @abstractmethod
+    def pipeline(self, node: tree.Pipeline, outer: Scope | None) -> Selection: ...
+
+    def body(self, node: tree.QueryBody, outer: Scope | None) -> Selection:
+        match node:
+            case tree.Select():
+                return self._select(node, (), outer)
+            case tree.Query():
+                return self.query(node, outer)
+            case tree.Pipeline():
+                return self.pipeline(node, outer)
+            case tree.PipeInput():
+                return self.piped.selection()
+        return self._set_operation(node, outer)
 
     def _with_clause(self, entries: Sequence[tree.CommonTable]) -> None:
         self.common_tables = dict(self.common_tables)
@@ -139,14 +150,19 @@ class QueryAnalyser(SourceAnalyser):
         relation = self.where(node.where, source, outer) if node.where else source.relation
         aggregates = Aggregates(source.scope(outer, "the arguments of another"))
         scope = aggregates.scope.within("the select list", aggregates, windows)
-        columns, items = self.select_list(node.items, scope)
+        columns, items = self.select_list(node.items, scope.within("pipe SELECT") if node.pipe == "SELECT" else scope)
+        if node.pipe == "AGGREGATE":
+            results = {call.result for call in aggregates.calls}
+            for item, column in list(zip(items, columns, strict=True))[len(node.group_by) :]:
+                if results.isdisjoint(free_slots(column.value)):
+                    raise self.error(item, "Each expression of pipe AGGREGATE must include an aggregate function")
         seen_by = partial(self.with_aliases, scope, columns)
-        keys = [self._key(key, columns, seen_by("GROUP BY", key).within("GROUP BY")) for key in node.group_by]
+        keys = [self.key(key, columns, seen_by("GROUP BY", key).within("GROUP BY")) for key in node.group_by]
         having: Expr = TRUE
         if node.having:
             having = self.condition(node.having, seen_by("HAVING", node.having).within("HAVING", aggregates))
         order = [
-            self._key(key, columns, seen_by("ORDER BY", key).within("ORDER BY", aggregates, windows))
+            self.key(key, columns, seen_by("ORDER BY", key).within("ORDER BY", aggregates, windows))
             for key in (item.expression for item in order_by)
         ]
         values = [column.value for column in columns]
@@ -228,10 +244,10 @@ class QueryAnalyser(SourceAnalyser):
             raise self.error(node, f"Dot-star is not supported for type {found.type}")
         return self.fields(found)
 
-    def _key(self, node: tree.Expression, columns: Sequence[Name], scope: Scope) -> Expr:
+    def key(self, node: tree.Expression, columns: Sequence[Name], scope: Scope) -> Expr:
         """Analyse an item of GROUP BY or ORDER BY, where an integer counts columns."""
         if isinstance(node, tree.Collate):
-            return self.collated(node, self._key(node.operand, columns, scope))
+            return self.collated(node, self.key(node.operand, columns, scope))
         if not (isinstance(node, tree.Literal) and type(node.value) is int):
             return self.expression(node, scope)
         if not 1 <= node.value <= len(columns):
@@ -298,14 +314,14 @@ class QueryAnalyser(SourceAnalyser):
         selection = _with_values(selection, *self.computed(node, selection))
         first = selection.columns[0].value
         scope = Scope(self.fields(first) if selection.is_value else selection.columns, {}, outer, clause="ORDER BY")
-        keys = [self._key(item.expression, selection.columns, scope) for item in node.order_by]
+        keys = [self.key(item.expression, selection.columns, scope) for item in node.order_by]
         return self._sort(selection, node.order_by, keys)
 
     def _set_operation(self, node: tree.SetOperation, outer: Scope | None) -> Selection:
         self.note(node, "set operation")
         self.hints(node.hints)
         name = f"{node.operator} {'DISTINCT' if node.distinct else 'ALL'}"
-        selections = [self._body(operand, outer) for operand in node.operands]
+        selections = [self.body(operand, outer) for operand in node.operands]
         first = selections[0]
         for operand, selection in zip(node.operands, selections, strict=True):
             if len(selection.columns) != len(first.columns):

@@ -64,6 +64,13 @@ class Sourced(Struct, frozen=True):
     relation: Relation
     columns: Sequence[Name] = ()
     ranges: Mapping[str, Range] = {}
+    value: Expr | None = None
+    """The row, if it is that of a SELECT AS."""
+
+    def selection(self) -> Selection:
+        if self.value:
+            return Selection(self.relation, [Name("", self.value)], is_value=True)
+        return Selection(self.relation, [column for column in self.columns if not column.hidden])
 
     def scope(self, outer: Scope | None, clause: str) -> Scope:
         return Scope(self.columns, self.ranges, outer, clause=clause)
@@ -84,6 +91,8 @@ class SourceAnalyser(WindowAnalyser):
         self.views: list[str] = []
         self.named_in_where: set[Slot] = set()
         self.common_tables: dict[str, tuple[CommonTable, Selection]] = {}
+        self.piped = Sourced(ONE_ROW)
+        """The input of the pipe operator that is being analysed, which reads it before anything else."""
         self.locks_rows = False
         self.join_method: str | None = None
         self.keeps_join_order = False
@@ -108,12 +117,13 @@ class SourceAnalyser(WindowAnalyser):
                 return self._common_table(node, *self.common_tables[name.lower()])
             case tree.Table():
                 return self.table(node)
+            case tree.PipeInput():
+                return self.piped
             case tree.Join():
                 return self._join(node, outer)
             case tree.DerivedTable():
                 self.note(node, "subquery")
-                selection = self.query(node.query, outer)
-                return self._derived(*self.computed(node, selection), selection, node.alias)
+                return self.derived(node, self.query(node.query, outer), node.alias)
             case tree.TableFunction(name="UNPACK") if self.dialect is Dialect.BIGTABLE:
                 return self._unpack(node)
             case tree.TableFunction():
@@ -121,12 +131,15 @@ class SourceAnalyser(WindowAnalyser):
         assert isinstance(node, tree.Sample)
         return self._sample(node, self.source(node.source, outer))
 
+    def derived(self, node: tree.Node, selection: Selection, alias: str | None) -> Sourced:
+        return self._derived(*self.computed(node, selection), selection, alias)
+
     def _derived(self, relation: Relation, slots: Sequence[Slot], selection: Selection, alias: str | None) -> Sourced:
         if selection.is_value:
             rows = self.value_range(alias, slots[0])
         else:
             rows = Range([Name(column.name, slot) for column, slot in zip(selection.columns, slots, strict=True)])
-        return Sourced(relation, rows.columns, {alias.lower(): rows} if alias else {})
+        return Sourced(relation, rows.columns, {alias.lower(): rows} if alias else {}, rows.value)
 
     def _sample(self, node: tree.Sample, source: Sourced) -> Sourced:
         self.note(node, "TABLESAMPLE")

@@ -49,6 +49,7 @@ from placemat.sql.types import STRING, Kind, Type
 _FAMILIES = (
     *("operators", "aggregates", "text", "arrays", "dates", "maths", "statistics", "encodings"),
     *("json_reading", "json_writing", "formatting", "regexes", "network", "sketches", "intervals", "windows"),
+    "compression",
 )
 _SHARED = {"STRING": ("dates", "json_reading")}
 _POSTGRESQL_FAMILIES = ("operators", "aggregates", "maths", "text", "arrays", "dates", "documents")
@@ -74,8 +75,8 @@ class Call(Struct, frozen=True):
     takes_time: bool
     """The implementation takes the statement's start, as a TIMESTAMP, before its other arguments."""
     template: str | None
-    """A Python expression, such as `{0} < {1}`, that may replace the call. It names each argument once, in order, and
-    uses nothing but built-ins. Put parentheses around it and around the arguments."""
+    """A Python expression, such as `{0} < {1}`, that may replace the call. Unless it is strict it names each
+    argument once, in order. It uses nothing but built-ins and `{call}`, the call itself. Put parentheses around it."""
 
 
 class AggregateCall(Struct, frozen=True):

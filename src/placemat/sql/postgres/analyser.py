@@ -119,11 +119,12 @@ class PostgresAnalyser(Analyser):
         return super().upsert(node, clause, insert)
 
     def assignments(
-        self, assignments: Sequence[tree.Assignment], target: Sourced, scan: Scan, scope: Scope
+        self, assignments: Sequence[tree.SetItem], target: Sourced, scan: Scan, scope: Scope
     ) -> tuple[tuple[int, ...], list[Expr]]:
         """Spanner has DO UPDATE list the key too, as `id = excluded.id`, which changes nothing."""
 
-        def changes(assignment: tree.Assignment) -> bool:
+        def changes(assignment: tree.SetItem) -> bool:
+            assert isinstance(assignment, tree.Assignment)
             name = assignment.target.names[-1]
             is_copy = isinstance(assignment.value, tree.Path) and assignment.value.names == ("excluded", name)
             return not (is_copy and name in self._conflict_columns)

@@ -21,7 +21,7 @@ class PostgresParser(PostgresQueries, Parser):
             raise self.unimplemented("DEFAULT VALUES" if self.sees("DEFAULT") else "DELETE with USING")
         return tree.Table(at, path, alias, hints=hints)
 
-    def assignment(self) -> tree.Assignment:
+    def assignment(self) -> tree.SetItem:
         if self.sees("(") or self.peek().key == "[":
             raise self.unimplemented("SET of a list of columns, or of an array's element,")
         return super().assignment()

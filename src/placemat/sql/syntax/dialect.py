@@ -50,6 +50,7 @@ class Grammar(Struct, frozen=True):
     unbuilt_statements: Mapping[str, str]
     """The service's statements that Placemat lacks: their names, by first word."""
     dml: bool = False
+    pipes: bool = False
     table_arguments: bool = False
     """Whether `t(name => value)` is a table rather than a table function."""
     hint_brackets: tuple[tuple[str, ...], str] = (("@", "{"), "}")
@@ -109,6 +110,7 @@ _SPANNER = Grammar(
     subscript_modes=_ARRAY_SUBSCRIPTS,
     unbuilt_statements={"GRAPH": "A graph query", "CALL": "CALL", "EXPORT": "EXPORT DATA"},
     dml=True,
+    pipes=True,
 )
 
 _BIGTABLE = replace(
@@ -117,6 +119,7 @@ _BIGTABLE = replace(
     subscript_modes=_ARRAY_SUBSCRIPTS | {"KEY", "SAFE_KEY"},
     unbuilt_statements={},
     dml=False,
+    pipes=False,
     table_arguments=True,
 )
 

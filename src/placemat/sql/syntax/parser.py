@@ -8,6 +8,7 @@ The parser is one object, written as a stack of classes that each add a part of 
     calls        function calls, ORDER BY, windows
     sources      FROM and joins
     queries      SELECT, WITH, set operations
+    pipes        pipe operators
     parser       statements
 
 Mistakes are InvalidArgument, and valid syntax that has no place in the tree is Unimplemented. Both end in a position.
@@ -18,7 +19,7 @@ from msgspec.structs import replace
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.lexer import Kind
-from placemat.sql.syntax.queries import QueryParser
+from placemat.sql.syntax.pipes import PipeParser
 
 _DML = ("INSERT", "UPDATE", "DELETE")
 _DDL = ("CREATE", "ALTER", "DROP", "RENAME", "GRANT", "REVOKE", "ANALYZE")
@@ -50,7 +51,7 @@ def _new_parser(text: str, dialect: Dialect) -> "Parser":
     return PostgresParser(text, dialect)
 
 
-class Parser(QueryParser):
+class Parser(PipeParser):
     constraint_words: tuple[str, ...] = ("UNIQUE", "CONSTRAINT")
 
     def statement(self) -> tree.Statement:
@@ -61,17 +62,16 @@ class Parser(QueryParser):
             raise self.unimplemented(self.grammar.unbuilt_statements[key])
         if key in _DDL or (key in _DML and not self.grammar.dml):
             raise tree.error_at(self.text, self.token.at, f"Statement not supported: {key}")
-        if key == "INSERT":
-            statement = self.insert()
-        elif key == "UPDATE":
-            statement = self._update()
-        elif key == "DELETE":
-            statement = self._delete()
+        if key in _DML:
+            statement = self._change()
         elif key == "(" or self.sees_query():
             statement = self.query()
         else:
             raise self.unexpected()
         return replace(statement, hints=hints) if hints else statement
+
+    def _change(self) -> tree.Insert | tree.Update | tree.Delete:
+        return self.insert() if self.sees("INSERT") else self._update() if self.sees("UPDATE") else self._delete()
 
     def insert(self) -> tree.Insert:
         at = self.advance().at
@@ -118,20 +118,25 @@ class Parser(QueryParser):
     def _value(self) -> tree.Expression:
         return tree.Default(self.advance().at) if self.sees("DEFAULT") else self.expression()
 
-    def assignments(self) -> tuple[tree.Assignment, ...]:
+    def assignments(self) -> tuple[tree.SetItem, ...]:
         self.expect("SET")
         return self.comma_list(self.assignment)
 
-    def assignment(self) -> tree.Assignment:
+    def assignment(self) -> tree.SetItem:
         at = self.token.at
         if self.sees("(") and self.peek().key in _DML:
-            raise self.unimplemented("Nested DML")
+            self.advance()
+            self.descend()
+            nested = self._change()
+            self.ascend()
+            self.expect(")")
+            return nested
         target = tree.Path(at, self.path())
         self.expect("=")
         return tree.Assignment(at, target, self._value())
 
     def required_where(self, verb: str, at: int) -> tree.Expression:
-        if self.token.kind is Kind.END or self.token.key in (";", "THEN"):
+        if self.token.kind is Kind.END or self.token.key in (";", "THEN", ")"):
             raise tree.error_at(self.text, at, f"{verb} must have a WHERE clause")
         self.expect("WHERE")
         return self.expression()

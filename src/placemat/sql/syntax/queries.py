@@ -1,15 +1,23 @@
 """Queries: SELECT, and the clauses and set operations around it."""
 
+from abc import abstractmethod
+
+from msgspec.structs import replace
+
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.lexer import Kind
 from placemat.sql.syntax.sources import SourceParser
 
-_SET_OPERATORS = ("UNION", "INTERSECT", "EXCEPT")
-_AFTER_SELECT_LIST = ("FROM", ")", ";", "ORDER", "LIMIT", *_SET_OPERATORS)
+SET_OPERATORS = ("UNION", "INTERSECT", "EXCEPT")
+_AFTER_SELECT_LIST = ("FROM", ")", ";", "|>", "ORDER", "LIMIT", *SET_OPERATORS)
 _UNBUILT_GROUPINGS = (("ROLLUP",), ("CUBE",), ("GROUPING", "SETS"), ("ALL",), ("(", ")"))
 
 
 class QueryParser(SourceParser):
+    @abstractmethod
+    def pipeline(self, first: tree.QueryBody | tree.Source) -> tree.Pipeline:
+        """Parse any pipe operators."""
+
     def query(self) -> tree.Query:
         self.descend()
         at = self.token.at
@@ -18,7 +26,10 @@ class QueryParser(SourceParser):
             if self.sees("RECURSIVE"):
                 raise self.unimplemented("WITH RECURSIVE")
             ctes = self.comma_list(self.common_table)
-        query = self.rest_of_query(at, ctes, self.query_operand())
+        if self.grammar.pipes and self.accept("FROM"):
+            query = tree.Query(at, self.pipeline(self.sources()), ctes)
+        else:
+            query = self.rest_of_query(at, ctes, self.query_operand())
         self.ascend()
         return query
 
@@ -29,16 +40,18 @@ class QueryParser(SourceParser):
         return query
 
     def rest_of_query(self, at: int, ctes: tuple[tree.CommonTable, ...], body: tree.QueryBody) -> tree.Query:
-        if self.token.key in _SET_OPERATORS:
+        if self.grammar.pipes and self.sees("AS") and self.peek(2).key == "|>":
+            return tree.Query(at, self.pipeline(tree.DerivedTable(at, tree.Query(at, body), self.alias())), ctes)
+        if self.token.key in SET_OPERATORS:
             body = self._set_operation(body)
         order_by = self.order_by()
         limit = self.row_count() if self.accept("LIMIT") else None
         offset = self.row_count() if limit and self.accept("OFFSET") else None
         if for_update := self.accept("FOR"):
             self.expect("UPDATE")
-        if self.sees("|>"):
-            raise self.unimplemented("Pipe syntax")
         query = tree.Query(at, body, ctes, order_by, limit, offset, for_update)
+        if self.grammar.pipes and self.sees("|>"):
+            return tree.Query(at, self.pipeline(without_parentheses(replace(query, ctes=()))), ctes)
         bare = without_parentheses(query)
         return bare if isinstance(bare, tree.Query) else query
 
@@ -50,8 +63,6 @@ class QueryParser(SourceParser):
     def query_operand(self) -> tree.QueryBody:
         if self.sees("SELECT"):
             return self.select()
-        if self.sees("FROM"):
-            raise self.unimplemented("Pipe syntax (a query that starts with FROM)")
         if not self.sees("("):
             raise self.expected('"(" or keyword SELECT')
         return without_parentheses(self.parenthesized_query())
@@ -60,7 +71,7 @@ class QueryParser(SourceParser):
         operands = [first]
         hints: list[tree.Hint] = []
         operation = None
-        while self.token.key in _SET_OPERATORS:
+        while self.token.key in SET_OPERATORS:
             operator = self.advance()
             hints += self.hints()
             written = operator.key, self.expect_any("ALL", "DISTINCT") == "DISTINCT"
@@ -74,14 +85,9 @@ class QueryParser(SourceParser):
         return tree.SetOperation(first.at, *written, tuple(operands), tuple(hints))
 
     def select(self) -> tree.Select:
-        at = self.advance().at
         self.descend()
-        hints = self.hints()
-        distinct = self.accept_any("ALL", "DISTINCT") == "DISTINCT"
-        shape = (self.accept_any("STRUCT", "VALUE") or self.named_type()) if self.accept("AS") else None
-        if self.sees("FROM"):
-            raise self.error("SELECT list must not be empty")
-        items = self.select_items()
+        head = self.select_list(self.advance().at)
+        hints = head.hints
         source = self.sources() if self.accept("FROM") else None
         where = self.expression() if self.accept("WHERE") else None
         group_by: tuple[tree.Expression, ...] = ()
@@ -93,7 +99,19 @@ class QueryParser(SourceParser):
         self.refuse_unbuilt_clause()
         windows = self.comma_list(self._named_window) if self.accept("WINDOW") else ()
         self.ascend()
-        return tree.Select(at, items, source, where, group_by, having, windows, distinct, shape, hints)
+        return tree.Select(
+            head.at, head.items, source, where, group_by, having, windows, head.distinct, head.shape, hints
+        )
+
+    def select_list(self, at: int, rows: tree.PipeInput | None = None) -> tree.Select:
+        """Parse what lies between SELECT and FROM, which is all of a pipe's SELECT."""
+        hints = self.hints()
+        distinct = self.accept_any("ALL", "DISTINCT") == "DISTINCT"
+        shape = (self.accept_any("STRUCT", "VALUE") or self.named_type()) if self.accept("AS") else None
+        if self.sees("FROM"):
+            raise self.error("SELECT list must not be empty")
+        pipe = "SELECT" if rows else None
+        return tree.Select(at, self.select_items(), rows, distinct=distinct, shape=shape, hints=hints, pipe=pipe)
 
     def select_items(self) -> tuple[tree.SelectItem, ...]:
         items = [self.select_item()]

@@ -7,7 +7,7 @@ from placemat.sql.syntax.calls import CallParser
 from placemat.sql.syntax.lexer import Kind
 
 _JOIN_METHODS = {"HASH": "HASH_JOIN", "LOOKUP": "APPLY_JOIN"}
-_JOIN_STARTS = ("JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "FULL", "NATURAL", *_JOIN_METHODS)
+JOIN_STARTS = ("JOIN", "INNER", "CROSS", "LEFT", "RIGHT", "FULL", "NATURAL", *_JOIN_METHODS)
 _UNBUILT_OPERATORS = ("PIVOT", "UNPIVOT", "MATCH_RECOGNIZE")
 
 
@@ -24,8 +24,8 @@ class SourceParser(CallParser):
                 after_comma = True
             elif key in ("RIGHT", "FULL") and after_comma:
                 raise self.error(f"{key} JOIN must be parenthesized when following a comma join")
-            elif key in _JOIN_STARTS and self.token.kind is Kind.KEYWORD:
-                left = self._join(left)
+            elif key in JOIN_STARTS and self.token.kind is Kind.KEYWORD:
+                left = self.join(left)
             elif self._sees_condition():
                 left = self._attach_late_condition(left)
             else:
@@ -52,7 +52,7 @@ class SourceParser(CallParser):
 
     # Joins
 
-    def _join(self, left: tree.Source) -> tree.Join:
+    def join(self, left: tree.Source) -> tree.Join:
         if self.sees("NATURAL"):
             raise self.unimplemented("NATURAL JOIN")
         kind = self.accept_any("INNER", "CROSS", "LEFT", "RIGHT", "FULL") or "INNER"
@@ -107,7 +107,7 @@ class SourceParser(CallParser):
         if self.sees("FOR", "SYSTEM_TIME") or self.sees("FOR", "SYSTEM"):
             raise self.unimplemented("FOR SYSTEM_TIME AS OF")
         self.refuse_unbuilt_clause()
-        return self._sample(source) if self.accept("TABLESAMPLE") else source
+        return self.sample(source) if self.accept("TABLESAMPLE") else source
 
     def _named_source(self) -> tree.Source:
         at = self.token.at
@@ -148,7 +148,7 @@ class SourceParser(CallParser):
         self.ascend()
         return tree.DerivedTable(at, inner, self.alias()) if isinstance(inner, tree.Query) else inner
 
-    def _sample(self, source: tree.Source) -> tree.Source:
+    def sample(self, source: tree.Source) -> tree.Source:
         method = self.expect_any("BERNOULLI", "RESERVOIR")
         self.expect("(")
         size = self.expression()

@@ -479,6 +479,8 @@ class Select(Node, frozen=True):
     """STRUCT, VALUE or a protocol buffer, for `SELECT AS`."""
     hints: tuple[Hint, ...] = ()
     """Those after SELECT and after GROUP."""
+    pipe: str | None = None
+    """The pipe operator that it stands for: SELECT, which may not aggregate, or AGGREGATE, which must."""
 
 
 class SetOperation(Node, frozen=True):
@@ -507,7 +509,46 @@ class Query(Node, frozen=True):
     """The statement's hints, on the outermost query."""
 
 
-QueryBody = Select | SetOperation | Query
+# Pipe syntax
+
+
+class PipeInput(Source, frozen=True):
+    """The rows that reach a pipe operator, where standard syntax would have a table or a query."""
+
+
+class PipeWhere(Node, frozen=True):
+    condition: Expression
+
+
+class PipeAlias(Node, frozen=True):
+    name: str
+
+
+class PipeExtend(Node, frozen=True):
+    items: tuple[SelectItem, ...]
+
+
+class ColumnEdit(Node, frozen=True):
+    column: str
+    value: Expression | None = None
+    new_name: str | None = None
+
+
+class PipeEdit(Node, frozen=True):
+    operator: str
+    """SET, DROP or RENAME."""
+    edits: tuple[ColumnEdit, ...]
+
+
+PipeStep = PipeWhere | PipeAlias | PipeExtend | PipeEdit | Select | SetOperation | Query | Source
+
+
+class Pipeline(Node, frozen=True):
+    first: "QueryBody | Source"
+    steps: tuple[PipeStep, ...]
+
+
+QueryBody = Select | SetOperation | Query | Pipeline | PipeInput
 
 
 # DML
@@ -526,7 +567,7 @@ class ValuesRow(Node, frozen=True):
 class OnConflict(Node, frozen=True):
     columns: tuple[Identifier, ...] = ()
     constraint: str | None = None
-    assignments: tuple[Assignment, ...] = ()
+    assignments: tuple["SetItem", ...] = ()
     """Empty for DO NOTHING."""
     where: Expression | None = None
 
@@ -545,7 +586,7 @@ class Insert(Node, frozen=True):
 
 class Update(Node, frozen=True):
     table: Table
-    assignments: tuple[Assignment, ...]
+    assignments: tuple["SetItem", ...]
     where: Expression
     returning: Returning | None = None
     hints: tuple[Hint, ...] = ()
@@ -558,4 +599,7 @@ class Delete(Node, frozen=True):
     hints: tuple[Hint, ...] = ()
 
 
+NestedChange = Insert | Update | Delete
+"""In SET, a statement whose table is an array."""
+SetItem = Assignment | NestedChange
 Statement = Query | Insert | Update | Delete

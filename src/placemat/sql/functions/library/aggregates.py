@@ -99,7 +99,16 @@ _add("SUM", "INT64 -> INT64", fold(operator.add, to_int64, "{0} + {1}"))
 _add("SUM", "FLOAT64 -> FLOAT64", fold(_add_floats, _to_float, f"total if {_stays_finite('{0}')} else {{call}}"))
 _add("SUM", "NUMERIC -> NUMERIC", fold(WIDE.add, to_numeric))
 _add("AVG", "INT64 -> FLOAT64", average(0, operator.add, operator.truediv, "({0}[0] + {1}, {0}[1] + 1)"))
-_add("AVG", "FLOAT64 -> FLOAT64", average(0.0, _add_floats, lambda total, count: _to_float(total / count), f"(total, {{0}}[1] + 1) if {_stays_finite('{0}[0]')} else {{call}}"))
+_add(
+    "AVG",
+    "FLOAT64 -> FLOAT64",
+    average(
+        0.0,
+        _add_floats,
+        lambda total, count: _to_float(total / count),
+        f"(total, {{0}}[1] + 1) if {_stays_finite('{0}[0]')} else {{call}}",
+    ),
+)
 _add("AVG", "NUMERIC -> NUMERIC", average(Decimal(0), WIDE.add, lambda *state: to_numeric(WIDE.divide(*state))))
 
 

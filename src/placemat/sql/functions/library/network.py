@@ -1,8 +1,10 @@
-"""The NET functions, on IP addresses as 4 or 16 bytes."""
+"""The NET functions, on URLs and on IP addresses as 4 or 16 bytes."""
 
 import re
 from contextlib import suppress
+from functools import cache, partial
 from ipaddress import IPv6Address, ip_address
+from typing import Any
 
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.functions.casts import null_on_error
@@ -66,4 +68,23 @@ def _host(url: str) -> str | None:
     return (match and match[1]) or None
 
 
+@cache
+def _suffix_list() -> Any:
+    from publicsuffixlist import PublicSuffixList  # It reads a long list, which few statements need.
+
+    return PublicSuffixList(accept_unknown=False, only_icann=True)
+
+
+def _domain(labels_before_suffix: int, url: str) -> str | None:
+    host = _host(url) or ""
+    name = host.lstrip(".").removesuffix(".")
+    suffix = _suffix_list().publicsuffix(name)
+    if suffix is None:
+        return None
+    labels, wanted = name.split("."), suffix.count(".") + 1 + labels_before_suffix
+    return ".".join(labels[-wanted:]) + "." * host.endswith(".") if wanted <= len(labels) else None
+
+
+family.add("NET.PUBLIC_SUFFIX", "STRING -> STRING", partial(_domain, 0), only=SPANNER)
+family.add("NET.REG_DOMAIN", "STRING -> STRING", partial(_domain, 1), only=SPANNER)
 family.add("NET.SAFE_IP_FROM_STRING", "STRING -> BYTES", null_on_error(_from_string), only=SPANNER)
