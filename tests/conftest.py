@@ -1,4 +1,5 @@
 import logging
+import os
 
 import pytest
 from hypothesis import settings
@@ -16,9 +17,16 @@ settings.load_profile("seeded")
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    """A durable server for a module's tests, with both emulator variables set and a port for each of `REGIONS`."""
-    with placemat.Server(tmp_path_factory.mktemp("data"), regions=REGIONS) as running:
+def server(request, tmp_path_factory):
+    """A durable server for a module's tests, with both emulator variables set and a port for each of `REGIONS`.
+
+    With PLACEMAT_TEST_STORE=postgres it keeps its data in PostgreSQL.
+    """
+    if os.environ.get("PLACEMAT_TEST_STORE") == "postgres":
+        where = {"store": postgres.new_database(request.getfixturevalue("postgres_cluster"))}
+    else:
+        where = {"data": tmp_path_factory.mktemp("data")}
+    with placemat.Server(**where, regions=REGIONS) as running:
         yield running
 
 

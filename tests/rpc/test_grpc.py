@@ -69,7 +69,7 @@ def service():
 
     def serve():
         router = Router()
-        Health(router)
+        Health(router, lambda: True)
         for name in ("echo", "abort", "abort_at_length", "wait", "megabytes", "fail_midway"):
             streams = name in ("megabytes", "fail_midway")
             router.methods[f"/test/{name}".encode()] = Method(getattr(handlers, name), None, streams)

@@ -30,6 +30,9 @@ class Control:
             partial(self._serve, request_type), None, False
         )
 
+    def request_types(self) -> list[type]:
+        return list(self._handlers)
+
     def ask(self, request: msgspec.Struct) -> list[Any]:
         answers = [handler(request) for handler in self._handlers.get(type(request), [])]
         return [answer for answer in answers if answer is not None]

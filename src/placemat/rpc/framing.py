@@ -1,16 +1,16 @@
 """gRPC's conventions on top of HTTP/2: length-prefixed messages, the timeout header, and the status trailers."""
 
 import zlib
-from base64 import b64encode
+from base64 import b64decode, b64encode
 from typing import Final
-from urllib.parse import quote
+from urllib.parse import quote, unquote
 
 from librt.strings import BytesWriter, read_u32_be, write_u32_be
 from mypy_extensions import i64, u32
 
 from placemat.rpc.call import Header
-from placemat.rpc.messages import status_of
-from placemat.runtime.errors import InvalidArgument, ResourceExhausted, StatusError, Unimplemented
+from placemat.rpc.messages import google_rpc, status_of, unpack
+from placemat.runtime.errors import Code, InvalidArgument, ResourceExhausted, StatusError, Unimplemented, error_of
 
 # Room for Bigtable's largest row, and the request around it.
 MAX_REQUEST_BYTES: Final = 260 << 20
@@ -103,3 +103,14 @@ def error_trailers(error: StatusError) -> list[Header]:
             if sum(len(value) for _, value in [*trailers, trailer]) <= _MAX_TRAILER_BYTES:
                 trailers.append(trailer)
     return trailers
+
+
+def error_of_trailers(trailers: dict[bytes, bytes]) -> StatusError | None:
+    """The reverse of `error_trailers`."""
+    code = Code(int(trailers[b"grpc-status"]))
+    if code == Code.OK:
+        return None
+    error = error_of(code.name, unquote(trailers.get(b"grpc-message", b"")))
+    status = google_rpc.Status.FromString(b64decode(trailers.get(b"grpc-status-details-bin", b"")))
+    error.details = tuple(unpack(detail) for detail in status.details)
+    return error

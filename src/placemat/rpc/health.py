@@ -1,6 +1,6 @@
-"""The standard gRPC health service. A server that answers at all is serving."""
+"""The standard gRPC health service."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, Package
@@ -10,20 +10,32 @@ from placemat.runtime.errors import NotFound
 
 health = Package("grpc.health.v1")
 
+_WATCH_SECONDS = 1.0
+
 
 class Health:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, is_well: Callable[[], bool]) -> None:
+        self._is_well = is_well
         self._router = router
         router.add("grpc.health.v1.Health", self)
 
     def check(self, request: Message, call: Call) -> Message:
         if not self._serves(request.service):
             raise NotFound(f"There is no service {request.service!r}.")
-        return health.HealthCheckResponse(status="SERVING")
+        return health.HealthCheckResponse(status=self._status(request.service))
 
     def watch(self, request: Message, call: Call) -> Iterator[Message]:
-        yield health.HealthCheckResponse(status="SERVING" if self._serves(request.service) else "SERVICE_UNKNOWN")
-        fibers.Signal().wait()  # The status never changes; the watch ends with the call or the server.
+        reported = None
+        while True:
+            if (status := self._status(request.service)) != reported:
+                reported = status
+                yield health.HealthCheckResponse(status=status)
+            fibers.sleep(_WATCH_SECONDS)
+
+    def _status(self, service_name: str) -> str:
+        if not self._serves(service_name):
+            return "SERVICE_UNKNOWN"
+        return "SERVING" if self._is_well() else "NOT_SERVING"
 
     def _serves(self, service_name: str) -> bool:
         return not service_name or service_name in self._router.service_names

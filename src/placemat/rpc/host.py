@@ -8,6 +8,7 @@ from placemat.rpc.control import Control
 from placemat.rpc.iam import Iam
 from placemat.rpc.operations import Operations
 from placemat.rpc.router import Router
+from placemat.rpc.sharing import Others
 from placemat.runtime.clock import Clock
 from placemat.storage.catalog import Catalog
 
@@ -26,3 +27,5 @@ class Host(Struct, frozen=True):
     """Whether to be the service at its least forgiving."""
     adopts_sessions: bool = False
     """Whether to honour Spanner sessions that this server does not know, as clients outlive a reset."""
+    others: Others | None = None
+    """Present if the stores are shared. The catalog is then scoped to the one instance whose home this is."""

@@ -53,6 +53,10 @@ def pack(message: Message) -> Message:
     return packed
 
 
+def unpack(packed: Message) -> Message:
+    return message_factory.GetMessageClass(pool.FindMessageTypeByName(packed.TypeName())).FromString(packed.value)
+
+
 def status_of(error: StatusError) -> Message:
     """The `google.rpc.Status` of an error."""
     return google_rpc.Status(code=error.code, message=error.message, details=map(pack, error.details))

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from placemat.rpc.call import Call
 from placemat.rpc.messages import pool
 from placemat.runtime import wire
-from placemat.runtime.errors import Code, Internal, StatusError, Unimplemented
+from placemat.runtime.errors import Code, Internal, StatusError, Unavailable, Unimplemented
 
 # Upper bounds of the classes in which the durations of calls are counted.
 DURATION_BOUNDS_SECONDS: Final = [0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]
@@ -61,19 +61,24 @@ class Router:
     def find(self, path: bytes) -> Method:
         method = self.methods.get(path)
         if method is None:
+            if not self.methods:
+                raise Unavailable("The server is starting.")
             _log.info("%r UNIMPLEMENTED", path.decode("latin-1"))
             raise Unimplemented(f"The method {path.decode('latin-1').lstrip('/')} is not implemented.")
         return method
 
-    def invoke(self, method: Method, message: bytes, call: Call) -> Any:
-        """Check the caller's rights, and return what the method's handler returns for a serialised request."""
+    def invoke(self, method: Method, message: bytes, call: Call, path: bytes = b"") -> Any:
+        """Check the caller's rights, and return what the method's handler returns for a serialised request.
+
+        Give the method's `path` if the call came under another.
+        """
         if self.on_request is not None:
             self.on_request(call, message)
         parse = method.parse
         principal = call.principal()
         try:
             if principal is not None:
-                self.authorize(call.header(b":path") or b"", principal, message)
+                self.authorize(path or call.header(b":path") or b"", principal, message)
             request = message if parse is None else parse(message)
         except DecodeError:
             raise wire.malformed() from None

@@ -1,40 +1,44 @@
 """Runs a server on the calling thread, from opening its stores to closing them.
 
 The ports open only once the init files have been applied, so whoever waits for a port finds the server complete.
+On a shared engine they open first, for the other servers' sake.
 A reset replaces the stores and every service but keeps the ports and their connections, so clients need not notice.
+So does a server on a shared engine, each time that its tenure there ends.
 """
 
+import logging
 from collections.abc import Callable
 from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from random import Random
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import uvloop
 from msgspec import Struct
 
-from placemat.bigtable.service import add_bigtable
 from placemat.geo.regions import check_region
-from placemat.rpc.control import Control
 from placemat.rpc.health import Health
-from placemat.rpc.host import Host
-from placemat.rpc.iam import Iam
 from placemat.rpc.injection import Injection
 from placemat.rpc.listeners import Listeners
-from placemat.rpc.operations import Operations, OperationsApi
 from placemat.rpc.router import Router
+from placemat.rpc.status_requests import ListStores, StoreStatus
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import Unavailable, Unimplemented
+from placemat.runtime.errors import FailedPrecondition, StatusError, Unavailable
+from placemat.server.alone import Alone
 from placemat.server.call_log import log_call
 from placemat.server.settings import Addresses, Settings
-from placemat.spanner.service import add_spanner
-from placemat.storage.catalog import Catalog
-from placemat.storage.sqlite.folder import DataFolder
 from placemat.web.port import HttpPort
 
+if TYPE_CHECKING:
+    from placemat.server.fleet.member import Member
+
 T = TypeVar("T")
+
+_REJOIN_SECONDS = 0.5
+
+_log = logging.getLogger(__name__)
 
 
 class Lifecycle:
@@ -44,6 +48,8 @@ class Lifecycle:
         self._router = Router()
         self._listeners = Listeners(self._router)
         self._region_addresses: dict[str, str] = {}
+        self._grpc_addresses: list[str] = []
+        self._is_open = False
         self._is_stopping = False
         self._jobs: list[Callable[[], None]] = []  # For the main fiber, which alone may stop all the others.
         self._woken = fibers.Signal()
@@ -85,8 +91,7 @@ class Lifecycle:
             check_region(region)
         http = HttpPort(self._router, allowed_hosts=settings.http_hosts)
         with ExitStack() as at_stop:  # Its steps run from the last to the first.
-            self._stores = self._open_stores()
-            at_stop.callback(lambda: self._stores.close())
+            at_stop.callback(lambda: self._base.close() if self._is_open else None)
             at_stop.callback(listeners.hang_up)
             at_stop.callback(http.hang_up)
             at_stop.callback(self._scheduler.stop_others, Unavailable("The server is stopping."))
@@ -94,10 +99,12 @@ class Lifecycle:
             at_stop.callback(http.stop_accepting)
 
             self._start_services(adopts_sessions=False)
+            self._apply_init()
             if self._is_stopping:
                 return
-            grpc = [listeners.listen(settings.host, port) for port in settings.ports]
-            on_ready(Addresses(grpc, http.listen(settings.host, settings.http_port), self._listen_in_regions()))
+            on_ready(
+                Addresses(self._listen(), http.listen(settings.host, settings.http_port), self._listen_in_regions())
+            )
             while not self._is_stopping:
                 self._jobs.pop(0)() if self._jobs else self._woken.wait()
 
@@ -105,19 +112,44 @@ class Lifecycle:
         for region in settings.region_ports:
             check_region(region)
         self._settings, self._clock = settings, clock
-        self._scheduler.stop_others(Unavailable("The server is being reset."))
-        self._stores.close()
+        self._stop_services(Unavailable("The server is being reset."))
         self._router.methods.clear()
-        self._scheduler.resume()
-        self._stores = self._open_stores()
         self._start_services(adopts_sessions=True)
+        self._apply_init()
         return self._listen_in_regions()
 
-    def _open_stores(self) -> DataFolder:
-        settings = self._settings
-        if settings.store is not None or settings.place_stores:
-            raise Unimplemented("DataFolder on another engine are not implemented.")
-        return DataFolder(settings.data, settings.sqlite_vfs)
+    def _rejoin(self, reason: str) -> None:
+        _log.warning("%s This server starts afresh.", reason)
+        while not self._is_stopping:
+            self._stop_services(Unavailable(reason))
+            self._jobs.clear()  # An attempt that failed may have asked for another.
+            try:
+                self._start_services(adopts_sessions=False)
+                return
+            except StatusError:
+                self._woken.wait(_REJOIN_SECONDS)
+
+    def _join(self) -> "Member":
+        try:
+            from placemat.server.fleet.member import Member
+        except ModuleNotFoundError:
+            raise FailedPrecondition("A PostgreSQL store needs the extra: pip install 'placemat[postgres]'.") from None
+
+        return Member(
+            self._settings, self._listen()[0], lambda why: self._give_to_main_fiber(partial(self._rejoin, why))
+        )
+
+    def _stop_services(self, error: StatusError) -> None:
+        self._scheduler.stop_others(error)
+        if self._is_open:
+            self._is_open = False
+            self._base.close()
+        self._scheduler.resume()
+
+    def _listen(self) -> list[str]:
+        if not self._grpc_addresses:
+            self._grpc_addresses = [self._listeners.listen(self._settings.host, port) for port in self._settings.ports]
+        return self._grpc_addresses
 
     def _listen_in_regions(self) -> dict[str, str]:
         for name, port in self._settings.region_ports.items():
@@ -126,28 +158,28 @@ class Lifecycle:
         return {name: self._region_addresses[name] for name in self._settings.region_ports}
 
     def _start_services(self, adopts_sessions: bool) -> None:
-        settings, router, catalog = self._settings, self._router, Catalog(self._stores)
-        if settings.logs_calls:
+        router, base = self._router, Alone(self._settings) if self._settings.store is None else self._join()
+        self._base, self._is_open = base, True
+        if self._settings.logs_calls:
             router.on_request = log_call
-        Health(router)
-        self._control = Control(router)
-        iam, random = Iam(catalog, router), Random()
-        Injection(router, self._control, random)
-        products = {add_bigtable: Operations(catalog, "bigtable"), add_spanner: Operations(catalog, "spanner")}
-        OperationsApi(router, list(products.values()))
-        manner = (settings.real_latency, settings.strict, adopts_sessions)
-        for add, operations in products.items():
-            add(Host(router, self._control, catalog, operations, iam, self._clock, random, *manner))
-        if settings.init:
-            self._apply_init(catalog)
+        self._control = base.serve(router, self._clock, adopts_sessions)
+        Health(router, base.is_well)
+        Injection(router, self._control, Random())
+        self._control.on(ListStores, lambda _: [StoreStatus(*size) for size in base.stores.sizes_bytes().items()])
 
-    def _apply_init(self, catalog: Catalog) -> None:
+    def _apply_init(self) -> None:
         """It runs on a fiber of its own, so that a stop need not wait for a long load."""
+        if not self._settings.init:
+            return None
         from placemat.server.init import apply_init
+
+        def apply() -> None:
+            with self._base.initialising() as catalog:
+                apply_init(self._settings.init, self._router, catalog)
 
         outcome: Future[None] = Future()
         outcome.add_done_callback(lambda _: self._woken.notify_all())
-        fibers.spawn(partial(_deliver, outcome, partial(apply_init, self._settings.init, self._router, catalog)))
+        fibers.spawn(partial(_deliver, outcome, apply))
         while not self._is_stopping:
             if outcome.done():
                 return outcome.result()

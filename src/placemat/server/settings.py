@@ -31,6 +31,7 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     store: StoreUrl | None = None
     place_stores: Mapping[str, StoreUrl] = {}  # By the short or full name of a cluster or an instance partition.
     advertise: str | None = None  # Where the other servers on `store` reach this one.
+    lease_seconds: float = 5.0  # How long a server on `store` may be silent before another takes over.
     host: str = DEFAULT_HOST
     ports: tuple[int, ...] = DEFAULT_PORTS  # 0 takes a free one.
     http_port: int = DEFAULT_HTTP_PORT

@@ -44,6 +44,10 @@ class Records(Generic[T]):
         stored = self._store.get(self._key(name))
         return None if stored is None else self._decoder.decode(stored)
 
+    def existing(self, names: list[str]) -> list[str]:
+        found = self._store.get_many([self._key(name) for name in names])
+        return [name for name, stored in zip(names, found, strict=True) if stored is not None]
+
     def items(self, name_prefix: str = "", after: str = "") -> Iterator[tuple[str, T]]:
         """Yield, in order of name, the records whose names start with `name_prefix` and sort after `after`."""
         if not name_prefix and self._scope is not None:

@@ -15,7 +15,7 @@ from placemat.rpc.control import Control
 from placemat.rpc.router import Router
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
-from placemat.storage.catalog import Catalog, Records
+from placemat.storage.catalog import Catalog, Records, open_catalog_store
 from placemat.storage.postgres.servers import Server
 from placemat.storage.postgres.stores import PostgresStores
 
@@ -69,7 +69,7 @@ class Homes:
         self._moving: dict[str, fibers.Future[None]] = {}
         self._idle: set[str] = set()
         self._random = Random()
-        catalog_store = stores.open("catalog")
+        catalog_store = open_catalog_store(stores)
         self._instances = [Records(catalog_store, kind, object) for kind in _INSTANCE_KINDS]
         # Instances that have never had a lease, as after `placemat migrate`, are adopted like any without a home.
         self._unclaimed = {_LEFTOVERS, *(name for records in self._instances for name, _ in records.items())}
@@ -134,7 +134,9 @@ class Homes:
         del self.tenants[instance]  # Later calls wait for this step.
         is_needed = True
         try:
-            is_needed = any(records.existing([instance]) for records in self._instances) or tenant.catalog.is_reclaiming()
+            is_needed = (
+                any(records.existing([instance]) for records in self._instances) or tenant.catalog.is_reclaiming()
+            )
         finally:
             if is_needed:
                 self.tenants[instance] = tenant

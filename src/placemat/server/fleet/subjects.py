@@ -52,7 +52,9 @@ def _name_reader(request_type: Any) -> Callable[[bytes], list[bytes]]:
     if numbers := tuple(texts[name].number for name in (*_NAMES, *_NAMES_OF_ADMIN_CALLS) if name in texts):
         return _only(numbers)
     # An update names its resource inside it.
-    resource = next(field for field in fields.values() if field.message_type and "name" in field.message_type.fields_by_name)
+    resource = next(
+        field for field in fields.values() if field.message_type and "name" in field.message_type.fields_by_name
+    )
     outer, inner = _only((resource.number,)), _only((resource.message_type.fields_by_name["name"].number,))
     return lambda request: inner(outer(request)[0])
 

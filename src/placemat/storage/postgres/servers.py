@@ -58,11 +58,14 @@ class Servers:
         self._was_in_touch_until = 0.0
         self._reading = fibers.Lock()
         self._beat()
-        self._beating = fibers.spawn(self._beat_forever)
+        self._jobs = [fibers.spawn(self._beat_forever), fibers.spawn(self._watch_forever)]
 
     def others(self) -> list[Server]:
         """Any server that is left out can no longer commit, in any engine that this one goes on to use."""
         return [server for server in self._read_servers(_ALL) if server.id != self._tenure.server_id]
+
+    def count(self) -> int:
+        return max(len(self._seen), 1)
 
     def was_live(self, server: Server) -> bool:
         """Whether a server was listed at the last beat."""
@@ -83,7 +86,8 @@ class Servers:
 
     def leave(self) -> None:
         """End the tenure, and spare the others the wait. If the engine is away, they notice by themselves."""
-        self._beating.cancel()
+        for job in self._jobs:
+            job.cancel()
         self._tenure.end("The server is stopping.")
         with suppress(StatusError):
             self._engine.attempt(_REPLACE, self._tenure.server_id, _ANY_COUNT)
@@ -106,6 +110,13 @@ class Servers:
                 if not failed:
                     _log.warning("%s", error.message)
                 failed = True
+
+    def _watch_forever(self) -> None:
+        """An engine that has frozen answers nothing and hangs up on nobody."""
+        while True:
+            fibers.sleep(self._lease_seconds)
+            if monotonic() > self._tenure.valid_until + self._lease_seconds:
+                self._engine.hang_up()
 
     def _beat(self) -> None:
         sent_at = monotonic()

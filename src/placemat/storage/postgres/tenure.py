@@ -18,12 +18,16 @@ class Tenure:
         """The ids of the servers that are known to have been replaced, as PostgreSQL writes a multirange."""
         self.valid_until = 0.0
         """Until then, on the `time.monotonic` scale, no other server will replace this one."""
-        self.ended: fibers.Future[None] = fibers.Future()
+        self.ended: fibers.Future[str] = fibers.Future()
+        """Its result is the reason."""
         self._reason = ""
 
+    def is_good(self) -> bool:
+        """Whether it is certain that nobody has taken over from this server so far."""
+        return monotonic() < self.valid_until
+
     def check(self) -> None:
-        """Raise unless nobody can have taken over from this server so far."""
-        if monotonic() >= self.valid_until:
+        if not self.is_good():
             raise Unavailable(self._reason or "This server is out of touch with its storage engine.")
 
     def renew(self, valid_until: float) -> None:
@@ -33,4 +37,4 @@ class Tenure:
     def end(self, reason: str) -> None:
         if not self.ended.done:
             self.valid_until, self._reason = 0.0, reason
-            self.ended.set_error(Unavailable(reason))
+            self.ended.set_result(reason)

@@ -1,0 +1,38 @@
+"""Puts the two products together: once for a server that runs alone, or once for each instance on a shared engine."""
+
+from random import Random
+
+from placemat.bigtable.service import add_bigtable
+from placemat.rpc.control import Control
+from placemat.rpc.host import Host
+from placemat.rpc.iam import Iam
+from placemat.rpc.operations import Operations, OperationsApi
+from placemat.rpc.router import Router
+from placemat.rpc.sharing import Others
+from placemat.runtime.clock import Clock
+from placemat.server.settings import Settings
+from placemat.spanner.service import add_spanner
+from placemat.storage.catalog import Catalog
+
+
+def add_products(
+    settings: Settings,
+    clock: Clock,
+    others: Others | None,
+    router: Router,
+    control: Control,
+    catalog: Catalog,
+    adopts_sessions: bool = False,
+) -> None:
+    iam, random = Iam(catalog, router), Random()
+    products = {add_bigtable: Operations(catalog, "bigtable"), add_spanner: Operations(catalog, "spanner")}
+    OperationsApi(router, list(products.values()))
+    manner = (settings.real_latency, settings.strict, adopts_sessions, others)
+    for add, operations in products.items():
+        add(Host(router, control, catalog, operations, iam, clock, random, *manner))
+
+
+def add_guest(
+    settings: Settings, clock: Clock, others: Others, router: Router, control: Control, catalog: Catalog
+) -> None:
+    """Serve what a server may of the instances whose home is elsewhere."""
