@@ -7,7 +7,7 @@ from typing import Any
 
 from placemat.rpc.call import Call
 from placemat.rpc.control import Control, check_rate, find_target
-from placemat.rpc.control_requests import CONTROL_SERVICE, ClearFaults, InjectFault
+from placemat.rpc.control_requests import ClearFaults, InjectFault
 from placemat.rpc.router import Router
 from placemat.rpc.status_requests import ActiveFault, EndFault, ListFaults
 from placemat.runtime import fibers
@@ -36,9 +36,7 @@ class Injection:
         if fault.code is not None:
             error_of(fault.code, "")
         # With dots as slashes, "Commit", "Spanner/Commit" and the full name all match.
-        paths = {
-            path.decode().replace(".", "/"): path for path in self._methods if CONTROL_SERVICE not in path.decode()
-        }
+        paths = {path.decode().replace(".", "/"): path for path in self._methods if not path.startswith(b"/placemat.")}
         name = find_target(fault.method.replace(".", "/"), paths)
         if name is None:
             raise NotFound(f"This server has no method {fault.method!r}.")

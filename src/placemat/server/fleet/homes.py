@@ -108,7 +108,7 @@ class Homes:
             self._move(instance, self._release).wait()
 
     def _move(self, instance: str, step: Callable[[str], None]) -> fibers.Future[None]:
-        """Take a step with a lease, unless one is under way. It has a fiber of its own, so no caller can cut it short."""
+        """Take a step with a lease, unless one is under way. No caller that gives up can cut it short."""
         if instance not in self._moving:
             self._moving[instance] = fibers.start(partial(self._take_step, instance, step))
         return self._moving[instance]
