@@ -35,6 +35,9 @@ def serve(
     advertise: Annotated[
         str | None, Option(metavar="HOST:PORT", help="Where the other servers on that store reach this one.")
     ] = None,
+    lease_seconds: Annotated[
+        float, Option(metavar="N", min=0.1, help="How long a silent server on that store keeps its instances.")
+    ] = 5.0,
     host: Annotated[str, Option(metavar="ADDRESS", help="Listen on this address.")] = DEFAULT_HOST,
     port: Annotated[
         int | None,
@@ -96,6 +99,7 @@ def serve(
         store=StoreUrl(store) if store and home == "store" else None,
         place_stores={place: StoreUrl(url) for place, url in place_stores.items() if home == "store"},
         advertise=advertise,
+        lease_seconds=lease_seconds,
         host=host,
         ports=ports,
         http_port=(0 if port == 0 else DEFAULT_HTTP_PORT) if http_port is None else http_port,
