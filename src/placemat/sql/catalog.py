@@ -159,6 +159,8 @@ class AccessPath(Struct, frozen=True):
     """An estimate of the rows yielded, which decides between hash and lookup joins."""
     layout: tuple[Read, ...] | None = None
     """What each row holds, if not the request's `reads`: any superset in any order, such as whole stored rows."""
+    row_cost: float = 1.0
+    """How many times dearer a row is than in a plain scan, as when an index must fetch it from the table."""
 
 
 class Table(Protocol):

@@ -52,6 +52,7 @@ from placemat.sql.execution.views import Aggregate, Grouping, GroupKey, Outline,
 from placemat.sql.planning.explain import PlanNode
 from placemat.sql.planning.planner import PASSES, SIMPLIFYING_PASSES, Pass, plan
 from placemat.sql.planning.rewrites import Output
+from placemat.sql.protos.bundle import Bundle, bundle_of
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_expression, parse_statement
 from placemat.sql.types import INT64, Type
@@ -90,6 +91,7 @@ class Engine:
     """Prepares the statements of one dialect, and keeps the plans that were used last.
 
     Mistakes in a statement are InvalidArgument, ending in `[at line:column]`. What is not built is Unimplemented.
+    With `carets`, `prepare` adds the line and a caret under the place, as Spanner does.
     With `shuffle`, a query's rows come in no order but that of its ORDER BY.
     """
 
@@ -102,6 +104,7 @@ class Engine:
         passes: Sequence[Pass] = PASSES,
         memory: Memory = _DEFAULT_MEMORY,
         shuffle: Shuffle | None = None,
+        carets: bool = False,
     ) -> None:
         self._dialect = dialect
         self._analyser = Analyser
@@ -113,6 +116,7 @@ class Engine:
         self._passes = passes
         self._memory = memory
         self._shuffle = shuffle
+        self._carets = carets
         self._cache: OrderedDict[tuple[str, Catalog, bool, Hashable], Query | Change] = OrderedDict()
         self._cache_room = cached_plans
 
@@ -133,8 +137,12 @@ class Engine:
         if (statement := self._cache.get(key)) is not None:
             self._cache.move_to_end(key)
             return statement
-        with _bounded_nesting():
-            statement = self._prepare(self._analyser(sql, self._dialect, catalog, parameter_types or {}, infer_missing))
+        analyser = self._analyser(sql, self._dialect, catalog, parameter_types or {}, infer_missing)
+        try:
+            with _bounded_nesting():
+                statement = self._prepare(analyser)
+        except InvalidArgument as error:
+            raise InvalidArgument(tree.with_caret(error.message, sql) if self._carets else error.message) from None
         # The catalog may have waited, and another call prepared the same statement meanwhile.
         if self._cache.setdefault(key, statement) is statement:
             self._cache_room -= _weight(sql)
@@ -185,7 +193,7 @@ class Engine:
         node = parse_expression(sql, self._dialect)
         slots, names = analyser.column_slots(columns)
         with _bounded_nesting():
-            value = analyser.expression(node, Scope(names))
+            value = analyser.expression_for(node, Scope(names), result)
             value = analyser.assign(node, value, result or value.type, "The expression")
             program = self._compile(Output(*analyser.slots.compute(Given(slots), [value])), analyser)
         reads = _positions(slots, free_slots(value))
@@ -242,6 +250,10 @@ class Engine:
 class _NoTables:
     def __init__(self, sequences: SequenceCatalog | None) -> None:
         self._sequences = sequences
+
+    @property
+    def proto_bundle(self) -> Bundle:
+        return bundle_of(self._sequences)
 
     def find_sequence(self, path: tuple[str, ...]) -> Counter | None:
         return self._sequences.find_sequence(path) if self._sequences else None

@@ -9,7 +9,7 @@ from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol
 
 from placemat.sql.catalog import Constraint, KeyRange
 
@@ -78,7 +78,6 @@ class Sample:
         return max(stop - start, 0.5) / size
 
 
-@runtime_checkable
 class SampledTable(Protocol):
     """What a table also is, if it may have statistics. Joins are then ordered by them."""
 

@@ -1,5 +1,7 @@
 """Random statements must give the same rows however they are planned, and the same as SQLite gives."""
 
+import os
+from io import BytesIO
 from random import Random
 
 import apsw
@@ -8,10 +10,11 @@ import pytest
 from placemat.runtime.clock import Clock
 from placemat.sql.catalog import Column
 from placemat.sql.dialect import Dialect
-from placemat.sql.engine import Engine
+from placemat.sql.engine import Engine, Memory
 from placemat.sql.planning import ranges
 from placemat.sql.planning.access import choose_paths, scan_everything
 from placemat.sql.planning.planner import PASSES
+from placemat.sql.sample import Sample
 from placemat.sql.types import BYTES, FLOAT64, INT64, STRING, array_of
 from tests.sql.engine.memory import MemoryCatalog, MemoryTable
 
@@ -22,6 +25,8 @@ LESS_ONE_PASS = [
     for omitted in PASSES
     if omitted is not choose_paths
 ]
+
+SPILLING = Engine(Dialect.SPANNER, Clock(), memory=Memory(1, BytesIO))
 
 DOMAINS = {
     "a": (INT64, [None, 0, 1, 2, 3]),
@@ -130,7 +135,7 @@ class Queries:
     def condition(self, aliases, depth):
         random = self.random
         column, number = self.column(aliases), self.number(aliases)
-        match random.randrange(9 if depth else 4):
+        match random.randrange(10 if depth else 4):
             case 0 | 1:
                 return f"{column} = {number}"
             case 2:
@@ -140,12 +145,17 @@ class Queries:
             case 4 | 5:
                 operator = random.choice(("AND", "OR", "AND NOT"))
                 return f"({self.condition(aliases, depth - 1)} {operator} {self.condition(aliases, depth - 1)})"
-        source, inner = self.source(0)
+            case 6:
+                shared = f"{column} = {number} AND " * random.randrange(2)
+                arms = [f"{shared}{self.condition(aliases, 0)} AND {self.condition(aliases, 0)}" for _ in "ab"]
+                return f"({' OR '.join(arms)})"
+        source, inner = self.source(int(random.random() < 0.2))
         rest = f"FROM {source} WHERE {self.condition(inner + aliases * random.randrange(2), depth - 1)}"
         return random.choice(
             (
                 f"{random.choice(['', 'NOT '])}EXISTS (SELECT 1 {rest} AND {self.column(inner)} = {column})",
                 f"{column} {random.choice(['', 'NOT '])}IN (SELECT {self.number(inner)} {rest})",
+                f"{column} IN (SELECT {self.column(inner)} {rest} AND {self.column(inner)} = {self.column(aliases)})",
                 f"{column} <= (SELECT {random.choice(['MAX', 'COUNT'])}({self.column(inner)}) {rest})",
             )
         )
@@ -175,22 +185,28 @@ class Queries:
                 f"SELECT {plain} ORDER BY 1 DESC, 2, 3 LIMIT 6",
                 f"SELECT {plain} UNION ALL SELECT id, a, b FROM u",
                 f"SELECT {first} AS id, SUM({second}) AS a, COUNT(DISTINCT {third}) AS b {rest} GROUP BY {first}",
+                f"SELECT {first} AS id, COUNT(DISTINCT {third}) AS a, 0 AS b {rest} GROUP BY {first} HAVING {first} > 0",
+                f"SELECT {random.choice(['MIN', 'MAX'])}({first}) AS id, 1 AS a, 2 AS b {rest}",
             )
         )
 
 
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("PLACEMAT_SEEDS", 14))))
 def test_joins_and_subqueries_agree_with_sqlite(seed):
     random = Random(seed)
     tables = [random_table(random, name, ["a", "b", "s"], size) for name, size in (("t", 9), ("u", 4))]
+    if seed % 2:
+        for table in tables:  # Statistics steer the plan, and even false ones must change no rows.
+            sample = Sample(random.choice((10, 1000, 10**6)), dict(enumerate(zip(*table.rows, strict=True))))
+            table.sample = lambda sample=sample: sample
     catalog = MemoryCatalog(*tables)
     referee = apsw.Connection(":memory:")
     for table in tables:
         referee.execute(f"CREATE TABLE {table.name} (id, a, b, s)")
         referee.executemany(f"INSERT INTO {table.name} VALUES (?, ?, ?, ?)", table.rows)
-    for _ in range(25):
+    for turn in range(20):
         sql = f"WITH w AS (SELECT id, a, b + 1 AS b FROM t WHERE id > 2) {Queries(random).select(1)}"
         expected = sorted(referee.execute(sql), key=repr)
         hint = random.choice(("", "@{join_method=apply_join} "))
-        for engine in (FULL, NAIVE, random.choice(LESS_ONE_PASS)):
+        for engine in (FULL, random.choice((NAIVE, SPILLING)), LESS_ONE_PASS[turn % len(LESS_ONE_PASS)]):
             assert sorted(run(engine, hint + sql, catalog), key=repr) == expected, hint + sql

@@ -25,25 +25,15 @@ def spanner():
 @pytest.mark.parametrize(
     ("sql", "operation"),
     [
-        (f"SELECT n FROM {PAIRS} ORDER BY n", "ORDER BY"),
-        (f"SELECT n FROM {PAIRS} ORDER BY n LIMIT 1000000", "ORDER BY"),
-        (f"SELECT n, COUNT(*) FROM {PAIRS} GROUP BY n", "GROUP BY"),
-        (f"SELECT DISTINCT n FROM {PAIRS}", "DISTINCT"),
-        (f"SELECT COUNT(DISTINCT n) FROM {PAIRS}", "COUNT"),
-        (f"SELECT n FROM {PAIRS} JOIN {PAIRS} USING (n)", "A join"),
-        (f"SELECT 1 EXCEPT ALL {PAIRS}", "INTERSECT or EXCEPT"),
+        (f"SELECT COUNT(DISTINCT n), MAX(n) FROM {PAIRS}", "COUNT"),
+        (f"SELECT 1 IN {PAIRS}", "A subquery"),
     ],
-    ids=range(7),
+    ids=range(2),
 )
-def test_an_operator_that_holds_too_much_is_refused(spanner, monkeypatch, sql, operation):
+def test_what_holds_too_much_and_cannot_spill_is_refused(spanner, monkeypatch, sql, operation):
     monkeypatch.setattr(memory, "MAX_HELD_BYTES", 1 << 20)
     with pytest.raises(ResourceExhausted, match=f"^{operation}.* 1 MiB"):
         run(spanner, sql, library())
-
-
-def test_a_sort_under_a_small_limit_holds_little(spanner, monkeypatch):
-    monkeypatch.setattr(memory, "MAX_HELD_BYTES", 1 << 20)
-    assert run(spanner, f"SELECT n FROM {PAIRS} ORDER BY n DESC LIMIT 1", library()) == [(200200,)]
 
 
 @pytest.mark.parametrize(

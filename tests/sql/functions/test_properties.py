@@ -91,7 +91,7 @@ def run_scalar(name, arguments, dialect):
         return None, call.result
     result = call.implementation(*[0] * call.takes_time, *values)
     if call.template:
-        assert repr(inline(call.template, values)) == repr(result)
+        assert repr(inline(call.template, call.implementation, values)) == repr(result)
     return result, call.result
 
 
@@ -102,14 +102,15 @@ def run_aggregate(name, arguments, dialect, random):
     for _ in range(random.randrange(5)):
         values = [draw(random, type_) for type_ in call.argument_types]
         if not (accumulator.skips_nulls and values[0] is None):
-            inlined = accumulator.template and inline(accumulator.template, [state, *values])
+            inlined = accumulator.template and inline(accumulator.template, accumulator.step, [state, *values])
             state = accumulator.step(state, *values)
             assert not accumulator.template or repr(inlined) == repr(state)
     return accumulator.finish(state), call.result
 
 
-def inline(template, values):
-    return eval(template.format(*(f"values[{index}]" for index in range(len(values)))), {"values": values})
+def inline(template, function, values):
+    text = template.format(*(f"values[{index}]" for index in range(len(values))), call="function(*values)")
+    return eval(text, {"values": values, "function": function})
 
 
 @pytest.mark.parametrize("family", FAMILIES)

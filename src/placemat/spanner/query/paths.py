@@ -175,8 +175,13 @@ class PathChooser:
             # No estimate may make a seek look as good as that of a whole unique key.
             rows = min(max(self._sample.rows * self._share(keyspace, sought), 2.0 * match.seeks), self._sample.rows)
         ordered = bool(request.order) and request.direction(order) != 0
-        rows_read = min(rows, _LIMITED_ROWS) if request.limited and (ordered or not request.order) else rows
-        row_ms = ROW_MS * (2 if request.order and not ordered else 1) + (SEEK_MS if columns & ~keyspace.columns else 0)
+        rows_read = rows
+        if request.limited and (ordered or not request.order) and rows > _LIMITED_ROWS:
+            # The fewer of its rows pass the filter, the more it must read to meet the LIMIT.
+            passing = self._sample.rows * self._share(keyspace, list(request.constraints))
+            rows_read = min(rows, _LIMITED_ROWS * max(rows / max(passing, 1), 1))
+        fetch_ms = SEEK_MS if columns & ~keyspace.columns else 0
+        row_ms = ROW_MS * (2 if request.order and not ordered else 1) + fetch_ms
 
         def scan(reader: Reader, ranges: Sequence[KeyRange], reverse: bool, hint: int | None) -> Iterator[list[Row]]:
             for _, found in reader.read(keyspace, to_spans(ranges), columns, ordered, reverse, hint or PAGE_ENTRIES):
@@ -186,7 +191,16 @@ class PathChooser:
         visit = self._visit(keyspace, reach, match.equal + match.ranged)
         order = order if is_sorted else ()
         path = Path(
-            keyspace.name, scan, key, order, is_sorted, rows=rows, request=request, rows_read=rows_read, visit=visit
+            keyspace.name,
+            scan,
+            key,
+            order,
+            is_sorted,
+            rows=rows,
+            row_cost=1 + fetch_ms / ROW_MS,
+            request=request,
+            rows_read=rows_read,
+            visit=visit,
         )
         return _Option(path, trip_ms + match.seeks * seeks_per_range * SEEK_MS + rows_read * row_ms)
 

@@ -65,12 +65,12 @@ def check_read_only(query: Query) -> None:
 def check_placement_filters(statement: Query | Change) -> None:
     """The rule of one page of Spanner's documentation, for statements in read-write transactions."""
     for use in statement.tables:
-        if isinstance(use.table, SqlTable) and use.table.table.placement_key_id is not None:
-            if outside := sorted(use.filtered.difference(use.table.primary_key)):
-                raise FailedPrecondition(
-                    f"In a read-write transaction, WHERE can name only the primary key of the placement table "
-                    f"{use.table.name}, but it names {use.table.columns[outside[0]].name}."
-                )
+        outside = use.filtered.difference(use.table.primary_key)
+        if outside and isinstance(use.table, SqlTable) and use.table.table.placement_key_id is not None:
+            raise FailedPrecondition(
+                "In a read-write transaction, WHERE can name only the primary key of the placement table "
+                f"{use.table.name}, but it names {use.table.columns[min(outside)].name}."
+            )
 
 
 def is_divisible(query: Query) -> bool:

@@ -63,7 +63,7 @@ class SqlTable:
 
     def sample(self) -> Sample | None:
         survey = self._statistics.survey(self.table)
-        return survey and survey.sample(self.table)
+        return None if survey is None else survey.sample(self.table)
 
     def choose_path(self, request: catalog.ScanRequest) -> catalog.AccessPath:
         path = PathChooser(self._layout, self.table, self._region, request, self._statistics).choose(self._forced)
@@ -102,7 +102,9 @@ class SqlCatalog:
             forced = layout.entries(named)
         elif named is not None or self._paths is not Paths.CHEAPEST:
             forced = layout.rows(table)
-        return SqlTable(layout, table, self._region, forced, self._offered, self._statistics)
+        found = SqlTable(layout, table, self._region, forced, self._offered, self._statistics)
+        found.name = table.spelled(name)
+        return found
 
     @property
     def proto_bundle(self) -> Bundle:

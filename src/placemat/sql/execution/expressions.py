@@ -13,13 +13,16 @@ from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Constant, Expr, Relation, Slot, free_slots, is_volatile
 from placemat.sql.execution import operators
 from placemat.sql.execution.writer import Writer, function_of
-from placemat.sql.types import BOOL
+from placemat.sql.planning.physical import PathScan
+from placemat.sql.types import BOOL, Kind
 
 # Both are far inside the limits of Python's parser, even taken together.
 _MAX_DEPTH = 12
 _MAX_INLINE_ARMS = 8
 # Python cannot pause while it compiles a function, so none should be huge.
 _MAX_INLINE_OPERANDS = 256
+# No function can tell two equal values of these kinds apart, as it can 0.0 and -0.0.
+_PLAIN_KINDS = (Kind.BOOL, Kind.INT64, Kind.STRING, Kind.BYTES, Kind.DATE, Kind.TIMESTAMP, Kind.UUID)
 
 
 class ExpressionWriter(Writer, ABC):
@@ -113,7 +116,13 @@ class ExpressionWriter(Writer, ABC):
                         self.line(f"return {self.value(fallback)}")
                 return call
         assert isinstance(expr, typed.Subquery)
-        return self._subquery(expr) if free_slots(expr) else self.once(lambda: self._subquery(expr))
+        if not (free := free_slots(expr)):
+            return self.once(lambda: self._subquery(expr))
+        if not _is_worth_remembering(expr, free):
+            return self._subquery(expr)
+        with self.function(free) as call:
+            self.line(f"return {self._subquery(expr)}")
+        return f"x.remember({call.replace('(x, ', ', ')}"
 
     def _call(self, call: typed.Call) -> str:
         function = call.function
@@ -130,11 +139,7 @@ class ExpressionWriter(Writer, ABC):
             arguments.insert(0, f"x.once({self.bind(operators.statement_time)})")
         if function.takes_context:
             arguments.insert(0, "x.context")
-        text = (
-            function.template.format(*arguments)
-            if function.template
-            else self.call(function.implementation, *arguments)
-        )
+        text = (function.template or "{call}").format(*arguments, call=self.call(function.implementation, *arguments))
         return f"None if {' or '.join(nulls)} else ({text})" if nulls else text
 
     def _case(self, case: typed.Case) -> str:
@@ -160,6 +165,17 @@ class ExpressionWriter(Writer, ABC):
     def _subquery(self, subquery: typed.Subquery) -> str:
         finish = {"SCALAR": operators.scalar_of, "ARRAY": operators.array_of_rows, "EXISTS": any}[subquery.kind]
         return self.call(finish, self.rows(subquery.relation, subquery.outputs))
+
+
+def _is_worth_remembering(subquery: typed.Subquery, free: set[Slot]) -> bool:
+    """An aggregate over a table is costly, and the outer rows often repeat the values that it depends on."""
+    kinds = {type(term) for term in typed.walk(subquery)}
+    return (
+        {typed.Group, PathScan} <= kinds
+        and all(value.type.kind in _PLAIN_KINDS for value in free)
+        and not subquery.type.contains(Kind.ARRAY)
+        and not is_volatile(subquery)
+    )
 
 
 def _in_runs(expr: Expr) -> Expr:

@@ -1,6 +1,5 @@
 """What generated code calls: the state of an execution, and the operators that gain nothing from being generated."""
 
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import islice
 from operator import itemgetter
@@ -12,13 +11,14 @@ from placemat.runtime.clock import Clock
 from placemat.runtime.errors import OutOfRange
 from placemat.runtime.fibers import checkpoint
 from placemat.sql.catalog import Row
-from placemat.sql.execution.memory import check_entries, hold
+from placemat.sql.execution.memory import hold
 from placemat.sql.functions.library.operators import equality
 from placemat.sql.planning.explain import Tally
 from placemat.sql.types import Kind, Type
-from placemat.sql.values.keys import Key, grouping_key
+from placemat.sql.values.keys import Key
 
 BATCH_ROWS = 1024
+_MAX_REMEMBERED = 1 << 16
 Batches = Iterable[list[Row]]
 
 
@@ -29,7 +29,7 @@ class Execution(Struct):
     context: Any
     clock: Clock
     given: Batches = ()
-    results: dict[Callable[["Execution"], Any], Any] = {}
+    results: dict[object, Any] = {}
     rows_since_checkpoint: int = 0
 
     def once(self, compute: Callable[["Execution"], Any]) -> Any:
@@ -38,10 +38,19 @@ class Execution(Struct):
             self.results[compute] = compute(self)
         return self.results[compute]
 
+    def remember(self, compute: Callable[..., Any], *arguments: Any) -> Any:
+        """Return the value of a subquery, which is costly and depends on nothing but the arguments."""
+        if (key := (compute, arguments)) in self.results:
+            return self.results[key]
+        result = compute(self, *arguments)
+        if len(self.results) < _MAX_REMEMBERED:
+            self.results[key] = result
+        return result
+
     def spend(self, rows: int) -> None:
         """Count the rows of an inner loop, which may run for long without reading a table."""
         self.rows_since_checkpoint += rows
-        if self.rows_since_checkpoint > BATCH_ROWS:
+        if self.rows_since_checkpoint >= BATCH_ROWS:
             self.rows_since_checkpoint = 0
             checkpoint()
 
@@ -113,49 +122,28 @@ def _sort_key(position: int, key: Key | None) -> Key:
     return (lambda row: key(row[position])) if key else itemgetter(position)
 
 
-def sort(batches: Batches, orderings: Sequence[Ordering], keep: int | None) -> Iterator[list[Row]]:
-    rows: list[Row] = []
-    if keep is None:
-        rows = hold(batches, "ORDER BY")
-    else:
-        for batch in batches:
-            if rows:
-                check_entries(rows, rows[-1], "ORDER BY")
-            rows += batch
-            if len(rows) > 2 * keep + 4 * BATCH_ROWS:
-                rows = sort_rows(rows, orderings)[:keep]
-    yield from in_batches(islice(sort_rows(rows, orderings), keep))
+def row_key(orderings: Sequence[Ordering]) -> Key:
+    """Return a key that orders rows as `sort_rows` does. It is slower, but can merge."""
+
+    def rank(ordering: Ordering, value: Any) -> tuple[Any, ...]:
+        if value is None:
+            return (0,) if ordering.nulls_first else (4,)
+        if ordering.is_float and value != value:
+            return (3,) if ordering.descending else (1,)
+        value = ordering.key(value) if ordering.key else value
+        return 2, _Reversed(value) if ordering.descending else value
+
+    return lambda row: [rank(ordering, row[ordering.position]) for ordering in orderings]
 
 
-# Hashing
+class _Reversed(Struct, frozen=True):
+    value: Any
+
+    def __lt__(self, other: "_Reversed") -> Any:
+        return other.value < self.value
 
 
-def index_rows(rows: list[Row], key_width: int) -> dict[Any, list[Row]]:
-    """Group rows by their first values (a tuple, unless there is one), leaving out keys that equal nothing."""
-    index: dict[Any, list[Row]] = {}
-    key_of = itemgetter(0 if key_width == 1 else slice(key_width))
-    for batch in in_batches(rows):
-        for row in batch:
-            index.setdefault(key_of(row), []).append(row)
-    if key_width == 1:
-        return {key: found for key, found in index.items() if key is not None and key == key}
-    return {key: found for key, found in index.items() if all(part is not None and part == part for part in key)}
-
-
-def intersect_or_except(first: Batches, other: Batches, row_type: Type, intersect: bool) -> Iterator[list[Row]]:
-    """Each of the other's rows cancels, or admits, one equal row of the first."""
-    key = grouping_key(row_type) or tuple
-    counts = Counter(key(row) for batch in in_batches(hold(other, "INTERSECT or EXCEPT")) for row in batch)
-    for batch in first:
-        kept = []
-        for row in batch:
-            matched = counts[found := key(row)] > 0
-            if matched:
-                counts[found] -= 1
-            if matched == intersect:
-                kept.append(row)
-        if kept:
-            yield kept
+# Searching
 
 
 def search(value: Any, array: list[Any] | None, type_: Type) -> bool | None:

@@ -1,6 +1,6 @@
 """Python for relations: generators of batches.
 
-Filters, computations, UNNEST and DISTINCT are fused into the loop of whatever consumes them, so a row lives in local
+Filters, computations and UNNEST are fused into the loop of whatever consumes them, so a row lives in local
 variables from its source to its sink, and no tuple is made in between. `SELECT n + 1 FROM t WHERE n > @p` is
 
     def f1(x):
@@ -14,13 +14,15 @@ variables from its source to its sink, and no tuple is made in between. `SELECT 
             if out: yield out
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from operator import itemgetter
+from typing import Any
 
 from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Relation, Slot, free_slots, local_slots, own_slots
 from placemat.sql.catalog import KeyRange
-from placemat.sql.execution import memory, operators
+from placemat.sql.execution import memory, operators, spill
 from placemat.sql.execution.aggregates import orderings, with_modifiers
 from placemat.sql.execution.expressions import ExpressionWriter
 from placemat.sql.execution.operators import BATCH_ROWS
@@ -68,8 +70,6 @@ class PlanWriter(ExpressionWriter):
             assert isinstance(relation, typed.Step)
             unnests += isinstance(relation, typed.Unnest)
             steps.insert(0, (relation, self.temporary()))
-            if isinstance(relation, typed.Group):
-                self.line(f"{steps[0][1]} = set()")
             self._count(relation, "executions")
             needed += _used_by(relation)
             relation = relation.input
@@ -95,10 +95,6 @@ class PlanWriter(ExpressionWriter):
                 case typed.Compute():
                     for slot, value in zip(step.slots, step.values, strict=True):
                         self.line(f"{self.name(slot)} = {self.value(value)}")
-                case typed.Group():
-                    self.line(f"if (key := {self._grouping_key(step.keys)}) in {state}: continue")
-                    self.line(f"{state}.add(key)")
-                    self._check_memory(state, "key", "DISTINCT")
                 case typed.Unnest():
                     self.line(f"{state} = {self.value(step.array)} or ()")
                     self.line(f"x.spend(len({state}))")
@@ -112,10 +108,6 @@ class PlanWriter(ExpressionWriter):
     def _count(self, relation: Relation, counter: str) -> None:
         if self._tallies is not None:
             self.line(f"{self.bind(self._tallies.setdefault(id(relation), Tally()))}.{counter} += 1")
-
-    def _check_memory(self, entries: str, sample: str, operation: str) -> None:
-        check = self.call(memory.check_entries, entries, sample, self.bind(operation))
-        self.line(f"if not len({entries}) % {memory.SAMPLE_EVERY}: {check}")
 
     def _open_matches(self, candidates: str, layout: Layout, conditions: Sequence[typed.Expr], outer: bool) -> None:
         """Loop over the candidates that meet the conditions. If none does, an outer join gets a row of NULLs."""
@@ -161,8 +153,10 @@ class PlanWriter(ExpressionWriter):
                 return "x.given", relation.slots
             case typed.CommonScan(table=table):
                 if table not in self._common_tables:
-                    self._common_tables[table] = self.once(lambda: self._collect(table.relation, table.slots))
-                return self.call(operators.in_batches, self._common_tables[table]), relation.slots
+                    self._common_tables[table] = self.once(
+                        lambda: self._spilling(spill.Spool, self.rows(table.relation, table.slots))
+                    )
+                return self._common_tables[table], relation.slots
             case typed.SetOperation():
                 return self._set_operation(relation), relation.slots
             case typed.Limit():
@@ -173,14 +167,16 @@ class PlanWriter(ExpressionWriter):
                 layout = list(dict.fromkeys([*needed, *(key.slot for key in relation.keys)]))
                 keep = self.value(relation.keep) if relation.keep else "None"
                 order = self.bind(orderings(relation.keys, layout))
-                return self.call(operators.sort, self.rows(relation.input, layout), order, keep), layout
+                return self._spilling(spill.sort, self.rows(relation.input, layout), order, keep), layout
             case physical.Probe():
                 layout = [*relation.keys, *(slot for slot in needed if slot not in relation.keys)]
-                index = self.once(lambda: self._index(self._collect(relation.input, layout), relation.keys))
+                index = self.once(lambda: self._index(self.rows(relation.input, layout), relation.keys))
                 found = f"{index}.get({self._key(map(self.value, relation.values))}, ())"
                 return self.call(operators.in_batches, found), layout
             case physical.HashJoin():
                 return self._join(relation, needed), needed
+            case typed.Group(keys=keys) if relation.is_distinct:
+                return self._spilling(spill.distinct, self.rows(relation.input, keys), self._row_key(keys)), keys
             case typed.Window():
                 layout = _available(relation.input, [*needed, *_used_by(relation)])
                 batches = self.call(window_operator(relation, layout), "x", self.rows(relation.input, layout))
@@ -192,11 +188,16 @@ class PlanWriter(ExpressionWriter):
         constants = tuple([value.value for value in row if isinstance(value, typed.Constant)])
         return self.bind(constants) if len(constants) == len(row) else tuple_of(map(self.value, row))
 
-    def _collect(self, relation: Relation, slots: Sequence[Slot]) -> str:
-        return self.call(memory.hold, self.rows(relation, slots), self.bind("A join or WITH"))
+    def _spilling(self, operator: Callable[..., Any], *arguments: str) -> str:
+        return self.call(operator, self._memory, *arguments)
 
-    def _index(self, rows: str, keys: Sequence[Slot]) -> str:
-        return self.call(operators.index_rows, rows, str(len(keys)))
+    def _index(self, batches: str, keys: Sequence[Slot]) -> str:
+        return self._spilling(spill.index_rows, batches, str(len(keys)))
+
+    def _row_key(self, slots: Sequence[Slot]) -> str:
+        """What tells rows apart by their first values, which are those of the slots."""
+        key, width = grouping_key(struct_of(("", slot.type) for slot in slots)), len(slots)
+        return self.bind((lambda row: key(row[:width])) if key else itemgetter(slice(width) if slots[1:] else 0))
 
     def _scan(self, scan: physical.PathScan) -> str:
         ranges = self.temporary()
@@ -218,13 +219,12 @@ class PlanWriter(ExpressionWriter):
                 for batches in (first, *others):
                     self.line(f"yield from {batches}")
                 return call
-            row_type = self.bind(struct_of(("", slot.type) for slot in operation.slots))
-            intersect = str(operation.operator == "INTERSECT")
+            key, intersect = self._row_key(operation.slots), str(operation.operator == "INTERSECT")
             self.line(f"rows = {first}")
             for other in others:
-                kept = self.call(operators.intersect_or_except, "rows", other, row_type, intersect)
-                self.line(f"rows = [{self.call(memory.hold, kept, self.bind(operation.operator))}]")
-            self.line(f"yield from {self.call(operators.in_batches, 'rows[0]')}")
+                kept = self._spilling(spill.intersect_or_except, "rows", other, key, intersect)
+                self.line(f"rows = {self._spilling(spill.Spool, kept)}")
+            self.line("yield from rows")
         return call
 
     def _aggregate(self, group: typed.Group) -> str:
@@ -232,20 +232,19 @@ class PlanWriter(ExpressionWriter):
         calls = [with_modifiers(call) for call in group.aggregations]
         keys = [self.name(key) for key in group.keys]
         fresh = f"[{', '.join(keys + [self.call(accumulator.start) for accumulator, _ in calls])}]"
+        inputs = [*group.keys, *dict.fromkeys(slot for _, slots in calls for slot in slots)]
         with self.function(free_slots(group)) as call:
-            self.line("groups = {}" if keys else f"groups = {{(): (group := {fresh})}}")
+            self.line("groups = {}; overflow = None" if keys else f"groups = {{(): (group := {fresh})}}")
             steps, batches, layout = self._pipeline(group.input, _used_by(group))
             with self.block(f"for batch in {batches}"), self.block(f"for {self.row(layout)} in batch"):
                 self._write_steps(steps)
                 if keys:
-                    self.line(f"group = groups.get(key := {self._grouping_key(group.keys)})")
-                    with self.block("if group is None"):
-                        self.line(f"group = groups[key] = {fresh}")
-                        self._check_memory("groups", "group", "GROUP BY")
+                    self._find_group(group.keys, fresh, inputs)
                 for position, (accumulator, slots) in enumerate(calls, len(keys)):
                     arguments = [f"group[{position}]", *map(self.name, slots)]
-                    template = accumulator.template
-                    update = template.format(*arguments) if template else self.call(accumulator.step, *arguments)
+                    update = (accumulator.template or "{call}").format(
+                        *arguments, call=self.call(accumulator.step, *arguments)
+                    )
                     guard = f"if {arguments[1]} is not None: " if accumulator.skips_nulls else ""
                     self.line(f"{guard}{arguments[0]} = {update}")
             results = [f"group[{position}]" for position in range(len(keys) + len(calls))]
@@ -255,42 +254,81 @@ class PlanWriter(ExpressionWriter):
             self.line(
                 f"yield from {self.call(operators.in_batches, f'{tuple_of(results)} for group in groups.values()')}"
             )
+            if keys:
+                positions = [(accumulator, list(map(inputs.index, slots))) for accumulator, slots in calls]
+                rest = self.call(spill.regroup, "overflow", str(len(keys)), self.bind(positions))
+                self.line(f"if overflow: groups.clear(); yield from {self.call(operators.in_batches, rest)}")
         return call
+
+    def _find_group(self, keys: Sequence[Slot], fresh: str, inputs: Sequence[Slot]) -> None:
+        """Once memory is full, a row of any further group is set aside."""
+        self.line(f"group = groups.get(key := {self._grouping_key(keys)})")
+        with self.block("if group is None"):
+            self.line(f"if overflow: overflow.add({self.row(inputs)}); continue")
+            self.line(f"group = groups[key] = {fresh}")
+            is_full = f"{self._memory}.is_full(groups, (key, next(iter(groups.values()))))"
+            with self.block(f"if not len(groups) % {memory.SAMPLE_EVERY} and {is_full}"):
+                self.line(f"overflow = {self._spilling(spill.Overflow, self._row_key(keys))}")
 
     def _join(self, join: physical.HashJoin, needed: list[Slot]) -> str:
         used = [*needed, *_used_by(join)]
-        right = [*join.right_keys, *(slot for slot in _available(join.right, used) if slot not in join.right_keys)]
+        right: Layout
+        right = held = [*join.right_keys, *(s for s in _available(join.right, used) if s not in join.right_keys)]
         key = self._key(map(self.name, join.left_keys))
-        with self.function(free_slots(join)) as call:
+
+        def index() -> str:
+            return self._index(self.rows(join.right, held), join.right_keys)
+
+        with self.function(free := free_slots(join)) as call:
             batches, left = self._source(join.left, _available(join.left, used))
-            hold = f"held = {self._collect(join.right, right)}; index = {self._index('held', join.right_keys)}"
             if join.kind == "FULL":
-                self.line("matched = set()")
-            if not join.wanted_keys:
-                self.line(hold)
+                right = [*held, None]
+                numbered = self.call(spill.numbered, self.rows(join.right, held))
+                self.line(f"held = {self._spilling(spill.Spool, numbered)}; matched = bytearray(held.row_count)")
+                self.line(f"index = {self._index('held', join.right_keys)}")
+            elif not join.wanted_keys:
+                # A join in a correlated subquery runs many times, often with the same right side.
+                is_fixed = free and not free_slots(join.right) and not typed.is_volatile(join.right)
+                self.line(f"index = {self.once(index) if is_fixed else index()}")
             with self._each_batch(batches):
                 if join.wanted_keys:
                     self.line(f"{self.name(join.wanted_keys)} = list({{{key} for {self.row(left)} in batch}})")
-                    self.line(hold)
+                    self.line(f"index = {index()}")
                 with self.block(f"for {self.row(left)} in batch"):
-                    self.line(f"candidates = index.get({key}, ())")
-                    self.line("if len(candidates) > 1: x.spend(len(candidates))")
-                    self._open_matches("candidates", right, join.conditions, join.kind != "INNER")
-                    self._emit(needed, multiplies=True)
-                    if join.kind == "FULL":
-                        self.body.indent -= 1
-                        self.line("matched.update(map(id, matches))")
+                    self._write_matching(join, f"index.get({key}, ())", right, needed)
             if join.kind == "FULL":
                 self.line(f"{self.row(left)} = {self.bind((None,) * len(left))}")
-                unmatched = self.call(operators.in_batches, "row for row in held if id(row) not in matched")
-                with self._each_batch(unmatched), self.block(f"for {self.row(right)} in batch"):
+                with self._each_batch("held"), self.block("for match in batch"):
+                    self.line("if matched[match[-1]]: continue")
+                    self.line(f"{self.row(right)} = match")
                     self._emit(needed, multiplies=False)
         return call
 
+    def _write_matching(self, join: physical.HashJoin, candidates: str, right: Layout, needed: list[Slot]) -> None:
+        """Write what becomes of one left row."""
+        if join.conditions:  # Others get to run as rows are emitted, but here many may be tried and none emitted.
+            self.line(f"candidates = {candidates}")
+            self.line("if type(candidates) is list: x.spend(len(candidates))")
+            candidates = "candidates"
+        if join.kind in ("SEMI", "ANTI"):
+            with self.block(f"for {self.row(right)} in {candidates}"):
+                self.line(f"if {self.truth(*join.conditions) or True}: break")
+            with self.block("else"):
+                if join.kind == "ANTI":
+                    self._emit(needed, multiplies=False)
+                self.line("continue")
+            if join.kind == "SEMI":
+                self._emit(needed, multiplies=False)
+            return
+        self._open_matches(candidates, right, join.conditions, join.kind != "INNER")
+        self.line(f"out.append({self.row(needed)})")
+        self.line(f"if len(out) >= {BATCH_ROWS}: x.spend(len(out)); yield out; out = []")
+        if join.kind == "FULL":
+            self.body.indent -= 1
+            self.line("for match in matches: matched[match[-1]] = True")
+
 
 def _is_fusible(relation: Relation) -> bool:
-    if isinstance(relation, typed.Group):
-        return relation.is_distinct
     return isinstance(relation, typed.Filter | typed.Compute | typed.Unnest)
 
 

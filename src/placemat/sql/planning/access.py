@@ -4,6 +4,8 @@ A wish for an order, and the size of any LIMIT, travel down through the relation
 reach a scan whose path grants the wish, the sort above is dropped. Estimates of rows travel back up, to decide between
 reading the whole right side of a join and looking up only the keys that the left side has.
 
+The estimates rest on each table's statistics, if it has any (see `estimates`).
+
 Runs of inner joins are first put in the order that `join_order` picks. The two sides of one may still change places.
 """
 
@@ -13,7 +15,10 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from placemat.sql.analysis import forms
 from placemat.sql.analysis.typed import (
+    ONE_ROW,
+    Aggregation,
     Compute,
     Constant,
     Expr,
@@ -29,7 +34,6 @@ from placemat.sql.analysis.typed import (
     Sort,
     SortKey,
     Step,
-    Subquery,
     Term,
     Unnest,
     Values,
@@ -38,18 +42,26 @@ from placemat.sql.analysis.typed import (
     is_volatile,
     local_slots,
     map_children,
-    walk,
 )
 from placemat.sql.catalog import KeyPart, ScanRequest
 from placemat.sql.planning.constraints import Conditions
-from placemat.sql.planning.join_order import reorder
+from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
+from placemat.sql.planning.join_order import Outcome, reorder
 from placemat.sql.planning.physical import HashJoin, PathScan, Test
-from placemat.sql.planning.rewrites import Output, equated
-from placemat.sql.types import array_of, struct_of
+from placemat.sql.planning.rewrites import Output, equated, has_subquery
+from placemat.sql.planning.subqueries import as_subquery
+from placemat.sql.types import INT64, Kind, array_of, struct_of
 
-_SEEK_COST_IN_ROWS = 4
-_FILTER_SELECTIVITY = 0.25
+# What things cost, in rows scanned.
+_GET_COST = 4
+_RANGE_COST = 12
+_SUBQUERY_COST = 40
+
+_KINDS_WITH_NAN = (Kind.FLOAT32, Kind.FLOAT64, Kind.PG_NUMERIC)
+"""A NaN wins both MIN and MAX, wherever it sorts."""
 _UNKNOWN_ROWS = 1000.0
+_ROWS_UNDER_A_LIMIT = 40.0
+"""How many rows a join is taken to need of its streamed side before a LIMIT stops it, if that is no constant."""
 
 
 class _Wish(Struct, frozen=True):
@@ -64,7 +76,14 @@ class _Placed(Struct, frozen=True):
     ordered: bool = False
     """Whether they come as wished."""
     rows_read: float = 0
-    """For a table, the estimate before its filter. Any other relation costs the same whichever way it is joined."""
+    """For a table, the cost of reading it, in rows. Any other relation costs the same whichever way it is joined."""
+
+
+class _Lookup(Struct, frozen=True):
+    """A table, as it is read for the keys in a slot. The estimates are for one key."""
+
+    placed: _Placed
+    wanted_keys: Slot
 
 
 class _Way(Struct, frozen=True):
@@ -74,13 +93,16 @@ class _Way(Struct, frozen=True):
     held: _Placed
     pairs: list[tuple[Expr, Expr]]
     wanted_keys: Slot | None = None
+    share: float = 1
+    """Of the streamed side, what is read before a LIMIT is met."""
 
     def cost(self) -> float:
         """Count the rows that are read from tables or hashed."""
         holding = self.held.rows_read + self.held.rows
         if self.wanted_keys:
-            holding = self.streamed.rows * (holding + _SEEK_COST_IN_ROWS)
-        return self.streamed.rows_read + holding
+            holding += _GET_COST if self.held.rows_read <= 1 else _RANGE_COST
+            holding *= self.streamed.rows * self.share
+        return self.streamed.rows_read * self.share + holding
 
 
 def choose_paths(root: Output, slots: Slots) -> Any:
@@ -98,6 +120,9 @@ class _Placer:
         self._seeks = seeks
         self._placed: dict[int, tuple[Relation, _Placed]] = {}
         """By `id`, what was placed with no wish. Ordering joins asks for the same relations as doing them."""
+        self._lookups: dict[tuple[int, tuple[Expr, ...]], tuple[Relation, _Lookup | None]] = {}
+        self._join_keys: dict[tuple[int, ...], tuple[Sequence[Expr], list[tuple[Expr, Expr]], tuple[Expr, ...]]] = {}
+        self._estimates = Estimates()
 
     def within(self, term: Term) -> Term:
         """Place each relation that is inside the term."""
@@ -117,7 +142,7 @@ class _Placer:
         if self._seeks and isinstance(relation, Join):
             # The first table may yield its rows in order, and so let a LIMIT stop the whole join early.
             keep_first = bool(wish.order and wish.rows) and _leads_order(relation, wish.order[0].slot)
-            relation = reorder(relation, lambda part: self._place(part, _Wish()).rows, keep_first=keep_first)
+            relation = reorder(relation, self._start, self._extend, keep_first=keep_first)
         relation = map_children(relation, self._subqueries)
         if scanned := _as_scan(relation):
             return self._scan(*scanned, wish)
@@ -132,6 +157,8 @@ class _Placer:
         return _Placed(relation, len(relation.rows) if isinstance(relation, Values) else _UNKNOWN_ROWS)
 
     def _step(self, step: Step, wish: _Wish) -> _Placed:
+        if self._seeks and isinstance(step, Group) and (first := self._first_row(step)):
+            return _Placed(replace(step, input=first), 1)
         keeps_order = isinstance(step, Filter | Compute | Unnest) or (isinstance(step, Group) and step.is_distinct)
         if isinstance(step, Limit):
             wish = _Wish((), step.stop)
@@ -148,16 +175,33 @@ class _Placer:
                 rows = min(rows, stop)
             case Group(keys=()):
                 rows = 1
+            case Group():
+                rows = min(rows, self._estimates.distinct(step.keys) or rows)
             case Filter():
-                rows *= _FILTER_SELECTIVITY
+                rows *= FILTER_SHARE
             case Unnest():
                 rows *= 10
         return _Placed(replace(step, input=below.relation), rows, keeps_order and below.ordered)
 
+    def _first_row(self, group: Group) -> Relation | None:
+        """For a MIN or a MAX that a path has in order, read just one row."""
+        match group:
+            case Group(
+                keys=(),
+                aggregations=(Aggregation(name="MIN" | "MAX" as name, modifiers=()),),
+                input=Compute(values=(Slot() as slot,)) as copy,
+            ) if slot.type.kind not in _KINDS_WITH_NAN and (scanned := _plain_scan(copy.input)):
+                one, present = Constant(INT64, 1), forms.negation(forms.is_(slot, None))
+                wish = _Wish((SortKey(slot, name == "MAX", name == "MIN"),), one)
+                if (placed := self._scan(scanned[0], [*scanned[1], present], wish)).ordered:
+                    return replace(copy, input=Limit(placed.relation, one))
+        return None
+
     # Scans
 
     def _scan(self, scan: Scan, conditions: Sequence[Expr], wish: _Wish, lookup: Test | None = None) -> _Placed:
-        known = Conditions(scan, conditions, lookup)
+        sample = self._estimates.meet(scan)
+        known = Conditions(scan, conditions, lookup, sample is not None)
         if not self._seeks:
             path = scan.table.choose_path(ScanRequest(scan.reads, not_null=known.not_null, for_update=scan.for_update))
             whole = PathScan(scan.slots, scan.reads, scan.table, path, None, False, None, scan.arguments)
@@ -172,44 +216,97 @@ class _Placer:
         hint = wish.rows if ordered else None
         reverse = ordered and direction == -1
         placed = PathScan(scan.slots, scan.reads, scan.table, path, seek, reverse, hint, scan.arguments)
-        rows = max(path.rows * (_FILTER_SELECTIVITY if remaining else 1), 1)
-        return _Placed(filtered(placed, remaining), rows, ordered, path.rows)
+        rows = path.rows
+        if remaining and sample is None:
+            rows *= FILTER_SHARE
+        elif remaining and sample is not None:
+            rows = min(rows, sample.rows * sample.share(known.constraints)) * (FILTER_SHARE if known.has_others else 1)
+        return _Placed(filtered(placed, remaining), max(rows, 1), ordered, path.rows * path.row_cost)
 
     # Joins
 
     def _join(self, join: Join, wish: _Wish) -> _Placed:
         left = self._place(join.left, _Wish() if join.kind == "FULL" else wish)
         right = self._place(join.right, _Wish())
-        pairs, conditions = _join_keys(join)
-        ways = [_Way(left, right, pairs)]
+        pairs, conditions = _join_keys(join.conditions, local_slots(join.right), local_slots(join.left))
+        ways = [_Way(left, right, pairs, share=_limited_share(left, wish) if join.kind != "FULL" else 1)]
         if join.kind == "INNER" and not (wish.order and left.ordered):
             ways.append(_Way(right, left, [(second, first) for first, second in pairs]))
         if self._seeks and join.kind != "FULL" and join.method != "HASH_JOIN":
             lookups = list(filter(None, map(self._as_lookup, ways, (join.right, join.left))))
             ways = lookups if lookups and join.method == "APPLY_JOIN" else ways + lookups
         way = min(ways, key=_Way.cost)
+        rows = self._joined_rows(way, (right if way.streamed is left else left).rows, conditions)
+        rows = {"INNER": rows, "SEMI": min(rows, left.rows), "ANTI": left.rows / 2}.get(join.kind, max(rows, left.rows))
+        ordered = join.kind != "FULL" and way.streamed is left and left.ordered
+        can_seek = ways[-1].wanted_keys is not None
+        if join.kind in ("SEMI", "ANTI") and can_seek and (test := self._row_by_row(join, way)):
+            return _Placed(Filter(left.relation, (test,)), rows, ordered)
         streamed, left_keys = self._slots.compute(way.streamed.relation, [pair[0] for pair in way.pairs])
         held, right_keys = self._slots.compute(way.held.relation, [pair[1] for pair in way.pairs])
         placed = HashJoin(join.kind, streamed, held, left_keys, right_keys, conditions, way.wanted_keys)
-        rows = way.streamed.rows * way.held.rows if way.wanted_keys or not pairs else max(left.rows, right.rows)
-        return _Placed(placed, rows, join.kind != "FULL" and way.streamed is left and left.ordered)
+        return _Placed(placed, rows, ordered)
+
+    def _row_by_row(self, join: Join, best: _Way) -> Any:
+        """A join reads all the matches of a key. If they are many, return a subquery, which stops at the first."""
+        left = best.streamed
+        if (left.rows_read + left.rows * _SUBQUERY_COST) * best.share >= best.cost():
+            return None
+        if any(map(has_subquery, join.conditions)) or (scanned := _as_scan(join.right)) is None:
+            return None
+        return self.within(as_subquery(join.kind, Filter(scanned[0], (*scanned[1], *join.conditions))))
+
+    def _joined_rows(self, way: _Way, held_rows: float, conditions: Sequence[Expr]) -> float:
+        """`held_rows` are those of the whole side, even if only some are looked up."""
+        rows = self._estimates.joined_rows(way.streamed.rows, held_rows, way.pairs)
+        if rows is None:
+            rows = way.streamed.rows * way.held.rows if way.wanted_keys else max(way.streamed.rows, held_rows)
+        return max(rows * FILTER_SHARE, 1) if conditions else rows
+
+    def _start(self, relation: Relation) -> Outcome:
+        placed = self._place(relation, _Wish())
+        return Outcome(placed.rows_read, placed.rows)
+
+    def _extend(self, rows: float, relation: Relation, on: Sequence[Expr]) -> Outcome:
+        """Estimate a join whose left side has yet to be placed."""
+        left, right = _Placed(ONE_ROW, rows), self._place(relation, _Wish())
+        if (key := (id(relation), *map(id, on))) not in self._join_keys:
+            self._join_keys[key] = on, *_join_keys(on, local_slots(relation))
+        _, pairs, conditions = self._join_keys[key]
+        ways = [_Way(left, right, pairs), _Way(right, left, [(second, first) for first, second in pairs])]
+        way = min(filter(None, [*ways, self._as_lookup(ways[0], relation)]), key=_Way.cost)
+        joined = self._joined_rows(way, (right if way.streamed is left else left).rows, conditions)
+        return Outcome(way.cost() + joined, joined)
 
     def _as_lookup(self, way: _Way, held: Relation) -> _Way | None:
         """Seek the held side by the streamed side's keys, if it is a table and has a path for that."""
-        scanned = _as_scan(held)
-        if scanned is None or not way.pairs or any(isinstance(term, Subquery) for term in walk(held)):
+        keys = tuple(pair[1] for pair in way.pairs)
+        if not keys or not all(isinstance(key, Slot) for key in keys):
+            return None
+        if (id(held), keys) not in self._lookups:
+            self._lookups[id(held), keys] = held, self._lookup(held, keys)
+        _, found = self._lookups[id(held), keys]
+        return found and replace(way, held=found.placed, wanted_keys=found.wanted_keys)
+
+    def _lookup(self, held: Relation, keys: Sequence[Expr]) -> _Lookup | None:
+        if (scanned := _plain_scan(held)) is None:
             return None
         scan, conditions = scanned
-        keys = [pair[1] for pair in way.pairs]
         columns = tuple(column for key in keys if (column := _column_of(scan, key)) is not None)
         if len(set(columns)) < len(keys):
             return None
         element = struct_of(("", key.type) for key in keys) if keys[1:] else keys[0].type
         wanted = self._slots.new(array_of(element), "keys")
-        lookup = Test(columns, "IN", wanted)
-        placed = self._scan(scan, conditions, _Wish(), lookup)
+        placed = self._scan(scan, conditions, _Wish(), Test(columns, "IN", wanted))
         # If it does not seek on the keys, it would repeat the same scan for every batch.
-        return _Way(way.streamed, placed, way.pairs, wanted) if wanted in free_slots(placed.relation) else None
+        return _Lookup(placed, wanted) if wanted in free_slots(placed.relation) else None
+
+
+def _limited_share(streamed: _Placed, wish: _Wish) -> float:
+    if wish.rows is None or (wish.order and not streamed.ordered):
+        return 1
+    needed = wish.rows.value / FILTER_SHARE if isinstance(wish.rows, Constant) else _ROWS_UNDER_A_LIMIT
+    return float(min(needed / max(streamed.rows, 1), 1))
 
 
 def _leads_order(relation: Relation, slot: Slot) -> bool:
@@ -220,6 +317,12 @@ def _as_scan(relation: Relation) -> tuple[Scan, Sequence[Expr]] | None:
     if isinstance(relation, Filter) and isinstance(relation.input, Scan):
         return relation.input, relation.conditions
     return (relation, ()) if isinstance(relation, Scan) else None
+
+
+def _plain_scan(relation: Relation) -> tuple[Scan, Sequence[Expr]] | None:
+    """One with no subquery to place, so that it can be tried in several ways."""
+    scanned = _as_scan(relation)
+    return None if scanned is None or has_subquery(relation) else scanned
 
 
 def _column_of(scan: Scan, value: Expr) -> int | None:
@@ -240,14 +343,19 @@ def _key_order(scan: Scan, order: Sequence[SortKey], not_null: frozenset[int]) -
     return tuple(parts.values())
 
 
-def _join_keys(join: Join) -> tuple[list[tuple[Expr, Expr]], tuple[Expr, ...]]:
-    """Return the pairs of left and right values that must be equal, and the other conditions."""
-    left, right = local_slots(join.left), local_slots(join.right)
+def _join_keys(
+    conditions: Sequence[Expr], right: set[Slot], left: set[Slot] | None = None
+) -> tuple[list[tuple[Expr, Expr]], tuple[Expr, ...]]:
+    """Return the pairs of left and right values that must be equal, and the other conditions.
+
+    Unless `left` is given, it is every slot that is not the right's.
+    """
     pairs = []
     others = []
-    for condition in join.conditions:
+    for condition in conditions:
         for first, second in equated(condition):
-            if not (free_slots(first) & right or free_slots(second) & left or is_volatile(condition)):
+            is_mixed = free_slots(second) - right if left is None else free_slots(second) & left
+            if not (free_slots(first) & right or is_mixed or is_volatile(condition)):
                 pairs.append((first, second))
                 break
         else:

@@ -4,9 +4,10 @@ from collections.abc import Mapping, Sequence
 
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.typed import TRUE, Call, Constant, Expr, In, Logical, Scan, Slot, free_slots, is_volatile
-from placemat.sql.catalog import AccessPath, Constraint
+from placemat.sql.catalog import AccessPath, Constraint, KeyPart, KeyRange
 from placemat.sql.functions import like
 from placemat.sql.planning.physical import Seek, Test, Tests, tests_in
+from placemat.sql.planning.ranges import range_builder
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _PREFIXES = ("STARTS_WITH", "LIKE")
@@ -16,7 +17,8 @@ _GUESSED_POINTS = 10
 class Conditions:
     """The conditions on one scan. `lookup` is a join's test for the keys of its other side."""
 
-    def __init__(self, scan: Scan, conditions: Sequence[Expr], lookup: Test | None = None) -> None:
+    def __init__(self, scan: Scan, conditions: Sequence[Expr], lookup: Test | None, is_sampled: bool) -> None:
+        self._table = scan.table
         self._slots = set(scan.slots)
         self._columns = {
             slot: read.column for slot, read in zip(scan.slots, scan.reads, strict=True) if read.entry is None
@@ -29,8 +31,11 @@ class Conditions:
             found.append(dict.fromkeys(lookup.columns, 1))
             self.not_null |= set(lookup.columns)
         self.constraints = {
-            column: Constraint(points, column in self.not_null) for column, points in _all_of(found).items()
+            column: Constraint(points, column in self.not_null, self._known(column) if is_sampled else None)
+            for column, points in _all_of(found).items()
         }
+        self.has_others = any(not seek or not _constraints(seek) for _, seek in self._seeks)
+        """Whether some condition is not among the constraints."""
 
     def split(self, path: AccessPath) -> tuple[Seek | None, list[Expr]]:
         """Return what to seek on the path's key, and the conditions that must still be checked on each row."""
@@ -54,6 +59,15 @@ class Conditions:
         # One arm of an OR may reach further into the key than all do, as in `a > 1 OR (a = 1 AND b > 2)`.
         useful = [_restrict(seek, key) for seek in seeks if _restrict(seek, usable)]
         return _combine("AND", useful), remaining
+
+    def _known(self, column: int) -> tuple[KeyRange, ...] | None:
+        seek = _combine("AND", [_restrict(each, [column]) for _, each in self._seeks if each])
+        if seek is None or (self._lookup and column in self._lookup.columns):
+            return None
+        values = [test.value.value for test in tests_in(seek) if isinstance(test.value, Constant)]
+        if len(values) < len(tests_in(seek)):
+            return None
+        return tuple(range_builder(seek, [KeyPart(column)], self._table.columns)(*values))
 
     def _says_exactly(self, condition: Expr, seek: Seek, column: int) -> bool:
         tests = tests_in(seek)

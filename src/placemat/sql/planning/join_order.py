@@ -1,37 +1,78 @@
-"""The order of inner joins: greedily, from the smallest relation along the conditions."""
+"""The order of inner joins.
 
-from collections.abc import Callable
+Orders grow by one relation at a time. Of those that have joined the same relations only the cheapest is worth going on
+with, and of all those of one length only the best few are kept. So a few relations get the best order there is, and
+twenty still take little time.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import chain
+from operator import attrgetter
+
+from msgspec import Struct
 
 from placemat.sql.analysis.typed import Expr, Join, Relation, free_slots, is_volatile, local_slots
 from placemat.sql.planning.rewrites import equated
 
+_ORDERS_KEPT = 10
 
-def reorder(join: Join, estimate_rows: Callable[[Relation], float], *, keep_first: bool) -> Relation:
+
+class Outcome(Struct, frozen=True):
+    """Estimates of some work, both in rows."""
+
+    cost: float
+    rows: float
+
+
+Start = Callable[[Relation], Outcome]
+Extend = Callable[[float, Relation, Sequence[Expr]], Outcome]
+"""Estimates the join of so many rows to a relation, on some conditions."""
+
+
+class _Order(Struct, frozen=True):
+    tree: Relation
+    joined: frozenset[int]
+    cost: float
+    rows: float
+
+
+def reorder(join: Join, start: Start, extend: Extend, *, keep_first: bool) -> Relation:
     """Return a tree that leans left, in which no cross product comes before a join that has a condition."""
     relations: list[Relation] = []
     conditions: list[Expr] = []
     _flatten(join, relations, conditions)
     if len(relations) < 3:
         return join
-    rows = [estimate_rows(relation) for relation in relations]
     slots = [local_slots(relation) for relation in relations]
-    pending = [
-        (condition, {n for n, own in enumerate(slots) if own & used})
-        for condition, used in zip(conditions, map(free_slots, conditions), strict=True)
-    ]
-    first = 0 if keep_first else rows.index(min(rows))
-    result, joined = relations[first], {first}
+    needs = [{n for n, own in enumerate(slots) if own & used} for used in map(free_slots, conditions)]
+    is_equality = [bool(equated(condition)) for condition in conditions]
 
-    def cost(candidate: int) -> tuple[bool, bool, float]:
-        links = [condition for condition, needs in pending if needs - joined == {candidate} and len(needs) > 1]
-        return not any(map(equated, links)), not links, rows[candidate]
+    def successors(order: _Order) -> list[_Order]:
+        ready: dict[int, list[int]] = {n: [] for n in range(len(relations)) if n not in order.joined}
+        for at, needed in enumerate(needs):
+            missing = needed - order.joined
+            # A condition that needs no second relation goes into the first join, whichever that is.
+            if len(missing) == 1 or (not missing and len(order.joined) == 1):
+                for candidate in missing or ready:
+                    ready[candidate].append(at)
+        links = {n: [at for at in ready[n] if n in needs[at] and len(needs[at]) > 1] for n in ready}
+        equal = [n for n in ready if any(is_equality[at] for at in links[n])]
+        longer = []
+        for n in equal or [n for n in ready if links[n]] or ready:
+            on = tuple(conditions[at] for at in ready[n])
+            step = extend(order.rows, relations[n], on)
+            tree = Join("INNER", order.tree, relations[n], on, nested_for_good=True)
+            longer.append(_Order(tree, order.joined | {n}, order.cost + step.cost, step.rows))
+        return longer
 
-    while len(joined) < len(relations):
-        joined.add(chosen := min((n for n in range(len(relations)) if n not in joined), key=cost))
-        ready = tuple(condition for condition, needs in pending if needs <= joined)
-        pending = [(condition, needs) for condition, needs in pending if not needs <= joined]
-        result = Join("INNER", result, relations[chosen], ready, nested_for_good=True)
-    return result
+    firsts = relations[:1] if keep_first else relations
+    orders = [_Order(each, frozenset([n]), (own := start(each)).cost, own.rows) for n, each in enumerate(firsts)]
+    for _ in relations[1:]:
+        best: dict[frozenset[int], _Order] = {}
+        for order in sorted(chain.from_iterable(map(successors, orders)), key=attrgetter("cost")):
+            best.setdefault(order.joined, order)
+        orders = list(best.values())[:_ORDERS_KEPT]
+    return orders[0].tree
 
 
 def _flatten(relation: Relation, relations: list[Relation], conditions: list[Expr]) -> None:

@@ -4,9 +4,11 @@ from collections.abc import Callable, Sequence
 
 from placemat.sql.analysis.typed import CommonScan, CommonTable, Slots, walk
 from placemat.sql.planning.access import choose_paths
+from placemat.sql.planning.disjunctions import factor_disjunctions
 from placemat.sql.planning.rewrites import (
     Output,
     fold_constants,
+    group_distinct_values,
     hash_correlated_filters,
     inline_common_tables,
     limit_sorts,
@@ -14,6 +16,7 @@ from placemat.sql.planning.rewrites import (
     push_filters,
     read_map_entries,
 )
+from placemat.sql.planning.subqueries import join_subqueries
 
 Pass = Callable[[Output, Slots], Output]
 
@@ -24,7 +27,20 @@ SIMPLIFYING_PASSES: tuple[Pass, ...] = (
     read_map_entries,
     prune_columns,
 )
-PASSES: tuple[Pass, ...] = (*SIMPLIFYING_PASSES, choose_paths, limit_sorts, hash_correlated_filters)
+"""For a view, whose rows the product hands in."""
+PASSES: tuple[Pass, ...] = (
+    inline_common_tables,
+    fold_constants,
+    factor_disjunctions,
+    join_subqueries,
+    group_distinct_values,
+    push_filters,
+    read_map_entries,
+    prune_columns,
+    choose_paths,
+    limit_sorts,
+    hash_correlated_filters,
+)
 """Only `choose_paths` is needed for a plan that runs."""
 
 

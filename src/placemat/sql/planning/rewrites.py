@@ -24,6 +24,7 @@ from placemat.sql.analysis.typed import (
     Slot,
     Slots,
     Sort,
+    Subquery,
     Term,
     Unnest,
     filtered,
@@ -79,6 +80,20 @@ def fold_constants(root: Output, _: Slots) -> Any:
 
 def _size(value: Any) -> int:
     return 1 + len(value) if isinstance(value, Sized) else 1
+
+
+def group_distinct_values(root: Output, _: Slots) -> Any:
+    """`COUNT(DISTINCT n) GROUP BY k` is `COUNT(n)` over the distinct pairs, which need not fit in memory."""
+
+    def split(term: Term) -> Term:
+        if isinstance(term, Group) and all(call.modifiers == ("DISTINCT",) for call in term.aggregations):
+            arguments = {slot for call in term.aggregations for slot in call.arguments}
+            if len(arguments) == 1:
+                pairs = Group(term.input, tuple(dict.fromkeys([*term.keys, *arguments])))
+                return Group(pairs, term.keys, tuple(replace(call, distinct=False) for call in term.aggregations))
+        return term
+
+    return rewrite(root, split)
 
 
 def push_filters(root: Output, _: Slots) -> Any:
@@ -219,3 +234,7 @@ def equated(condition: Expr) -> list[tuple[Expr, Expr]]:
     """Return the sides of an equality both ways round, if a hash table can decide it."""
     sides = forms.arguments_of(condition, "=")
     return [(sides[0], sides[1]), (sides[1], sides[0])] if sides and sides[0].type.is_orderable else []
+
+
+def has_subquery(term: Term) -> bool:
+    return any(isinstance(part, Subquery) for part in walk(term))

@@ -1,0 +1,68 @@
+"""Drawing conditions out of an OR over joined tables, so that they can be a join's key or move to their table.
+
+    (a.k = b.k AND a.n = 1 AND b.n = 2) OR (a.k = b.k AND a.n = 3 AND b.n = 4)
+
+has `a.k = b.k` in each arm, and implies `a.n = 1 OR a.n = 3`, and likewise for b.
+"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from msgspec.structs import replace
+
+from placemat.sql.analysis.typed import (
+    Expr,
+    Filter,
+    Join,
+    Logical,
+    Relation,
+    Slots,
+    Term,
+    conjuncts,
+    free_slots,
+    is_volatile,
+    local_slots,
+    rewrite,
+)
+from placemat.sql.planning.rewrites import Output, has_subquery
+from placemat.sql.types import BOOL
+
+_MAX_PARTS = 256
+"""Of one OR. They are compared with each other."""
+
+
+def factor_disjunctions(root: Output, _: Slots) -> Any:
+    def factor(term: Term) -> Term:
+        join = term.input if isinstance(term, Filter) else term
+        if isinstance(term, Filter | Join) and isinstance(join, Join):
+            return replace(term, conditions=tuple(part for each in term.conditions for part in _factors(each, join)))
+        return term
+
+    return rewrite(root, factor)
+
+
+def _factors(condition: Expr, join: Join) -> Iterator[Expr]:
+    arms = []
+    if isinstance(condition, Logical) and condition.operator == "OR":
+        arms = list(map(conjuncts, condition.arguments))
+    if not 0 < sum(map(len, arms)) <= _MAX_PARTS or is_volatile(condition) or has_subquery(condition):
+        yield condition
+        return
+    common = [part for part in arms[0] if all(part in arm for arm in arms)]
+    yield from common
+    arms = [tuple(part for part in arm if part not in common) for arm in arms]
+    if not all(arms):
+        return
+    for own in map(local_slots, _tables(join)):
+        shares = [tuple(part for part in arm if (used := free_slots(part)) and used <= own) for arm in arms]
+        if all(shares) and shares != arms:
+            yield _any_of(shares)
+    yield _any_of(arms)
+
+
+def _tables(relation: Relation) -> list[Relation]:
+    return [*_tables(relation.left), *_tables(relation.right)] if isinstance(relation, Join) else [relation]
+
+
+def _any_of(arms: Sequence[tuple[Expr, ...]]) -> Expr:
+    return Logical(BOOL, tuple(Logical(BOOL, arm, "AND") if arm[1:] else arm[0] for arm in arms), "OR")

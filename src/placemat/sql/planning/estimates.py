@@ -1,0 +1,56 @@
+"""How many rows a join or a grouping yields, by the statistics of the tables that its keys come from."""
+
+from collections.abc import Sequence
+from math import prod
+
+from placemat.sql.analysis.typed import Expr, Scan, Slot
+from placemat.sql.sample import Sample
+
+FILTER_SHARE = 0.25
+"""Of rows, what a condition is taken to leave if nothing is known of it."""
+
+Pairs = Sequence[tuple[Expr, Expr]]
+
+
+class Estimates:
+    def __init__(self) -> None:
+        self._origins: dict[Slot, tuple[Scan, Sample, int]] = {}
+
+    def meet(self, scan: Scan) -> Sample | None:
+        """Remember where a scan's slots come from, and return its table's sample."""
+        # A `SampledTable`, but testing for a protocol takes a tenth of the time of planning a small query.
+        sample: Sample | None = scan.table.sample() if hasattr(scan.table, "sample") else None
+        if sample is not None:
+            for slot, read in zip(scan.slots, scan.reads, strict=True):
+                self._origins[slot] = scan, sample, read.column
+        return sample
+
+    def distinct(self, values: Sequence[Expr]) -> float | None:
+        """How many combinations these have in their whole tables, or None if that is unknown."""
+        by_scan: dict[int, tuple[Scan, Sample, set[int]]] = {}
+        for value in values:
+            if not isinstance(value, Slot) or value not in self._origins:
+                return None
+            scan, sample, column = self._origins[value]
+            by_scan.setdefault(id(scan), (scan, sample, set()))[2].add(column)
+        counts = [
+            sample.rows if columns.issuperset(scan.table.primary_key) else sample.distinct(columns)
+            for scan, sample, columns in by_scan.values()
+        ]
+        return None if None in counts else prod(filter(None, counts))
+
+    def joined_rows(self, left_rows: float, right_rows: float, pairs: Pairs) -> float | None:
+        """The keys of the side with fewer are taken to be among those of the other. None if neither is known."""
+        if not pairs:
+            return left_rows * right_rows
+        left, right = (self.distinct(keys) for keys in zip(*pairs, strict=True))
+        if left is None and right is None:
+            return None
+        # Keys from several tables multiply to far more combinations than exist, and one table's are a better guide.
+        if right is not None and left is not None and len({self._scan_of(first) for first, _ in pairs}) > 1:
+            left = min(left, max(left_rows, right))
+        return max(left_rows * right_rows / max(left or left_rows, right or right_rows, 1), 1)
+
+    def _scan_of(self, value: Expr) -> int:
+        assert isinstance(value, Slot)
+        return id(self._origins[value][0])

@@ -1,0 +1,88 @@
+"""Correlated EXISTS and IN as joins, which can then be done a batch of rows at a time.
+
+    WHERE EXISTS (SELECT 1 FROM b WHERE b.k = a.k AND b.n > 1)        a SEMI JOIN b ON b.k = a.k AND b.n > 1
+
+An IN whose subquery is not correlated stays as it is: its values are found once, and may then be sought.
+"""
+
+from operator import eq
+from typing import Any
+
+from placemat.sql.analysis import forms
+from placemat.sql.analysis.typed import (
+    Call,
+    Compute,
+    Constant,
+    Expr,
+    Filter,
+    Function,
+    In,
+    Join,
+    Limit,
+    Relation,
+    Slot,
+    Slots,
+    Subquery,
+    Term,
+    filtered,
+    free_slots,
+    is_volatile,
+    local_slots,
+    rewrite,
+)
+from placemat.sql.planning.rewrites import Output, equated
+from placemat.sql.types import BOOL, INT64
+
+_EQUAL = Function("=", eq, "{0} == {1}")
+_MAX_JOINS = 8
+"""For one filter. Each deepens the tree, which a subquery does not."""
+
+
+def join_subqueries(root: Output, _: Slots) -> Any:
+    def join(term: Term) -> Term:
+        if not isinstance(term, Filter):
+            return term
+        joins: list[tuple[str, Relation, tuple[Expr, ...]]] = []
+        rest = []
+        for condition in term.conditions:
+            if len(joins) < _MAX_JOINS and (found := _as_join(condition, term.input)):
+                joins.append(found)
+            else:
+                rest.append(condition)
+        relation = filtered(term.input, rest)
+        for kind, right, conditions in joins:
+            relation = Join(kind, relation, right, conditions)
+        return relation
+
+    return rewrite(root, join)
+
+
+def as_subquery(kind: str, right: Relation) -> Expr:
+    """The condition that does a SEMI or ANTI join row by row, given its right side filtered by its conditions."""
+    return forms.negation(Subquery(BOOL, "EXISTS", Limit(right, Constant(INT64, 1)), ()), kind == "ANTI")
+
+
+def _as_join(condition: Expr, left: Relation) -> tuple[str, Relation, tuple[Expr, ...]] | None:
+    negated = forms.arguments_of(condition, "NOT")
+    match negated[0] if negated else condition:
+        case Subquery(kind="EXISTS", relation=Limit(input=inner)):
+            tested: tuple[Expr, Slot] | None = None
+        # NOT IN is no anti-join: a NULL on either side makes it unknown.
+        case In(arguments=(operand, Subquery(kind="ARRAY", relation=inner, outputs=(output,)))) if not negated:
+            tested = operand, output
+        case _:
+            return None
+    while isinstance(inner, Compute):
+        inner = inner.input
+    if not isinstance(inner, Filter) or free_slots(inner.input) or not free_slots(inner) or is_volatile(condition):
+        return None
+    conditions, own, outer = inner.conditions, local_slots(inner.input), local_slots(left)
+    if tested:
+        if tested[1] not in own or not tested[1].type.is_orderable:
+            return None
+        conditions += (Call(BOOL, tested, _EQUAL),)
+    for each in conditions:
+        for first, second in equated(each):
+            if (used := free_slots(first)) & outer and not used & own and {*free_slots(second)} <= own:
+                return "ANTI" if negated else "SEMI", inner.input, conditions
+    return None
