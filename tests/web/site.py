@@ -96,7 +96,8 @@ class Site:
             instance={"display_name": "Freight"},
             clusters=clusters,
         )
-        table = {"column_families": {"info": {}}}
+        rule = {"intersection": {"rules": [{"max_num_versions": 5}, {"max_age": {"seconds": 30 * 86400}}]}}
+        table = {"column_families": {"info": {"gc_rule": rule}}}
         self._caller.call(TABLE_ADMIN, "CreateTable", parent=FREIGHT, table_id="parcels", table=table)
         self.set_cells([(f"parcel#{n:03}", "grams", str(n * 10), 1000) for n in range(1, 61)])
         self.sql(

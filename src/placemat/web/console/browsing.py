@@ -13,7 +13,6 @@ from starlette.responses import Response
 
 from placemat.client.channel import DATABASE_ADMIN, SPANNER
 from placemat.client.results import Description, Result
-from placemat.client.session import Session
 from placemat.client.spanner import SpannerSession
 from placemat.client.spanner_streams import read_into
 from placemat.client.statements import quote_if_needed
@@ -42,26 +41,29 @@ def schema(visit: Visit) -> Response:
 def rows(visit: Visit) -> Response:
     with visit.session() as session:
         described = session.describe(visit.request.path_params["name"])
-        name = quote_if_needed(described.relation.name, session.dialect)
-        values: dict[str, Any] = {"described": described, "query": f"SELECT * FROM {name} LIMIT {PAGE_ROWS}"}
-        values |= {"grid": None, "next_link": "", "key_names": described.key}
-        if not session.dialect.is_spanner and described.relation.kind != "view":
-            values["key_names"] = ["row key"]
-            if "row" in visit.request.query_params:
-                return visit.render("versions", **values, **cells.versions(visit, described))
+        has_cells = not session.dialect.is_spanner and described.relation.kind != "view"
+        if has_cells and "row" in visit.request.query_params:
+            return visit.render("versions", described=described, **cells.versions(visit, described))
+        select = f"SELECT * FROM {quote_if_needed(described.relation.name, session.dialect)}"
+        values: dict[str, Any] = {
+            "described": described,
+            "query": f"{select} LIMIT {PAGE_ROWS}",
+            "key_names": ["row key"] if has_cells else described.key,
+            "retention": cells.retention(visit, described) if has_cells else {},
+            "grid": None,
+            "next_link": "",
+        }
         try:
-            return visit.render("rows", **values | _page(visit, session, described, values["query"]))
+            if has_cells:
+                values |= cells.page(visit, described)
+            elif isinstance(session, SpannerSession) and described.relation.kind != "view":
+                values |= _spanner_page(visit, session, described)
+            else:  # A view has no key to page by.
+                result = session.execute(select)
+                values["grid"] = grid_of(result.columns, first_rows(result, PAGE_ROWS), PAGE_ROWS, session.dialect)
         except StatusError as error:  # The table's definition is still worth showing.
             return visit.render("rows", error, **values)
-
-
-def _page(visit: Visit, session: Session, described: Description, query: str) -> dict[str, Any]:
-    if described.relation.kind == "view":  # It has no key to page by.
-        result = session.execute(query.rpartition(" LIMIT ")[0])
-        return {"grid": grid_of(result.columns, first_rows(result, PAGE_ROWS), PAGE_ROWS, session.dialect)}
-    if isinstance(session, SpannerSession):
-        return _spanner_page(visit, session, described)
-    return cells.page(visit, described)
+    return visit.render("rows", **values)
 
 
 def _spanner_page(visit: Visit, session: SpannerSession, described: Description) -> dict[str, Any]:

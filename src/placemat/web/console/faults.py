@@ -67,8 +67,9 @@ def change(visit: Visit) -> Response:
             raise NotFound(f"This server has no {request.target}. It may have been deleted.")
     except StatusError as error:
         return show(visit, error)
-    # The fragment gives the keyboard's focus back to the switch.
-    fragment = _switch_id(request.kind, request.target) if isinstance(request, Fault | EndFault) else "content"
+    # The fragment gives the keyboard's focus back to the switch, or to the button of the form.
+    kind = visit.form.get("kind", visit.form["action"])
+    fragment = _switch_id(kind, "" if kind == "inject" else visit.form.get("target", ""))
     return RedirectResponse(f"/console/faults#{fragment}", 303)
 
 
@@ -86,4 +87,4 @@ def _request(form: dict[str, str]) -> Any:
 
 
 def _switch_id(kind: str, target: str) -> str:
-    return f"{kind}-{blake2b(target.encode(), digest_size=6).hexdigest()}"
+    return "fault-" + blake2b(f"{kind} {target}".encode(), digest_size=6).hexdigest()

@@ -30,7 +30,7 @@ def _owners(name: str) -> list[str]:
     return name.split("/")[1:-2:2]
 
 
-def _count(number: int, noun: str) -> str:
+def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
@@ -63,7 +63,7 @@ templates.filters.update(
     product=lambda target: _PRODUCTS[target.dialect],
     number="{:,}".format,
     ms="{:,.1f} ms".format,
-    counted=_count,
+    counted=counted,
     size=_size,
     duration=_duration,
     # Alternately text and runs of escaped bytes, so that the two can look different.

@@ -3,6 +3,7 @@
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from time import perf_counter
+from typing import Any
 
 from msgspec import Struct
 from starlette.responses import Response
@@ -10,7 +11,7 @@ from starlette.responses import Response
 from placemat.client.channel import Caller
 from placemat.client.results import Result
 from placemat.client.session import Session
-from placemat.client.statements import leading_words, quote_if_needed, split_all
+from placemat.client.statements import Statement, leading_words, quote_if_needed, split_all
 from placemat.geo.regions import REGIONS
 from placemat.rpc.control_requests import PlanStep
 from placemat.rpc.status_requests import CallTrace, LastCall
@@ -21,6 +22,8 @@ from placemat.web.console.visit import Visit
 from placemat.web.console.world_map import Place
 
 MAX_ROWS = 200
+MAX_STATEMENTS = 100
+MAX_SCRIPT_CHARACTERS = 1 << 20
 
 _PREFIXES = {"explain": "EXPLAIN ", "analyze": "EXPLAIN ANALYZE "}
 _PLANNED = ("SELECT", "WITH", "INSERT", "UPDATE", "DELETE", "")
@@ -59,28 +62,53 @@ class _Tracer:
 
 def editor(visit: Visit) -> Response:
     """A link may fill the editor in, but only the form runs anything."""
-    return _render(visit, visit.request.query_params.get("sql", ""), visit.request.query_params.get("region", ""), [])
+    with visit.session() as session:
+        names = [quote_if_needed(relation.name, session.dialect) for relation in session.relations()]
+    examples = [f"SELECT * FROM {name} LIMIT 10" for name in names[:4]]
+    fields = _editor_fields(visit.request.query_params, regions.places_of(visit))
+    return visit.render("sql", **fields, examples=examples, answers=[], is_rolled_back=False)
 
 
 def run(visit: Visit) -> Response:
-    sql, region = visit.form.get("sql", "").replace("\r\n", "\n"), visit.form.get("region", "")
-    prefix = _PREFIXES.get(visit.form.get("action", ""), "")
-    statements = [statement.text.rstrip() for statement in split_all(sql, visit.target.dialect)]
-    tracer, places = _Tracer(visit.caller, visit.target.name), regions.places_of(visit)
+    places = regions.places_of(visit)
+    fields = _editor_fields(visit.form, places)
+    prefix, tracer = _PREFIXES.get(visit.form.get("action", ""), ""), _Tracer(visit.caller, visit.target.name)
+    statements: list[Statement] = []
     answers: list[Answer] = []
-    is_rolled_back = False
+    failure, is_rolled_back = None, False
     try:
-        if not statements:
-            raise InvalidArgument("Type a statement to run.")
-        with visit.session(region, tracer) as session:
+        with visit.session(fields["region"], tracer) as session:
+            statements = _statements(fields["sql"], session)
             try:
                 for statement in statements:
-                    answers.append(_answer(session, statement, prefix, tracer, places))
+                    answers.append(_answer(session, statement.text.rstrip(), prefix, tracer, places))
             finally:
                 is_rolled_back = session.in_transaction
     except StatusError as error:
-        return _render(visit, sql, region, answers, error, statements[len(answers) :], is_rolled_back)
-    return _render(visit, sql, region, answers, is_rolled_back=is_rolled_back)
+        failure = error
+    outcome = {"answers": answers, "unrun": statements[len(answers) :], "is_rolled_back": is_rolled_back}
+    return visit.render("sql", failure, **fields, **outcome, examples=[])
+
+
+def _editor_fields(given: Mapping[str, str], places: list[Place]) -> dict[str, Any]:
+    near = list(dict.fromkeys(place.region for place in places if place.role != "witness"))
+    return {
+        "sql": given.get("sql", "").replace("\r\n", "\n"),
+        "region": given.get("region", ""),
+        "near_regions": near,
+        "far_regions": [each for each in REGIONS if each not in near],
+    }
+
+
+def _statements(sql: str, session: Session) -> list[Statement]:
+    if len(sql) > MAX_SCRIPT_CHARACTERS or len(statements := split_all(sql, session.dialect)) > MAX_STATEMENTS:
+        raise InvalidArgument(
+            f"The console runs up to {MAX_STATEMENTS} statements at once, of {MAX_SCRIPT_CHARACTERS:,} characters in "
+            "all, so nothing was run. Give longer scripts to placemat sql."
+        )
+    if not statements:
+        raise InvalidArgument("Type a statement to run.")
+    return statements
 
 
 def _answer(session: Session, statement: str, prefix: str, tracer: _Tracer, places: list[Place]) -> Answer:
@@ -101,29 +129,3 @@ def _answer(session: Session, statement: str, prefix: str, tracer: _Tracer, plac
             plan = session.execute(f"EXPLAIN {statement}").plan
     grid = grid_of(result.columns, rows, MAX_ROWS, session.dialect) if result.columns else None
     return Answer(statement, result, grid, plan, seconds, journey)
-
-
-def _render(
-    visit: Visit,
-    sql: str,
-    region: str,
-    answers: list[Answer],
-    error: StatusError | None = None,
-    unrun: list[str] | None = None,
-    is_rolled_back: bool = False,
-) -> Response:
-    with visit.session() as session:
-        names = [quote_if_needed(relation.name, session.dialect) for relation in session.relations()]
-    near = list(dict.fromkeys(place.region for place in regions.places_of(visit) if place.role != "witness"))
-    return visit.render(
-        "sql",
-        error,
-        sql=sql,
-        region=region,
-        near_regions=near,
-        far_regions=[each for each in REGIONS if each not in near],
-        examples=[f"SELECT * FROM {name} LIMIT 10" for name in names[:4]],
-        answers=answers,
-        unrun=unrun or [],
-        is_rolled_back=is_rolled_back,
-    )

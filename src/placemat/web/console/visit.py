@@ -57,5 +57,6 @@ class Visit:
             "faults": self.faults,
             "error": error,
         }
-        text = templates.get_template(f"{template}.html").render(frame | values)
+        # Compiling a template, or filling in a wide table, would keep other calls waiting.
+        text = fibers.in_thread(lambda: templates.get_template(f"{template}.html").render(frame | values))
         return HTMLResponse(text.encode(errors="replace"), 200 if error is None else http_status(error))

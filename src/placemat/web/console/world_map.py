@@ -24,6 +24,7 @@ _MAX_PIXELS_PER_DEGREE = 7.0
 _MARGIN_X, _MARGIN_Y = 150, 80
 _CHARACTER_WIDTH, _LABEL_HEIGHT = 7.2, 30
 _SHORTEST_LABELLED_ARC = 110
+_ARC_STEPS = 24
 
 _Box = tuple[float, float, float, float]
 """Left, top, right and bottom."""
@@ -54,6 +55,8 @@ class Arc(Struct, frozen=True):
     middle_x: float
     middle_y: float
     label: str
+    points: list[tuple[float, float]]
+    """Some along its length, for labels to keep clear of."""
 
 
 class WorldMap(Struct, frozen=True):
@@ -94,6 +97,7 @@ def draw(places: list[Place], caller: str | None, hops: list[Hop]) -> WorldMap:
 
     taken: list[_Box] = [(x - 10, y - 10, x + 10, y + 10) for x, y in points.values()]
     taken += [(arc.middle_x - 34, arc.middle_y - 11, arc.middle_x + 34, arc.middle_y + 11) for arc in arcs if arc.label]
+    taken += [(x - 2, y - 2, x + 2, y + 2) for arc in arcs for x, y in arc.points]
     markers = []
     for region, (x, y) in points.items():
         here = [place for place in places if place.region == region]
@@ -132,9 +136,16 @@ def _arc(start: tuple[float, float], end: tuple[float, float], milliseconds: flo
     # It bows sideways, and always towards the top of the picture.
     bow = min(length * 0.3 + 8, 110) / length * (1 if x2 >= x1 else -1)
     control_x, control_y = (x1 + x2) / 2 + (y2 - y1) * bow, (y1 + y2) / 2 - (x2 - x1) * bow
-    middle_x, middle_y = (x1 + x2) / 4 + control_x / 2, (y1 + y2) / 4 + control_y / 2
+    points = [
+        (
+            (1 - t) ** 2 * x1 + 2 * t * (1 - t) * control_x + t**2 * x2,
+            (1 - t) ** 2 * y1 + 2 * t * (1 - t) * control_y + t**2 * y2,
+        )
+        for t in (step / _ARC_STEPS for step in range(_ARC_STEPS + 1))
+    ]
+    middle_x, middle_y = map(round, points[_ARC_STEPS // 2])
     label = f"{milliseconds:g} ms" if length >= _SHORTEST_LABELLED_ARC else ""
-    return Arc(f"M{x1} {y1}Q{control_x:.1f} {control_y:.1f} {x2} {y2}", round(middle_x), round(middle_y), label)
+    return Arc(f"M{x1} {y1}Q{control_x:.1f} {control_y:.1f} {x2} {y2}", middle_x, middle_y, label, points)
 
 
 def _free_box(x: float, y: float, width: float, taken: list[_Box]) -> _Box:
