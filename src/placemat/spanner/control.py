@@ -1,6 +1,8 @@
 """Spanner's part in the control service."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from typing import TypeVar
 
 from placemat.geo.regions import check_region
 from placemat.rpc.control import Control, find_target
@@ -9,22 +11,30 @@ from placemat.rpc.control_requests import (
     Advise,
     AdviseOnWorkload,
     Check,
-    Checked,
     ClearFaults,
     ClockMoved,
     Departure,
     EndGuard,
     Fault,
+    ListTargets,
     Residency,
+    Settle,
     StartGuard,
+    Target,
 )
+from placemat.rpc.status_requests import ActiveFault, EndFault, ListFaults
 from placemat.runtime.errors import FailedPrecondition, NotFound
 from placemat.spanner.admin.registry import Registry
 from placemat.spanner.advice.guard import Guard
 from placemat.spanner.advice.traffic import Traffic
 from placemat.spanner.audit import audit
+from placemat.spanner.database import Database
 from placemat.spanner.faults import Faults, FirstAttempts
 from placemat.spanner.residency import report_residency
+from placemat.spanner.whereabouts import add_whereabouts
+from placemat.sql.dialect import Dialect
+
+T = TypeVar("T")
 
 
 def add_controls(control: Control, registry: Registry, faults: Faults, traffic: Traffic) -> None:
@@ -37,12 +47,32 @@ def add_controls(control: Control, registry: Registry, faults: Faults, traffic: 
             faults.down.setdefault(instance, set()).add(partition_id)
         return name
 
-    def check(_: Check) -> list[Checked]:
-        reports = []
+    def list_faults(_: ListFaults) -> list[ActiveFault]:
+        down = [f"{name}/instancePartitions/{each}" for name, ids in faults.down.items() for each in sorted(ids)]
+        return [ActiveFault("down", name) for name in down] + [ActiveFault("abort", name) for name in faults.aborting]
+
+    def end_fault(fault: EndFault) -> None:
+        instance, _, partition_id = fault.target.partition("/instancePartitions/")
+        if fault.kind == "abort":
+            faults.aborting.pop(fault.target, None)
+        if fault.kind == "down" and instance in faults.down:
+            faults.down[instance].discard(partition_id)
+            if not faults.down[instance]:
+                del faults.down[instance]
+
+    def of_each_database(describe: Callable[[Database], list[T]]) -> list[T]:
+        described: list[T] = []
         for name in registry.databases.names():
             with suppress(NotFound):  # It has been dropped meanwhile.
-                reports += audit(registry.databases.open(name))
-        return reports
+                described += describe(registry.databases.open(name))
+        return described
+
+    def as_target(database: Database) -> list[Target]:
+        return [Target(database.name, "postgresql" if database.schema.dialect is Dialect.POSTGRESQL else "googlesql")]
+
+    def settle(_: Settle) -> None:
+        for database in registry.databases.opened():
+            database.statistics.settle()
 
     def notice_clock(_: ClockMoved) -> None:
         for database in registry.databases.opened():
@@ -77,6 +107,11 @@ def add_controls(control: Control, registry: Registry, faults: Faults, traffic: 
     control.on(EndGuard, end_guard)
     control.on(Fault, start_fault)
     control.on(ClearFaults, lambda _: faults.clear())
-    control.on(Check, check)
+    control.on(ListFaults, list_faults)
+    control.on(EndFault, end_fault)
+    control.on(Check, lambda _: of_each_database(audit))
+    control.on(ListTargets, lambda _: of_each_database(as_target))
+    control.on(Settle, settle)
+    add_whereabouts(control, registry.databases)
     control.on(Residency, lambda request: report_residency(registry.databases, request))
     control.on(ClockMoved, notice_clock)

@@ -1,6 +1,6 @@
 """One live database: its schema through time, and its rows in the stores of its instance's partitions.
 
-Its keys, in any store, begin with its id. Next comes that of a table, an index or a sequence, or a letter:
+Its keys, in any store, begin with its id. Next comes that of an object in its schema, or a letter:
 
     o   the outcomes of recent commits      v   the versions of the schema, in the default partition
     s   sessions, in the default partition  x   commits under way across stores
@@ -8,16 +8,18 @@ Its keys, in any store, begin with its id. Next comes that of a table, an index 
 
 import logging
 from collections.abc import Callable, Mapping
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from placemat.geo.ledger import ReadMode
+from placemat.geo.ledger import Ledger, ReadMode
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, NotFound, StatusError
+from placemat.spanner.advice.workload import CommitShape, ReadShape
+from placemat.spanner.change_streams.feed import Feeds
 from placemat.spanner.data.layout import Layout, Partition, Shard, object_prefix, shard_prefixes
 from placemat.spanner.data.migration import Migration, clear_unpublished
 from placemat.spanner.data.records import ALL_COLUMNS
@@ -26,6 +28,7 @@ from placemat.spanner.data.sequences import Counters
 from placemat.spanner.data.spans import AFTER
 from placemat.spanner.data.versions import Versions
 from placemat.spanner.expiry import expire_rows
+from placemat.spanner.query.statistics import Statistics
 from placemat.spanner.schema.expressions import new_engine
 from placemat.spanner.schema.model import DEFAULT_PARTITION, Schema
 from placemat.spanner.sessions import Sessions
@@ -34,6 +37,7 @@ from placemat.spanner.transactions.read_write import Shared
 from placemat.spanner.transactions.registry import Transactions
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.spanner.transactions.timestamps import Timestamps
+from placemat.sql.dialect import Dialect
 from placemat.storage import keys
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch, Store
@@ -76,6 +80,8 @@ class Database:
         clock: Clock,
     ) -> None:
         self.name = name
+        self.last_call: tuple[Ledger, str | ReadShape | CommitShape] | None = None
+        """The latest call that travelled, and what it was asked to do."""
         self._prefix = keys.encode([database_id])
         self._partitions = partitions
         self._catalog = catalog
@@ -91,10 +97,14 @@ class Database:
         self._counters = Counters(self._prefix, default_store)
         self._schemas = Schemas(self._prefix, default_store, self._lay_out)
         self.timestamps = Timestamps(clock, self._saved_times.ceiling_micros, self._save_times)
-        self._versions = Versions(two_phase, self._saved_times.ceiling_micros, self._saved_times.horizon_micros)
+        self.statistics = Statistics(lambda: self._schemas.latest)
+        times = self._saved_times
+        self._versions = Versions(two_phase, times.ceiling_micros, times.horizon_micros, self.statistics.note)
         self._locks = Locks(clock)
         shared = Shared(clock, self.timestamps, self._schemas, self._versions, self._locks)
         self.transactions = Transactions(shared, database_id, self._prefix, self._stores)
+        self.feeds = Feeds(shared)
+        self._statement_engines: dict[int | None, Engine] = {}
         self.sessions = Sessions(self._prefix, default_store, clock)
         self._clear_unpublished()
         self._next_expiry_micros = 0
@@ -107,13 +117,27 @@ class Database:
         return self._schemas.latest.schema
 
     @property
+    def layout(self) -> Layout:
+        """That of the latest version."""
+        return self._schemas.latest
+
+    @property
     def default_leader(self) -> str:
         return self._schemas.latest.default_home.leader
 
-    @cached_property
+    @property
     def engine(self) -> "Engine":
-        """The first schema fixes the dialect, before any statement can arrive."""
-        return self._engine(self.schema.dialect)
+        return self.engine_for(None)
+
+    def engine_for(self, shuffle_seed: int | None) -> "Engine":
+        """With a seed, it shuffles unordered results. The first schema fixes the dialect, before any statement."""
+        if shuffle_seed not in self._statement_engines:
+            from placemat.sql.engine import Engine, Shuffle  # Too slow to load while the server starts.
+
+            dialect, shuffle = self.schema.dialect, None if shuffle_seed is None else Shuffle(shuffle_seed)
+            engine = Engine(dialect, self._clock, shuffle=shuffle, carets=dialect is Dialect.SPANNER)
+            self._statement_engines[shuffle_seed] = engine
+        return self._statement_engines[shuffle_seed]
 
     def change_schema(self, schema: Schema) -> int:
         """Make `schema` the latest version, durably, and return its commit timestamp in microseconds.
@@ -169,6 +193,7 @@ class Database:
             for shard in self._schemas.latest.shards():
                 self._versions.reclaim(shard)
                 fibers.checkpoint()
+            self.feeds.reclaim()
             self.transactions.reclaim_outcomes()
             self.sessions.expire()
 
@@ -176,6 +201,7 @@ class Database:
         """End its transactions and background work. Stopping the server needs no such call."""
         gone = NotFound(f"Database not found: {self.name}")
         self._housekeeper.cancel()
+        self.statistics.close()
         self.transactions.end_all(gone)
         self.timestamps.stop(gone)
         with self._reclaiming:
@@ -226,8 +252,9 @@ class Database:
         """Hand the catalog whatever one of these consecutive versions has and the next lacks."""
         prefixes: list[bytes] = []
         for old, new in pairwise(schemas):
-            object_ids = {*old.tables, *old.indexes}
-            dropped_ids = {*object_ids, *old.sequences} - {*new.tables, *new.indexes, *new.sequences}
+            object_ids = _keyspace_ids(old)
+            dropped_ids = {*object_ids, *old.sequences, *old.change_streams}
+            dropped_ids -= {*_keyspace_ids(new), *new.sequences, *new.change_streams}
             prefixes += [object_prefix(self._prefix, dropped_id) for dropped_id in dropped_ids]
             for placement_id in {kept.id for kept in old.placements} - {kept.id for kept in new.placements}:
                 for object_id in object_ids:
@@ -238,3 +265,7 @@ class Database:
                 for prefix in prefixes:
                     self._catalog.discard(batch, store.name, prefix)
             self._catalog.commit(batch)
+
+
+def _keyspace_ids(schema: Schema) -> set[int]:
+    return {*(table.storage_id for table in schema.tables.values()), *schema.indexes}

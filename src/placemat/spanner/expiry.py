@@ -9,6 +9,7 @@ from typing import Final
 
 from placemat.geo.ledger import Ledger
 from placemat.runtime.errors import InvalidArgument
+from placemat.spanner.change_streams.capture import ROW_DELETION_POLICY
 from placemat.spanner.data import spans
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.reader import Reader
@@ -39,7 +40,7 @@ def expire_rows(transactions: Transactions, table_id: int) -> None:
 
     def delete(keys: list[Row]) -> None:
         try:
-            transactions.run(lambda transaction: transaction.commit(partial(deletion, keys), Ledger(leader)))
+            transactions.run(lambda each: each.commit(partial(deletion, keys), Ledger(leader)), ROW_DELETION_POLICY)
         except InvalidArgument:  # With what they cascade to, they are over the limit of mutations.
             if len(keys) == 1:
                 raise

@@ -21,6 +21,8 @@ class Session(Struct):
     labels: dict[str, str]
     create_micros: int
     last_use_micros: int
+    role: str = ""
+    """The database role that its calls are held to, if any."""
     transaction_id: bytes = b""
     """The latest read-write transaction of a classic session, which runs one at a time."""
 
@@ -32,10 +34,10 @@ class Sessions:
         self._clock = clock
         self._used: dict[str, Session] = {}
 
-    def create(self, how_many: int, multiplexed: bool, labels: dict[str, str]) -> list[Session]:
+    def create(self, how_many: int, multiplexed: bool, labels: dict[str, str], role: str) -> list[Session]:
         now_micros = self._clock.now_micros()
         sessions = [
-            Session(secrets.token_hex(16), multiplexed, labels, now_micros, now_micros) for _ in range(how_many)
+            Session(secrets.token_hex(16), multiplexed, labels, now_micros, now_micros, role) for _ in range(how_many)
         ]
         batch = Batch()
         for session in sessions:
@@ -52,6 +54,11 @@ class Sessions:
             session = self._used.setdefault(session_id, msgpack.decode(stored, type=Session))
         session.last_use_micros = self._clock.now_micros()
         return session
+
+    def adopt(self, session_id: str) -> Session:
+        """Make up, in memory only, a multiplexed session that a client still believes in."""
+        now_micros = self._clock.now_micros()
+        return self._used.setdefault(session_id, Session(session_id, True, {}, now_micros, now_micros))
 
     def after(self, session_id: str) -> Iterator[Session]:
         for entries in pages(self._store, keys.successor(self._key(session_id)), self._space + AFTER):

@@ -9,6 +9,7 @@ encoding of `(a, b)`, and decoding needs no schema:
     float       40, then IEEE 754 with the bits arranged to sort; NaN first, and both zeros alike
     Decimal     41, then the int of its billionths
     str, bytes  50 or 51, then the bytes with 00 written as 00 FF, then 00 01
+    late NULL   7E, for a part that declares NULL to be its greatest value
 
 A descending part has every byte inverted. No part starts with 00 or FF, which callers may use as separators.
 """
@@ -32,6 +33,7 @@ _FLOAT: Final = 0x40
 _DECIMAL: Final = 0x41
 _TEXT: Final = 0x50
 _BYTES: Final = 0x51
+_LATE_NULL: Final = 0x7E
 
 _TERMINATOR: Final = b"\x00\x01"
 _INVERT: Final = bytes(range(255, -1, -1))
@@ -44,11 +46,17 @@ def encode(values: Sequence[object], descending: Sequence[bool] = ()) -> bytes:
     out = BytesWriter()
     directed = len(descending)
     for index, value in enumerate(values):
-        if index < directed and descending[index]:
-            out.write(encode_part(value).translate(_INVERT))
-        else:
-            _write(out, value)
+        write_part(out, value, index < directed and descending[index], False)
     return out.getvalue()
+
+
+def write_part(out: BytesWriter, value: object, descending: bool, null_is_greatest: bool) -> None:
+    if value is None and null_is_greatest:
+        out.append(_LATE_NULL ^ 0xFF if descending else _LATE_NULL)
+    elif descending:
+        out.write(encode_part(value).translate(_INVERT))
+    else:
+        _write(out, value)
 
 
 def encode_part(value: object) -> bytes:
@@ -85,7 +93,7 @@ def decode_part(key: bytes, offset: i64) -> tuple[Any, i64]:
         size: int = int(tag - _ZERO if tag >= _ZERO else _ZERO - tag)
         number = int.from_bytes(key[start : start + size], "big")
         return (number if tag >= _ZERO else number + 1 - (1 << 8 * size)), start + size
-    if tag == _NULL:
+    if tag == _NULL or tag == _LATE_NULL:  # noqa: SIM109
         return None, start
     if _FALSE <= tag <= _TRUE:
         return tag == _TRUE, start
@@ -136,6 +144,15 @@ def _write_escaped(out: BytesWriter, tag: int, raw: bytes) -> None:
 
 
 def _write_int(out: BytesWriter, number: int) -> None:
+    if 0 <= number < 1 << 62:  # The same bytes as below, in native arithmetic once compiled.
+        bits = 0
+        while number >> bits:
+            bits += 8
+        out.append(_ZERO + (bits >> 3))
+        while bits:
+            bits -= 8
+            out.append(number >> bits & 0xFF)
+        return
     size = (number.bit_length() + 7) // 8
     if size > _MAX_INT_BYTES:
         raise OverflowError("the number is too large for a key")

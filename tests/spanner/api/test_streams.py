@@ -11,6 +11,7 @@ from placemat.rpc.call import Call
 from placemat.runtime import fibers
 from placemat.spanner.advice.traffic import Traffic
 from placemat.spanner.api.data import DataApi
+from placemat.spanner.api.scope import Services
 from placemat.spanner.api.values import spanner
 from placemat.spanner.faults import Faults
 from tests.harness import on_fiber
@@ -86,13 +87,15 @@ def test_a_transaction_whose_stream_nobody_reads_is_idle():
     rig = Rig()
     rig.put(*[("eu", n, "x" * 400_000) for n in range(4)])
     request = spanner.ReadRequest(
-        session=f"db/sessions/{rig.database.sessions.create(1, True, {})[0].id}",
+        session=f"db/sessions/{rig.database.sessions.create(1, True, {}, '')[0].id}",
         transaction={"begin": {"read_write": {}}},
         table="Pet",
         columns=["name"],
         key_set={"all": True},
     )
-    stream = DataApi(lambda _: rig.database, Faults(), Traffic()).streaming_read(request, Call((), None))
+    stream = DataApi(Services(lambda _: rig.database, Faults(), Traffic(), None, False)).streaming_read(
+        request, Call((), None)
+    )
     next(stream)
     rig.clock.advance(11)
     fibers.current().deadline = monotonic() + 5

@@ -1,6 +1,7 @@
 """The tokens of PartitionRead and PartitionQuery. Each holds all that its part needs: the server keeps nothing."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Final
 from zlib import crc32
 
@@ -8,11 +9,11 @@ from msgspec import Struct, msgpack
 
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import InvalidArgument
-from placemat.spanner.api.results import parse_token
 from placemat.spanner.api.scope import Scope
+from placemat.spanner.api.tokens import parse_token
 from placemat.spanner.api.values import spanner
 from placemat.spanner.data.reader import Reader
-from placemat.spanner.query.partitions import Part, PartReader, Splitter
+from placemat.spanner.query.partitions import Part, split, within_part
 from placemat.spanner.transactions.snapshot import Snapshot
 
 _MAX_PARTS: Final = 10_000
@@ -24,8 +25,8 @@ class _Token(Struct, frozen=True, array_like=True):
     """None is the whole."""
 
 
-def partition(request: Message, scope: Scope, split: Callable[[Splitter], object]) -> Message:
-    """Answer a request for partitions. If `split` asks its reader for nothing, there is just one."""
+def partition(request: Message, scope: Scope, run: Callable[[Reader], object]) -> Message:
+    """Answer a request for partitions. If `run` asks its reader for nothing, there is just one."""
     options = request.partition_options
     if min(options.max_partitions, options.partition_size_bytes) < 0:
         raise InvalidArgument("partition_options must not be negative.")
@@ -33,10 +34,14 @@ def partition(request: Message, scope: Scope, split: Callable[[Splitter], object
     snapshot = scope.select(request.transaction) if is_named else None
     if not isinstance(snapshot, Snapshot):
         raise InvalidArgument("Only a read-only transaction that is not single-use can be partitioned.")
-    splitter = Splitter(snapshot, scope.ledger, min(options.max_partitions or _MAX_PARTS, _MAX_PARTS))
-    split(splitter)
+    found: list[Part] = []
+    run(
+        Reader(
+            snapshot, scope.ledger, narrow=partial(split, found, min(options.max_partitions or _MAX_PARTS, _MAX_PARTS))
+        )
+    )
     fingerprint, response = _fingerprint(request, snapshot), spanner.PartitionResponse(transaction=scope.announcement)
-    parts: list[Part | None] = [*splitter.parts]
+    parts: list[Part | None] = [*found]
     for part in parts or [None]:
         response.partitions.add(partition_token=msgpack.encode(_Token(fingerprint, part)))
     return response
@@ -47,9 +52,7 @@ def part_reader(request: Message, transaction: object, scope: Scope) -> Reader:
     token = parse_token(request.partition_token, _Token, "partition_token")
     if not isinstance(transaction, Snapshot) or token.fingerprint != _fingerprint(request, transaction):
         raise InvalidArgument("partition_token was given out for another transaction, or for a different request.")
-    if token.part is None:
-        return Reader(transaction, scope.ledger)
-    return PartReader(transaction, scope.ledger, token.part)
+    return Reader(transaction, scope.ledger, narrow=None if token.part is None else partial(within_part, token.part))
 
 
 def _fingerprint(request: Message, snapshot: Snapshot) -> int:

@@ -1,15 +1,15 @@
 """Read requests: some columns of the rows, or the index entries, in a key set."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from typing import Final, final
 
 from placemat.rpc.messages import Message
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
 from placemat.spanner.advice.workload import ReadShape
-from placemat.spanner.api.mutations import columns_named, spans_from, table_named
+from placemat.spanner.api.mutations import KeyReader, columns_named, table_named
 from placemat.spanner.api.partitions import part_reader
-from placemat.spanner.api.results import Result
+from placemat.spanner.api.results import Heading, Result
 from placemat.spanner.api.scope import Scope
-from placemat.spanner.api.values import spanner
 from placemat.spanner.data import records
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.data.reader import Reader
@@ -18,11 +18,49 @@ from placemat.spanner.schema.model import Column
 from placemat.spanner.transactions.read_write import LAST_STATEMENT, Purpose
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.sql.catalog import Row
-from placemat.storage.store import PAGE_ENTRIES
+from placemat.storage.store import PAGE_ENTRIES, UNLIMITED
+
+_NO_ORDER: Final = 2
+_EXCLUSIVE: Final = 2
+
+
+@final
+class _Prepared:
+    """What follows from a read's table, index and columns."""
+
+    def __init__(self, layout: Layout, request: Message) -> None:
+        self.keyspace = keyspace = _keyspace(layout, request.table, request.index)
+        columns = _columns(keyspace, request)
+        self.column_ids = [column.id for column in columns]
+        self.columns = records.column_set(self.column_ids)
+        self.keys = KeyReader(keyspace)
+        self.heading = Heading(columns)
+        index_name = None if keyspace.index is None else keyspace.name
+        self.shapes = [ReadShape(keyspace.table.name, index_name, parts) for parts in range(len(keyspace.key) + 1)]
+        self._project = records.picker(self.column_ids)
+
+    def first_rows(self, pages: Iterator[Page], limit: int) -> Iterator[list[Row]]:
+        for _, rows in pages:
+            yield [self._project(row) for row in rows[:limit]]
+            limit -= len(rows)
+            if limit <= 0:
+                return
+
+
+def _prepare(request: Message, scope: Scope, layout: Layout) -> _Prepared:
+    key = (request.table, request.index, *request.columns[:])
+    prepared: _Prepared | None = layout.prepared.get(key)
+    if prepared is None:
+        prepared = _Prepared(layout, request)
+        layout.keep_prepared(key, prepared)
+    if scope.rights is not None:
+        scope.rights.check("SELECT", prepared.keyspace.table, prepared.column_ids)
+    return prepared
 
 
 def read(request: Message, scope: Scope) -> Result:
-    if request.limit < 0:
+    limit: int = request.limit
+    if limit < 0:
         raise InvalidArgument("limit must not be negative.")
     if not request.columns or not request.HasField("key_set"):
         raise InvalidArgument("A read must have a key_set and at least one column.")
@@ -30,52 +68,30 @@ def read(request: Message, scope: Scope) -> Result:
     if transaction is None:
         raise InvalidArgument("A partitioned DML transaction cannot read.")
     if request.partition_token:
-        if request.limit:
+        if limit:
             raise InvalidArgument("A read with a partition_token cannot have a limit.")
         reader = part_reader(request, transaction, scope)
     elif isinstance(transaction, Snapshot):
         reader = Reader(transaction, scope.ledger)
-    elif transaction.no_more_statements is LAST_STATEMENT:
+    elif transaction.no_more_statements == LAST_STATEMENT:
         raise FailedPrecondition("Nothing can be read after a statement that was marked as the transaction's last.")
     else:
-        is_exclusive = request.lock_hint == spanner.ReadRequest.LOCK_HINT_EXCLUSIVE
-        reader = Reader(transaction.source(Purpose.FOR_UPDATE if is_exclusive else Purpose.QUERY), scope.ledger)
-    keyspace = _keyspace(reader.layout, request.table, request.index)
-    _check_null_order(keyspace, request.key_set)
-    columns = _columns(keyspace, request)
-    column_ids = [column.id for column in columns]
-    wanted = records.column_set(column_ids)
-    ordered = request.order_by != spanner.ReadRequest.ORDER_BY_NO_ORDER
-    spans = spans_from(request.key_set, keyspace)
-    index_name = None if keyspace.index is None else keyspace.name
-    scope.note(ReadShape(keyspace.table.name, index_name, len(spans[0].prefix) if spans else 0))
-    pages = reader.read(keyspace, spans, wanted, ordered, first_limit=request.limit or PAGE_ENTRIES)
-    return Result(tuple(columns), _first_rows(pages, records.picker(column_ids), request.limit or None))
+        purpose = Purpose.FOR_UPDATE if request.lock_hint == _EXCLUSIVE else Purpose.QUERY
+        reader = Reader(transaction.source(purpose), scope.ledger)
+    prepared = _prepare(request, scope, reader.layout)
+    keyspace, spans = prepared.keyspace, prepared.keys.spans_from(request.key_set)
+    scope.note(prepared.shapes[len(spans[0].prefix) if spans else 0])
+    ordered = keyspace.placed and request.order_by != _NO_ORDER
+    pages = reader.read(keyspace, spans, prepared.columns, ordered, False, limit or PAGE_ENTRIES)
+    return Result(prepared.heading, prepared.first_rows(pages, limit or UNLIMITED))
 
 
-def split(request: Message, splitter: Reader) -> None:
+def split(request: Message, scope: Scope, splitter: Reader) -> None:
     """Run a PartitionReadRequest past a reader that divides it."""
     if not request.HasField("key_set"):
         raise InvalidArgument("A read must have a key_set.")
-    keyspace = _keyspace(splitter.layout, request.table, request.index)
-    _check_null_order(keyspace, request.key_set)
-    _columns(keyspace, request)
-    splitter.read(keyspace, spans_from(request.key_set, keyspace), 0)
-
-
-def _check_null_order(keyspace: Keyspace, key_set: Message) -> None:
-    """An index stores NULL first. If it is declared otherwise, ranges would get the wrong rows in the wrong order."""
-    index = keyspace.index
-    if index is None:
-        return
-    for column in (keyspace.table.column(part.column_id) for part in index.key if part.null_is_greatest):
-        has_nulls = not column.not_null and column.id not in index.required_ids
-        named = any(value.HasField("null_value") for key in key_set.keys for value in key.values)
-        if has_nulls and (key_set.all or key_set.ranges or (named and len(key_set.keys) > 1)):
-            raise Unimplemented(
-                f"A read of a range of {index.name}, where NULL is the greatest value of {column.name}, is not "
-                "implemented. Use a query, or declare the key with ASC NULLS FIRST or DESC NULLS LAST."
-            )
+    prepared = _prepare(request, scope, splitter.layout)
+    splitter.read(prepared.keyspace, prepared.keys.spans_from(request.key_set), 0)
 
 
 def _columns(keyspace: Keyspace, request: Message) -> list[Column]:
@@ -94,12 +110,3 @@ def _keyspace(layout: Layout, table_name: str, index_name: str) -> Keyspace:
     if index is None or index.table_id != table.id:
         raise NotFound(f"Index not found on table {table.name}: {index_name}")
     return layout.entries(index)
-
-
-def _first_rows(pages: Iterator[Page], project: Callable[[Row], Row], limit: int | None) -> Iterator[list[Row]]:
-    for _, rows in pages:
-        yield list(map(project, rows[:limit]))
-        if limit is not None:
-            limit -= len(rows)
-            if limit <= 0:
-                return

@@ -1,22 +1,27 @@
 """What every data call has around it: a session, a transaction and a ledger."""
 
-from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, Final, Self
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Final, final
 
 from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import check_region
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, google_rpc, micros_of, protobuf, timestamp
-from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument
+from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound
+from placemat.spanner.access import rights_of
 from placemat.spanner.advice.guard import WatchedJourney
 from placemat.spanner.advice.traffic import Traffic
 from placemat.spanner.advice.workload import CommitShape, ReadShape
 from placemat.spanner.api.directions import replica_chooser
-from placemat.spanner.api.results import Result
-from placemat.spanner.api.sessions import FindDatabase, find_session
+from placemat.spanner.api.results import Result, field
+from placemat.spanner.api.tokens import NO_PROGRESS, Progress
 from placemat.spanner.api.values import spanner
+from placemat.spanner.change_streams.capture import Origin
+from placemat.spanner.database import Database
 from placemat.spanner.faults import Faults
-from placemat.spanner.transactions.read_write import Isolation, Outcome
+from placemat.spanner.sessions import Session
+from placemat.spanner.transactions.identity import Outcome
+from placemat.spanner.transactions.read_write import Isolation
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
 
@@ -25,7 +30,9 @@ if TYPE_CHECKING:
 
 # A retry keeps its age and waits for its locks, so there is nothing to gain by holding it back.
 _RETRY_DELAY_NANOS: Final = 1_000_000
-_NOTHING: Final = nullcontext()
+_TRANSACTION_TAG: Final = 0x12
+_STRONG_SELECTORS: Final = (b"", b"\x0a\x04\x12\x02\x08\x01")
+"""No selector, and `single_use {read_only {strong: true}}`."""
 _REPEATABLE_READ: Final = 2
 _ISOLATIONS: Final = {
     # By level (unset, serializable, repeatable read) and lock mode (unset, pessimistic, optimistic).
@@ -36,13 +43,52 @@ _ISOLATIONS: Final = {
 }
 
 
+@final
+class Services:
+    """What all calls share. `find_database` returns the open database of a full resource name, or raises NotFound."""
+
+    def __init__(
+        self,
+        find_database: Callable[[str], Database],
+        faults: Faults,
+        traffic: Traffic,
+        shuffle_seed: int | None,
+        adopts_sessions: bool,
+    ) -> None:
+        self.find_database = find_database
+        self.faults = faults
+        self.traffic = traffic
+        self.shuffle_seed = shuffle_seed
+        """Only a strict server has one."""
+        self._adopts_sessions = adopts_sessions
+
+    def find_session(self, name: str) -> tuple[Database, Session]:
+        database_name, separator, session_id = name.rpartition("/sessions/")
+        if not separator:
+            raise InvalidArgument(f"Invalid session name {name[:200]!r}: expected a database's name and /sessions/ID.")
+        database = self.find_database(database_name)
+        session = database.sessions.use(session_id)
+        if session is None and self._adopts_sessions:
+            session = database.sessions.adopt(session_id)
+        if session is None:
+            # Clients make a new session only if they find this detail.
+            resource_type = "type.googleapis.com/google.spanner.v1.Session"
+            detail = google_rpc.ResourceInfo(resource_type=resource_type, resource_name=name[:1000])
+            raise NotFound(f"Session not found: {name}", detail)
+        return database, session
+
+
+@final
 class Scope:
     """On leaving, it sends the ledger's trailers, and gives an abort the RetryInfo without which clients sleep."""
 
-    def __init__(
-        self, find_database: FindDatabase, faults: Faults, traffic: Traffic, session_name: str, call: Call
-    ) -> None:
-        self.database, self._session = find_session(find_database, session_name)
+    def __init__(self, services: Services, session_name: str, call: Call) -> None:
+        faults, traffic = services.faults, services.traffic
+        self.database, self._session = services.find_session(session_name)
+        role = self._session.role
+        self.rights = rights_of(self.database.layout, role) if role else None
+        """Under the latest schema, whatever time is read."""
+        self.shuffle_seed = services.shuffle_seed
         self.transactions = self.database.transactions
         self._traffic = traffic
         self._guard = guard = traffic.guard
@@ -55,11 +101,14 @@ class Scope:
             self.ledger = WatchedJourney(self.ledger)
         self._noted: list[tuple[str, Statement | None]] = []
         """For the guard: what the call has been asked to do."""
-        self.resumed_snapshot_id = b""
-        """Stands in for a single-use transaction, when a stream is resumed."""
+        self.is_streaming = False
+        self.resumed = NO_PROGRESS
+        """What the client already has of a stream."""
+        self.statistics_edition: int | None = None
         self.has_answered = False
         """Whether the client can know of a transaction that this call began."""
         self._call = call
+        self._subject: str | ReadShape | CommitShape = "commit"
         self.announcement: Message | None = None
         """What the client must learn of its transaction."""
         self._faults = faults
@@ -67,26 +116,33 @@ class Scope:
         self._selected: Snapshot | OpenTransaction | None = None
         self._active: OpenTransaction | None = None
 
-    def __enter__(self) -> Self:
+    def __enter__(self) -> "Scope":
         return self
 
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         self._call.trailers += [(name.encode(), value.encode()) for name, value in self.ledger.trailers()]
+        if self.ledger.routes:
+            self.database.last_call = self.ledger, self._subject
         if self._guard is not None:
             plans = [str(statement.explain()) for _, statement in self._noted if statement]
             self._guard.check(self.ledger, "; ".join(text for text, _ in self._noted) or "commit", "\n".join(plans))
         if transaction := self._active:
-            transaction.__exit__()
+            transaction.__exit__(None, None, None)
             if self.announcement is not None and not self.has_answered:
                 self.transactions.abandon(transaction.id)
             self.transactions.retire(transaction)
         if isinstance(error, Aborted):
             error.details = (google_rpc.RetryInfo(retry_delay=protobuf.Duration(nanos=_RETRY_DELAY_NANOS)),)
 
-    def sending(self) -> AbstractContextManager[None]:
-        """Wrap the sending of one message of a stream, which lasts until the client has room for more."""
+    def begin_sending(self) -> None:
+        """The sending of one message of a stream lasts until the client has room for more."""
         self.has_answered = True
-        return _NOTHING if self._active is None else self._active.waiting_for_client()
+        if self._active is not None:
+            self._active.rest()
+
+    def end_sending(self) -> None:
+        if self._active is not None:
+            self._active.resume()
 
     def direct(self, options: Message) -> None:
         region = self.ledger.region
@@ -97,11 +153,13 @@ class Scope:
 
     def note(self, shape: ReadShape | CommitShape) -> None:
         """Add a read or a commit to the database's recorded workload."""
+        self._subject = shape
         self._traffic.record_of(self.database).add(shape, self.ledger.region, self.read_mode())
         if self._guard is not None:
             self._noted.append((shape.text, None))
 
     def note_sql(self, sql: str, statement: "Statement") -> None:
+        self._subject = sql
         record = self._traffic.record_of(self.database)
         record.add_sql(sql, statement, self.database.schema.dialect, self.ledger.region, self.read_mode())
         if self._guard is not None:
@@ -117,8 +175,9 @@ class Scope:
             raise InvalidArgument("directed_read_options can be used only in a read-only transaction.")
         return self._selected
 
-    def snapshot_id(self) -> bytes:
-        return self.transactions.id_of(self._selected) if isinstance(self._selected, Snapshot) else b""
+    def progress(self, message_count: int, checksum: int) -> Progress:
+        snapshot_id = self.transactions.id_of(self._selected) if isinstance(self._selected, Snapshot) else b""
+        return Progress(snapshot_id, self.statistics_edition, message_count, checksum)
 
     def is_first_attempt(self, names_earlier_attempt: bool = False) -> bool:
         """Whether a fault is to abort the transaction that begins now."""
@@ -130,9 +189,12 @@ class Scope:
         return None if fault is None else fault.abort(self._session.id)
 
     def _select(self, selector: Message) -> Snapshot | OpenTransaction | None:
+        resumed_id = self.resumed.snapshot_id
+        if not resumed_id and selector.SerializeToString() in _STRONG_SELECTORS:
+            return self.transactions.strong_snapshot()
         which = selector.WhichOneof("selector")
-        if self.resumed_snapshot_id and which in (None, "single_use"):
-            resumed = self.transactions.find(self.resumed_snapshot_id)
+        if resumed_id and which in (None, "single_use"):
+            resumed = self.transactions.find(resumed_id)
             if not isinstance(resumed, Snapshot):
                 raise InvalidArgument("resume_token is not one that this server gave out.")
             return resumed
@@ -171,13 +233,17 @@ class Scope:
             retried_id = session.transaction_id
         session.transaction_id = b""
         if mode == "partitioned_dml":
-            return None, spanner.Transaction(id=self.transactions.begin_partitioned_dml())
+            return None, spanner.Transaction(
+                id=self.transactions.begin_partitioned_dml(options.exclude_txn_from_change_streams)
+            )
         if mode == "read_only":
             snapshot = self._snapshot(options.read_only, single_use=False)
             read_time = timestamp(snapshot.micros) if options.read_only.return_read_timestamp else None
             return snapshot, spanner.Transaction(id=self.transactions.id_of(snapshot), read_timestamp=read_time)
         transaction = self.transactions.begin(isolation, retried_id)
         transaction.is_first_attempt = self.is_first_attempt(bool(retried_id))
+        if options.exclude_txn_from_change_streams:
+            transaction.origin = Origin(is_excluded=True)
         if not session.multiplexed:
             session.transaction_id = transaction.id
         return transaction, spanner.Transaction(id=transaction.id)
@@ -185,16 +251,17 @@ class Scope:
     def precommit_token(self, transaction: object) -> Message | None:
         if not self._session.multiplexed or not isinstance(transaction, OpenTransaction):
             return None
+        transaction.precommit_tokens_given += 1
         return spanner.MultiplexedSessionPrecommitToken(
-            precommit_token=transaction.id, seq_num=next(transaction.precommit_numbers)
+            precommit_token=transaction.id, seq_num=transaction.precommit_tokens_given
         )
 
     def announce(self, result: Result) -> Result:
         """Add to a call's first result what the client must learn of its transaction."""
         if self.announcement is not None:
-            result.metadata = result.metadata or spanner.ResultSetMetadata()
-            result.metadata.transaction.CopyFrom(self.announcement)
-        result.precommit_token = self.precommit_token(self._active)
+            result.metadata += field(_TRANSACTION_TAG, self.announcement.SerializeToString())
+        if self._active is not None and (token := self.precommit_token(self._active)):
+            result.precommit_token = token.SerializeToString()
         return result
 
     def _snapshot(self, bound: Message, single_use: bool) -> Snapshot:
@@ -214,10 +281,11 @@ class Scope:
 
 
 def isolation_of(options: Message) -> Isolation:
-    """With no change streams, `exclude_txn_from_change_streams` holds of every transaction."""
     isolation = _ISOLATIONS.get((options.isolation_level, options.read_write.read_lock_mode))
     if isolation is None:
         raise InvalidArgument("Unknown isolation_level or read_lock_mode.")
     if options.isolation_level == _REPEATABLE_READ and not options.HasField("read_write"):
         raise InvalidArgument("REPEATABLE_READ can be used only in a read-write transaction.")
+    if options.exclude_txn_from_change_streams and options.HasField("read_only"):
+        raise InvalidArgument("exclude_txn_from_change_streams cannot be used in a read-only transaction.")
     return isolation

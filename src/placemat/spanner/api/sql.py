@@ -2,31 +2,35 @@
 
 from functools import partial
 from time import monotonic
-from typing import Any, Final
+from typing import Any, Final, final
 
 from placemat.geo.ledger import Ledger
 from placemat.rpc.messages import Message, status_of
 from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
+from placemat.spanner.access import check_statement
 from placemat.spanner.advice.record import MAX_SQL_CHARS
 from placemat.spanner.advice.workload import Calls, SqlShape
+from placemat.spanner.api.change_records import read_stream
 from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.plans import add_plan, add_totals
-from placemat.spanner.api.results import Result, whole
+from placemat.spanner.api.results import Heading, Result, whole
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.values import UNPARSABLE, decoder, natural_type, spanner, type_from, type_message
+from placemat.spanner.change_streams.capture import Origin
+from placemat.spanner.change_streams.function import StreamTable
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.reader import Probes, Reader
-from placemat.spanner.query.partitions import PartReader
 from placemat.spanner.query.plans import describe
 from placemat.spanner.query.statements import (
     DmlResult,
+    check_placement_filters,
     check_read_only,
     is_divisible,
     run_dml,
     run_partitioned_dml,
     run_query,
 )
-from placemat.spanner.query.tables import Paths, catalog_for
+from placemat.spanner.query.tables import Paths, SqlCatalog, catalog_for
 from placemat.spanner.transactions.read_write import INTERRUPTIONS, LAST_STATEMENT
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
@@ -40,6 +44,28 @@ _WITH_STATS: Final = 3
 _LAST_MODE: Final = 4
 _MAX_PARAMETERS: Final = 950
 _MAX_ADVISED_TABLES: Final = 6
+_MAX_KEPT_SQL_CHARS: Final = 2000
+
+
+@final
+class _Prepared:
+    """A statement that the caller's role may run, and how its parameters and results travel."""
+
+    def __init__(self, sql: str, scope: Scope, catalog: SqlCatalog, types: dict[str, Type | None], plans: bool) -> None:
+        engine = scope.database.engine_for(scope.shuffle_seed)
+        self.statement = statement = engine.prepare(sql, catalog, types, infer_missing=plans)
+        if scope.rights is not None:
+            check_statement(scope.rights, scope.database.schema, statement)
+        self.types = types
+        self.names = [parameter.name for parameter in statement.parameters]
+        self.decoders = [decoder(parameter.type) for parameter in statement.parameters]
+        self.reads_stream = any(isinstance(use.table, StreamTable) for use in statement.tables)
+        self._heading: Heading | None = None
+
+    def heading(self) -> Heading:
+        if self._heading is None:
+            self._heading = Heading(_columns(self.statement))
+        return self._heading
 
 
 def execute(request: Message, scope: Scope) -> Result:
@@ -52,43 +78,64 @@ def execute(request: Message, scope: Scope) -> Result:
     if transaction is None:
         if mode != _NORMAL:
             raise InvalidArgument("Partitioned DML can run only in the NORMAL query mode.")
-        scope.note_sql(request.sql, _bind(request, scope, scope.transactions.strong_snapshot().layout)[0])
-        row_count = run_partitioned_dml(partial(_bind, request, scope), scope.transactions, scope.ledger)
-        return Result((), [], lambda _: spanner.ResultSetStats(row_count_lower_bound=row_count))
+        return _execute_partitioned(request, scope)
     if mode == _PLAN:
         return _plan(request, scope, transaction.layout)
-    statement, values = _bind(
-        request, scope, transaction.layout, Paths.NAMED if isinstance(part, PartReader) else Paths.CHEAPEST
-    )
+    paths = Paths.CHEAPEST if part is None or part.narrow is None else Paths.NAMED
+    prepared, values = _bind(request, scope, transaction.layout, paths)
+    statement, heading = prepared.statement, prepared.heading()
+    if scope.shuffle_seed is not None and isinstance(transaction, OpenTransaction):
+        check_placement_filters(statement)
     scope.note_sql(request.sql, statement)
     probes: Probes | None = None
     if mode != _NORMAL:
         statement, probes = statement.profiled(), {}
     if isinstance(statement, Change):
-        result = _execute_dml(request, statement, values, transaction, scope.ledger, probes)
+        result = _dml_result(heading, _execute_dml(request, statement, values, transaction, scope.ledger, probes))
+    elif prepared.reads_stream:
+        result = read_stream(request, statement, values, heading, scope)
     elif part is None:
-        result = Result(statement.columns, run_query(statement, values, transaction, scope.ledger, probes))
+        result = Result(heading, run_query(statement, values, transaction, scope.ledger, probes))
     else:
-        result = Result(statement.columns, statement.run(values, part))
+        result = Result(heading, statement.run(values, part))
     if mode != _NORMAL:
-        counted = result.statistics
-
-        def statistics(row_count: int) -> Message:
-            stats = spanner.ResultSetStats() if counted is None else counted(row_count)
-            plan = describe(statement, probes or {})
-            add_totals(stats, request.sql, plan, row_count, monotonic() - started, scope.ledger)
-            if mode != _WITH_STATS:
-                add_plan(stats, plan, with_counts=mode == _PROFILE)
-                _add_advice(stats, request.sql, statement, scope)
-            return stats
-
-        result.statistics = statistics
+        _add_statistics(result, request, statement, probes, started, scope)
     return result
+
+
+def _add_statistics(
+    result: Result, request: Message, statement: Query | Change, probes: Probes | None, started: float, scope: Scope
+) -> None:
+    counted, mode = result.statistics, request.query_mode
+
+    def statistics(row_count: int) -> Message:
+        stats = spanner.ResultSetStats() if counted is None else counted(row_count)
+        plan = describe(statement, probes or {})
+        add_totals(stats, request.sql, plan, row_count, monotonic() - started, scope.ledger)
+        if mode != _WITH_STATS:
+            add_plan(stats, plan, with_counts=mode == _PROFILE)
+            _add_advice(stats, request.sql, statement, scope)
+        return stats
+
+    result.statistics = statistics
+
+
+def _execute_partitioned(request: Message, scope: Scope) -> Result:
+    def bind(layout: Layout, paths: Paths) -> tuple[Query | Change, list[Any]]:
+        prepared, values = _bind(request, scope, layout, paths)
+        return prepared.statement, values
+
+    transactions = scope.transactions
+    scope.note_sql(request.sql, bind(transactions.strong_snapshot().layout, Paths.CHEAPEST)[0])
+    origin = Origin(request.request_options.transaction_tag, transactions.is_excluded(request.transaction.id))
+    row_count = run_partitioned_dml(bind, transactions, scope.ledger, origin)
+    return Result(Heading(()), [], lambda _: spanner.ResultSetStats(row_count_lower_bound=row_count))
 
 
 def split(request: Message, scope: Scope, splitter: Reader) -> None:
     """Run a PartitionQueryRequest past a reader that divides it, if it can be divided."""
-    statement, values = _bind(request, scope, splitter.layout, Paths.NAMED)
+    prepared, values = _bind(request, scope, splitter.layout, Paths.NAMED)
+    statement = prepared.statement
     if isinstance(statement, Change):
         raise InvalidArgument("Only a query can be partitioned. For DML, use a partitioned DML transaction.")
     check_read_only(statement)
@@ -111,11 +158,14 @@ def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> 
     response = spanner.ExecuteBatchDmlResponse(status={})
     for each in request.statements:
         try:
-            statement, values = _bind(each, scope, transaction.layout)
+            prepared, values = _bind(each, scope, transaction.layout)
+            statement = prepared.statement
             if isinstance(statement, Query):
                 raise InvalidArgument("Batch DML cannot run a query.")
             scope.note_sql(each.sql, statement)
-            result = _dml_result(statement, run_dml(statement, values, transaction, scope.ledger))
+            if scope.shuffle_seed is not None:
+                check_placement_filters(statement)
+            result = _dml_result(prepared.heading(), run_dml(statement, values, transaction, scope.ledger))
             result_set = whole(result if response.result_sets else scope.announce(result))
             response.result_sets.add().MergeFromString(result_set)
         except INTERRUPTIONS:
@@ -133,35 +183,41 @@ def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> 
     return response
 
 
-def _bind(
-    request: Message, scope: Scope, layout: Layout, paths: Paths = Paths.CHEAPEST
-) -> tuple[Query | Change, list[Any]]:
+def _catalog(scope: Scope, layout: Layout, paths: Paths) -> SqlCatalog:
+    edition = scope.database.statistics.edition(scope.resumed.statistics_edition)
+    scope.statistics_edition = edition.number
+    return catalog_for(layout, scope.ledger.region, paths, edition, scope.rights)
+
+
+def _bind(request: Message, scope: Scope, layout: Layout, paths: Paths = Paths.CHEAPEST) -> tuple[_Prepared, list[Any]]:
     """Prepare a request's `sql`, and decode its `params` in the order that the statement wants them."""
-    catalog = catalog_for(layout, scope.ledger.region, paths)
-    given, types = request.params.fields, _declared_types(request)
-    while True:
-        statement = scope.database.engine.prepare(request.sql, catalog, types)
-        values = []
-        for parameter in statement.parameters:
-            if parameter.name not in given:
-                raise InvalidArgument(f"No value was given for the parameter @{parameter.name}.")
-            try:
-                values.append(decoder(parameter.type)(given[parameter.name]))
-            except UNPARSABLE:
-                # An inferred type may be only a guess, as in `SELECT @p`. The value's own form is the next best.
-                natural = natural_type(given[parameter.name]) if types[parameter.name] is None else None
-                if natural is None:
-                    raise InvalidArgument(
-                        f"Invalid value for the parameter @{parameter.name}: expected {parameter.type}."
-                    ) from None
-                types[parameter.name] = natural
-                break
-        else:
-            return statement, values
+    sql: str = request.sql
+    catalog, given, declared = _catalog(scope, layout, paths), request.params.fields, request.param_types
+    key = (sql, catalog, frozenset(given), frozenset([(name, declared[name].SerializeToString()) for name in declared]))
+    prepared: _Prepared | None = layout.prepared.get(key)
+    if prepared is None:
+        prepared = _Prepared(sql, scope, catalog, _declared_types(request), False)
+        if len(sql) <= _MAX_KEPT_SQL_CHARS:
+            layout.keep_prepared(key, prepared)
+    values: list[Any] = []
+    while len(values) < len(prepared.names):
+        name = prepared.names[len(values)]
+        if name not in given:
+            raise InvalidArgument(f"No value was given for the parameter @{name}.")
+        try:
+            values.append(prepared.decoders[len(values)](given[name]))
+        except UNPARSABLE:
+            # An inferred type may be only a guess, as in `SELECT @p`. The value's own form is the next best.
+            natural = natural_type(given[name]) if prepared.types[name] is None else None
+            if natural is None:
+                expected = prepared.statement.parameters[len(values)].type
+                raise InvalidArgument(f"Invalid value for the parameter @{name}: expected {expected}.") from None
+            prepared, values = _Prepared(sql, scope, catalog, prepared.types | {name: natural}, False), []
+    return prepared, values
 
 
-def _dml_result(change: Change, done: DmlResult) -> Result:
-    return Result(_columns(change), [done.returned], lambda _: spanner.ResultSetStats(row_count_exact=done.row_count))
+def _dml_result(heading: Heading, done: DmlResult) -> Result:
+    return Result(heading, [done.returned], lambda _: spanner.ResultSetStats(row_count_exact=done.row_count))
 
 
 def _declared_types(request: Message) -> dict[str, Type | None]:
@@ -187,7 +243,7 @@ def _execute_dml(
     transaction: Snapshot | OpenTransaction,
     ledger: Ledger,
     probes: Probes | None,
-) -> Result:
+) -> DmlResult:
     if isinstance(transaction, Snapshot):
         raise InvalidArgument("DML statements can run only in a read-write transaction.")
 
@@ -197,19 +253,21 @@ def _execute_dml(
             transaction.no_more_statements = LAST_STATEMENT
         return done
 
-    return _dml_result(change, transaction.once(request.seqno, (request.sql, request.params), run))
+    return transaction.once(request.seqno, (request.sql, request.params), run)
 
 
 def _plan(request: Message, scope: Scope, layout: Layout) -> Result:
-    catalog = catalog_for(layout, scope.ledger.region)
-    statement = scope.database.engine.prepare(request.sql, catalog, _declared_types(request), infer_missing=True)
+    prepared = _Prepared(request.sql, scope, _catalog(scope, layout, Paths.CHEAPEST), _declared_types(request), True)
+    statement = prepared.statement
     metadata = spanner.ResultSetMetadata()
     for parameter in statement.parameters:
         metadata.undeclared_parameters.fields.add(name=parameter.name, type=type_message(parameter.type))
     stats = spanner.ResultSetStats(row_count_exact=0 if isinstance(statement, Change) else None)
     add_plan(stats, describe(statement, {}), with_counts=False)
     _add_advice(stats, request.sql, statement, scope)
-    return Result(_columns(statement), [], lambda _: stats, metadata)
+    result = Result(prepared.heading(), [], lambda _: stats)
+    result.metadata += metadata.SerializeToString()
+    return result
 
 
 def _add_advice(stats: Message, sql: str, statement: Query | Change, scope: Scope) -> None:

@@ -9,14 +9,13 @@ lists starts the next chunk with an empty one, for the glue to use up.
 """
 
 from base64 import b64encode
-from collections.abc import Sequence
 from math import inf
-from typing import Any, Final
+from typing import Any, Final, final
 
 from librt.strings import BytesWriter, write_f64_le
 from mypy_extensions import i64
 
-from placemat.runtime.wire import blob_size, write_blob, write_varint
+from placemat.runtime.wire import blob_size, write_blob, write_byte, write_varint
 from placemat.sql.types import Kind, Type
 from placemat.sql.values.intervals import format_interval
 from placemat.sql.values.numbers import format_numeric
@@ -67,14 +66,22 @@ _ELEMENT_TAG: Final = 0x0A
 _RESULT_TAG: Final = 0x12
 _CHUNKED_VALUE: Final = b"\x18\x01"
 
+_NATIVE_LIMIT: Final = 10**18
 _MAX_BYTES_PER_CHARACTER: Final = 4
 _MAX_FRAMING_BYTES: Final = 11
 
 
+@final
 class Codec:
     def __init__(self, type_: Type) -> None:
         self.form: i64 = _FORMS[type_.kind]
         self.parts = [Codec(part) for part in type_.parts]
+
+    def write(self, out: BytesWriter, tag: i64, value: object) -> None:
+        if self.form == _INTEGER and isinstance(value, int) and 0 <= value < _NATIVE_LIMIT:
+            _write_digits(out, tag, value)
+        else:
+            _write(out, tag, self.to_wire(value))
 
     def to_wire(self, value: Any) -> object:
         form = self.form
@@ -107,17 +114,18 @@ class Codec:
         return [self.parts[position].to_wire(item) for position, item in enumerate(value)]
 
 
-def whole_rows(codecs: list[Codec], rows: Sequence[tuple[Any, ...]]) -> bytes:
+def whole_rows(codecs: list[Codec], rows: list[tuple[Any, ...]]) -> bytes:
     """Return the `rows` of a ResultSet."""
     out = BytesWriter()
     for row in rows:
         values = BytesWriter()
         for position, codec in enumerate(codecs):
-            _write(values, _ELEMENT_TAG, codec.to_wire(row[position]))
+            codec.write(values, _ELEMENT_TAG, row[position])
         write_blob(out, _RESULT_TAG, values.getvalue())
     return out.getvalue()
 
 
+@final
 class ValueStream:
     """Gathers the `values` of PartialResultSets, each of about `target_bytes` and at most a few times that."""
 
@@ -126,19 +134,18 @@ class ValueStream:
         self._target_bytes: i64 = target_bytes
         self._out = BytesWriter()
 
-    def add(self, rows: Sequence[tuple[Any, ...]]) -> list[bytes]:
+    def add(self, rows: list[tuple[Any, ...]]) -> list[bytes]:
         """Return the messages that these rows have filled."""
         full: list[bytes] = []
         codecs, target_bytes, out = self._codecs, self._target_bytes, self._out
         for row in rows:
             for position, codec in enumerate(codecs):
                 start = len(out)
-                value = codec.to_wire(row[position])
-                _write(out, _RESULT_TAG, value)
+                codec.write(out, _RESULT_TAG, row[position])
                 if len(out) >= target_bytes:
                     if len(out) - start > target_bytes:
                         out.truncate(start)
-                        self._write_in_chunks(value, full)
+                        self._write_in_chunks(codec.to_wire(row[position]), full)
                     full.append(self.take())
         return full
 
@@ -156,8 +163,27 @@ class ValueStream:
         _write(self._out, _RESULT_TAG, chunks[-1])
 
 
+def _write_digits(out: BytesWriter, tag: i64, number: i64) -> None:
+    """Do what `_write` does for the number's text, without making it."""
+    count: i64 = 1
+    scale: i64 = 10
+    while scale <= number:
+        count += 1
+        scale *= 10
+    write_byte(out, tag)
+    write_byte(out, count + 2)
+    write_byte(out, _STRING_TAG)
+    write_byte(out, count)
+    while count:
+        scale //= 10
+        digit = number // scale
+        write_byte(out, 0x30 + digit)
+        number -= digit * scale
+        count -= 1
+
+
 def _write(out: BytesWriter, tag: i64, value: object) -> None:
-    out.append(tag)
+    write_byte(out, tag)
     if isinstance(value, str):
         _write_sized(out, _STRING_TAG, value.encode())
     elif value is None:
@@ -178,9 +204,9 @@ def _write_sized(out: BytesWriter, tag: i64, content: bytes) -> None:
     """Write the length of a Value, and then its one field."""
     size: i64 = len(content)
     if size < 0x7E:
-        out.append(size + 2)
-        out.append(tag)
-        out.append(size)
+        write_byte(out, size + 2)
+        write_byte(out, tag)
+        write_byte(out, size)
         out.write(content)
     else:
         write_varint(out, blob_size(size))

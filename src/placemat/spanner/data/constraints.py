@@ -13,7 +13,7 @@ from placemat.sql.values import times
 
 MAX_KEY_BYTES: Final = 8192
 
-_SIZED: Final = (Kind.STRING, Kind.BYTES, Kind.JSON, Kind.PG_JSONB)
+_SIZED: Final = (Kind.STRING, Kind.BYTES, Kind.JSON, Kind.PG_JSONB, Kind.PROTO)
 _FIXED_ELEMENT_BYTES: Final = 8
 # Tags and terminators, which the limit does not count.
 _KEY_PART_OVERHEAD_BYTES: Final = 3
@@ -34,7 +34,7 @@ class MutationCount:
 
 
 def check_values(table: Table, column: Column, values: Sequence[Any], now_micros: int) -> None:
-    name = f"{table.name}.{column.name}"
+    name = table.name + "." + column.name
     if None in values:
         if column.not_null:
             raise FailedPrecondition(f"Cannot write NULL to {name}, which is NOT NULL.")
@@ -59,9 +59,8 @@ def check_values(table: Table, column: Column, values: Sequence[Any], now_micros
         raise FailedPrecondition(f"Cannot write a timestamp in the future to {name}, which has allow_commit_timestamp.")
 
 
-def check_key_sizes(keyspace: Keyspace, keys: Sequence[bytes]) -> None:
-    longest = max(keys, key=len, default=b"")
-    if len(longest) > MAX_KEY_BYTES:
+def check_key_sizes(keyspace: Keyspace, keys: list[bytes]) -> None:
+    if any(len(key) > MAX_KEY_BYTES for key in keys):
         size = max(len(key) - key.count(b"\x00\xff") for key in keys) - _KEY_PART_OVERHEAD_BYTES * len(keyspace.key)
         if size > MAX_KEY_BYTES:
             raise InvalidArgument(f"A key of {keyspace.name} has {size} bytes, over the limit of {MAX_KEY_BYTES}.")

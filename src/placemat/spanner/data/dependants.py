@@ -5,7 +5,7 @@ end. Two rows may therefore swap their unique values within a commit, a referrin
 refers to, and a row that ends as it began costs nothing.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition
@@ -54,9 +54,11 @@ class Differences:
         # By the name of a foreign key that cascades, the values that this write has put at either end of it.
         self._written: dict[str, set[Row]] = {}
 
-    def note(self, dependants: Sequence[Dependant], key: bytes, before: Located | None, after: Located | None) -> None:
+    def note(self, dependants: list[Dependant], key: bytes, before: Located | None, after: Located | None) -> None:
         for dependant in dependants:
-            differences = self._by_dependant.setdefault(dependant, {})
+            differences = self._by_dependant.get(dependant)
+            if differences is None:
+                differences = self._by_dependant[dependant] = {}
             differences[key] = (differences[key][0] if key in differences else before), after
 
     def cascade(self, delete: _Delete) -> None:
@@ -110,16 +112,16 @@ class Differences:
         changed = 0
         for position, (before, after) in enumerate(differences, 1):
             old, new = _entry(index, before), _entry(index, after)
-            if old is not None and new is not None and old[:2] == new[:2]:
+            if old is not None and new is not None and old[0] is new[0] and old[1] == new[1]:
                 if index.record_of(old[2], 0) != index.record_of(new[2], 0):
-                    self._edits.put(*new)
+                    self._edits.put(new[0], new[1], new[2])
                     changed += 1
             else:
                 if old is not None:
                     self._edits.put(old[0], old[1], None)
                     changed += 1
                 if new is not None:
-                    added.setdefault(new[0], []).append(new[1:])
+                    added.setdefault(new[0], []).append((new[1], new[2]))
             if position % PAGE_ENTRIES == 0:
                 fibers.checkpoint()
         self._count.add(changed)

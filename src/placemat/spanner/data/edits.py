@@ -2,10 +2,9 @@
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, Final
+from typing import Any, Final, final
 
-from msgspec import Struct
+from mypy_extensions import mypyc_attr
 
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.layout import Layout, Shard
@@ -21,13 +20,16 @@ DEFAULT: Final = object()
 """Stands for the keyword in the values that DML writes."""
 
 
-class Edit(Struct, gc=False):
-    row: Row | None
-    """None deletes."""
-    columns: int
-    """Unless it is all of them, other transactions may yet change the rest, so only these values of `row` count."""
-    is_new: bool
-    """The key is known not to be stored, and locks keep it so."""
+@final
+@mypyc_attr(acyclic=True)
+class Edit:
+    def __init__(self, row: Row | None, columns: int, is_new: bool) -> None:
+        self.row = row
+        """None deletes."""
+        self.columns = columns
+        """Unless it is all of them, other transactions may yet change the rest, so only these values of `row` count."""
+        self.is_new = is_new
+        """The key is known not to be stored, and locks keep it so."""
 
     def applied_to(self, stored: Row | None) -> Row | None:
         if self.columns == ALL_COLUMNS or self.row is None or stored is None:
@@ -80,6 +82,7 @@ class Edits:
         self.stamped_columns: dict[int, int] = {}
         """By table id, the columns that hold `COMMIT_TIMESTAMP` in some row."""
         self._undo: list[tuple[ShardEdits, bytes, Edit | None]] | None = None
+        self._stamped_before: dict[int, int] = {}
 
     def put(self, shard: Shard, key: bytes, row: Row | None, columns: int = ALL_COLUMNS, is_new: bool = False) -> None:
         """Change a row, as the transaction sees it: `is_new` says that it sees none under this key."""
@@ -105,27 +108,24 @@ class Edits:
         """Carry on under a later version of the schema, in which the edited tables are as they were."""
         self.by_shard = {layout.counterpart(shard): edits for shard, edits in self.by_shard.items()}
 
-    @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
-        """Take back whatever the block did, if it raises."""
-        stamped_columns = self.stamped_columns.copy()
+    def begin_statement(self) -> None:
+        self._stamped_before = self.stamped_columns.copy()
         self._undo = []
-        try:
-            yield
-        except Exception:
-            for edits, key, earlier in reversed(self._undo):
+
+    def end_statement(self, has_failed: bool) -> None:
+        """Take back whatever was done since `begin_statement`, if it has failed."""
+        if has_failed:
+            for edits, key, earlier in reversed(self._undo or []):
                 edits.set(key, earlier)
             self.by_shard = {shard: edits for shard, edits in self.by_shard.items() if edits.by_key}
-            self.stamped_columns = stamped_columns
-            raise
-        finally:
-            self._undo = None
+            self.stamped_columns = self._stamped_before
+        self._undo = None
 
     def stamped(self, commit_micros: int) -> dict[Shard, dict[bytes, Edit]]:
         """Return the edits with the commit timestamp filled in, in their keys too."""
         final: dict[Shard, dict[bytes, Edit]] = {}
         for shard, edits in self.by_shard.items():
-            if shard.keyspace.table.id not in self.stamped_columns:
+            if shard.keyspace.table_id not in self.stamped_columns:
                 final[shard] = edits.by_key
                 continue
             final[shard] = {}

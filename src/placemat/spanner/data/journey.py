@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Set
 
-from placemat.geo.ledger import Ledger, ReadMode, Site, read_ms
-from placemat.geo.regions import round_trip_ms
+from placemat.geo.ledger import Ledger, ReadMode, Site, read_route
 from placemat.geo.replicas import ReplicaSet
 from placemat.runtime import fibers
 from placemat.runtime.errors import Unavailable
@@ -34,8 +33,8 @@ class Journey(Ledger):
             super().read(mode, *sites)
         else:
             self._partitions.update(site.partition for site in sites)
-            trips_ms = [self._read_at(self.choose_replica(site.replicas), mode, site) for site in sites]
-            self._total_ms += max(trips_ms, default=0.0)
+            routes = [read_route(mode, self.region, site, self.choose_replica(site.replicas)) for site in sites]
+            self._total_ms += max(map(self._take, routes), default=0.0)
         self._arrive(start_ms)
 
     def commit(self, sites: Iterable[Site]) -> None:
@@ -43,10 +42,6 @@ class Journey(Ledger):
         start_ms = self._set_out(participants)
         super().commit(participants)
         self._arrive(start_ms)
-
-    def _read_at(self, replica: str, mode: ReadMode, site: Site) -> float:
-        onward_ms = read_ms(mode, replica, site) - round_trip_ms(replica, replica)
-        return round_trip_ms(self.region, replica) + onward_ms
 
     def _set_out(self, sites: Iterable[Site]) -> float:
         if needed := sorted(self.down & {site.partition for site in sites}):

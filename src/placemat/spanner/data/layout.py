@@ -17,16 +17,17 @@ An *entity table* is a placement table whose placement key is not in its primary
 such a row is, so each has a routing entry: its key and its placement.
 """
 
-from collections.abc import Callable, Mapping, Sequence
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any, Final, final
 
-from msgspec import Struct
+from librt.strings import BytesWriter
 
 from placemat.geo.ledger import Site
 from placemat.geo.replicas import ReplicaSet
 from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.data import records
 from placemat.spanner.data.sequences import Counter, Counters
+from placemat.spanner.schema.bundles import proto_bundle
 from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Placement, Schema, Table
 from placemat.sql.catalog import Row
 from placemat.sql.types import Kind
@@ -36,16 +37,19 @@ from placemat.storage.store import Store
 if TYPE_CHECKING:
     from placemat.spanner.data.writer import Rules
     from placemat.sql.engine import Engine
+    from placemat.sql.protos.bundle import Bundle
 
-_ROWS = b"r"
-_ROUTES = b"w"
+_ROWS: Final = b"r"
+_ROUTES: Final = b"w"
+_MAX_PREPARED: Final = 256
 
 
-class Partition(Struct, frozen=True):
+class Partition:
     """An instance partition. All the databases of an instance share its store."""
 
-    store: Store
-    replicas: ReplicaSet
+    def __init__(self, store: Store, replicas: ReplicaSet) -> None:
+        self.store = store
+        self.replicas = replicas
 
 
 class Home:
@@ -58,6 +62,7 @@ class Home:
         self.leader = replicas.leader
 
 
+@final
 class Shard:
     """Its `prefix` is the same in every version of the schema, and so names it in locks."""
 
@@ -68,6 +73,7 @@ class Shard:
         self.prefix = keyspace.prefix + keys.encode_part(home.id)
 
 
+@final
 class Keyspace:
     """Rows of `table`, or the part of each that an index or a routing entry holds, in the order of `key`."""
 
@@ -84,6 +90,7 @@ class Keyspace:
         self.name = table.name if index is None else index.name
         self.prefix = prefix
         self.table = table
+        self.table_id = table.id
         self.index = index
         self.key = key
         self.placed = placed
@@ -93,6 +100,12 @@ class Keyspace:
         self.width = (table.last_column_id if index is None else max(column_ids)) + 1
         self.descending = [part.descending for part in key]
         key_ids = [part.column_id for part in key]
+        self._null_is_greatest = [part.null_is_greatest for part in key]
+        self.late_null_parts = [
+            at for at, part in enumerate(key) if part.null_is_greatest and not table.column(part.column_id).not_null
+        ]
+        """The places in `key` that may hold NULL, and sort it above every other value."""
+        self._key_ids = key_ids
         self.key_values = records.picker(key_ids)
 
         root = layout.schema.root(table)
@@ -104,15 +117,25 @@ class Keyspace:
         self.entity_parts = len(root.key) if placed and under_root and is_entity_table(root) else None
         """How many parts of `key` are the key of an entity, and so lead to a routing entry."""
 
-        self._required_ids = () if index is None else tuple(index.required_ids)
+        self._required_ids = [] if index is None else list(index.required_ids)
         self._has_numeric = any(table.column(id_).type.contains(Kind.NUMERIC, Kind.PG_NUMERIC) for id_ in column_ids)
-        self._held = records.picker([slot if self.columns >> slot & 1 else 0 for slot in range(1, self.width)])
+        self._held_ids = list(column_ids)
 
     def shard_for(self, home_of_row: Home) -> Shard:
         return self.shards[home_of_row] if self.placed else self._default_shard
 
     def key_of(self, row: Row) -> bytes:
-        return keys.encode(self.key_values(row), self.descending)
+        out = BytesWriter()
+        for at, column_id in enumerate(self._key_ids):
+            keys.write_part(out, row[column_id], self.descending[at], self._null_is_greatest[at])
+        return out.getvalue()
+
+    def encode(self, prefix: Row) -> bytes:
+        """Encode the values of a key, or of its first parts."""
+        out = BytesWriter()
+        for at, value in enumerate(prefix):
+            keys.write_part(out, value, self.descending[at], self._null_is_greatest[at])
+        return out.getvalue()
 
     def includes(self, row: Row) -> bool:
         """Whether a row of the table has an entry here."""
@@ -120,9 +143,14 @@ class Keyspace:
 
     def record_of(self, row: Row, commit_micros: int) -> bytes:
         """What to store for a row of the table. Nothing of the columns that are not held gets into it."""
-        return records.encode((commit_micros, *self._held((None, *row[1:]))), self._has_numeric)
+        held: list[Any] = [None] * self.width
+        held[0] = commit_micros
+        for column_id in self._held_ids:
+            held[column_id] = row[column_id]
+        return records.encode(held, self._has_numeric)
 
 
+@final
 class Layout:
     """The keyspaces and homes of one version of a schema, and what its expressions need in order to run."""
 
@@ -139,6 +167,8 @@ class Layout:
         self.engine = engine
         self.rules: dict[int, Rules] = {}
         """By table id, what writers have worked out about each table that they have met."""
+        self.prepared: dict[Hashable, Any] = {}
+        """What has been worked out lately about the parts of requests that clients repeat. See `keep_prepared`."""
         self._prefix = prefix
         for placement in schema.placements:
             if placement.partition not in partitions:
@@ -151,9 +181,21 @@ class Layout:
         self._keyspaces: dict[int, Keyspace] = {}
         self._routes: dict[int, Keyspace] = {}
 
+    @property
+    def proto_bundle(self) -> "Bundle":
+        return proto_bundle(self.schema)
+
+    def keep_prepared(self, key: Hashable, prepared: object) -> None:
+        if len(self.prepared) >= _MAX_PREPARED:
+            self.prepared.clear()
+        self.prepared[key] = prepared
+
+    def stored_under(self, object_id: int) -> bytes:
+        return object_prefix(self._prefix, object_id)
+
     def rows(self, table: Table) -> Keyspace:
         if table.id not in self._keyspaces:
-            prefix = object_prefix(self._prefix, table.id) + _ROWS
+            prefix = object_prefix(self._prefix, table.storage_id) + _ROWS
             self._keyspaces[table.id] = Keyspace(self, prefix, table, table.key, list(table.positions), table.placed)
         return self._keyspaces[table.id]
 
@@ -171,7 +213,7 @@ class Layout:
         """The routing entries of an entity table."""
         if root.id not in self._routes:
             assert root.placement_key_id is not None
-            prefix = object_prefix(self._prefix, root.id) + _ROUTES
+            prefix = object_prefix(self._prefix, root.storage_id) + _ROUTES
             column_ids = [*(part.column_id for part in root.key), root.placement_key_id]
             placed = self.schema.options.per_placement_routing_metadata is not False
             self._routes[root.id] = Keyspace(self, prefix, root, root.key, column_ids, placed)

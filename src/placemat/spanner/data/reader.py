@@ -7,9 +7,8 @@ A call pays for one trip to each site that it needs: further pages, and the rows
 come back on the same stream.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
-from itertools import chain, groupby
-from operator import attrgetter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain
 from typing import Protocol
 
 from placemat.geo.ledger import Ledger, ReadMode, Site
@@ -20,7 +19,6 @@ from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard
 from placemat.spanner.data.records import EXISTENCE
 from placemat.spanner.data.spans import Page, Span
 from placemat.sql.catalog import Row
-from placemat.storage import keys as key_bytes
 from placemat.storage.store import PAGE_ENTRIES
 
 Located = tuple[Home, Row]
@@ -44,15 +42,25 @@ class Source(Protocol):
         """Raise if the user may not read these columns in this transaction."""
 
 
+Narrow = Callable[["Reader", Keyspace, list[Span]], list[Span]]
+"""Returns the share of a user's read that falls to one reader."""
+
+
 class Reader:
     def __init__(
-        self, source: Source, ledger: Ledger, visited: Iterable[Site] = (), probes: Probes | None = None
+        self,
+        source: Source,
+        ledger: Ledger,
+        visited: Iterable[Site] = (),
+        probes: Probes | None = None,
+        narrow: Narrow | None = None,
     ) -> None:
         self.source = source
         self.layout = source.layout
         self.ledger = ledger
         self.visited = set(visited)
         self.probes = probes
+        self.narrow = narrow
 
     def read(
         self,
@@ -65,17 +73,15 @@ class Reader:
     ) -> Iterator[Page]:
         """Yield what a user asks for. If an index lacks some of the columns, its table's rows come in its place."""
         self.source.check_readable(keyspace, columns)
+        if self.narrow is not None:
+            wanted = self.narrow(self, keyspace, wanted)
         streams = [
             self._join_table(keyspace, home, stream, columns) if columns & ~keyspace.columns else stream
-            for home, stream in self.streams(keyspace, self.narrow(wanted), columns, reverse, first_limit).items()
+            for home, stream in self.streams(keyspace, wanted, columns, reverse, first_limit).items()
         ]
         if len(streams) == 1:
             return streams[0]
         return spans.merge(streams, reverse, first_limit) if ordered else chain.from_iterable(streams)
-
-    def narrow(self, wanted: list[Span]) -> list[Span]:
-        """Return the share of a user's read that falls to this reader."""
-        return wanted
 
     def streams(
         self,
@@ -88,6 +94,12 @@ class Reader:
         """Start reading in each home that may have rows. Within a home, `wanted` is in order and does not overlap."""
         if reverse:
             wanted = wanted[::-1]
+        if not wanted:
+            return {}
+        if not keyspace.placed:
+            shard = keyspace.shard_for(self.layout.default_home)
+            self._visit_one(shard.home.site)
+            return {shard.home: self._stream(shard, wanted, columns, reverse, first_limit)}
         if self._is_own_route(keyspace) and all(span.is_point and span.home is None for span in wanted):
             found: dict[Home, list[tuple[bytes, Row | None]]] = {}
             keys = [span.start for span in wanted]
@@ -123,8 +135,7 @@ class Reader:
         return found
 
     def get(self, shard: Shard, keys: list[bytes], columns: int) -> list[Row | None]:
-        if shard.home.site not in self.visited:
-            self._visit([shard.home])
+        self._visit_one(shard.home.site)
         if len(keys) <= PAGE_ENTRIES:
             return self.source.get(shard, keys, columns | EXISTENCE)
         rows: list[Row | None] = []
@@ -132,6 +143,11 @@ class Reader:
             rows += self.source.get(shard, keys[offset : offset + PAGE_ENTRIES], columns | EXISTENCE)
             fibers.checkpoint()
         return rows
+
+    def _visit_one(self, site: Site) -> None:
+        if site not in self.visited:
+            self.ledger.read(self.source.mode, site)
+            self.visited.add(site)
 
     def _visit(self, homes: Iterable[Home]) -> None:
         if sites := [home.site for home in homes if home.site not in self.visited]:
@@ -148,10 +164,8 @@ class Reader:
             and self.layout.routes(table).placed
         )
 
-    def _by_home(self, keyspace: Keyspace, wanted: list[Span]) -> dict[Home, Sequence[int]]:
+    def _by_home(self, keyspace: Keyspace, wanted: list[Span]) -> dict[Home, list[int]]:
         """Return, for each home to be read, the positions of the spans that may have rows there."""
-        if not keyspace.placed:
-            return {self.layout.default_home: range(len(wanted))} if wanted else {}
         homes: list[Sequence[Home | None]] = []
         entities: dict[int, Row] = {}
         for at, span in enumerate(wanted):
@@ -170,12 +184,12 @@ class Reader:
         for at, candidates in enumerate(homes):
             for home in filter(None, candidates):
                 by_home.setdefault(home, []).append(at)
-        return dict(by_home)
+        return by_home
 
     def route(self, keyspace: Keyspace, entities: list[Row]) -> list[Home | None]:
         """Return the home of each entity, by its key, or None if there is no such entity."""
         routes = self.layout.routes(self.layout.schema.root(keyspace.table))
-        keys = [key_bytes.encode(entity, routes.descending) for entity in entities]
+        keys = [routes.encode(entity) for entity in entities]
         distinct = list(dict.fromkeys(keys))
         homes = {
             key: self.layout.homes_by_name[located[1][routes.table.placement_key_id or 0]]
@@ -212,14 +226,18 @@ class Reader:
     def _stream(
         self, shard: Shard, wanted: list[Span], columns: int, reverse: bool, first_limit: int
     ) -> Iterator[Page]:
-        for are_points, run in groupby(wanted, attrgetter("is_point")):
-            if are_points:
-                keys = [span.start for span in run]
-                yield from spans.page_of(zip(keys, self.get(shard, keys, columns), strict=True))
-                continue
-            for span in run:
+        keys: list[bytes] = []
+        for following, span in enumerate(wanted, 1):
+            if not span.is_point:
                 yield from self.source.scan(shard, span.start, span.end, columns | EXISTENCE, reverse, first_limit)
                 fibers.checkpoint()
+                continue
+            keys.append(span.start)
+            if following == len(wanted) or not wanted[following].is_point:
+                page = spans.found(keys, self.get(shard, keys, columns))
+                keys = []
+                if page[0]:
+                    yield page
 
     def _join_table(self, index: Keyspace, home: Home, entries: Iterator[Page], columns: int) -> Iterator[Page]:
         """Replace each entry by its row, keeping the entry's key."""
@@ -233,7 +251,9 @@ class Reader:
                 rows = _rows_of(self._fetch(table, clues, keys, columns))
             else:
                 rows = _rows_of(self.find(table, found, keys, columns))
-            yield from spans.page_of(zip(entry_keys, rows, strict=True))
+            page = spans.found(entry_keys, rows)
+            if page[0]:
+                yield page
 
 
 class Checks(Reader):

@@ -28,7 +28,10 @@ _ARRAY_32: Final = b"\xdd"
 
 
 def column_set(column_ids: Iterable[int]) -> int:
-    return sum({1 << column_id for column_id in column_ids})
+    columns = 0
+    for column_id in column_ids:
+        columns |= 1 << column_id
+    return columns
 
 
 def picker(slots: Sequence[int]) -> Callable[[Row], Row]:
@@ -48,7 +51,7 @@ def with_slot(rows: list[Row], slot: int, values: Sequence[Any]) -> list[Row]:
     return [(*row[:slot], value, *row[slot + 1 :]) for row, value in zip(rows, values, strict=True)]
 
 
-def encode(row: Row, has_numeric: bool) -> bytes:
+def encode(row: Sequence[Any], has_numeric: bool) -> bytes:
     if not has_numeric:
         try:
             return _encode(row)
@@ -59,13 +62,14 @@ def encode(row: Row, has_numeric: bool) -> bytes:
 
 def decode(record: bytes, width: int) -> Row:
     row: Row = _decode_one(record)
-    return row + (None,) * (width - len(row))
+    return row if len(row) >= width else row + (None,) * (width - len(row))
 
 
 def decode_all(records: list[bytes], width: int) -> list[Row]:
     rows: list[Row] = _decode_many(b"".join([_ARRAY_32, len(records).to_bytes(4, "big"), *records]))
-    if min(map(len, rows), default=width) < width:
-        return [row + (None,) * (width - len(row)) for row in rows]
+    for at, row in enumerate(rows):
+        if len(row) < width:
+            rows[at] = row + (None,) * (width - len(row))
     return rows
 
 

@@ -4,13 +4,10 @@ import heapq
 from collections.abc import Iterable, Iterator
 from itertools import chain, islice, takewhile
 from operator import attrgetter, itemgetter
-from typing import Final
-
-from msgspec import Struct
+from typing import Final, final
 
 from placemat.spanner.data.layout import Home, Keyspace
 from placemat.sql.catalog import Row
-from placemat.storage import keys
 from placemat.storage.store import PAGE_ENTRIES
 
 AFTER: Final = b"\xff"
@@ -20,38 +17,43 @@ Page = tuple[list[bytes], list[Row]]
 """Keys within a shard, and their rows. It is never empty."""
 
 
-class Span(Struct):
+@final
+class Span:
     """The encoded keys from `start` up to but not including `end`."""
 
-    start: bytes
-    end: bytes
-    prefix: Row = ()
-    """Values that every key in it begins with, which may tell where the rows are."""
-    is_point: bool = False
-    home: Home | None = None
-    """The only home to look in, if the reader has been told."""
+    def __init__(
+        self, start: bytes, end: bytes, prefix: Row = (), is_point: bool = False, home: Home | None = None
+    ) -> None:
+        self.start = start
+        self.end = end
+        self.prefix = prefix
+        """Values that every key in it begins with, which may tell where the rows are."""
+        self.is_point = is_point
+        self.home = home
+        """The only home to look in, if the reader has been told."""
 
 
 EVERYTHING: Final = Span(b"", AFTER)
+_START: Final = attrgetter("start")
 
 
 def under(keyspace: Keyspace, prefix: Row, home: Home | None = None) -> Span:
     """The keys that begin with these values."""
-    start = keys.encode(prefix, keyspace.descending)
+    start = keyspace.encode(prefix)
     return Span(start, start + AFTER, prefix, len(prefix) == len(keyspace.key), home)
 
 
 def between(keyspace: Keyspace, first: Row, with_first: bool, last: Row, with_last: bool) -> Span:
     """The keys from one prefix to another, in stored order. Each end takes or leaves all the keys that it begins."""
-    start = keys.encode(first, keyspace.descending) + (b"" if with_first else AFTER)
-    end = keys.encode(last, keyspace.descending) + (AFTER if with_last else b"")
+    start = keyspace.encode(first) + (b"" if with_first else AFTER)
+    end = keyspace.encode(last) + (AFTER if with_last else b"")
     return Span(start, end, _shared_prefix(first, last))
 
 
 def in_order(spans: Iterable[Span]) -> list[Span]:
     """Sort spans, drop the empty ones and join those that overlap."""
     ordered: list[Span] = []
-    for span in sorted(spans, key=attrgetter("start")):
+    for span in sorted(spans, key=_START):
         if span.start >= span.end:
             continue
         if not ordered or ordered[-1].end <= span.start:
@@ -59,6 +61,14 @@ def in_order(spans: Iterable[Span]) -> list[Span]:
         elif ordered[-1].end < span.end:
             ordered[-1] = Span(ordered[-1].start, span.end, _shared_prefix(ordered[-1].prefix, span.prefix))
     return ordered
+
+
+def found(keys: list[bytes], rows: list[Row | None]) -> Page:
+    """Return the rows that exist, with their keys. Unlike a real page, this may be empty."""
+    present = [row for row in rows if row is not None]
+    if len(present) == len(keys):
+        return keys, present
+    return [keys[at] for at, row in enumerate(rows) if row is not None], present
 
 
 def page_of(pairs: Iterable[tuple[bytes, Row | None]]) -> Iterator[Page]:

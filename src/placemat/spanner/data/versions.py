@@ -20,8 +20,8 @@ the pending commits at or below T that write what it reads, and any later commit
 sees part of a commit, and never waits for one that does not concern it.
 """
 
-from collections.abc import Iterator
-from typing import Final
+from collections.abc import Callable, Iterator
+from typing import Final, Protocol
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
@@ -63,6 +63,16 @@ def scan_latest(
         yield [key[skip:] for key, _ in entries], rows
 
 
+class Witness(Protocol):
+    """Is shown a commit's rows as they are written, and adds to the commit."""
+
+    def watches(self, shard: Shard) -> bool: ...
+
+    def see(self, shard: Shard, before: Row | None, after: Row | None, columns: int) -> None: ...
+
+    def testify(self, shares: dict[Store, Batch], micros: int) -> None: ...
+
+
 class _Pending:
     def __init__(self, micros: int) -> None:
         self.micros = micros
@@ -70,14 +80,24 @@ class _Pending:
 
 
 class Versions:
-    def __init__(self, two_phase: TwoPhaseCommit, opened_micros: int, horizon_micros: int) -> None:
+    """`count_edits` is told how many keys each commit has written to each shard."""
+
+    def __init__(
+        self,
+        two_phase: TwoPhaseCommit,
+        opened_micros: int,
+        horizon_micros: int,
+        count_edits: Callable[[Shard, int], None],
+    ) -> None:
         self.horizon_micros = horizon_micros
         """Versions that ended at or before this may be gone."""
         self.watched: dict[bytes, set[bytes]] = {}
         """By shard prefix, where a schema change collects the keys of commits as they get their timestamps."""
         self._two_phase = two_phase
+        self._count_edits = count_edits
         self._opened_micros = opened_micros
         self._pending: dict[bytes, dict[_Pending, dict[bytes, Edit]]] = {}
+        self._last_write_micros: dict[bytes, int] = {}
         self._last_delete_micros: dict[bytes, int] = {}
 
     def get(self, shard: Shard, keys: list[bytes], micros: int) -> list[Row | None]:
@@ -106,6 +126,7 @@ class Versions:
         yield from self._rewind(shard, ([], []), start, end, reverse, micros)
 
     def wait_for_commits(self) -> None:
+        """Wait for all that are pending now."""
         for pending in {pending for commits in self._pending.values() for pending in commits}:
             pending.applied.wait_uninterrupted()
 
@@ -113,12 +134,18 @@ class Versions:
         return min((pending.micros for commits in self._pending.values() for pending in commits), default=None)
 
     def commit(
-        self, micros: int, edits: dict[Shard, dict[bytes, Edit]], coordinator: Store, note: Entry | None
+        self,
+        micros: int,
+        edits: dict[Shard, dict[bytes, Edit]],
+        coordinator: Store,
+        note: Entry | None,
+        witness: Witness | None = None,
     ) -> None:
         """Apply edits atomically, with a note in the coordinator. Do not wait between getting `micros` and this."""
         pending = _Pending(micros)
         for shard, by_key in edits.items():
             self._pending.setdefault(shard.prefix, {})[pending] = by_key
+            self._last_write_micros[shard.prefix] = micros
             if shard.prefix in self.watched:
                 self.watched[shard.prefix].update(by_key)
         try:
@@ -127,14 +154,21 @@ class Versions:
                 # Writers of a row's different columns, and blind writers of one, do not lock each other out.
                 for earlier in self._pending_on(shard, list(by_key), micros - 1):
                     earlier.applied.wait_uninterrupted()
-                self._write(shares.setdefault(shard.store, Batch()), shard, by_key, micros)
+                if shard.store not in shares:
+                    shares[shard.store] = Batch()
+                is_watched = witness is not None and witness.watches(shard)
+                self._write(shares[shard.store], shard, by_key, micros, witness if is_watched else None)
+            if witness is not None:
+                witness.testify(shares, micros)
             if note is not None:
-                shares[coordinator].put(*note)
+                shares[coordinator].put(note[0], note[1])
             self._two_phase.commit(time_bytes(micros), shares, coordinator)
         finally:
             for shard in edits:
                 del self._pending[shard.prefix][pending]
             pending.applied.set_result(None)
+        for shard, by_key in edits.items():
+            self._count_edits(shard, len(by_key))
 
     def reclaim(self, shard: Shard) -> None:
         """Delete the versions that no read at or after the horizon can see."""
@@ -150,7 +184,7 @@ class Versions:
         commits = self._pending.get(shard.prefix)
         if not commits:
             return []
-        return [p for p, edits in commits.items() if p.micros <= micros and not edits.keys().isdisjoint(keys)]
+        return [each for each, edits in commits.items() if each.micros <= micros and _has_any(edits, keys)]
 
     def _has_deleted_since(self, shard: Shard, micros: int) -> bool:
         return self._last_delete_micros.get(shard.prefix, self._opened_micros) > micros
@@ -163,7 +197,8 @@ class Versions:
         """Turn the current rows of a range into those that it held at an earlier time."""
         keys, rows = page
         rewound: Iterator[Page] = iter([page] if rows else [])
-        if rows and max([row[0] for row in rows]) > micros:
+        is_written_since = self._last_write_micros.get(shard.prefix, self._opened_micros) > micros
+        if is_written_since and any(row[0] > micros for row in rows):
             rewound = spans.page_of(
                 (key, row if row[0] <= micros else _old_version(shard, key, micros))
                 for key, row in zip(keys, rows, strict=True)
@@ -175,7 +210,9 @@ class Versions:
             yield visible
         self._check_retained(micros)
 
-    def _write(self, batch: Batch, shard: Shard, edits: dict[bytes, Edit], micros: int) -> None:
+    def _write(
+        self, batch: Batch, shard: Shard, edits: dict[bytes, Edit], micros: int, witness: Witness | None
+    ) -> None:
         keyspace, writes, end = shard.keyspace, batch.writes, time_bytes(micros)
         current, replaced, deleted = shard.prefix + _CURRENT, shard.prefix + _REPLACED, shard.prefix + _DELETED
         keys = list(edits)
@@ -184,10 +221,10 @@ class Versions:
                 fibers.share_time()
             chunk = keys[offset : offset + PAGE_ENTRIES]
             old_keys = [key for key in chunk if not edits[key].is_new]
-            stored = dict(zip(old_keys, _latest_records(shard, old_keys), strict=True))
+            stored = iter(_latest_records(shard, old_keys))
             for key in chunk:
-                edit, before = edits[key], stored.get(key)
-                row = edit.row
+                edit = edits[key]
+                row, before = edit.row, None if edit.is_new else next(stored)
                 if before is not None:
                     writes[(deleted if row is None else replaced) + key + end] = before
                     if row is None:
@@ -198,6 +235,14 @@ class Versions:
                         row = edit.applied_to(records.decode(before, keyspace.width))
                 if row is not None:
                     writes[current + key] = keyspace.record_of(row, micros)
+                if witness is not None:
+                    witness.see(
+                        shard, None if before is None else records.decode(before, keyspace.width), row, edit.columns
+                    )
+
+
+def _has_any(edits: dict[bytes, Edit], keys: list[bytes]) -> bool:
+    return any(key in edits for key in keys) if len(keys) < 8 else not edits.keys().isdisjoint(keys)
 
 
 def _latest_records(shard: Shard, keys: list[bytes]) -> list[bytes | None]:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Sequence
 from enum import Enum
 from functools import partial
 from itertools import compress
-from typing import Any, Final
+from typing import Any, Final, final
 
-from msgspec import Struct
+from mypy_extensions import mypyc_attr
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unimplemented
@@ -22,7 +22,7 @@ from placemat.spanner.data import records, spans
 from placemat.spanner.data.computed import Computed
 from placemat.spanner.data.constraints import MutationCount, check_key_sizes, check_values, describe_key
 from placemat.spanner.data.dependants import Dependant, Differences, columns_of, dependants_of
-from placemat.spanner.data.edits import DEFAULT, Edits
+from placemat.spanner.data.edits import COMMIT_TIMESTAMP, DEFAULT, Edits
 from placemat.spanner.data.layout import Home, Keyspace, Layout, is_entity_table
 from placemat.spanner.data.reader import Located, Reader
 from placemat.spanner.data.records import ALL_COLUMNS, EXISTENCE
@@ -42,30 +42,41 @@ class WriteKind(Enum):
     UPDATE = "update"
 
 
-class Write(Struct):
-    kind: WriteKind
-    table: Table
-    columns: Sequence[Column]
-    values: list[Row]
-    is_dml: bool = False
-    """Only then may a value be `DEFAULT`."""
+@final
+class Write:
+    def __init__(
+        self, kind: WriteKind, table: Table, columns: Sequence[Column], values: list[Row], is_dml: bool = False
+    ) -> None:
+        self.kind = kind
+        self.table = table
+        self.columns = list(columns)
+        self.values = values
+        self.is_dml = is_dml
+        """Only then may a value be `DEFAULT`."""
 
 
-class Delete(Struct):
-    table: Table
-    spans: list[Span]
-    condition: tuple[int, Callable[[Row], bool]] | None = None
-    """Some columns, and a test on them that a row must pass to be deleted."""
+@final
+class Delete:
+    def __init__(
+        self, table: Table, spans: list[Span], condition: tuple[int, Callable[[Row], bool]] | None = None
+    ) -> None:
+        self.table = table
+        self.spans = spans
+        self.condition = condition
+        """Some columns, and a test on them that a row must pass to be deleted."""
 
 
 Mutation = Write | Delete
 
 
-class Changed(Struct, gc=False):
+@final
+@mypyc_attr(acyclic=True)
+class Changed:
     """A row as a mutation left it, or as it was before a delete."""
 
-    row: Row
-    existed: bool
+    def __init__(self, row: Row, existed: bool) -> None:
+        self.row = row
+        self.existed = existed
 
 
 class Rules:
@@ -75,6 +86,7 @@ class Rules:
         self.computed = Computed(layout, table)
         self.dependants = dependants_of(layout, table)
         self.key_columns = records.column_set(part.column_id for part in table.key)
+        self.stamped_on_update = [column for column in table.columns if column.stamped_on_update]
         self.required_columns = records.column_set(
             column.id for column in table.columns if column.not_null and not (column.has_default or column.generated)
         )
@@ -154,11 +166,15 @@ class Writer:
         if missing := rules.required_columns & ~given & (rules.key_columns if is_update else ALL_COLUMNS):
             names = ", ".join(column.name for column in table.columns if missing >> column.id & 1)
             raise FailedPrecondition(f"A write to {table.name} gives no value for NOT NULL {names}.")
-        for column, values in zip(write.columns, zip(*write.values, strict=True), strict=False):
-            self._admit(table, column, values)
-        places = {column.id: place for place, column in enumerate(write.columns)}
-        widen = records.picker([places.get(slot, len(places)) for slot in range(keyspace.width)])
-        rows = [widen((*values, None)) for values in write.values]
+        for place, column in enumerate(write.columns):
+            self._admit(table, column, [values[place] for values in write.values])
+        column_ids = [column.id for column in write.columns]
+        slots: list[Any] = [None] * keyspace.width
+        rows = []
+        for values in write.values:
+            for place, column_id in enumerate(column_ids):
+                slots[column_id] = values[place]
+            rows.append(tuple(slots))
         return computed.with_keys(rows, given, is_update, self._admit) if computed.has_work else rows
 
     def _admit(self, table: Table, column: Column, values: Sequence[Any]) -> None:
@@ -173,7 +189,9 @@ class Writer:
         table, keys, rows = keyspace.table, list(batch), list(batch.values())
         check_key_sizes(keyspace, keys)
         computed = rules.computed if rules.computed.has_work else None
+        stamped = [column for column in rules.stamped_on_update if given and not given >> column.id & 1]
         assigned, needed = computed.reach(given) if computed else (given, 0)
+        assigned |= records.column_set([column.id for column in stamped])
         touched = [dependant for dependant in rules.dependants if dependant.columns & assigned]
         if kind is WriteKind.REPLACE:
             self._delete(keyspace, spans.in_order(spans.under(keyspace, keyspace.key_values(row)) for row in rows))
@@ -182,7 +200,8 @@ class Writer:
         changed: list[Changed] = []
         new: list[tuple[bytes, Changed]] = []
         updated: list[tuple[bytes, Located, Changed]] = []
-        for key, row, before in zip(keys, rows, self._reader.find(keyspace, rows, keys, needed), strict=True):
+        for at, before in enumerate(self._reader.find(keyspace, rows, keys, needed)):
+            key, row = keys[at], rows[at]
             if before is None:
                 if kind is WriteKind.UPDATE:
                     raise NotFound(f"Row {describe_key(keyspace, row)} in table {table.name} is missing.")
@@ -193,6 +212,10 @@ class Writer:
             elif kind is not WriteKind.INSERT_OR_IGNORE:
                 changed.append(Changed(records.overwrite(before[1], row, given), True))
                 updated.append((key, before, changed[-1]))
+        for column in stamped if updated else []:
+            stamps = [COMMIT_TIMESTAMP] * len(updated)
+            self._edits.note_stamps(table, column, stamps)
+            _revise([each for _, _, each in updated], partial(records.with_slot, slot=column.id, values=stamps))
         if computed:
             _revise([each for _, each in new], partial(computed.inserted, given=given, admit=self._admit))
             _revise([each for _, _, each in updated], partial(computed.updated, changed=assigned, admit=self._admit))
@@ -205,8 +228,9 @@ class Writer:
                 if touched:
                     self._differences.note(touched, key, before, (home, after))
         if new:
-            for (key, each), home in zip(new, self._homes_of_new(keyspace, [each.row for _, each in new]), strict=True):
-                self._replace(keyspace, rules.dependants, key, None, (home, each.row))
+            homes = self._homes_of_new(keyspace, [each.row for _, each in new])
+            for at, (key, each) in enumerate(new):
+                self._replace(keyspace, rules.dependants, key, None, (homes[at], each.row))
         return changed
 
     def _homes_of_new(self, keyspace: Keyspace, rows: list[Row]) -> list[Home]:
@@ -315,10 +339,10 @@ class Writer:
         if dependants:
             self._differences.note(dependants, key, before, after)
 
-    def _with_routes(self, keyspace: Keyspace) -> tuple[Keyspace, ...]:
+    def _with_routes(self, keyspace: Keyspace) -> list[Keyspace]:
         if keyspace.entity_parts is not None and is_entity_table(keyspace.table):
-            return keyspace, self._layout.routes(keyspace.table)
-        return (keyspace,)
+            return [keyspace, self._layout.routes(keyspace.table)]
+        return [keyspace]
 
 
 def _revise(changed: list[Changed], revise: Callable[[list[Row]], list[Row]]) -> None:

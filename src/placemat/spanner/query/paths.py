@@ -17,6 +17,7 @@ middling size, at which scanning a nearby placement beats crossing an ocean, and
 
 from collections.abc import Callable, Iterator, Sequence
 from enum import Enum
+from operator import attrgetter
 from statistics import fmean
 from typing import Final
 
@@ -31,7 +32,7 @@ from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.spans import Span
 from placemat.spanner.query.statistics import Edition
 from placemat.spanner.schema.model import IndexKind, Table
-from placemat.sql.catalog import AccessPath, KeyPart, KeyRange, Row, ScanRequest
+from placemat.sql.catalog import AccessPath, Bound, KeyPart, KeyRange, Row, ScanRequest
 from placemat.sql.sample import Sample
 from placemat.storage.store import PAGE_ENTRIES
 
@@ -124,19 +125,22 @@ class PathChooser:
         pinned, at = self._request.match(key).equal, keyspace.placement_at
 
         def as_given(ranges: Sequence[KeyRange]) -> list[Span]:
-            return [_span(keyspace, part.prefix, part) for part in ranges]
+            return [span for part in ranges for span in _spans(keyspace, part.prefix, part)]
 
         def in_placement(ranges: Sequence[KeyRange]) -> list[Span]:
             found = []
             for part in ranges:
                 for home in homes:
                     if _admits(part, home.name):
-                        found.append(_span(keyspace, part.prefix[1:], part if part.prefix else KeyRange()))
-                        found[-1].home = home
+                        for span in _spans(keyspace, part.prefix[1:], part if part.prefix else KeyRange()):
+                            span.home = home
+                            found.append(span)
             return found
 
         def each_placement(ranges: Sequence[KeyRange]) -> list[Span]:
-            return [_span(keyspace, (home.name, *part.prefix), part) for home in homes for part in ranges]
+            return [
+                span for home in homes for part in ranges for span in _spans(keyspace, (home.name, *part.prefix), part)
+            ]
 
         if not keyspace.placed:
             # The rows behind a global index may be anywhere, but finding them is never worse than asking everywhere.
@@ -174,6 +178,9 @@ class PathChooser:
             sought = [part.column for part in key[: match.equal + match.ranged]]
             # No estimate may make a seek look as good as that of a whole unique key.
             rows = min(max(self._sample.rows * self._share(keyspace, sought), 2.0 * match.seeks), self._sample.rows)
+        # The engine takes NULL to come first, so the order holds only up to a part that may yield one later.
+        late = (at for at in keyspace.late_null_parts if order[at].column not in request.not_null)
+        order = order[: next(late, None)]
         ordered = bool(request.order) and request.direction(order) != 0
         rows_read = rows
         if request.limited and (ordered or not request.order) and rows > _LIMITED_ROWS:
@@ -184,7 +191,10 @@ class PathChooser:
         row_ms = ROW_MS * (2 if request.order and not ordered else 1) + fetch_ms
 
         def scan(reader: Reader, ranges: Sequence[KeyRange], reverse: bool, hint: int | None) -> Iterator[list[Row]]:
-            for _, found in reader.read(keyspace, to_spans(ranges), columns, ordered, reverse, hint or PAGE_ENTRIES):
+            wanted = to_spans(ranges)
+            if keyspace.late_null_parts:
+                wanted.sort(key=attrgetter("start"))
+            for _, found in reader.read(keyspace, wanted, columns, ordered, reverse, hint or PAGE_ENTRIES):
                 yield list(map(project, found))
 
         is_sorted = ordered or not keyspace.placed
@@ -269,7 +279,7 @@ class PathChooser:
                     yield list(map(project, unique_rows))
             if len(hits) < len(ranges):
                 note(reader, 0, 1)
-                lookups = [_span(unique, part.prefix, part) for part in ranges]
+                lookups = spans.in_order(span for part in ranges for span in _spans(unique, part.prefix, part))
                 for _, found in reader.read(unique, [span for span in lookups if span.start not in hits], columns):
                     yield list(map(project, found))
 
@@ -288,10 +298,21 @@ def _admits(part: KeyRange, name: str) -> bool:
     return is_past_low and (high is None or name < high.value or (high.inclusive and high.value == name))
 
 
-def _span(keyspace: Keyspace, prefix: Row, bounds: KeyRange) -> Span:
-    first, last = bounds.low, bounds.high
-    if first is None and last is None:
-        return spans.under(keyspace, prefix)
+def _spans(keyspace: Keyspace, prefix: Row, bounds: KeyRange) -> list[Span]:
+    """In a range NULL is the least value, which it may not be in the keyspace."""
+    low, high = bounds.low, bounds.high
+    if low is None and high is None:
+        return [spans.under(keyspace, prefix)]
+    if len(prefix) not in keyspace.late_null_parts:
+        return [_between(keyspace, prefix, low, high)]
+    is_from_least = low is None or low.value is None
+    found = [spans.under(keyspace, (*prefix, None))] if is_from_least and (low is None or low.inclusive) else []
+    if high is None or high.value is not None:
+        found.append(_between(keyspace, prefix, None if is_from_least else low, high or Bound(None, False)))
+    return found
+
+
+def _between(keyspace: Keyspace, prefix: Row, first: Bound | None, last: Bound | None) -> Span:
     if keyspace.descending[len(prefix)]:
         first, last = last, first
     return spans.between(

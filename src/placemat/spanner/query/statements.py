@@ -9,12 +9,13 @@ from msgspec import Struct
 
 from placemat.geo.ledger import Ledger
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
+from placemat.spanner.change_streams.capture import Origin
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP, DEFAULT
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.reader import Probes, Reader
 from placemat.spanner.data.writer import MAX_MUTATIONS, Changed, Delete, Mutation, Write, WriteKind
-from placemat.spanner.query.partitions import KeysReader
+from placemat.spanner.query.partitions import among_points
 from placemat.spanner.query.tables import Paths, SqlTable
 from placemat.spanner.schema.model import Table
 from placemat.spanner.transactions.read_write import Purpose, ReadWrite
@@ -98,7 +99,7 @@ def run_dml(
     return result
 
 
-def run_partitioned_dml(bind: Bind, transactions: Transactions, ledger: Ledger) -> int:
+def run_partitioned_dml(bind: Bind, transactions: Transactions, ledger: Ledger, origin: Origin) -> int:
     """Run a statement as many small transactions, and return how many rows they changed.
 
     The keys of the matching rows stream from a snapshot, by the cheapest path and without locks. Each run of keys then
@@ -108,7 +109,9 @@ def run_partitioned_dml(bind: Bind, transactions: Transactions, ledger: Ledger) 
 
     def run_on(keys: list[Row], transaction: ReadWrite) -> int:
         change, values = _partitionable(*bind(transaction.layout, Paths.TABLE))
-        reader = KeysReader(transaction.source(Purpose.DML), ledger, transaction.layout.rows(_target(change)), keys)
+        table = transaction.layout.rows(_target(change))
+        points = spans.in_order(spans.under(table, key) for key in keys)
+        reader = Reader(transaction.source(Purpose.DML), ledger, narrow=partial(among_points, points))
         done = _apply(change, values, transaction, reader, UNLIMITED)
         transaction.commit(lambda _: (), ledger)
         return done.row_count
@@ -118,7 +121,7 @@ def run_partitioned_dml(bind: Bind, transactions: Transactions, ledger: Ledger) 
     matching = chain.from_iterable(change.run(values, Reader(snapshot, ledger)))
     key_parts, row_count = len(_target(change).key), 0
     while keys := [row[:key_parts] for row in islice(matching, _ROWS_PER_TRANSACTION)]:
-        row_count += transactions.run(partial(run_on, keys))
+        row_count += transactions.run(partial(run_on, keys), origin)
     return row_count
 
 

@@ -3,17 +3,23 @@
 from enum import IntEnum, auto
 from functools import lru_cache
 
+from msgspec.structs import replace
+
 from placemat.spanner import information_schema
+from placemat.spanner.access import GuardedCounter
+from placemat.spanner.change_streams.function import read_function
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.query.paths import Path, PathChooser
 from placemat.spanner.query.statistics import NO_STATISTICS, Edition
 from placemat.spanner.schema import indexes, views
 from placemat.spanner.schema.bundles import proto_bundle
 from placemat.spanner.schema.expressions import sql_column
-from placemat.spanner.schema.model import Index, Table
+from placemat.spanner.schema.model import Index, Table, View
+from placemat.spanner.schema.rights import Rights
 from placemat.sql import catalog
 from placemat.sql.protos.bundle import Bundle
 from placemat.sql.sample import Sample
+from placemat.sql.table_functions import TableFunction
 
 
 class Paths(IntEnum):
@@ -82,7 +88,9 @@ class SqlCatalog:
         paths: Paths,
         offered: list[Path] | None = None,
         statistics: Edition = NO_STATISTICS,
+        rights: Rights | None = None,
     ) -> None:
+        self._rights = rights
         self._statistics = statistics
         self._offered = offered
         self._layout = layout
@@ -95,8 +103,8 @@ class SqlCatalog:
         table = schema.find_table(name)
         if table is None:
             if (view := schema.find_view(name)) is not None:
-                return views.query_table(view, reference)
-            return information_schema.find_table(schema, reference) if reference.path[1:] else None
+                return self._view(view, reference)
+            return information_schema.find_table(schema, reference, self._rights) if reference.path[1:] else None
         named, forced = indexes.forced_index(schema, table, reference), None
         if isinstance(named, Index) and self._paths is not Paths.TABLE:
             forced = layout.entries(named)
@@ -111,12 +119,32 @@ class SqlCatalog:
         return proto_bundle(self._layout.schema)
 
     def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
-        return self._layout.find_sequence(path)
+        counter, sequence = self._layout.find_sequence(path), self._layout.schema.find_sequence(path)
+        if counter is None or sequence is None or self._rights is None:
+            return counter
+        return GuardedCounter(counter, sequence, self._rights)
+
+    def find_table_function(self, name: str) -> TableFunction | None:
+        stream = self._layout.schema.find_read_function(name)
+        return None if stream is None else read_function(self._layout.schema, stream)
+
+    def _view(self, view: View, reference: catalog.TableReference) -> catalog.QueryTable:
+        table = views.query_table(view, reference)
+        if self._rights is None:
+            return table
+        self._rights.check("SELECT", view)
+        if view.security != "DEFINER":
+            return table
+        return replace(table, catalog=SqlCatalog(self._layout, self._region, self._paths, None, self._statistics))
 
 
 @lru_cache(1024)
 def catalog_for(
-    layout: Layout, region: str, paths: Paths = Paths.CHEAPEST, statistics: Edition = NO_STATISTICS
+    layout: Layout,
+    region: str,
+    paths: Paths = Paths.CHEAPEST,
+    statistics: Edition = NO_STATISTICS,
+    rights: Rights | None = None,
 ) -> SqlCatalog:
-    """Plans are cached under their catalog, and depend on where the caller is and on the statistics."""
-    return SqlCatalog(layout, region, paths, None, statistics if paths is Paths.CHEAPEST else NO_STATISTICS)
+    """Plans are cached under their catalog, and depend on the caller's region and role, and the statistics."""
+    return SqlCatalog(layout, region, paths, None, statistics if paths is Paths.CHEAPEST else NO_STATISTICS, rights)

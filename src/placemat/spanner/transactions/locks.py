@@ -46,11 +46,12 @@ class Cells:
                 self.add_range(bounds[at], bounds[at + 1], columns)
 
     def overlaps(self, other: "Cells") -> bool:
-        ours, theirs = self.points, other.points
-        if not ours.keys().isdisjoint(theirs.keys()) and any(
-            ours[key] & theirs[key] for key in ours.keys() & theirs.keys()
-        ):
-            return True
+        fewer, more = self.points, other.points
+        if len(fewer) > len(more):
+            fewer, more = more, fewer
+        for key, columns in fewer.items():
+            if key in more and columns & more[key]:
+                return True
         return bool(self.ranges and self._ranges_meet(other)) or bool(other.ranges and other._ranges_meet(self))
 
     def _ranges_meet(self, other: "Cells") -> bool:
@@ -130,7 +131,7 @@ class Locks:
         sides = self._readers_and_writers.get(shard_prefix)
         if sides is None:
             sides = self._readers_and_writers[shard_prefix] = ({}, {})
-        holders, opponents = sides[writing], sides[not writing]
+        holders, opponents = (sides[1], sides[0]) if writing else sides
         owner.check()
         if opponents or self._waiting:
             self._wait_for_turn(_Request(owner, shard_prefix, wanted, writing), opponents)
@@ -166,6 +167,8 @@ class Locks:
                 return earlier.owner
         owner, wanted = request.owner, request.wanted
         rivals = [rival for rival, cells in opponents.items() if rival is not owner and wanted.overlaps(cells)]
+        if not rivals:
+            return None
         now_micros = self._clock.now_micros()
         for rival in rivals:
             if rival.is_sealed or (rival.age < owner.age and rival.idle_micros(now_micros) < _IDLE_MICROS):

@@ -8,29 +8,30 @@ Either way a transaction sees its own edits, and nothing is written, or locked f
     └──────────────── an older transaction may still abort it ─────────┘
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from enum import Enum, IntEnum
+from collections.abc import Callable, Iterable
+from enum import IntEnum
 from typing import Final
 
-from msgspec import Struct, field, msgpack
+from msgspec import msgpack
 
 from placemat.geo.ledger import Ledger
 from placemat.geo.regions import round_trip_ms
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Aborted, Cancelled, DeadlineExceeded, FailedPrecondition, StatusError, Unavailable
+from placemat.spanner.change_streams.capture import ANONYMOUS, Capture
 from placemat.spanner.data import spans
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP, Edits, ShardEdits
-from placemat.spanner.data.layout import Layout, Shard
+from placemat.spanner.data.layout import Home, Layout, Shard
 from placemat.spanner.data.reader import Checks, Reader
 from placemat.spanner.data.records import ALL_COLUMNS
 from placemat.spanner.data.schemas import Schemas
 from placemat.spanner.data.versions import Versions
 from placemat.spanner.data.writer import MAX_MUTATIONS, Changed, Mutation, Writer
 from placemat.spanner.transactions.history import CellsByShard, History, cells_of
+from placemat.spanner.transactions.identity import Outcome
 from placemat.spanner.transactions.locks import Cells, Locks, Owner
-from placemat.spanner.transactions.sources import Claim, TransactionSource
+from placemat.spanner.transactions.sources import EXCLUSIVE, SHARED, VALIDATED, TransactionSource
 from placemat.spanner.transactions.timestamps import Timestamps
 from placemat.sql.values.times import TIMESTAMP_MAX
 
@@ -52,32 +53,59 @@ class Purpose(IntEnum):
     """To see that a write is allowed, and to keep its indexes."""
 
 
-_SOLE: Final = Claim.SHARED | Claim.EXCLUSIVE
+_SOLE: Final = SHARED | EXCLUSIVE
+_COMMITTED: Final = FailedPrecondition("The transaction has already been committed.")
+_FAILED: Final = FailedPrecondition("The transaction has failed to commit.")
 
 
-class Isolation(Enum):
-    """Each is what a read claims, by its `Purpose`."""
-
-    SERIALIZABLE = (Claim.SHARED, _SOLE, Claim.SHARED, Claim.SHARED)
-    SERIALIZABLE_OPTIMISTIC = (Claim.VALIDATED, Claim.VALIDATED, Claim.VALIDATED, Claim.VALIDATED)
-    REPEATABLE_READ = (Claim.NONE, Claim.VALIDATED, Claim.VALIDATED, Claim.VALIDATED)
-    REPEATABLE_READ_PESSIMISTIC = (Claim.NONE, _SOLE | Claim.VALIDATED, _SOLE | Claim.VALIDATED, Claim.VALIDATED)
+class Isolation(IntEnum):
+    SERIALIZABLE = 0
+    SERIALIZABLE_OPTIMISTIC = 1
+    REPEATABLE_READ = 2
+    REPEATABLE_READ_PESSIMISTIC = 3
 
 
-class Shared(Struct, frozen=True):
+CLAIMS: Final = {
+    Isolation.SERIALIZABLE: [SHARED, _SOLE, SHARED, SHARED],
+    Isolation.SERIALIZABLE_OPTIMISTIC: [VALIDATED, VALIDATED, VALIDATED, VALIDATED],
+    Isolation.REPEATABLE_READ: [0, VALIDATED, VALIDATED, VALIDATED],
+    Isolation.REPEATABLE_READ_PESSIMISTIC: [0, _SOLE | VALIDATED, _SOLE | VALIDATED, VALIDATED],
+}
+"""What a read claims, by its `Purpose`."""
+
+
+class Shared:
     """What all the transactions of a database have in common."""
 
-    clock: Clock
-    timestamps: Timestamps
-    schemas: Schemas
-    versions: Versions
-    locks: Locks
-    history: History = field(default_factory=History)
+    def __init__(
+        self, clock: Clock, timestamps: Timestamps, schemas: Schemas, versions: Versions, locks: Locks
+    ) -> None:
+        self.clock = clock
+        self.timestamps = timestamps
+        self.schemas = schemas
+        self.versions = versions
+        self.locks = locks
+        self.history = History()
+        self.last_change_micros = 0
+        """Of the latest commit that may have written to a change stream."""
+        self.changes_recorded = fibers.Signal()
 
 
-class Outcome(Struct, frozen=True, array_like=True):
-    commit_micros: int
-    mutation_count: int
+class _Statement:
+    """Leaves no trace of a statement that fails, other than its locks."""
+
+    def __init__(self, transaction: "ReadWrite") -> None:
+        self._transaction = transaction
+        self._edits = transaction.edits
+        self._mutation_count = transaction.mutation_count
+
+    def __enter__(self) -> None:
+        self._edits.begin_statement()
+
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
+        self._edits.end_statement(error is not None)
+        if error is not None:
+            self._transaction.mutation_count = self._mutation_count
 
 
 class ReadWrite:
@@ -108,7 +136,8 @@ class ReadWrite:
         self._isolation = isolation
         self._snapshot_micros: int | None = None
         self._outcome_key = outcome_key
-        self._mutation_count = 0
+        self.mutation_count = 0
+        self.origin = ANONYMOUS
 
     def __enter__(self) -> None:
         """Note that a call is using the transaction, which is therefore not idle."""
@@ -120,20 +149,15 @@ class ReadWrite:
         self._open_calls += 1
         self.owner.calls_running += 1
 
-    def __exit__(self, *exception: object) -> None:
+    def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         self._open_calls -= 1
-        self._rest()
+        self.rest()
 
-    @contextmanager
-    def waiting_for_client(self) -> Iterator[None]:
-        """A client that has stopped reading a stream may be dead, so meanwhile the transaction counts as idle."""
-        self._rest()
-        try:
-            yield
-        finally:
-            self.owner.calls_running += 1
+    def resume(self) -> None:
+        self.owner.calls_running += 1
 
-    def _rest(self) -> None:
+    def rest(self) -> None:
+        """A call has ended, or waits for a client that may be dead. Until `resume`, the transaction counts as idle."""
         self.owner.calls_running -= 1
         self.owner.last_active_micros = self.shared.clock.now_micros()
 
@@ -145,7 +169,7 @@ class ReadWrite:
         self.owner.check()
 
     def source(self, purpose: Purpose) -> TransactionSource:
-        return TransactionSource(self, self._isolation.value[purpose])
+        return TransactionSource(self, CLAIMS[self._isolation][purpose])
 
     def fix_snapshot(self) -> int:
         if self._snapshot_micros is None:
@@ -155,24 +179,15 @@ class ReadWrite:
                 self._snapshot_micros = micros
         return self._snapshot_micros
 
-    @contextmanager
-    def all_or_nothing(self) -> Iterator[None]:
-        """Leave no trace of a statement that fails, other than its locks."""
-        mutation_count = self._mutation_count
-        try:
-            with self.edits.all_or_nothing():
-                yield
-        except Exception:
-            self._mutation_count = mutation_count
-            raise
+    def all_or_nothing(self) -> _Statement:
+        return _Statement(self)
 
     def write(
         self, reader: Reader, mutations: list[Mutation], returned_columns: int, max_mutations: int
     ) -> list[Changed]:
         """Apply what a DML statement has worked out through `reader`. The checks that it needs count as one step."""
         checks = Checks(self.source(Purpose.CHECK), reader.ledger, reader.visited)
-        with self._writing(checks, max_mutations) as writer:
-            changed = [row for mutation in mutations for row in writer.apply(mutation, returned_columns)]
+        changed = self._write(checks, mutations, returned_columns, max_mutations)
         checks.charge()
         return changed
 
@@ -191,8 +206,7 @@ class ReadWrite:
                 self.owner.end(error if isinstance(error, Aborted) else reason)
                 raise
             finally:
-                state = "failed to commit" if self.outcome is None else "already been committed"
-                self.owner.end(FailedPrecondition(f"The transaction has {state}."))
+                self.owner.end(_FAILED if self.outcome is None else _COMMITTED)
                 self.edits = Edits()
 
     def roll_back(self) -> None:
@@ -201,18 +215,21 @@ class ReadWrite:
         self.owner.end(FailedPrecondition("The transaction has been rolled back."))
         self.edits = Edits()
 
-    @contextmanager
-    def _writing(self, checks: Checks, max_mutations: int) -> Iterator[Writer]:
+    def _write(self, checks: Checks, mutations: Iterable[Mutation], returned: int, max_mutations: int) -> list[Changed]:
+        changed: list[Changed] = []
         writer = Writer(checks, self.edits, self.shared.timestamps.now(), max_mutations)
         try:
-            yield writer
+            for mutation in mutations:
+                changed += writer.apply(mutation, returned)
+                fibers.checkpoint()
             writer.finish()
         except INTERRUPTIONS:
             raise
         except StatusError:
             checks.charge()
             raise
-        self._mutation_count += writer.mutation_count
+        self.mutation_count += writer.mutation_count
+        return changed
 
     def _commit(self, mutations: Mutations, ledger: Ledger) -> Outcome:
         shared, edits = self.shared, self.edits
@@ -221,7 +238,7 @@ class ReadWrite:
             shared.locks.acquire(self.owner, shard.prefix, self._cells_written(shard, shard_edits), True)
         homes = [shard.home for shard in edits.by_shard]
         # A partition that was only checked takes part too: its answer must hold until the decision.
-        ledger.commit(checks.visited.union(home.site for home in homes))
+        ledger.commit(checks.visited.union([home.site for home in homes]))
 
         micros = shared.timestamps.for_commit()
         self.check()
@@ -230,23 +247,23 @@ class ReadWrite:
         if self._snapshot_micros is not None and self._isolation is not Isolation.SERIALIZABLE_OPTIMISTIC:
             shared.history.check_unchanged(self._snapshot_micros, cells_of(stamped), "writes")
         self.owner.is_sealed = True
-        outcome = Outcome(micros, self._mutation_count)
+        outcome = Outcome(micros, self.mutation_count)
         if homes:
             shared.history.record(micros, stamped)
-            coordinator = min(homes, key=lambda home: round_trip_ms(ledger.region, home.leader)).store
             note = None if self._outcome_key is None else (self._outcome_key, msgpack.encode(outcome))
-            shared.versions.commit(micros, stamped, coordinator, note)
+            capture = Capture(self.layout, self.origin) if self.layout.schema.change_streams else None
+            shared.versions.commit(micros, stamped, _nearest(homes, ledger.region).store, note, capture)
+            if capture is not None:
+                shared.last_change_micros = max(shared.last_change_micros, micros)
+                shared.changes_recorded.notify_all()
         return outcome
 
     def _apply(self, mutations: Mutations, ledger: Ledger) -> Checks:
         """A transaction that has seen no snapshot has no use for one now: locking is as cheap, and aborts less."""
-        claim = Claim.SHARED if self._snapshot_micros is None else Claim.VALIDATED
+        claim = SHARED if self._snapshot_micros is None else VALIDATED
         checks = Checks(TransactionSource(self, claim), ledger)
         try:
-            with self._writing(checks, MAX_MUTATIONS) as writer:
-                for mutation in mutations(self.layout):
-                    writer.apply(mutation)
-                    fibers.checkpoint()
+            self._write(checks, mutations(self.layout), 0, MAX_MUTATIONS)
         except StatusError:
             # If what refused the mutations is out of date, a retry may well succeed.
             self._check_reads()
@@ -260,7 +277,7 @@ class ReadWrite:
     def _cells_written(self, shard: Shard, edits: ShardEdits) -> Cells:
         cells = Cells({key: edit.columns for key, edit in edits.by_key.items()})
         keyspace = shard.keyspace
-        if keyspace.table.id in self.edits.stamped_columns:
+        if keyspace.table_id in self.edits.stamped_columns:
             # A key that holds the commit timestamp is not known yet, so lock all that it could turn out to be.
             now_nanos = self.shared.timestamps.now() * 1000
             for key, edit in edits.by_key.items():
@@ -273,3 +290,11 @@ class ReadWrite:
                     cells.add_range(span.start, span.end, ALL_COLUMNS)
                     del cells.points[key]
         return cells
+
+
+def _nearest(homes: list[Home], region: str) -> Home:
+    nearest = homes[0]
+    for home in homes:
+        if home is not nearest and round_trip_ms(region, home.leader) < round_trip_ms(region, nearest.leader):
+            nearest = home
+    return nearest

@@ -9,18 +9,18 @@ stores its outcome along with its rows, and an id that is no longer open is look
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
-from enum import IntEnum
-from itertools import count
 from typing import Any, Final, TypeVar, cast
 
 import msgspec
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
 from placemat.geo.ledger import ReadMode
 from placemat.runtime import fibers
 from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, StatusError
+from placemat.spanner.change_streams.capture import ANONYMOUS, Origin
 from placemat.spanner.data.versions import time_bytes
-from placemat.spanner.transactions.read_write import INTERRUPTIONS, Isolation, Outcome, ReadWrite, Shared
+from placemat.spanner.transactions.identity import IdKind, Outcome, TransactionId
+from placemat.spanner.transactions.read_write import INTERRUPTIONS, Isolation, ReadWrite, Shared
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.storage.store import Store, delete_gradually
 
@@ -30,20 +30,7 @@ _OUTCOMES: Final = b"o"
 _MEMORY_MICROS: Final = 3600 * 1_000_000
 """For how long an outcome is kept, and a transaction may be idle when nobody wants its locks."""
 _REMEMBERED_ENDINGS: Final = 4096
-
-
-class IdKind(IntEnum):
-    STRONG = 0
-    STALE = 1
-    READ_WRITE = 2
-    PARTITIONED_DML = 3
-
-
-class TransactionId(Struct, frozen=True, array_like=True):
-    kind: IdKind
-    database_id: int
-    micros: int
-    age_micros: int = 0
+_ENDED: Final = FailedPrecondition("The transaction has ended.")
 
 
 class OpenTransaction(ReadWrite):
@@ -54,7 +41,7 @@ class OpenTransaction(ReadWrite):
         self.is_first_attempt = False
         """Set only while a fault aborts those."""
         self.id = msgpack.encode(identity)
-        self.precommit_numbers = count(1)
+        self.precommit_tokens_given = 0
         self._answers: dict[int, tuple[object, Any]] = {}
         self._last_seqno = -1
 
@@ -113,8 +100,12 @@ class Transactions:
         kind = IdKind.STRONG if snapshot.mode is ReadMode.STRONG else IdKind.STALE
         return msgpack.encode(TransactionId(kind, self._database_id, snapshot.micros))
 
-    def begin_partitioned_dml(self) -> bytes:
-        return msgpack.encode(TransactionId(IdKind.PARTITIONED_DML, self._database_id, self._shared.timestamps.now()))
+    def begin_partitioned_dml(self, is_excluded: bool) -> bytes:
+        micros = self._shared.timestamps.now()
+        return msgpack.encode(TransactionId(IdKind.PARTITIONED_DML, self._database_id, micros, 0, is_excluded))
+
+    def is_excluded(self, partitioned_dml_id: bytes) -> bool:
+        return self._parse(partitioned_dml_id).is_excluded
 
     def begin(self, isolation: Isolation, retried_id: bytes = b"") -> OpenTransaction:
         micros = self._shared.timestamps.for_commit()
@@ -124,18 +115,19 @@ class Transactions:
         self._open[transaction.id] = transaction
         return transaction
 
-    def run(self, body: Callable[[ReadWrite], T]) -> T:
+    def run(self, body: Callable[[ReadWrite], T], origin: Origin = ANONYMOUS) -> T:
         """Run a transaction that lives within one call, again and at the same age whenever it is aborted."""
         micros = self._shared.timestamps.for_commit()
         while True:
             transaction = ReadWrite(self._shared, (micros, micros))
+            transaction.origin = origin
             try:
                 with transaction:
                     return body(transaction)
             except Aborted:
                 fibers.checkpoint()
             finally:
-                transaction.owner.end(FailedPrecondition("The transaction has ended."))
+                transaction.owner.end(_ENDED)
 
     def find(self, transaction_id: bytes) -> OpenTransaction | Snapshot | Outcome | None:
         """Return what an id stands for: an `Outcome` if it has been committed, and None for partitioned DML."""

@@ -3,9 +3,8 @@
 Before a read, the transaction *claims* the cells concerned, by locking them or by noting them for validation or both.
 """
 
-from collections.abc import Callable, Iterator
-from enum import Flag, auto
-from typing import TYPE_CHECKING
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Final, final
 
 from placemat.geo.ledger import ReadMode
 from placemat.runtime.errors import InvalidArgument
@@ -21,33 +20,32 @@ if TYPE_CHECKING:
     from placemat.spanner.transactions.read_write import ReadWrite
 
 
-class Claim(Flag):
-    NONE = 0
-    SHARED = auto()
-    """Keep writers away."""
-    EXCLUSIVE = auto()
-    """Keep readers away too."""
-    VALIDATED = auto()
-    """Abort at the commit if the cells have changed since the snapshot."""
+# A claim is a set of these.
+SHARED: Final = 1
+"""Keep writers away."""
+EXCLUSIVE: Final = 2
+"""Keep readers away too."""
+VALIDATED: Final = 4
+"""Abort at the commit if the cells have changed since the snapshot."""
 
 
+@final
 class TransactionSource:
     """A `reader.Source`. With a SHARED claim alone or with EXCLUSIVE, it reads the latest rows; else the snapshot."""
 
-    mode = ReadMode.LOCKING
-
-    def __init__(self, transaction: "ReadWrite", claim: Claim) -> None:
+    def __init__(self, transaction: "ReadWrite", claim: int) -> None:
+        self.mode = ReadMode.LOCKING
         self.layout = transaction.layout
         self._transaction = transaction
         self._shared = transaction.shared
-        self._is_locking = Claim.SHARED in claim
-        self._is_exclusive = Claim.EXCLUSIVE in claim
-        self._is_validated = Claim.VALIDATED in claim
+        self._is_locking = bool(claim & SHARED)
+        self._is_exclusive = bool(claim & EXCLUSIVE)
+        self._is_validated = bool(claim & VALIDATED)
         self._reads_latest = self._is_locking and not self._is_validated
 
     def get(self, shard: Shard, keys: list[bytes], columns: int) -> list[Row | None]:
         transaction = self._transaction
-        self._claim(shard, columns, lambda claimed: Cells(dict.fromkeys(keys, claimed)))
+        self._claim(shard, columns, keys, b"", b"")
         if self._reads_latest:
             rows = versions.get_latest(shard, keys)
         else:
@@ -74,7 +72,7 @@ class TransactionSource:
         yield from self._scan(shard, start, end, columns, reverse, first_limit)
 
     def check_readable(self, keyspace: Keyspace, columns: int) -> None:
-        stamped = self._transaction.edits.stamped_columns.get(keyspace.table.id)
+        stamped = self._transaction.edits.stamped_columns.get(keyspace.table_id)
         if stamped and stamped & (columns | records.column_set(part.column_id for part in keyspace.key)):
             raise InvalidArgument(
                 f"{keyspace.name} cannot be read, as this transaction has written a pending commit timestamp to it."
@@ -84,7 +82,7 @@ class TransactionSource:
         self, shard: Shard, start: bytes, end: bytes, columns: int, reverse: bool, first_limit: int
     ) -> Iterator[Page]:
         transaction = self._transaction
-        self._claim(shard, columns, lambda claimed: Cells({}).add_range(start, end, claimed))
+        self._claim(shard, columns, [], start, end)
         if self._reads_latest:
             pages = versions.scan_latest(shard, start, end, reverse, first_limit)
         else:
@@ -95,15 +93,16 @@ class TransactionSource:
             yield page
         transaction.check()
 
-    def _claim(self, shard: Shard, columns: int, cells: Callable[[int], Cells]) -> None:
+    def _claim(self, shard: Shard, columns: int, keys: list[bytes], start: bytes, end: bytes) -> None:
+        """Claim some keys, and a range."""
         transaction, locks = self._transaction, self._shared.locks
-        transaction.table_ids.add(shard.keyspace.table.id)
+        transaction.table_ids.add(shard.keyspace.table_id)
         if self._is_locking:
-            locks.acquire(transaction.owner, shard.prefix, cells(columns), False)
+            locks.acquire(transaction.owner, shard.prefix, _cells(columns, keys, start, end), False)
         if self._is_exclusive and (updatable := self._updatable(shard.keyspace, columns)):
-            locks.acquire(transaction.owner, shard.prefix, cells(updatable), True)
+            locks.acquire(transaction.owner, shard.prefix, _cells(updatable, keys, start, end), True)
         if self._is_validated:
-            transaction.depends_on.setdefault(shard.prefix, Cells({})).add(cells(columns))
+            transaction.depends_on.setdefault(shard.prefix, Cells({})).add(_cells(columns, keys, start, end))
 
     def _updatable(self, keyspace: Keyspace, columns: int) -> int:
         """Every reader of a row needs its key and its routing entry, so those are left shared if that is possible."""
@@ -111,3 +110,7 @@ class TransactionSource:
         if keyspace.index is None and keyspace is not self.layout.rows(table):
             return 0
         return columns & ~EXISTENCE & ~records.column_set(part.column_id for part in table.key) or columns
+
+
+def _cells(columns: int, keys: list[bytes], start: bytes, end: bytes) -> Cells:
+    return Cells(dict.fromkeys(keys, columns)).add_range(start, end, columns)

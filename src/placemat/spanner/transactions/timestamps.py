@@ -46,6 +46,8 @@ class Timestamps:
 
     def for_strong_read(self) -> int:
         """Return a timestamp at or above every commit so far, and below all to come."""
+        if (micros := self.now()) <= self._ceiling:
+            return self._give(micros)
         while self.now() > self._ceiling + _MAX_LEAD_MICROS:
             self._wait_for_ceiling()
         if self.now() > self._ceiling:

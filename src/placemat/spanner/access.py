@@ -1,0 +1,90 @@
+"""Holding a session's calls to what its database role may do. Views are checked as the SQL catalog finds them."""
+
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any
+
+from placemat.spanner.data.layout import Layout
+from placemat.spanner.data.writer import Delete, Mutation, WriteKind
+from placemat.spanner.schema.model import Schema, Sequence, Table
+from placemat.spanner.schema.rights import Rights
+from placemat.sql.catalog import Counter
+
+if TYPE_CHECKING:
+    from placemat.sql.engine import Statement
+
+_PRIVILEGES = {
+    WriteKind.INSERT: ("INSERT",),
+    WriteKind.INSERT_OR_IGNORE: ("INSERT",),
+    WriteKind.INSERT_OR_UPDATE: ("INSERT", "UPDATE"),
+    WriteKind.REPLACE: ("INSERT", "DELETE"),
+    WriteKind.UPDATE: ("UPDATE",),
+}
+
+
+@lru_cache(256)
+def rights_of(layout: Layout, role: str) -> Rights:
+    return Rights(layout.schema, role)
+
+
+class GuardedCounter:
+    """A `catalog.Counter`."""
+
+    def __init__(self, counter: Counter, sequence: Sequence, rights: Rights) -> None:
+        self._counter = counter
+        self._sequence = sequence
+        self._rights = rights
+
+    def next_value(self, context: Any) -> int:
+        self._rights.check("UPDATE", self._sequence)
+        return self._counter.next_value(context)
+
+    def state(self, context: Any) -> int | None:
+        self._rights.check("SELECT", self._sequence)
+        return self._counter.state(context)
+
+
+def check_mutation(rights: Rights, mutation: Mutation) -> None:
+    if isinstance(mutation, Delete):
+        rights.check("DELETE", mutation.table)
+    else:
+        _check_write(rights, mutation.kind, mutation.table, [column.id for column in mutation.columns])
+
+
+def check_statement(rights: Rights, schema: Schema, statement: "Statement") -> None:
+    # These need the SQL engine, which is too slow to load while the server starts.
+    from placemat.spanner.change_streams.function import StreamTable
+    from placemat.spanner.query.tables import SqlTable
+    from placemat.sql.engine import Change, ChangeKind
+
+    target = statement.table if isinstance(statement, Change) else None
+    for use in statement.tables:
+        if any(view is not None and view.security == "DEFINER" for view in map(schema.find_view, use.views)):
+            continue
+        if isinstance(use.table, StreamTable):
+            rights.check("SELECT", use.table.stream)
+            rights.check("EXECUTE", use.table.stream)
+        elif isinstance(use.table, SqlTable) and (use.named or use.table is not target):
+            rights.check("SELECT", use.table.table, _ids(use.table.table, use.named))
+    if isinstance(statement, Change) and isinstance(target, SqlTable):
+        table = target.table
+        if statement.kind is ChangeKind.DELETE:
+            rights.check("DELETE", table)
+        else:
+            _check_write(rights, WriteKind[statement.kind.name], table, _ids(table, statement.assigned))
+        if statement.conflict is not None and statement.conflict.updated:
+            _check_write(rights, WriteKind.UPDATE, table, _ids(table, statement.conflict.updated))
+        if statement.returning is not None and statement.returning.reads:
+            rights.check("SELECT", table, _ids(table, statement.returning.reads))
+
+
+def _check_write(rights: Rights, kind: WriteKind, table: Table, column_ids: list[int]) -> None:
+    """An update names the key only to say which row it means."""
+    key_ids = {part.column_id for part in table.key}
+    needed = {"INSERT": column_ids, "UPDATE": [id_ for id_ in column_ids if id_ not in key_ids], "DELETE": []}
+    for privilege in _PRIVILEGES[kind]:
+        rights.check(privilege, table, needed[privilege])
+
+
+def _ids(table: Table, positions: Iterable[int]) -> list[int]:
+    return [table.columns[position].id for position in positions]

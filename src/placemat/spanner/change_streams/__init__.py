@@ -1,0 +1,1 @@
+"""Change streams: recording what commits do to rows, and following that record."""
