@@ -1,12 +1,16 @@
 """A running server, as the commands reach it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TypeVar
 
-import grpc
 import msgspec
 
-from placemat.rpc.control_requests import method_path
-from placemat.runtime.errors import Unavailable, error_of
+from placemat.client.channel import Caller
+from placemat.client.grpc_channel import GrpcChannel
+from placemat.client.session import Session, open_session
+from placemat.client.targets import resolve
+from placemat.sql.dialect import Dialect
 from placemat.testing.controls import Controls
 
 T = TypeVar("T")
@@ -17,12 +21,13 @@ class Remote(Controls):
         self._address = address
 
     def _ask(self, request: msgspec.Struct, answer_type: type[T]) -> list[T]:
-        options = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
-        with grpc.insecure_channel(self._address, options) as channel:
-            try:
-                answers = channel.unary_unary(method_path(type(request)))(msgspec.json.encode(request))
-            except grpc.RpcError as error:
-                if error.code() == grpc.StatusCode.UNAVAILABLE and "failed to connect" in error.details():
-                    raise Unavailable(f"No Placemat server answers at {self._address}.") from None
-                raise error_of(error.code().name, error.details()) from None
-        return [msgspec.convert(answer, answer_type) for answer in msgspec.json.decode(answers)]
+        with GrpcChannel(self._address) as channel:
+            return Caller(channel).ask(request, answer_type)
+
+
+@contextmanager
+def session_with(
+    address: str, target: str, create: Dialect | None = None, region: str | None = None
+) -> Iterator[Session]:
+    with GrpcChannel(address) as channel, open_session(channel, resolve(channel, target, create), region) as session:
+        yield session

@@ -196,7 +196,7 @@ class SpannerSession(Session):
         facts = "table_name, column_name, spanner_type, is_nullable, is_generated, column_default, is_identity"
         rows = [row[1:] for row in self._schema_rows(facts, "columns", "ordinal_position") if row[0] == relation.name]
         names = ", ".join(quote(row[0], self.dialect) for row in rows)
-        typed = self._aside(f"SELECT {names} FROM {quote(relation.name, self.dialect)} LIMIT 0").columns
+        typed = self._aside(f"SELECT {names} FROM {quote(relation.name, self.dialect)}", "PLAN").columns
         columns = [
             Column(name, each.type, declared, nullable == "YES", made == "ALWAYS", bool(default) or identity == "YES")
             for (name, declared, nullable, made, default, identity), each in zip(rows, typed, strict=True)
@@ -219,10 +219,11 @@ class SpannerSession(Session):
         sql = f"SELECT {columns} FROM information_schema.{view} WHERE table_schema = '{schema}' ORDER BY {order}"
         return list(self._aside(sql).rows)
 
-    def _aside(self, sql: str) -> Result:
+    def _aside(self, sql: str, mode: str = "NORMAL") -> Result:
         """Run a query of our own, outside any transaction of the user's and in a session that cannot disturb it."""
         with SpannerSession(self.caller.channel, self.target) as other:
-            result = other.execute(sql)
+            result = Result()
+            other._query_or_change(_request(sql, {}, mode), result)
             _buffer(result)
             return result
 

@@ -21,6 +21,8 @@ from placemat.sql.dialect import Dialect
 from placemat.sql.types import Kind, Type
 from placemat.sql.values import intervals, numbers, times, uuids
 
+NUMBER_KINDS = (Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.NUMERIC, Kind.PG_NUMERIC)
+
 # A backslash is escaped only where it would be read as an escape, so that other people's text means what it says.
 _TO_ESCAPE = re.compile(r"[\x00-\x1f\x7f-\x9f\udc80-\udcff]|\\(?=x[0-9A-Fa-f]{2})")
 _ESCAPE = re.compile(rb"\\x([0-9A-Fa-f]{2})")
@@ -83,7 +85,7 @@ def text_writer(value_type: Type, dialect: Dialect) -> Callable[[Any], str]:
     if value_type.kind in (Kind.ARRAY, Kind.STRUCT, Kind.MAP):
         as_json = json_writer(value_type, dialect)
         return lambda value: msgspec.json.format(msgspec.json.encode(as_json(value)), indent=0).decode()
-    if value_type.kind is Kind.BYTES:
+    if value_type.kind in (Kind.BYTES, Kind.PROTO):
         return escape_bytes if dialect is Dialect.BIGTABLE else lambda value: b64encode(value).decode()
     return _TEXT_WRITERS.get(value_type.kind, str)
 
@@ -97,7 +99,7 @@ def json_writer(value_type: Type, dialect: Dialect) -> Callable[[Any], Any]:
         if value is None:
             return None
         match value_type.kind:
-            case Kind.BOOL | Kind.INT64 | Kind.STRING:
+            case Kind.BOOL | Kind.INT64 | Kind.ENUM | Kind.STRING:
                 return value
             case Kind.FLOAT64 | Kind.FLOAT32 if isfinite(value):
                 return value if value_type.kind is Kind.FLOAT64 else float(numbers.format_float32(value))

@@ -1,0 +1,58 @@
+"""Rows as CSV and as JSON, for the shell and for exports.
+
+In CSV, NULL is an empty field and empty text is `""`, which Python's csv module cannot write before 3.12. Text that a
+spreadsheet would run as a formula gets an apostrophe in front. So does such text after apostrophes of its own, which
+lets an import take exactly one off again.
+"""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import msgspec
+
+from placemat.client.results import Row
+from placemat.client.values import distinct_names, json_writer, text_writer
+from placemat.sql.dialect import Dialect
+from placemat.sql.types import Field, Kind
+
+FORMULA_PATTERN = "'*(?:[\t\r]|[ \n]*[-=+@\uff1d\uff0b\uff0d\uff20])"
+
+_FORMULA = re.compile(FORMULA_PATTERN)
+_NEGATIVE_NUMBER = re.compile(r"-[0-9]+(?:\.[0-9]+)?(?:e[-+][0-9]+)?")
+# Any of the separators that people's spreadsheets are set to must stay inside its field.
+_NEEDS_QUOTES = re.compile(r'[",;|\t\r\n]|^\s|\s$|^$')
+_PLAIN_KINDS = (Kind.BOOL, Kind.INT64, Kind.NUMERIC, Kind.DATE, Kind.TIMESTAMP, Kind.UUID)
+
+
+def csv_lines(columns: Sequence[Field], rows: Iterable[Row], dialect: Dialect, separator: str = ",") -> Iterator[str]:
+    writers = [_field_writer(column, dialect) for column in columns]
+    yield separator.join(map(_text_field, distinct_names([column.name for column in columns]))) + "\n"
+    for row in rows:
+        fields = ["" if value is None else write(value) for write, value in zip(writers, row, strict=True)]
+        yield separator.join(fields) + "\n"
+
+
+def json_objects(columns: Sequence[Field], rows: Iterable[Row], dialect: Dialect) -> Iterator[str]:
+    names = distinct_names([column.name for column in columns])
+    writers = [json_writer(column.type, dialect) for column in columns]
+    for row in rows:
+        members = {name: write(value) for name, write, value in zip(names, writers, row, strict=True)}
+        yield msgspec.json.encode(members).decode()
+
+
+def _field_writer(column: Field, dialect: Dialect) -> Callable[[Any], str]:
+    write = text_writer(column.type, dialect)
+    if column.type.kind in _PLAIN_KINDS:
+        return write
+    if column.type.kind is Kind.STRING:
+        return _text_field
+    return lambda value: text if _NEGATIVE_NUMBER.fullmatch(text := write(value)) else _text_field(text)
+
+
+def _text_field(text: str) -> str:
+    if text.isalnum():
+        return text
+    if _FORMULA.match(text):
+        text = f"'{text}"
+    return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text
