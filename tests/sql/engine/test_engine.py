@@ -186,9 +186,11 @@ def nest(template, core, times):
 
 
 LARGE = {
-    "sum": ("SELECT id" + " + id" * 490, 491),
+    "sum": ("SELECT id" + " + id" * 1000 + " + 0.5" + " - id * 2" * 1000, -998.5),
     "concatenation": ("SELECT LENGTH(name" + " || name" * 490 + ")", 1473),
-    "calls": ("SELECT " + nest("IFERROR(NULLIF(COALESCE({}, 0) + 0, 5), 2)", "id", 120), 1),
+    "calls": ("SELECT " + nest("IFERROR(NULLIF(COALESCE({}, 0) + 0, 5), 2)", "id", 24), 1),
+    "nested calls": ("SELECT " + nest("IF(id > 0, {}, 2)", "id", 95), 1),
+    "nested conditions": ("SELECT " + nest("(id = 1 AND (id = 2 OR {}))", "TRUE", 47), True),
     "case": ("SELECT CASE id + 0 " + " ".join(f"WHEN {n} THEN {-n}" for n in range(1500, 0, -1)) + " END", -1),
     "or": ("SELECT IF(" + " OR ".join(f"id = {n}" for n in range(1500)) + ", 1, 0)", 1),
     "in": (f"SELECT IF(id IN ({', '.join(map(str, range(10_000)))}), 1, 0)", 1),

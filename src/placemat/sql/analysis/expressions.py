@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from itertools import chain, repeat
 from typing import Any
 
-from placemat.runtime.errors import OutOfRange
+from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.base import describe
 from placemat.sql.analysis.messages import MessageAnalyser
@@ -23,6 +23,7 @@ from placemat.sql.analysis.typed import (
     Slot,
     free_slots,
 )
+from placemat.sql.dialect import Dialect
 from placemat.sql.functions import registry
 from placemat.sql.functions.casts import null_on_error
 from placemat.sql.functions.coercion import Argument, supertype
@@ -73,6 +74,8 @@ class ExpressionAnalyser(MessageAnalyser):
                 return self.parameter(node)
             case tree.Binary():
                 return self.apply(node, node.operator, self.expressions((node.left, node.right), scope))
+            case tree.Chain():
+                return self._chain(node, scope)
             case tree.Logical():
                 return Logical(BOOL, tuple(self.condition(operand, scope) for operand in node.operands), node.operator)
             case tree.Call():
@@ -85,7 +88,7 @@ class ExpressionAnalyser(MessageAnalyser):
                 return self.field(node, self.settled(node.operand, scope), node.name)
             case tree.Cast():
                 target = self.type_named(node.type)
-                return self.convert(node, self.expression_for(node.operand, scope, target), target, safe=node.safe)
+                return self._cast(node, self.expression_for(node.operand, scope, target), target)
             case tree.Is() | tree.IsDistinct() | tree.Like() | tree.Between() | tree.InList() | tree.InUnnest():
                 return forms.negation(self._predicate(node, scope), node.negated)
             case tree.InQuery():
@@ -127,6 +130,29 @@ class ExpressionAnalyser(MessageAnalyser):
             case tree.New():
                 return self.new(node, scope, wanted)
         return self.expression(node, scope)
+
+    def _chain(self, node: tree.Chain, scope: Scope) -> Expr:
+        """Make one call of each run of operators in which the value so far needs no conversion."""
+        value = self.expression(node.first, scope)
+        steps: list[Call] = []
+        for link in node.links:
+            so_far = Slot((steps[-1] if steps else value).type, 0, "")
+            operand = self.expression(link.operand, scope)
+            step = self.apply(link, link.operator, [so_far, operand])
+            if isinstance(step, Call) and step.function.strict and step.arguments[0] is so_far:
+                steps.append(step)
+            else:
+                value, steps = self.apply(link, link.operator, [forms.chain(value, steps), operand]), []
+        return forms.chain(value, steps)
+
+    def _cast(self, node: tree.Cast, value: Expr, target: Type) -> Expr:
+        try:
+            return self.convert(node, value, target, safe=node.safe)
+        except InvalidArgument:
+            if self.dialect is Dialect.POSTGRESQL or not isinstance(value, Constant) or value.type.parts:
+                raise
+            # In GoogleSQL, a literal that does not cast is an error only if the cast is evaluated.
+            return self.convert(node, Constant(value.type, value.value), target)
 
     def collated(self, node: tree.Collate, text: Expr) -> Expr:
         """Return the key by which the text sorts."""

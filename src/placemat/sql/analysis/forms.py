@@ -58,6 +58,19 @@ def array(element: Type, values: Sequence[Expr]) -> Expr:
     return Call(array_of(element), tuple(values), function)
 
 
+def chain(first: Expr, steps: Sequence[Call]) -> Expr:
+    """Apply strict operators from left to right. Each takes the result so far in place of its first argument."""
+    operators = [step.function.implementation for step in steps]
+
+    def fold(value: Any, *operands: Any) -> Any:
+        for operator, operand in zip(operators, operands, strict=True):
+            value = operator(value, operand)
+        return value
+
+    function = Function(f"CHAIN {' '.join(step.function.name for step in steps)}", fold)
+    return Call(steps[-1].type, (first, *(step.arguments[1] for step in steps)), function) if steps else first
+
+
 def by_name(values: Mapping[str, Expr]) -> Expr:
     """A dict for the product, which no statement sees."""
     names = list(values)
@@ -92,15 +105,6 @@ def _is_sampled(percent: float | None) -> bool:
     if percent is None or not 0 <= percent <= 100:
         raise OutOfRange("The size of a TABLESAMPLE in PERCENT must be from 0 to 100")
     return random() * 100 < percent
-
-
-def not_null(value: Expr, complaint: str) -> Expr:
-    def checked(given: Any) -> Any:
-        if given is None:
-            raise OutOfRange(complaint)
-        return given
-
-    return Call(value.type, (value,), Function("NOT NULL", checked, strict=False))
 
 
 def at_most_one(conditions: Sequence[Expr], complaint: str) -> Expr:

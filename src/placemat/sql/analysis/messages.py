@@ -9,7 +9,7 @@ from placemat.sql.analysis.typed import Call, Constant, Expr, Function
 from placemat.sql.protos import fields
 from placemat.sql.protos.fields import FieldPath
 from placemat.sql.syntax import tree
-from placemat.sql.types import BOOL, Kind, Type
+from placemat.sql.types import BOOL, INT64, STRING, Kind, Type
 
 Edit = tuple[tree.Node, Sequence[str], tree.Expression | Expr]
 """Where it is written, the names that lead to a field, and the field's new value."""
@@ -66,6 +66,8 @@ class MessageAnalyser(BaseAnalyser, ABC):
             paths.append(path)
             type_ = fields.field_type(path[-1])
             given = value if isinstance(value, Expr) else self.expression_for(value, scope, type_)
+            if type_.kind is Kind.ENUM and given.type in (INT64, STRING):
+                given = self.convert(item, given, type_)
             values.append(self.coerce(item, given, type_, f"A value for field {path[-1].full_name}"))
         name = " ".join(["SET", *(".".join(field.name for field in path) for path in paths)])
         write = fields.writer(self.bundle.descriptor(original.type), paths)

@@ -11,6 +11,7 @@ a subquery, every IN to a search of an array, and any operation that evaluates a
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from itertools import compress
 from typing import Any, TypeVar
 
@@ -413,7 +414,24 @@ def _map_terms(values: tuple[Any, ...], change: Callable[[Any], Term]) -> tuple[
 
 def rewrite(term: Any, rule: Callable[[Any], Term]) -> Any:
     """Apply `rule` from the leaves up, subqueries included."""
-    return rule(map_children(term, lambda child: rewrite(child, rule)))
+    # A loop, so that depth costs no stack. A term is met twice: first to put its children above it, then to be rebuilt.
+    pending: list[tuple[Term, bool]] = [(term, False)]
+    done: list[Term] = []
+    pace = Pacer().count
+    while pending:
+        pace()
+        current, is_ready = pending.pop()
+        below = [child for child in children(current) if not isinstance(child, _LEAVES)]
+        if below and not is_ready:
+            pending.append((current, True))
+            pending += [(child, False) for child in reversed(below)]
+            continue
+        if below:
+            rewritten = iter(done[-len(below) :])
+            del done[-len(below) :]
+            current = map_children(current, partial(next, rewritten))
+        done.append(rule(current))
+    return done[0]
 
 
 def free_slots(*terms: Term) -> set[Slot]:
@@ -441,7 +459,12 @@ def own_slots(term: Term) -> set[Slot]:
 
 def local_slots(relation: Relation) -> set[Slot]:
     """Return the slots that the relation, or any input below it, defines."""
-    return set(relation.defines).union(*map(local_slots, relation.inputs))
+    slots: set[Slot] = set()
+    pending = [relation]
+    while pending:
+        slots.update((below := pending.pop()).defines)
+        pending += below.inputs
+    return slots
 
 
 def is_volatile(term: Term) -> bool:

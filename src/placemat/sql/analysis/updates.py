@@ -11,12 +11,13 @@ from collections.abc import Sequence
 from functools import partial, reduce
 
 from placemat.sql.analysis import forms
+from placemat.sql.analysis.expressions import NULL
 from placemat.sql.analysis.messages import Edit
 from placemat.sql.analysis.pipes import PipeAnalyser
 from placemat.sql.analysis.scope import Scope
-from placemat.sql.analysis.typed import ONE_ROW, Case, Expr, Relation, Subquery, Unnest, filtered
+from placemat.sql.analysis.typed import ONE_ROW, Case, Constant, Expr, Relation, Subquery, Unnest, filtered
 from placemat.sql.syntax import tree
-from placemat.sql.types import Kind, Type
+from placemat.sql.types import STRING, Kind, Type
 
 Item = tuple[tree.SetItem, tuple[str, ...]]
 """An item of SET, and the names that lead from a value to the part that it changes."""
@@ -36,7 +37,7 @@ class UpdateAnalyser(PipeAnalyser):
         nested: dict[tuple[str, ...], list[tree.NestedChange]] = {}
         for item, names in items:
             if isinstance(item, tree.Assignment):
-                edits.append((item, names, item.value))
+                edits.append((item, names, NULL if isinstance(item.value, tree.Default) else item.value))
             else:
                 nested.setdefault(tuple(map(str.lower, names)), []).append(item)
         for names, changes in nested.items():
@@ -44,10 +45,12 @@ class UpdateAnalyser(PipeAnalyser):
             edits.append((changes[0], names, self._changed_array(array, changes, scope)))
         if all(names for _, names, _ in edits):
             return self.edited(original, edits, scope)
-        (_, _, whole), *others = edits
+        (node, _, whole), *others = edits
         if others:
             raise self.error(others[0][0], "This item of SET overlaps with an earlier one")
-        return whole if isinstance(whole, Expr) else self._fitted(whole, original.type, scope)
+        if isinstance(whole, Expr):
+            return self.convert(node, whole, original.type)
+        return self._fitted(whole, original.type, scope)
 
     def _fitted(self, node: tree.Expression, type_: Type, scope: Scope) -> Expr:
         return self.coerce(node, self.expression_for(node, scope, type_), type_, "An element of the array")
@@ -56,9 +59,7 @@ class UpdateAnalyser(PipeAnalyser):
         if array.type.kind is not Kind.ARRAY:
             raise self.error(changes[0], f"The target of a nested statement must be an array, but is {array.type}")
         element = self.slots.new(array.type.element)
-        rows: Relation = Unnest(
-            ONE_ROW, forms.not_null(array, "A nested statement cannot change a NULL array"), element
-        )
+        rows: Relation = Unnest(ONE_ROW, array, element)
         arms: list[Expr] = []
         added = []
         for earlier, change in zip([changes[0], *changes], changes, strict=False):
@@ -82,7 +83,10 @@ class UpdateAnalyser(PipeAnalyser):
         if arms[2:]:
             rows = filtered(rows, [forms.at_most_one(arms[::2], "Several nested UPDATE statements match one element")])
         kept = Subquery(array.type, "ARRAY", *self.slots.compute(rows, [value]))
-        return self.apply(changes[0], "ARRAY_CONCAT", [kept, *added])
+        node = changes[0]
+        refusal = self.apply(node, "ERROR", [Constant(STRING, "A nested statement cannot change a NULL array")])
+        changed = self.apply(node, "ARRAY_CONCAT", [kept, *added])
+        return self.choice(node, [forms.is_(array, None)], [refusal, changed], "a nested statement")
 
     def _inserted(self, node: tree.Insert, array: Type, scope: Scope) -> Expr:
         if node.mode or node.on_conflict:

@@ -171,8 +171,9 @@ class _Pattern(Struct, frozen=True):
 class Match(Struct, frozen=True):
     types: tuple[Type, ...]
     result: Type
-    cost: tuple[int, int]
-    """How many arguments must be coerced: first those that are not literals, then those that are."""
+    cost: tuple[bool, int, int]
+    """Whether it takes an argument of no type for an INTERVAL, which is a last resort; then how many arguments must
+    be coerced, first those that are not literals, then those that are."""
 
 
 class Signature(Struct, frozen=True):
@@ -208,9 +209,10 @@ class Signature(Struct, frozen=True):
             types.append(target)
         # SQRT(4) is a FLOAT64, though 4 could also become a NUMERIC or a FLOAT32: those must be asked for.
         given = {argument.type.kind for argument in arguments if argument.type is not None}
-        if ({type_.kind for type_ in types} - given) & {Kind.NUMERIC, Kind.FLOAT32}:
+        unasked = {type_.kind for type_ in types} - given
+        if unasked & {Kind.NUMERIC, Kind.FLOAT32}:
             return None
-        return Match(tuple(types), self.result.instantiate(variables), (cost[0], cost[1]))
+        return Match(tuple(types), self.result.instantiate(variables), (Kind.INTERVAL in unasked, cost[0], cost[1]))
 
     def _patterns(self, arguments: Sequence[Argument]) -> list[_Pattern] | None:
         """Pair each argument with a parameter."""

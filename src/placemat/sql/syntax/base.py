@@ -4,7 +4,6 @@ Keywords and symbols are matched by their key, an upper-case word or the symbol 
 as one: `self.accept("ORDER", "BY")`. A name in backticks has no key, so it is never taken for a keyword.
 """
 
-import sys
 from collections.abc import Callable
 from itertools import islice
 from typing import TypeVar
@@ -20,13 +19,10 @@ T = TypeVar("T")
 
 # Reading in batches lets a huge text that goes wrong early be refused without lexing the rest.
 _BATCH_TOKENS = 1024
-# The parser and the passes after it recurse, and Python's default limit would stop them short of the tree's.
-_STACK_FRAMES = 12 * tree.MAX_DEPTH
 
 
 class TokenParser:
     def __init__(self, text: str, dialect: Dialect) -> None:
-        sys.setrecursionlimit(max(sys.getrecursionlimit(), _STACK_FRAMES))
         self.text = text
         self.grammar = GRAMMARS[dialect]
         self._unread = tokenize(text, self.grammar)
@@ -35,6 +31,7 @@ class TokenParser:
         self.token = self.tokens[0]
         """The next token, not yet consumed."""
         self.depth = 0
+        """Within the innermost query."""
 
     # Looking and moving
 
@@ -147,21 +144,21 @@ class TokenParser:
 
     def check_depth(self, depth: int, at: int | None = None) -> None:
         if depth > tree.MAX_DEPTH:
-            message = f"The statement is nested too deeply; the limit is {tree.MAX_DEPTH} levels"
-            raise tree.error_at(self.text, self.token.at if at is None else at, message)
+            raise self.too_deep(at)
+
+    def too_deep(self, at: int | None = None) -> StatusError:
+        message = f"The statement is nested too deeply; the limit is {tree.MAX_DEPTH} levels"
+        return tree.error_at(self.text, self.token.at if at is None else at, message)
 
     def check_tree_depth(self, root: tree.Node) -> None:
-        """Hold a finished tree to the limit. `descend` cannot, since loops such as `a + b + c` deepen it too."""
-        level, depth = [root], 1
-        while level:
-            self.check_depth(depth, level[0].at)
-            below: list[tree.Node] = []
-            for start in range(0, len(level), _BATCH_TOKENS):
-                if start:
-                    checkpoint()
-                below += [child for node in level[start : start + _BATCH_TOKENS] for child in tree.children(node)]
-            level = below
-            depth += 1
+        """Hold a finished tree to the limit. `descend` cannot, since loops such as `a.b[0].c` deepen it too."""
+        nodes = [(root, 1)]
+        for visited, (node, depth) in enumerate(nodes, 1):
+            if not visited % _BATCH_TOKENS:
+                checkpoint()
+            self.check_depth(depth, node.at)
+            below = 1 if isinstance(node, tree.Query) else depth + 1
+            nodes += [(child, below) for child in tree.children(node)]
 
     # Errors, which the caller raises. They point at `token` unless given an offset.
 

@@ -107,7 +107,7 @@ class CallParser(ExpressionParser):
 
     def row_count(self) -> tree.Expression:
         """Parse what LIMIT and OFFSET take: an integer, a parameter or a cast."""
-        if self.token.kind not in (Kind.INTEGER, Kind.PARAMETER) and self.token.key not in ("CAST", "SAFE_CAST"):
+        if self.token.kind not in (Kind.INTEGER, Kind.PARAMETER) and self.token.key not in ("CAST", "SAFE_CAST", "("):
             raise self.expected("integer literal or parameter")
         return self.expression(Precedence.POSTFIX)
 

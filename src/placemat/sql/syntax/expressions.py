@@ -21,6 +21,8 @@ from placemat.sql.syntax.lexer import Kind
 from placemat.sql.syntax.terms import CONSTANTS, LITERAL_KINDS, NUMBER_KINDS, TermParser
 
 _RESERVED_FUNCTIONS = ("IF", "LEFT", "RIGHT", "COLLATE", "GROUPING", "RANGE")
+_CHAINING = ("+", "-", "*", "/", "||")
+_LONG_CHAIN = 12
 
 
 class ExpressionParser(TermParser, ABC):
@@ -47,31 +49,40 @@ class ExpressionParser(TermParser, ABC):
         return query
 
     def expression(self, floor: Precedence = Precedence.NONE) -> tree.Expression:
-        self.descend()
-        left = self.operand()
         infix = self.grammar.infix
         chained = 0
         compared = False
-        while (precedence := infix.get(self.token.key, floor)) > floor and not self._sees_false_operator():
-            at, key = left.at, self.token.key
-            if precedence is Precedence.COMPARISON:
-                if compared:
+        try:
+            self.descend()
+            left = self.operand()
+            self.ascend()
+            while (precedence := infix.get(self.token.key, floor)) > floor and not self._sees_false_operator():
+                at, key = left.at, self.token.key
+                if compared and precedence is Precedence.COMPARISON:
                     raise self.error("Expression to the left of comparison must be parenthesized")
-                left = self.comparison(left)
-            elif precedence is Precedence.POSTFIX:
-                left = self.postfix(left)
-            elif key in ("AND", "OR"):
-                operands = [left]
-                while self.accept(key):
-                    operands.append(self.expression(precedence))
-                left = tree.Logical(at, key, tuple(operands))
-            else:
-                left = self.binary(left, precedence)
-            compared = precedence is Precedence.COMPARISON
-            chained += 1
-            self.check_depth(chained)
-        self.ascend()
+                if key in ("AND", "OR"):
+                    operands = [left]
+                    while self.accept(key):
+                        operands.append(self.expression(precedence))
+                    left = tree.Logical(at, key, tuple(operands))
+                elif key in _CHAINING and chained >= _LONG_CHAIN:
+                    left = self._chain(left, precedence)
+                elif precedence is Precedence.COMPARISON:
+                    left = self.comparison(left)
+                else:
+                    left = self.postfix(left) if precedence is Precedence.POSTFIX else self.binary(left, precedence)
+                compared = precedence is Precedence.COMPARISON
+                chained += 1
+                self.check_depth(chained)
+        except RecursionError:
+            raise self.too_deep() from None
         return left
+
+    def _chain(self, first: tree.Expression, precedence: Precedence) -> tree.Chain:
+        links = []
+        while self.token.key in _CHAINING and self.grammar.infix[self.token.key] is precedence:
+            links.append(tree.Link(self.token.at, self.advance().key, self.expression(precedence)))
+        return tree.Chain(first.at, first, tuple(links))
 
     def aliased(self) -> tree.Aliased:
         """Parse an expression and its alias, which here needs its AS."""

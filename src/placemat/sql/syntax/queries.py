@@ -14,12 +14,25 @@ _UNBUILT_GROUPINGS = (("ROLLUP",), ("CUBE",), ("GROUPING", "SETS"), ("ALL",), ("
 
 
 class QueryParser(SourceParser):
+    _enclosing_queries = 0
+
     @abstractmethod
     def pipeline(self, first: tree.QueryBody | tree.Source) -> tree.Pipeline:
         """Parse any pipe operators."""
 
     def query(self) -> tree.Query:
-        self.descend()
+        enclosing_depth, self.depth = self.depth, 0
+        self._enclosing_queries += 1
+        self.check_depth(self._enclosing_queries)
+        try:
+            query = self._query()
+        except RecursionError:
+            raise self.too_deep() from None
+        self._enclosing_queries -= 1
+        self.depth = enclosing_depth
+        return query
+
+    def _query(self) -> tree.Query:
         at = self.token.at
         ctes: tuple[tree.CommonTable, ...] = ()
         if self.accept("WITH"):
@@ -27,11 +40,8 @@ class QueryParser(SourceParser):
                 raise self.unimplemented("WITH RECURSIVE")
             ctes = self.comma_list(self.common_table)
         if self.grammar.pipes and self.accept("FROM"):
-            query = tree.Query(at, self.pipeline(self.sources()), ctes)
-        else:
-            query = self.rest_of_query(at, ctes, self.query_operand())
-        self.ascend()
-        return query
+            return tree.Query(at, self.pipeline(self.sources()), ctes)
+        return self.rest_of_query(at, ctes, self.query_operand())
 
     def finish_query(self, first: tree.Query) -> tree.Query:
         self.descend()

@@ -7,8 +7,10 @@ as text (operators, join kinds, date parts) are in upper case.
 The parser cannot tell a table from a column or a field, so `a.b.c` is one `Path`. Nor does it know functions: `IF`,
 `COALESCE` and `OFFSET(1)` outside brackets are plain calls, and the `DAY` of `DATE_DIFF(a, b, DAY)` is a `Path`.
 
-No tree is more than `MAX_DEPTH` nodes deep, so a pass may recurse with several frames for each level. What is long
-without being nested (AND, OR, IN lists, UNION, CASE) is held flat.
+No query is more than `MAX_DEPTH` nodes deep, leaving its subqueries aside, so a pass may recurse with several frames
+for each level and stay within Python's default limit. What is long without being nested (AND, OR, IN lists, UNION,
+CASE, a long sum) is held flat. Deep expressions in deep subqueries can still use up the stack, which is then reported
+as the statement's fault.
 """
 
 import re
@@ -19,7 +21,7 @@ from msgspec.structs import astuple
 
 from placemat.runtime.errors import InvalidArgument, StatusError
 
-MAX_DEPTH = 500
+MAX_DEPTH = 100
 
 _FINAL_POSITION = re.compile(r"\[at (\d+):(\d+)\]\Z")
 _SHOWN_CHARACTERS = 80
@@ -171,6 +173,18 @@ class Binary(Expression, frozen=True):
     """One of `* / || + - << >> & ^ | = != < <= > >=`."""
     left: Expression
     right: Expression
+
+
+class Link(Node, frozen=True):
+    operator: str
+    operand: Expression
+
+
+class Chain(Expression, frozen=True):
+    """The rest of a long run of `+ - * / ||`, which as `Binary` nodes would be as deep as it is long."""
+
+    first: Expression
+    links: tuple[Link, ...]
 
 
 class Logical(Expression, frozen=True):

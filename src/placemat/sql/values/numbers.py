@@ -2,6 +2,7 @@
 
 import re
 import struct
+from contextlib import suppress
 from decimal import ROUND_HALF_UP, Context, Decimal, DecimalException
 from math import copysign, inf
 
@@ -13,6 +14,7 @@ WIDE = Context(prec=100, rounding=ROUND_HALF_UP)
 
 _NUMERIC = Context(prec=38, rounding=ROUND_HALF_UP)
 _NUMERIC_STEP = Decimal("1e-9")
+_HEXADECIMAL_TEXT = re.compile(r"[+-]?0[xX](?:[0-9a-fA-F]++\.?|\.[0-9a-fA-F])[0-9a-fA-F]*+(?:[pP][+-]?[0-9]{1,9})?")
 _FLOAT32 = struct.Struct(">f")
 
 _SPACE = " \t\n\r\v\f"
@@ -50,6 +52,9 @@ def parse_float64(text: str) -> float:
     bare = text.strip(_SPACE)
     if DECIMAL_TEXT.fullmatch(bare) or NOT_FINITE_TEXT.fullmatch(bare):
         return float(bare)
+    if _HEXADECIMAL_TEXT.fullmatch(bare):
+        with suppress(OverflowError):
+            return float.fromhex(bare)
     raise OutOfRange(f"Bad double value: {text[:100]}")
 
 

@@ -12,6 +12,7 @@ family = Family()
 _LEVELS = range(-5, 23)
 
 
+@family.function("ZSTD_COMPRESS", "TEXT, INT64 -> BYTES", only=SPANNER)
 @family.function("ZSTD_COMPRESS", "TEXT, [level => INT64] -> BYTES", only=SPANNER)
 def _compress(value: str | bytes, level: int = 3) -> bytes:
     if level not in _LEVELS:

@@ -1,17 +1,18 @@
 """Functions that take values out of JSON, or out of a STRING that holds JSON.
 
-The two differ. A STRING keeps its members as written and its spelling of numbers, gives NULL if it is not JSON, and
-turns JSON's null into SQL's.
+The two differ. A STRING keeps its members as written and its spelling of numbers, is read only as far as the value
+that is wanted, gives NULL if it is not JSON up to there, and turns JSON's null into SQL's.
 """
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from itertools import count
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.functions.casts import narrow, null_on_error, round_to_int64
-from placemat.sql.functions.json_paths import MISSING, follow, parse_path
+from placemat.sql.functions.json_paths import MISSING, Step, follow, parse_path
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation
 from placemat.sql.types import INT64_MAX, INT64_MIN
 from placemat.sql.values.documents import MAX_DEPTH, format_json, members, parse_json, refuse_constant
@@ -35,6 +36,31 @@ class _Members(dict[str, Any]):
 _TEXT_DECODER = json.JSONDecoder(
     object_pairs_hook=_Members, parse_float=_Spelling, parse_int=_Spelling, parse_constant=refuse_constant
 )
+_SPACED = {symbol: re.compile(rf"[ \t\n\r]*+{re.escape(symbol)}[ \t\n\r]*+") for symbol in ("", *"{[:,")}
+
+
+def _follow_text(text: str, steps: Sequence[Step]) -> Any:
+    """Raises ValueError if the path leads nowhere."""
+    at = _past(text, 0, "")
+    for step in steps:
+        at = _past(text, at, "{" if isinstance(step, str) else "[")
+        for position in count():
+            label: object = position
+            if isinstance(step, str):
+                label, at = _TEXT_DECODER.raw_decode(text, at)
+                at = _past(text, at, ":")
+            if label == step and type(label) is type(step):
+                break
+            at = _past(text, _TEXT_DECODER.raw_decode(text, at)[1], ",")
+    return _TEXT_DECODER.raw_decode(text, at)[0]
+
+
+def _past(text: str, at: int, symbol: str) -> int:
+    """Skip a symbol and the white space around it."""
+    match = _SPACED[symbol].match(text, at)
+    if match is None:
+        raise ValueError(symbol)
+    return match.end()
 
 
 def _respell(node: Any) -> str:
@@ -72,8 +98,8 @@ def _extractor(name: str, result: str, take: Implementation, *, legacy: bool = F
     def from_text(text: str | bytes, path: str = "$") -> Any:
         steps = parse_path(path, legacy)
         try:
-            node = follow(_TEXT_DECODER.decode(text if isinstance(text, str) else text.decode()), steps)
-            return None if node is MISSING or node is None else take(node, _respell)
+            node = _follow_text(text if isinstance(text, str) else text.decode(), steps)
+            return None if node is None else take(node, _respell)
         except ValueError:
             return None
         except RecursionError:
@@ -212,7 +238,7 @@ def _json_keys(text: str | None, max_depth: int | None = None, mode: str | None 
                 yield from keys(child, prefix, depth, arrays + 1)
         elif isinstance(node, dict) and depth != max_depth:
             for name, child in node.items():
-                key = prefix + (name if re.fullmatch(r"[\w\-: ]+", name) else format_json(name))
+                key = prefix + (format_json(name) if re.search(r'[."\\\x00-\x1f]', name) else name)
                 yield key
                 yield from keys(child, key + ".", depth + 1, 0)
 

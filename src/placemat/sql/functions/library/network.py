@@ -12,7 +12,7 @@ from placemat.sql.functions.signatures import SPANNER, Family
 
 family = Family()
 
-_HOST = re.compile(r"(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*+:)?//)?(?:[^/?#@]*+@)?(\[[^/?#\]]*+\]|[^/?#:]*+)")
+_HOST = re.compile(r"(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*+:)?//)?(?:[^/?#@]*+@)*+(\[[^/?#\]]*+\]|[^/?#:]*+)")
 
 
 def _checked_length(length: int, allowed: tuple[int, ...] = (4, 16)) -> int:
@@ -65,7 +65,8 @@ def _to_int64(address: bytes) -> int:
 @family.function("NET.HOST", "STRING -> STRING", only=SPANNER)
 def _host(url: str) -> str | None:
     match = _HOST.match(url.strip())
-    return (match and match[1]) or None
+    host = match[1].lstrip(".") if match else ""
+    return host.rstrip(".") + "." * host.endswith(".") or None
 
 
 @cache
@@ -77,7 +78,7 @@ def _suffix_list() -> Any:
 
 def _domain(labels_before_suffix: int, url: str) -> str | None:
     host = _host(url) or ""
-    name = host.lstrip(".").removesuffix(".")
+    name = host.removesuffix(".")
     suffix = _suffix_list().publicsuffix(name)
     if suffix is None:
         return None

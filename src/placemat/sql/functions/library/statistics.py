@@ -1,6 +1,8 @@
 """Statistical aggregates, and the approximate ones, which here are exact."""
 
 from collections.abc import Callable
+from decimal import Decimal
+from fractions import Fraction
 from math import isfinite, nan, sqrt
 from typing import Any
 
@@ -8,7 +10,7 @@ from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.casts import unchanged
 from placemat.sql.functions.coercion import VARIES
-from placemat.sql.functions.signatures import BIGTABLE, Accumulator, Family, Site
+from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Accumulator, Family, Site
 from placemat.sql.values.keys import grouping_key, sort_key
 from placemat.sql.values.numbers import to_int64
 
@@ -75,6 +77,25 @@ _statistic("STDDEV_POP", 1, 1, lambda m: sqrt(m.xx / m.count))
 _statistic("COVAR_SAMP", 2, 2, lambda m: m.xy / (m.count - 1))
 _statistic("COVAR_POP", 2, 1, lambda m: m.xy / m.count)
 _statistic("CORR", 2, 2, lambda m: m.xy / spread if (spread := sqrt(m.xx) * sqrt(m.yy)) else nan)
+
+
+def _of_numerics(names: str, measure: Callable[[Fraction], float]) -> None:
+    """Values that differ only beyond the digits of a FLOAT64 still have a variance, so the sums are exact."""
+
+    def step(state: tuple[int, Fraction, Fraction], value: Decimal) -> tuple[int, Fraction, Fraction]:
+        exact = Fraction(value)
+        return state[0] + 1, state[1] + exact, state[2] + exact**2
+
+    def finish(state: tuple[int, Fraction, Fraction]) -> float | None:
+        count, total, squares = state
+        return measure((squares - total**2 / count) / (count - 1)) if count > 1 else None
+
+    accumulator = Accumulator(lambda: (0, Fraction(), Fraction()), step, finish)
+    family.add_builder(names, "NUMERIC -> FLOAT64", lambda _: accumulator, is_aggregate=True, only=SPANNER)
+
+
+_of_numerics("VAR_SAMP, VARIANCE", float)
+_of_numerics("STDDEV_SAMP, STDDEV", sqrt)
 
 
 def _size(site: Site) -> int:
