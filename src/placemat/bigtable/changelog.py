@@ -15,6 +15,7 @@ from bisect import bisect_left
 import msgspec
 
 from placemat.bigtable.edits import Effect
+from placemat.bigtable.handover import Handover, Written
 from placemat.bigtable.rows.layout import Span, table_prefix
 from placemat.runtime import fibers
 from placemat.storage import keys
@@ -82,6 +83,8 @@ class ChangeLog:
         window = store.get(self._window_key) if _STREAM in self._cursors else None
         self.window = None if window is None else msgspec.msgpack.decode(window, type=Window)
         """Present while the table has a change stream."""
+        self.handovers: list[Handover] = []
+        """Each is offered the rows of every commit that is recorded."""
         self.changed = fibers.Signal()
         """Notified when a record is appended, and whenever else a follower may have something to do."""
 
@@ -93,6 +96,7 @@ class ChangeLog:
         dropped: Span | None,
         effects: list[Effect] | None,
         dropped_rows: list[list[DroppedRow]] | None = None,
+        written: Written | None = None,
     ) -> None:
         """Commit the writer's batch, with a record of it if anything follows the table."""
         if not self._cursors and effects is None:
@@ -111,6 +115,10 @@ class ChangeLog:
         self._store.commit(batch)
         self.end, self.last_commit_micros = position, commit_micros
         self.appended_bytes += size_bytes
+        if written is not None and size_bytes:
+            written.position = position
+            for handover in self.handovers:
+                handover.offer(written)
         self.changed.notify_all()
 
     def open_stream(self, opened_micros: int) -> None:
@@ -164,13 +172,9 @@ class ChangeLog:
             self._cursors.pop(follower, None)
             self._commit_and_trim(Batch(), min(self._cursors.values(), default=self.end))
 
-    def read(self, follower: str) -> list[Change]:
-        """Return the next few changes after the follower's cursor, or none if it has caught up."""
-        return self.read_after(self._cursors[follower])
-
-    def read_after(self, position: int) -> list[Change]:
-        """Like `read`, for a follower that has gone ahead of its cursor."""
-        start, end = self._record_key(position + 1), self._record_key(self.end + 1)
+    def read_after(self, position: int, last: int | None = None) -> list[Change]:
+        """Return the next few changes after a position, up to the `last` if one is given."""
+        start, end = self._record_key(position + 1), self._record_key((self.end if last is None else last) + 1)
         return [_CHANGE.decode(record) for _, record in next(pages(self._store, start, end), [])]
 
     def advance(self, follower: str, position: int, effect: Batch) -> None:

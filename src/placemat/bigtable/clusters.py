@@ -35,14 +35,14 @@ class Clusters:
         self._instances = instances
         self._tables = tables
         self._doomed_instances = host.catalog.records("bigtable doomed instance", bool)
-        self._doomed_stores = host.catalog.records("bigtable doomed store", bool)
+        self._doomed_stores = host.catalog.records("bigtable doomed store", str)
         self._filling: dict[int, fibers.Fiber] = {}
         self._filled = fibers.Signal()
         fibers.spawn(self._resume_all)
 
     def finish_deletions(self) -> None:
         """Complete those that the last run left. Call this before serving, once every hook of `tables` is set."""
-        for store_name, _ in list(self._doomed_stores.items()):
+        for _, store_name in list(self._doomed_stores.items()):
             self._discard(store_name)
         for name, _ in list(self._doomed_instances.items()):
             with suppress(FailedPrecondition):
@@ -74,7 +74,7 @@ class Clusters:
         tables = self._tables.of_instance(instance.name)
         leaving = [(table, replica) for table in tables if (replica := table.replication.on(cluster))]
         batch = Batch()
-        self._doomed_stores.put(batch, cluster.store, True)
+        self._doomed_stores.put(batch, self._host.catalog.own_name(cluster.store), cluster.store)
         if cluster.creation:
             self._end_creation(batch, cluster, Cancelled("The cluster was deleted."))
         try:
@@ -121,7 +121,7 @@ class Clusters:
 
     def _discard(self, store_name: str) -> None:
         batch = Batch()
-        self._doomed_stores.delete(batch, store_name)
+        self._doomed_stores.delete(batch, self._host.catalog.own_name(store_name))
         self._host.catalog.discard(batch, store_name)
         self._host.catalog.commit(batch)
 

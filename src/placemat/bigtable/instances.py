@@ -7,6 +7,7 @@ from msgspec.structs import replace
 from placemat.bigtable import names
 from placemat.bigtable.load import Load
 from placemat.bigtable.schema import AppProfile, Cluster, InstanceRecord
+from placemat.rpc.call import Call
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.storage.catalog import Catalog
@@ -18,10 +19,14 @@ _DEFAULT_REGION = "us-central1"
 
 
 class Instance:
-    def __init__(self, name: str, record: InstanceRecord, real_latency: bool) -> None:
+    def __init__(self, name: str, record: InstanceRecord, real_latency: bool, trail_micros: int = 0) -> None:
         self.name = name
         self.record = record
         self.real_latency = real_latency
+        self.trail_micros = trail_micros
+        """How far its views and replicas stay behind writes."""
+        self.last_call: tuple[Call, Cluster] | None = None
+        """The latest data call, and the cluster that served it."""
         self.down: set[int] = set()
         """The numbers of the clusters that neither serve nor replicate."""
         self.isolated: set[int] = set()
@@ -58,15 +63,16 @@ class Instance:
 
 
 class Instances:
-    def __init__(self, catalog: Catalog, real_latency: bool) -> None:
+    def __init__(self, catalog: Catalog, real_latency: bool, trail_micros: int) -> None:
         self._catalog = catalog
         self._real_latency = real_latency
+        self._trail_micros = trail_micros
         self._records = catalog.records("bigtable instance", InstanceRecord)
         self._open: dict[str, Instance] = {}
 
     def find(self, name: str) -> Instance | None:
         if name not in self._open and (record := self._records.get(names.check_instance_name(name))) is not None:
-            self._open.setdefault(name, Instance(name, _with_default_profile(record), self._real_latency))
+            self._open.setdefault(name, self._live(name, record))
         return self._open.get(name)
 
     def get(self, name: str) -> Instance:
@@ -79,8 +85,7 @@ class Instances:
         """The instance, or for a call that stores nothing, a stand-in for the one that would spring up."""
         if instance := self.find(name):
             return instance
-        record = InstanceRecord((Cluster(_first_cluster_id(name), _DEFAULT_REGION, ""),))
-        return Instance(name, _with_default_profile(record), self._real_latency)
+        return self._live(name, InstanceRecord((Cluster(_first_cluster_id(name), _DEFAULT_REGION, ""),)))
 
     def all(self, name_prefix: str = "") -> Iterator[Instance]:
         return filter(None, (self.find(name) for name, _ in self._records.items(name_prefix)))
@@ -96,11 +101,14 @@ class Instances:
         if self.find(name) is None:
             if name.endswith("/-"):
                 raise InvalidArgument(f"Invalid instance name {name!r}: '-' stands for all instances in a List call.")
-            self.save(Batch(), name, InstanceRecord((self.new_cluster(_first_cluster_id(name), _DEFAULT_REGION),)))
+            batch = Batch()
+            cluster = self.new_cluster(batch, name, _first_cluster_id(name), _DEFAULT_REGION)
+            self.save(batch, name, InstanceRecord((cluster,)))
         return self.get(name)
 
-    def new_cluster(self, cluster_id: str, region: str, description: bytes = b"") -> Cluster:
-        store = self._catalog.new_store(f"bigtable-{cluster_id}")
+    def new_cluster(self, batch: Batch, name: str, cluster_id: str, region: str, description: bytes = b"") -> Cluster:
+        """Make a cluster's store, which lasts only if `batch` is committed."""
+        store = self._catalog.new_store(f"bigtable-{cluster_id}", f"{name}/clusters/{cluster_id}", batch)
         return Cluster(cluster_id, region, store.name, self._catalog.new_id(), description)
 
     def save(self, batch: Batch, name: str, record: InstanceRecord) -> None:
@@ -114,6 +122,9 @@ class Instances:
         self._records.delete(batch, name)
         self._catalog.commit(batch)
         self._open.pop(name, None)
+
+    def _live(self, name: str, record: InstanceRecord) -> Instance:
+        return Instance(name, _with_default_profile(record), self._real_latency, self._trail_micros)
 
 
 def _first_cluster_id(instance_name: str) -> str:

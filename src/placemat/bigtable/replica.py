@@ -82,6 +82,8 @@ class Replica:
         """Switch to a new schema. A write that was checked against the old one may still be under way."""
         self.writer.rules = _rules_of(schema)
         self.retention = self.writer.rules.retention
+        for handover in self.log.handovers:
+            handover.clear()  # Its rows may hold cells that only the former rules hid.
         self.log.changed.notify_all()  # Views keep track of when cells age out.
 
     def set_replicated(self, is_replicated: bool) -> None:

@@ -16,9 +16,11 @@ from placemat.bigtable.backups import Backups
 from placemat.bigtable.clusters import Clusters
 from placemat.bigtable.faults import Faults
 from placemat.bigtable.instances import Instances
+from placemat.bigtable.status import add_status
 from placemat.bigtable.tables import Tables
+from placemat.bigtable.trail import STRICT_TRAIL_MICROS
 from placemat.bigtable.views.wiring import add_sql_and_views
-from placemat.rpc.control_requests import Settle
+from placemat.rpc.control_requests import ClockMoved, Settle
 from placemat.rpc.host import Host
 
 _DATA = "google.bigtable.v2.Bigtable"
@@ -27,7 +29,7 @@ _INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
 
 
 def add_bigtable(host: Host) -> None:
-    instances = Instances(host.catalog, host.real_latency)
+    instances = Instances(host.catalog, host.real_latency, STRICT_TRAIL_MICROS if host.strict else 0)
     tables = Tables(host.catalog, instances, host.clock)
     authorized_views = AuthorizedViews(host, tables)
     backups = Backups(host, instances, tables)
@@ -35,8 +37,10 @@ def add_bigtable(host: Host) -> None:
     clusters = Clusters(host, instances, tables)
     host.control.on(Settle, lambda _: clusters.settle())  # Before the views, which follow the replicas.
     host.control.on(Settle, lambda _: tables.settle())
+    host.control.on(ClockMoved, lambda _: tables.notice_time())
+    add_status(host.control, instances, tables)
     view_reads = add_sql_and_views(host, instances, tables)
-    faults = Faults(host.control, instances, tables, host.random)
+    faults = Faults(host, instances, tables)
     data = DataApi(instances, tables, authorized_views, view_reads, FilterCompiler(host.random), faults)
     host.router.add(_DATA, data, unparsed={"MutateRow", "MutateRows"})
     host.router.add(_DATA, ChangeStreamApi(tables))

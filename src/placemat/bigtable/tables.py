@@ -201,6 +201,11 @@ class Tables:
             for name, _ in self._deleted.items(f"{instance_name}/tables/"):
                 self._forget_deleted(batch, name)
 
+    def notice_time(self) -> None:
+        """Have every link look for changes that are due, as the clock has jumped."""
+        for table in [*self._open.values(), *self._open_deleted.values()]:
+            table.replication.wake()
+
     def settle(self) -> None:
         """Do now the upkeep that a caller could notice: in change streams, and in the space that is used."""
         for name, schema in self._records.items():
@@ -264,7 +269,7 @@ class Tables:
             if sweeps or table.schema.retiring:
                 for replica in list(table.replicas):
                     _sweep_unless_removed(table, replica)
-                self._adopt(table, table.schema.swept(table.replication.commit_clock.last_micros))
+                self._adopt(table, table.schema.swept(table.replication.commit_clock.next(self._clock.now_micros())))
             return table.schema
 
     def _adopt(self, table: Table, schema: TableSchema) -> None:
@@ -293,13 +298,13 @@ class Tables:
     def _tend_all(self) -> None:
         # The last sweep's time is stored, so that a server that is restarted often still sweeps.
         now_micros = self._clock.now_micros()
-        sweeps = abs(now_micros - (self._swept_micros.get("last") or 0)) >= _SWEEP_EVERY_MICROS
+        sweeps = abs(now_micros - (self._swept_micros.get(self._catalog.own_name("last")) or 0)) >= _SWEEP_EVERY_MICROS
         for name, schema in self._records.items():
             self._tend(name, schema, sweeps)
         self._reclaim()
         if sweeps:
             batch = Batch()
-            self._swept_micros.put(batch, "last", now_micros)
+            self._swept_micros.put(batch, self._catalog.own_name("last"), now_micros)
             self._catalog.commit(batch)
 
     def _tend(self, name: str, schema: TableSchema, sweeps: bool) -> None:

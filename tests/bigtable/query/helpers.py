@@ -110,7 +110,7 @@ class Traffic:
 
 class _WatchedStore:
     def __init__(self, store, traffic):
-        self.name, self.close = store.name, store.close
+        self.name, self.is_shared, self.close = store.name, store.is_shared, store.close
         self._store, self._traffic = store, traffic
 
     def get(self, key):

@@ -35,6 +35,10 @@ def in_any_order(rows):
         "SELECT _key FROM `shop-2` WHERE (CAST(f['size'] AS INT64) + 1) * 2 BETWEEN 2 AND 9 AND (f['city'] = 'c7')",
         "SELECT s.*, _KEY FROM `shop-2` s WHERE (f['city'] = 'c7' OR f['city'] = 'c8') AND _key > '1'",
         "SELECT MAP_KEYS(f) FROM `shop-2` WHERE SUBSTR(_key, 2) = '07'",
+        "SELECT _key FROM `shop-2` WHERE MAP_CONTAINS_KEY(f, 'size') AND _key < '005'",
+        "SELECT COUNT(*) FROM `shop-2` s WHERE 'size' IN UNNEST(MAP_KEYS(s.f))",
+        "SELECT _key, g FROM `shop-2` ORDER BY f['city'] DESC, _key DESC LIMIT 3",
+        "SELECT f['city'] AS c, _key FROM `shop-2` ORDER BY c, 2 LIMIT 3",
     ],
 )
 def test_the_printed_view_and_query_work(shop, query):
@@ -48,7 +52,7 @@ def test_the_printed_view_and_query_work(shop, query):
     server.settle()
     traffic.reset()
     assert in_any_order(select(clients, rewritten, city=b"c7")) == in_any_order(expected)
-    assert traffic.entries_read < 20
+    assert traffic.entries_read < 10
     [found] = server.advise(INSTANCE_ID)
     assert (f"The index {view_id} covers it." in found.reason, found.remedy) == (True, rewritten)
 
@@ -60,6 +64,27 @@ def test_an_index_that_does_not_cover_gives_row_keys(shop):
     [found] = server.advise(INSTANCE_ID)
     assert "narrow gives the row keys" in found.reason
     assert select(clients, found.remedy.split(";")[0]) == [row[:1] for row in expected]
+
+
+def test_an_index_of_qualifiers_gives_row_keys(shop):
+    server, clients, _ = shop
+    expected = select(clients, "SELECT _key, g FROM `shop-2` WHERE f[@q] IS NOT NULL", q=b"size")
+    [found] = server.advise(INSTANCE_ID)
+    view_id, view, keys = re.fullmatch(
+        r".* view (\S+):\n(.*);\n-- Then find the row keys:\n(.*)", found.remedy
+    ).groups()
+    create_index(clients, view, view_id)
+    assert select(clients, keys, q=b"size") == [row[:1] for row in expected]
+    assert server.advise(INSTANCE_ID)[0].remedy == f"-- Find the row keys:\n{keys}"
+
+
+def test_advice_on_an_order_says_what_an_index_leaves_out(shop):
+    server, clients, _ = shop
+    create_index(clients, "SELECT f['city'] AS c, f['size'] AS s, _key FROM `shop-2` ORDER BY c, s, _key")
+    select(clients, "SELECT _key FROM `shop-2` ORDER BY _key DESC")
+    select(clients, "SELECT _key FROM `shop-2` ORDER BY f['size'], f['city']")
+    [found] = server.advise(INSTANCE_ID)
+    assert found.reason.endswith("leaves out the rows in which f['size'] or f['city'] is NULL. No index serves it.")
 
 
 def test_an_index_that_may_lack_rows_is_not_advised(shop):

@@ -18,7 +18,7 @@ from google.cloud.bigtable.data import (
 
 import placemat
 from placemat.bigtable.views import copy, registry
-from tests.bigtable.clients import Clients, contents
+from tests.bigtable.clients import INSTANCE_ID, Clients, Replicated, contents
 from tests.bigtable.query.helpers import select_quickly, start_index, view_name
 from tests.bigtable.views.model import FAMILIES, TABLE_ID, random_cell
 from tests.bigtable.views.random_views import RandomView
@@ -37,13 +37,15 @@ GC_RULES = [
 
 
 class History:
-    def __init__(self, seed, server):
+    def __init__(self, seed, server, is_strict):
         self.random = Random(seed)
         self.server = server
+        self.is_strict = is_strict
         # Cells are stamped on the half hour and the clock moves by hours, so none ages out in the course of a check.
         self.now_seconds = int(time.time())
         self.families = list(FAMILIES)
         self.views = {}
+        self.profiles = [None]
 
     def step(self, clients):
         steps = {self.write: 12, self.age: 2, self.drop_rows: 1, self.change_family: 2}
@@ -65,6 +67,7 @@ class History:
         return mutations.get(self.random.randrange(16), SetCell(family, qualifier, value, timestamp))
 
     def write(self, clients, table):
+        table = clients.data.get_table(INSTANCE_ID, TABLE_ID, app_profile_id=self.random.choice(self.profiles))
         table.bulk_mutate_rows(
             [
                 RowMutationEntry(self.key(self.random.randint(1, 3)), [self.mutation() for _ in range(3)])
@@ -103,6 +106,13 @@ class History:
     def pause_view(self, clients, table):
         self.server.pause(self.random.choice(list(self.views)))
 
+    def add_cluster(self, clients):
+        """From now on, half the writes reach the cluster that is read only by replication."""
+        instance = Replicated(clients, INSTANCE_ID)
+        instance.add_cluster("far", "europe-west1").result()
+        instance.pin_profile("far")
+        self.profiles.append("far")
+
     def create_view(self, clients):
         view = RandomView(self.random)
         self.views[start_index(clients, view.sql)[0]] = view
@@ -112,9 +122,10 @@ class History:
         self.server.settle()
         rows = contents(clients.table(TABLE_ID))
         statuses = {status.view: status for status in self.server.views()}
+        in_order = (lambda found: sorted(map(repr, found))) if self.is_strict else list  # A strict server shuffles.
         for view_id, view in self.views.items():
             expected, skipped = view.evaluate(rows)
-            assert select_quickly(clients, f"SELECT * FROM {view_id}") == expected, view.sql
+            assert in_order(select_quickly(clients, f"SELECT * FROM {view_id}")) == in_order(expected), view.sql
             status = statuses[view_name(view_id)]
             assert (status.rows, status.skipped_rows) == (len(expected), skipped), view.sql
 
@@ -125,12 +136,17 @@ def test_settled_views_equal_their_queries(tmp_path, monkeypatch, seed):
     if seed % 4 == 0:
         monkeypatch.setattr(copy, "MAX_BUFFERED_BYTES", 50_000)
         monkeypatch.setattr(copy, "MAX_BACKLOG_BYTES", 0)
-    server = placemat.Server(tmp_path)
-    history = History(seed, server)
+    if seed % 3 == 2:  # Some commits are handed over, and the larger ones are read from the log.
+        monkeypatch.setattr(copy, "MAX_HANDED_OVER_BYTES", 2000)
+    is_strict = seed % 5 == 3
+    server = placemat.Server(tmp_path, strict=is_strict)
+    history = History(seed, server, is_strict)
     for start in range(2):
         with server, Clients() as clients:
             if start == 0:
                 clients.create_table(table_id=TABLE_ID, **{name: history.random.choice(GC_RULES) for name in FAMILIES})
+                if seed % 6 == 4:
+                    history.add_cluster(clients)
                 for number in range(VIEWS_PER_HISTORY):
                     history.create_view(clients)
                     if number % 10 == 0:

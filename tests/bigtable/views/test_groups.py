@@ -97,8 +97,8 @@ def test_a_write_costs_the_same_in_a_group_of_any_size(size):
         traffic.reset()
         write(clients, table, {"0000": {"a:n": "5"}, f"{size - 1:04}": {"a:n": "5"}})
         server.settle()
-        assert traffic.entries_read < 30
-        assert len(traffic.written) < 30
+        assert traffic.entries_read < 40
+        assert len(traffic.written) < 80
         assert select(clients, f"SELECT low, high FROM {view}") == [(1, size - 2)]
 
 

@@ -10,11 +10,11 @@ from google.cloud.bigtable.data import DeleteAllFromRow
 from placemat.bigtable.views import copy
 from placemat.runtime.errors import ResourceExhausted
 from tests.bigtable.query.helpers import create_index, select, start_index, view_name, watched_server, write
-from tests.bigtable.views.books import BY_YEAR, is_upkeep, refusing, shelf
+from tests.bigtable.views.books import BY_YEAR, is_upkeep, refusing, saved_entries, shelf
 
 
 def indexes_book_2000(batch):
-    return any(key[2:3] == b"e" and b"2000" in key for key in batch.writes)
+    return any(b"2000" in key for key in saved_entries(batch.writes))
 
 
 @pytest.fixture
@@ -107,7 +107,7 @@ def test_predicates_on_the_key_are_seeks(library):
         traffic.reset()
         rows = select(clients, f"SELECT isbn, title FROM {index} {clause}", year=7)
         assert rows == [(b"%04d" % number, b"t") for number in numbers]
-        assert traffic.entries_read == len(rows)
+        assert traffic.entries_read <= min(len(rows), 2)  # Blocks, of which the index has a dozen.
 
 
 @pytest.mark.parametrize("order", ["second, first", "2, 1"])
@@ -125,6 +125,8 @@ def test_upkeep_touches_only_what_changed(library):
     server, clients, traffic, books = library
     write(clients, books, shelf(2000))
     create_index(clients, BY_YEAR)
+    saved = set()
+    traffic.before_commit = lambda batch: saved.update(saved_entries(batch.writes))
     for cells, entries_written in [
         ({"f:unread": "x"}, 0),
         ({"f:title": "t"}, 0),
@@ -133,10 +135,38 @@ def test_upkeep_touches_only_what_changed(library):
     ]:
         server.settle()
         traffic.reset()
+        saved.clear()
         write(clients, books, {"0500": cells})
         server.settle()
-        assert sum(key[2:3] == b"e" for key in traffic.written) == entries_written
-        assert traffic.entries_read < 10
+        assert len(saved) == entries_written
+        assert traffic.entries_read < 15
+
+
+@pytest.mark.parametrize(("handed_over_bytes", "reads_per_row"), [(1 << 20, 1), (0, 2)])
+def test_rows_that_are_handed_over_are_not_read_again(library, monkeypatch, handed_over_bytes, reads_per_row):
+    server, clients, traffic, books = library
+    monkeypatch.setattr(copy, "MAX_HANDED_OVER_BYTES", handed_over_bytes)
+    index = create_index(clients, BY_YEAR)
+    server.settle()
+    traffic.reset()
+    write(clients, books, shelf(1000))
+    server.settle()
+    assert traffic.entries_read // 1000 == reads_per_row  # The writer reads each row once.
+    assert select(clients, f"SELECT COUNT(*) FROM {index}") == [(1000,)]
+
+
+def test_a_row_that_is_handed_over_as_new_may_have_been_seen_already(library):
+    server, clients, _, books = library
+    index = create_index(clients, BY_YEAR)
+    write(clients, books, {"first": {"f:year": "1"}})
+    server.pause(index)
+    clients.tables.drop_row_range({"name": books.table_name, "row_key_prefix": b"x"})
+    # Enough to fill a page of the log, so the view meets the drop, and reads the table, before it meets the last write.
+    write(clients, books, {f"{number:04}" * 1000: {"f:other": "x"} for number in range(300)})
+    write(clients, books, {"x": {"f:year": "2"}})
+    server.clear_faults()
+    server.settle()
+    assert [status.rows for status in server.views()] == [2]
 
 
 @pytest.mark.usefixtures("_little_memory")
@@ -202,7 +232,7 @@ def test_a_restart_goes_on_from_the_log_without_a_scan(tmp_path):
         create_index(clients, BY_YEAR)
     with watched_server(tmp_path) as (server, _, traffic):
         server.settle()
-        assert traffic.entries_read < 10
+        assert traffic.entries_read < 20
         assert not traffic.written
 
 

@@ -2,6 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
+import msgspec
 import pytest
 from google.api_core import exceptions
 from google.cloud.bigtable.data import SetCell
@@ -9,7 +10,7 @@ from google.cloud.bigtable.data import SetCell
 from placemat.bigtable.views import copy
 from placemat.runtime.errors import NotFound, ResourceExhausted
 from tests.bigtable.query.helpers import create_index, select, start_index, view_name, watched_server, write
-from tests.bigtable.views.books import BY_YEAR, is_upkeep, refusing, shelf
+from tests.bigtable.views.books import BY_YEAR, is_upkeep, refusing, saved_entries, shelf
 
 PER_YEAR = "SELECT f['year'] AS year, COUNT(*) AS n FROM books GROUP BY year"
 
@@ -94,8 +95,9 @@ def test_a_check_finds_what_a_faulty_store_lost(library, monkeypatch, query):
     assert (checked.rows, checked.difference_count) == (2000 if query == BY_YEAR else 200, 0)
 
     def lose_entries(batch):
-        for key in [key for key in batch.writes if key[2:3] == b"e"]:
-            del batch.writes[key]
+        for key, value in batch.writes.items():
+            if saved_entries({key: value}):
+                batch.writes[key] = msgspec.msgpack.encode([[], []])
 
     traffic.before_commit = lose_entries
     write(clients, books, {"0000": {"f:year": "777"}})
@@ -106,8 +108,9 @@ def test_a_check_finds_what_a_faulty_store_lost(library, monkeypatch, query):
     assert any("has nothing" in difference and "777" in difference for difference in checked.differences)
 
 
-def test_a_check_finds_a_write_that_the_log_missed(library):
+def test_a_check_finds_a_write_that_the_log_missed(library, monkeypatch):
     server, clients, traffic, books = library
+    monkeypatch.setattr(copy, "MAX_HANDED_OVER_BYTES", 0)
     create_index(clients, BY_YEAR)
 
     def lose_record(batch):

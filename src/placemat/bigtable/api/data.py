@@ -130,7 +130,8 @@ class DataApi:
         load_units = max(len(writes), len(data) // UNIT_BYTES)
         replica = route(table, call, request.app_profile_id, only_key, load_units=load_units)
         rate_limit = rate_limit_info(call, table.instance, replica, request.app_profile_id)
-        replica.writer.write(self._faults.spared(writes if subset is None else subset.admitted(writes)))
+        admitted = writes if subset is None else subset.admitted(writes)
+        replica.writer.write(self._faults.spared(writes, admitted, replica.writer.rules))
         # A message that lacked the rate limit would turn the client's limiter off.
         return [message + rate_limit for message in entry_statuses(writes)]
 

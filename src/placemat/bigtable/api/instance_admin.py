@@ -57,12 +57,13 @@ class InstanceAdminApi:
         with self._membership:
             if self._instances.find(name) is not None:
                 raise AlreadyExists(f"Instance already exists: {name}")
+            batch = Batch()
             clusters = tuple(
-                self._instances.new_cluster(cluster_id, _region(message), message.SerializeToString())
+                self._instances.new_cluster(batch, name, cluster_id, _region(message), message.SerializeToString())
                 for cluster_id, message in given.items()
             )
             record = InstanceRecord(clusters, is_strict=True, description=described.SerializeToString())
-            return self._save(name, record, name, admin.CreateInstanceMetadata, request, _describe(name, record))
+            return self._save(name, record, name, admin.CreateInstanceMetadata, request, _describe(name, record), batch)
 
     def get_instance(self, request: Message, call: Call) -> Message:
         return _describe(request.name, self._instances.get(request.name).record)
@@ -96,9 +97,9 @@ class InstanceAdminApi:
             others = [describe_cluster(instance.name, other) for other in instance.record.clusters]
             message = _new_cluster(instance.name, request.cluster_id, request.cluster, others[0].default_storage_type)
             _check_together([*others, message])
-            cluster = self._instances.new_cluster(request.cluster_id, _region(message), message.SerializeToString())
+            batch, described = Batch(), message.SerializeToString()
+            cluster = self._instances.new_cluster(batch, instance.name, request.cluster_id, _region(message), described)
             operation = self._operations.new_name(name)
-            batch = Batch()
             metadata = admin.CreateClusterMetadata(original_request=request, request_time=self._now())
             self._operations.record(batch, operation, metadata, None)
             self._clusters.add(batch, instance, replace(cluster, creation=operation))
@@ -166,10 +167,17 @@ class InstanceAdminApi:
         return self._instances.get(instance_name), cluster_id
 
     def _save(
-        self, name: str, record: InstanceRecord, subject: str, metadata_type: Message, request: Message, result: Message
+        self,
+        name: str,
+        record: InstanceRecord,
+        subject: str,
+        metadata_type: Message,
+        request: Message,
+        result: Message,
+        batch: Batch | None = None,
     ) -> Message:
         """Commit an instance's record, and return the finished operation that reports it."""
-        batch = Batch()
+        batch = batch or Batch()
         metadata = metadata_type(original_request=request, request_time=self._now(), finish_time=self._now())
         operation = self._operations.record(batch, self._operations.new_name(subject), metadata, result)
         self._instances.save(batch, name, record)

@@ -57,6 +57,7 @@ def route_to_cluster(
             cluster = max(up, key=lambda cluster: blake2b(row_key, key=cluster.id.encode()[-64:]).digest())
         else:
             cluster = min(up, key=lambda cluster: round_trip_ms(caller_region, cluster.region))
+    instance.last_call = (call, cluster)
     call.trailers.append(_network_trailer(caller_region, cluster.region))
     if instance.real_latency:
         fibers.sleep(round_trip_ms(caller_region, cluster.region) / 1000)

@@ -2,7 +2,8 @@
 
 The service never picks an index by itself, so the advice is a query to run instead, after a view to create if no index
 will do. An index leaves out each row that has a NULL in its key. So it serves a query only if every key column is one
-that the query's conditions cannot match as NULL, or is a part of the row key.
+that the query's conditions cannot match as NULL, or is a part of the row key. For an ORDER BY alone that may not be so,
+and the advice says what is left out.
 """
 
 import re
@@ -15,6 +16,7 @@ from itertools import count
 from msgspec import Struct
 
 from placemat.bigtable.query.fragments import TableQuery, paths_in, quoted, shape_of
+from placemat.bigtable.query.seeks import ordering, qualifier_test, qualifiers_form, tested
 from placemat.bigtable.query.tables import TableSource, shape_of_table
 from placemat.bigtable.tables import Tables
 from placemat.bigtable.views.registry import View, Views
@@ -75,21 +77,24 @@ class Adviser:
         if not query or not table:
             return None
         scan = _Scan(query, TableSource(table, shape_of_table(table.schema), {}))
-        if not scan.subjects:
+        if not (scan.subjects or scan.qualifier):
             return None
         indexes = [_existing(view) for view in self._views.all() if view.table is table]
         usable = [index for index in indexes if index and scan.can_use(index)]
-        cause = f"It scans {scan.table_id} to match {', '.join(map(query.text, scan.subjects))}."
+        cause = scan.cause()
         for index in sorted(usable, key=lambda index: -scan.seek_depth(index)):
             if rewritten := scan.rewritten(index):
                 return f"{cause} The index {index.id} covers it.", rewritten
         index, view_sql = scan.new_index(self._free_id(instance_name, scan.suggested_id()))
         self._views.define(instance_name, view_sql)
-        creation = f"-- Create the materialized view {index.id}:\n{view_sql};\n-- Then run:\n{scan.rewritten(index)}"
-        if not usable:
-            return f"{cause} No index serves it.", creation
+        covered = scan.rewritten(index)
+        then = f"-- Then run:\n{covered}" if covered else f"-- Then find the row keys:\n{scan.row_key_query(index)}"
+        creation = f"-- Create the materialized view {index.id}:\n{view_sql};\n{then}"
+        if not usable or not scan.is_seek:
+            return f"{cause} No index {'covers' if usable else 'serves'} it.", creation
         reason = f"{cause} The index {usable[0].id} gives the row keys to read, but lacks some of the columns."
-        return reason, f"-- Find the row keys:\n{scan.row_key_query(usable[0])};\n-- Or cover the query.\n{creation}"
+        remedy = f"-- Find the row keys:\n{scan.row_key_query(usable[0])}"
+        return reason, f"{remedy};\n-- Or cover the query.\n{creation}" if covered else remedy
 
     def _free_id(self, instance_name: str, stem: str) -> str:
         for view_id in _numbered(stem):
@@ -102,46 +107,25 @@ class Adviser:
 @lru_cache(MAX_RECORDED_SHAPES)
 def _shape_if_seekable(sql: str) -> str | None:
     query = TableQuery.of(sql)
-    return shape_of(sql) if query and any(_tested(query, each) for each in query.conditions()) else None
-
-
-def _tested(query: TableQuery, condition: tree.Expression) -> tuple[tree.Expression, bool] | None:
-    """What a seek on this condition would need as its key, and whether the condition pins that to points."""
-    match condition:
-        case tree.Binary(operator="=" | "<" | "<=" | ">" | ">=", left=left, right=right):
-            subject, others = (left, [right]) if any(paths_in(left)) else (right, [left])
-        case tree.Logical(operator="OR", operands=operands):
-            tests = [_tested(query, operand) for operand in operands]
-            if not tests[0] or any(not test or query.form(test[0]) != query.form(tests[0][0]) for test in tests):
-                return None
-            return tests[0][0], all(test and test[1] for test in tests)
-        case tree.InList(negated=False):
-            subject, others = condition.operand, list(condition.values)
-        case tree.InUnnest(negated=False):
-            subject, others = condition.operand, [condition.array]
-        case tree.Between(negated=False):
-            subject, others = condition.operand, [condition.low, condition.high]
-        case tree.Like(negated=False, pattern=tree.Literal(value=str(text) | bytes(text))) if text[:1] not in _WILD:
-            subject, others = condition.operand, []
-        case tree.Call(name="STARTS_WITH", arguments=(subject, prefix)):
-            others = [prefix]
-        case _:
-            return None
-    if not any(paths_in(subject)) or any(any(paths_in(other)) for other in others):
-        return None
-    return subject, isinstance(condition, tree.InList | tree.InUnnest) or getattr(condition, "operator", "") == "="
-
-
-_WILD = ("", "%", "_", b"", b"%", b"_")
+    if query and (any(tested(query, each) for each in query.conditions()) or qualifier_test(query) or ordering(query)):
+        return shape_of(sql)
+    return None
 
 
 def _existing(view: View) -> _Index | None:
-    query = TableQuery.of(view.record.query)
+    query = TableQuery.of(view.record.query, may_unnest=True)
     if query is None or view.definition.groups is not None:
         return None
     selected = [item.expression for item in query.select.items if isinstance(item, tree.Aliased)]
     forms = [query.form(each) for each in selected]
     computed = [query.form(each) for each in selected if not isinstance(_read_by(each), tree.Path)]
+    match query.select.source:
+        case tree.Join(
+            right=tree.Unnest(array=tree.Call(name="MAP_KEYS", arguments=(tree.Path() as family,)), alias=str(alias))
+        ) if forms[view.definition.entries.shape.key_columns[0]] == (alias,):
+            forms = [qualifiers_form(query, family) if form == (alias,) else form for form in forms]
+        case tree.Join():
+            return None
     names = {form: column.name for form, column in zip(forms, view.definition.columns, strict=True)}
     key = [forms[column] for column in view.definition.entries.shape.key_columns]
     return _Index(view.name.rpartition("/")[2], key, names, [query.form(each) for each in query.conditions()], computed)
@@ -170,27 +154,42 @@ class _Scan:
             for item in query.select.items
             if isinstance(item, tree.Aliased) and item.alias
         }
-        tests = sorted(
-            filter(None, [_tested(query, each) for each in query.conditions()]), key=lambda test: not test[1]
-        )
+        tests = sorted(filter(None, [tested(query, each) for each in query.conditions()]), key=lambda test: not test[1])
         subjects = {query.form(subject): subject for subject, _ in tests if query.form(subject) != _ROW_KEY.names}
+        self.qualifier = None if subjects else qualifier_test(query)
+        self.is_seek = bool(subjects or self.qualifier)
+        key_parts = [(column.name,) for column in source.columns if column.type.kind is not Kind.MAP]
+        if not self.is_seek and (order := ordering(query)) and query.form(order[0]) not in key_parts[:2]:
+            subjects = {query.form(subject): subject for subject in order}
         self.subjects = list(subjects.values())
-        """What the conditions test, those that are pinned to points first."""
-        self._tested = set(subjects)
-        self._never_null = self._tested | {(c.name,) for c in source.columns if c.type.kind is not Kind.MAP}
+        """What the conditions test, those that are pinned to points first, or else what the query sorts by."""
+        self._tested = [qualifiers_form(query, self.qualifier.family)] if self.qualifier else list(subjects)
+        self._never_null = {*self._tested, *key_parts}
+        self._may_be_null = [] if self.is_seek else [node for form, node in subjects.items() if form not in key_parts]
+
+    def cause(self) -> str:
+        text = self._query.text
+        if self.qualifier:
+            return f"It scans {self.table_id} to match a qualifier of {text(self.qualifier.family)}."
+        purpose = "match" if self.is_seek else "sort by"
+        cause = f"It scans {self.table_id} to {purpose} {', '.join(map(text, self.subjects))}."
+        if self._may_be_null:
+            cause += f" An index leaves out the rows in which {' or '.join(map(text, self._may_be_null))} is NULL."
+        return cause
 
     def can_use(self, index: _Index) -> bool:
         conditions = set(map(self._query.form, self._query.conditions()))
         is_complete = self._never_null.issuperset(index.key) and conditions.issuperset(index.conditions)
         selected = [item.expression for item in self._query.select.items if isinstance(item, tree.Aliased)]
         fails_no_sooner = {*self._tested, *map(self._query.form, selected)}.issuperset(index.computed)
-        return is_complete and fails_no_sooner and self.seek_depth(index) > 0
+        is_in_order = self.is_seek or index.key[: len(self._tested)] == self._tested
+        return is_complete and fails_no_sooner and is_in_order and self.seek_depth(index) > 0
 
     def seek_depth(self, index: _Index) -> int:
         return next((depth for depth, form in enumerate(index.key) if form not in self._tested), len(index.key))
 
     def suggested_id(self) -> str:
-        return f"{self.table_id}_by_{_name_for(self.subjects[0])}"
+        return f"{self.table_id}_by_{'qualifier' if self.qualifier else _name_for(self.subjects[0])}"
 
     def new_index(self, view_id: str) -> tuple[_Index, str]:
         query = self._query
@@ -205,18 +204,24 @@ class _Scan:
                 names[form] = next(name for name in _numbered(wanted) if is_column or name.lower() not in taken)
                 items.append(text if is_column else f"{text} AS {quoted(names[form])}")
 
+        source = quoted(self.table_id)
+        if self.qualifier:
+            alias = next(name for name in _numbered("qualifier") if name not in self._column_names)
+            select(self._tested[0], alias, alias)
+            source += f", UNNEST(MAP_KEYS({query.text(self.qualifier.family)})) AS {alias}"
         for subject in self.subjects:
             select(query.form(subject), query.text(subject), _name_for(subject))
         select(_ROW_KEY.names, "_key", "_key")
         key = list(names)
-        while missing := self._rewrite(_Index(view_id, key, names))[1]:
+        # Values that were repeated for each qualifier could outgrow their row tenfold, which would leave it out.
+        while not self.qualifier and (missing := self._rewrite(_Index(view_id, key, names))[1]):
             for node in missing:
                 if isinstance(node, tree.Path):
                     select(query.form(node), quoted(_name_for(node)), _name_for(node))
                 else:
                     select(query.form(node), query.text(node), _name_for(node))
         order = ", ".join(quoted(names[form]) for form in key)
-        return _Index(view_id, key, names), f"SELECT {', '.join(items)} FROM {quoted(self.table_id)} ORDER BY {order}"
+        return _Index(view_id, key, names), f"SELECT {', '.join(items)} FROM {source} ORDER BY {order}"
 
     def rewritten(self, index: _Index) -> str | None:
         """The query over an index, if that covers it."""
@@ -265,6 +270,10 @@ class _Scan:
     ) -> Iterator[tree.Expression]:
         """Put the index's columns in the place of what they select, and yield the reads that are left."""
         query = self._query
+        if self.qualifier and node is self.qualifier.condition:
+            name = quoted(index.names[self._tested[0]])
+            edits[query.extent(self.qualifier.condition)] = f"{name} = ({query.text(self.qualifier.qualifier)})"
+            return
         read = _read_by(node)
         if sees_aliases and isinstance(read, tree.Path) and read.names[0].lower() in self._aliases:
             return

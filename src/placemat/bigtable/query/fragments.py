@@ -27,10 +27,12 @@ class TableQuery:
         self._range_name = (table.alias or table.path[0]).lower()
 
     @staticmethod
-    def of(sql: str) -> "TableQuery | None":
+    def of(sql: str, may_unnest: bool = False) -> "TableQuery | None":
         query = parse_statement(sql, Dialect.BIGTABLE)
         if isinstance(query, tree.Query) and isinstance(select := query.body, tree.Select):
-            table = select.source
+            match table := select.source:
+                case tree.Join(kind="CROSS", left=left, right=tree.Unnest()) if may_unnest:
+                    table = left
             if isinstance(table, tree.Table) and len(table.path) == 1 and not table.arguments:
                 return TableQuery(sql, query, select, table)
         return None

@@ -72,13 +72,13 @@ class _Entries(_ViewSource):
     def _span_of(self, key_range: KeyRange) -> Span:
         prefix, low, high = key_range.prefix, key_range.low, key_range.high
         shape = self._view.definition.entries.shape
-        start = ENTRIES + shape.key_of(prefix)
+        start = shape.key_of(ENTRIES, list(prefix))
         end = _after(start) if prefix else keys.prefix_end(ENTRIES)
         if low:
-            start = ENTRIES + shape.key_of([*prefix, low.value])
+            start = shape.key_of(ENTRIES, [*prefix, low.value])
             start = start if low.inclusive else _after(start)
         if high:
-            end = ENTRIES + shape.key_of([*prefix, high.value])
+            end = shape.key_of(ENTRIES, [*prefix, high.value])
             end = _after(end) if high.inclusive or shape.key_kinds[len(prefix)] is Kind.TIMESTAMP else end
         return start, end
 

@@ -9,18 +9,21 @@ import msgspec
 from placemat.bigtable import names
 from placemat.bigtable.query.indexes import view_source
 from placemat.bigtable.query.logical_views import LogicalViews
-from placemat.bigtable.query.sources import Source
+from placemat.bigtable.query.sources import Execution, Source
 from placemat.bigtable.query.tables import TableSource, shape_of_table
 from placemat.bigtable.query.temporal import check_argument_types
 from placemat.bigtable.tables import Tables
 from placemat.bigtable.views.definition import MAX_QUERY_BYTES
 from placemat.bigtable.views.registry import Views
+from placemat.rpc.control_requests import ExplainQuery, PlanStep
+from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument
 from placemat.sql.catalog import QueryTable, TableReference
 from placemat.sql.types import Type
 
 if TYPE_CHECKING:
     from placemat.sql.engine import Engine, Query
+    from placemat.sql.planning.explain import PlanNode
 
 MAX_QUERY_CHARACTERS = 1 << 19
 
@@ -72,6 +75,17 @@ class Planner:
                 return query
             self._generations[instance_name] = max(generation + 1, self._generations.get(instance_name, 0))
 
+    def explain(self, request: ExplainQuery) -> PlanStep:
+        """To analyse a query is to run it on the table's first cluster."""
+        query = self.plan(request.instance, request.sql, {})
+        if request.analyze:
+            if query.parameters:
+                raise InvalidArgument(f"A query cannot be analysed with a parameter, here {query.parameters[0].name}.")
+            query, sources = query.profiled(), sources_of(query)
+            for _ in query.run([], Execution(sources[0].table.replicas[0] if sources else None)):
+                fibers.checkpoint()
+        return _step(query.explain())
+
     def check_logical_view(self, instance_name: str, view_id: str, sql: str) -> None:
         if len(sql.encode()) > MAX_QUERY_BYTES:
             raise InvalidArgument(f"A logical view's query may be at most {MAX_QUERY_BYTES >> 10} KiB.")
@@ -94,5 +108,10 @@ def sources_of(query: "Query") -> list[Source]:
 
 
 def signature(query: "Query") -> int:
-    """A number that changes if the same text comes to read other tables, or to return other columns."""
-    return crc32(msgspec.msgpack.encode([query.columns, [source.id for source in sources_of(query)]]))
+    """A number that changes if the same text comes to read other tables or families, or to return other columns."""
+    identities = [cast(Source, use.table).identity(use.named) for use in query.tables]
+    return crc32(msgspec.msgpack.encode([query.columns, identities]))
+
+
+def _step(node: "PlanNode") -> PlanStep:
+    return PlanStep(node.name, node.detail, [_step(child) for child in node.children], node.rows, node.executions)

@@ -28,6 +28,7 @@ _VALUE: Final = 0x32
 
 _UNREAD: Final = -1
 _INTEGER_BYTES: Final = 8
+_REMEMBERED_NAMES: Final = 64
 
 
 class _Family:
@@ -72,6 +73,8 @@ class Projection:
         self._field_positions: dict[int, int] = {}
         self._map_positions: list[int] = []
         self._families: dict[bytes, _Family] = {}
+        # The families and qualifiers of the last row, in order. Meeting one again spares copying and hashing it.
+        self._names: list[bytes] = [b""] * _REMEMBERED_NAMES
 
     def add_key(self, position: int) -> None:
         self._key_position = position
@@ -99,15 +102,18 @@ class Projection:
         family: _Family | None = None
         reader = Reader(stored)
         size: i64 = len(stored)
+        count: i64 = 0
         while reader.position < size and (families_left > 0 or family is not None):
             end = _enter_chunk(reader, stored)
             if stored[reader.position] == _FAMILY:
-                family = self._families.get(_read_name(reader, end))
+                count += 1
+                family = self._families.get(self._read_name(reader, end, count))
                 if family is not None:
                     families_left -= 1
             # Only a column's newest cell names its qualifier.
             if family is not None and stored[reader.position] == _QUALIFIER:
-                qualifier = _read_name(reader, end)
+                count += 1
+                qualifier = self._read_name(reader, end, count)
                 if family.wants(qualifier):
                     family.place(values, qualifier, family.value_of(_read_value(reader, end)))
             reader.position = end
@@ -164,13 +170,22 @@ class Projection:
             start = reader.position
             end = _enter_chunk(reader, encoded)
             if encoded[reader.position] == _FAMILY:
-                if _read_name(reader, end) in self._families:
+                if self._read_name(reader, end, 0) in self._families:
                     run_start = start if run_start == _UNREAD else run_start
                 elif run_start != _UNREAD:
                     cells += encoding.decode(encoded[run_start:start])
                     run_start = _UNREAD
             reader.position = end
         return cells if run_start == _UNREAD else cells + encoding.decode(encoded[run_start:])
+
+    def _read_name(self, reader: Reader, end: i64, count: i64) -> bytes:
+        """Read a family or a qualifier, each of which sits inside a wrapper message."""
+        reader.position += 1
+        reader.varint(end)
+        reader.position += 1
+        place = count % _REMEMBERED_NAMES
+        name = self._names[place] = reader.blob_like(self._names[place], end)
+        return name
 
     def _blank(self, row_key: bytes) -> list[Any]:
         values: list[Any] = [None] * self._width
@@ -192,14 +207,6 @@ def _enter_chunk(reader: Reader, encoded: bytes) -> i64:
     if encoded[reader.position] == _ROW_KEY:
         reader.skip(reader.varint(end), end)
     return end
-
-
-def _read_name(reader: Reader, end: i64) -> bytes:
-    """Read a family or a qualifier, each of which sits inside a wrapper message."""
-    reader.position += 1
-    reader.varint(end)
-    reader.position += 1
-    return reader.blob(end)
 
 
 def _read_value(reader: Reader, end: i64) -> bytes:

@@ -40,12 +40,15 @@ class Source(ABC):
 
     def __init__(self, name: str, object_id: int, table: Table, columns: Sequence[Column], key: Sequence[int]) -> None:
         self.name = name
-        self.id = object_id
-        """Tells it from an earlier table or view of the same name."""
+        self._id = object_id
         self.table = table
         """The table itself, or the one that the view reads."""
         self.columns = columns
         self.primary_key = key
+
+    def identity(self, columns: frozenset[int]) -> list[int]:
+        """Tells it, and some of its columns, from earlier ones of the same names."""
+        return [self._id]
 
     @abstractmethod
     def is_current(self) -> bool:

@@ -40,6 +40,10 @@ class TableSource(Source):
         columns += [Column(name, self._family_type(name), nullable=False, by_entry=True) for name in shape.families]
         super().__init__(table.name.rpartition("/")[2], table.schema.id, table, columns, [KEY_COLUMN])
 
+    def identity(self, columns: frozenset[int]) -> list[int]:
+        emptied_micros = [self._schema.emptied_micros.get(self.columns[column].name, 0) for column in sorted(columns)]
+        return super().identity(columns) + emptied_micros
+
     def is_current(self) -> bool:
         return self.table.schema is self._schema and self.table.replicas[0].rows.gone is None
 

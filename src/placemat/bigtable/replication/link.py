@@ -12,6 +12,7 @@ from placemat.bigtable.changelog import Change
 from placemat.bigtable.edits import commit_of
 from placemat.bigtable.instances import Instance
 from placemat.bigtable.replica import Replica
+from placemat.bigtable.trail import Trail
 from placemat.geo.regions import round_trip_ms
 from placemat.runtime import fibers
 from placemat.storage.store import Batch
@@ -38,6 +39,7 @@ class Link:
         self._instance = instance
         self._moved = moved
         self._log = source.log
+        self._trail = Trail(source.log, source.clock, instance.trail_micros)
         self._follower = follower_name(target.cluster.number)
         self._rebuild: Iterator[bool] | None = None
         self._appended_bytes_at_last_round = self._log.appended_bytes
@@ -65,6 +67,10 @@ class Link:
             while not self._is_overdue() and (self.is_cut or self.has_passed(self._log.end)):
                 self._log.changed.wait()
             try:
+                seconds = self._trail.seconds_until_due(self._log.cursor(self._follower))
+                if seconds > 0 and not self._is_overdue():
+                    self._log.changed.wait(seconds)
+                    continue
                 self.step()
             except Exception as error:
                 fibers.checkpoint()  # Raises again if the link was stopped.
@@ -74,19 +80,20 @@ class Link:
 
     def catch_up(self, even_if_cut: bool = False) -> None:
         position = self._log.end
+        self._trail.hurry()
         while not self.has_passed(position) and (even_if_cut or not self.is_cut):
             self.step(even_if_cut)
 
     def step(self, even_if_cut: bool = False) -> None:
-        """Send the next few changes."""
+        """Send the next few changes that are due."""
         with self.shipping:
             if self._is_overdue():
                 self._log.unfollow(self._follower)
                 self._rebuild = None
             if self.is_cut and not even_if_cut:
                 return
-            if self._rebuild is None and self._log.cursor(self._follower) is not None:
-                self._send(self._log.read(self._follower), even_if_cut)
+            if self._rebuild is None and (cursor := self._log.cursor(self._follower)) is not None:
+                self._send(self._log.read_after(cursor, self._trail.last_due(cursor)), even_if_cut)
             else:
                 self._continue_rebuild()
         self._moved.notify_all()

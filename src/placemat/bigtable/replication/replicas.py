@@ -66,7 +66,7 @@ class Replicas:
             self._stop_job(owner)
 
     def wake(self) -> None:
-        """Have the links look again at whether they are cut."""
+        """Have the links look again at whether they are cut, and at what is due."""
         for replica in self.all:
             replica.log.changed.notify_all()
 

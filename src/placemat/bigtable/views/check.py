@@ -13,7 +13,7 @@ from placemat.bigtable.rows.layout import END_OF_TABLE, Span, merged
 from placemat.bigtable.views import copy as copies
 from placemat.bigtable.views.buffer import Buffer
 from placemat.bigtable.views.copy import Copy
-from placemat.bigtable.views.definition import Definition
+from placemat.bigtable.views.definition import Contribution, Definition
 from placemat.bigtable.views.layout import ENTRIES, EXPIRIES, SECOND_COPY, SKIPPED, Totals
 from placemat.bigtable.views.refresh import DECODE_CONTRIBUTION, Refresh, leading_rows
 from placemat.rpc.control_requests import Checked
@@ -92,7 +92,7 @@ def _rebuild(definition: Definition, copy: Copy, later: _LaterChanges, second: B
             some = slice(offset, offset + _ROWS_PER_RUN)
             fresh = refresh.evaluate(page.row_keys[some], page.stored[some])
             for row_key, recorded, contribution in zip(page.row_keys[some], page.recorded[some], fresh, strict=True):
-                held = DECODE_CONTRIBUTION(recorded) if recorded else {}
+                held = DECODE_CONTRIBUTION(recorded) if recorded else []
                 is_excused = held != contribution and (_has_aged(held, now_micros) or later.include(row_key))
                 refresh.replace(row_key, None, held if is_excused else contribution)
             fibers.checkpoint()
@@ -100,10 +100,11 @@ def _rebuild(definition: Definition, copy: Copy, later: _LaterChanges, second: B
         if second.size_bytes > copies.MAX_BUFFERED_BYTES:
             second.freeze(replica.store.commit)
             second.drain()
+            second.runs.merge()
 
 
-def _has_aged(contribution: dict[bytes, bytes], now_micros: int) -> bool:
-    return any(key.startswith(EXPIRIES) and keys.decode_part(key, 1)[0] <= now_micros for key in contribution)
+def _has_aged(contribution: Contribution, now_micros: int) -> bool:
+    return any(key.startswith(EXPIRIES) and keys.decode_part(key, 1)[0] <= now_micros for key in contribution[::2])
 
 
 def _differences(definition: Definition, held: Buffer, expected: Buffer) -> Iterator[str]:

@@ -1,7 +1,8 @@
 """One cluster's copy of a view, and the background job that keeps it up to date.
 
 The job takes turns at `Upkeep`, whose results readers see at once. It has the buffer saved, on another fiber, when
-memory is short, when writes let up, and every few seconds in any case. With nothing to do, the job is parked.
+memory is short, when writes let up, and every few seconds in any case. A third fiber merges what has been saved. With
+nothing to do, the job is parked.
 
 Writers never wait for it. A copy that is paused or failing lets go of the log once that has grown too long, and later
 catches up by scanning the table.
@@ -13,7 +14,9 @@ from contextlib import suppress
 from functools import partial
 from time import monotonic
 
+from placemat.bigtable.handover import Handover
 from placemat.bigtable.replica import Replica
+from placemat.bigtable.trail import Trail
 from placemat.bigtable.views.buffer import Buffer
 from placemat.bigtable.views.definition import Definition
 from placemat.bigtable.views.upkeep import Upkeep
@@ -25,6 +28,7 @@ from placemat.storage.store import Batch
 MAX_BUFFERED_BYTES = 40 << 20
 """For all of a server's views together."""
 MAX_BACKLOG_BYTES = 128 << 20
+MAX_HANDED_OVER_BYTES = 8 << 20
 
 # Writes that arrive within this time share one turn.
 _GATHER_SECONDS = 0.01
@@ -48,12 +52,14 @@ class Copy:
         replica: Replica,
         running: set["Copy"],
         on_filled: Callable[[], None],
+        trail_micros: int,
     ) -> None:
         self.replica = replica
         self.prefix = keys.encode([view_id])
         self.buffer = Buffer(replica.store, self.prefix)
         self._follower = f"view {view_id}"
-        self.upkeep = Upkeep(definition, replica, self.buffer, self._follower, self._make_room)
+        self._handover = Handover(MAX_HANDED_OVER_BYTES)
+        self.upkeep = Upkeep(definition, replica, self.buffer, self._follower, self._handover, self._make_room)
         self.is_filled = self.upkeep.progress.is_filled
         self.is_paused = False
         self.failure: StatusError | None = None
@@ -63,6 +69,8 @@ class Copy:
         self._running = running
         self._on_filled = on_filled
         self._log = replica.log
+        self._trail = Trail(replica.log, replica.clock, trail_micros)
+        self._last_due = 0
         self._job: fibers.Fiber | None = None
         self._turn_ended = fibers.Signal()
         self._hurry = fibers.Signal()
@@ -72,6 +80,8 @@ class Copy:
         self._log_bytes_when_current = self._log.appended_bytes
 
         self._saving: fibers.Future[None] | None = None
+        self._merging: fibers.Fiber | None = None
+        self._merges_ended = 0
         self._frozen_position = self.upkeep.position
         self._saves_begun = self._saves_ended = self._saves_wanted = 0
         self._worked_at = self._saved_at = monotonic()
@@ -89,6 +99,10 @@ class Copy:
         if self._job is not None:
             self._job.cancel()
         while self._job is not None:
+            self._turn_ended.wait_uninterrupted()
+        if self._merging is not None:
+            self._merging.cancel()
+        while self._merging is not None:
             self._turn_ended.wait_uninterrupted()
         with self.working:
             self._let_log_go()
@@ -116,6 +130,9 @@ class Copy:
         self._catch_up()
         wanted = self._saves_wanted = self._saves_begun + self._has_unsaved_work()
         self._wait_while(lambda: self._saves_ended < wanted)
+        merges_ended = self._merges_ended
+        while self._merging is not None and self._merges_ended == merges_ended:
+            self._turn_ended.wait()
 
     def wait_until_filled(self) -> None:
         """Give up if the copy is paused or failing."""
@@ -134,6 +151,7 @@ class Copy:
         return (now_micros - min(times)) / 1e6
 
     def _catch_up(self) -> None:
+        self._trail.hurry()
         is_behind = partial(self.upkeep.is_behind, self._log.end, self.replica.clock.now_micros())
         self._wait_while(lambda: is_behind() and not self.is_paused)
 
@@ -150,18 +168,23 @@ class Copy:
             self._settling -= 1
 
     def _run(self) -> None:
+        handovers = (
+            [] if self.replica.store.is_shared else self._log.handovers
+        )  # Other servers would hand over nothing.
+        handovers.append(self._handover)
         try:
             while True:
-                position, now_micros = self._log.end, self.replica.clock.now_micros()
+                now_micros = self.replica.clock.now_micros()
                 with self.working:
                     self._try_turn()
                 self._turn_ended.notify_all()
                 fibers.checkpoint()
                 if self.failure is not None:
                     self._hurry.wait(_RETRY_SECONDS)
-                elif self.is_paused or not self.upkeep.is_behind(position, now_micros):
+                elif self.is_paused or not self.upkeep.is_behind(self._last_due, now_micros):
                     self._wait_for_work()
         finally:
+            handovers.remove(self._handover)
             self._job = None
             self._running.discard(self)
             self._turn_ended.notify_all()
@@ -189,11 +212,12 @@ class Copy:
     def _take_turn(self) -> None:
         if self._saving is None or self._saving.done:
             self._finish_saving()
-        if not self.is_paused and self.upkeep.is_behind(self._log.end, self.replica.clock.now_micros()):
+        self._last_due = self._trail.last_due(self.upkeep.position)
+        if not self.is_paused and self.upkeep.is_behind(self._last_due, self.replica.clock.now_micros()):
             if not self.upkeep.is_scanning:
                 self._behind_since_micros = self.replica.clock.now_micros()
             log_bytes = self._log.appended_bytes
-            self.upkeep.take_turn()
+            self.upkeep.take_turn(self._last_due)
             self._log_bytes_when_current, self._worked_at = log_bytes, monotonic()
         if self._seconds_until_save() <= 0:
             self._start_saving()
@@ -207,13 +231,20 @@ class Copy:
             seconds = min(self._seconds_until_save(), _MAX_WAIT_SECONDS)
             if not self.is_paused:
                 now_micros = self.replica.clock.now_micros()
-                if self.upkeep.is_behind(self._log.end, now_micros):
+                trail_seconds = self._seconds_until_due()
+                if self.upkeep.is_behind(0 if trail_seconds else self._log.end, now_micros):
                     return
+                seconds = min(seconds, trail_seconds or seconds)
                 if self.upkeep.next_expiry_micros is not None:
                     seconds = min(seconds, (self.upkeep.next_expiry_micros - now_micros) / 1e6)
             if seconds <= 0:
                 return
             self._log.changed.wait(seconds)
+
+    def _seconds_until_due(self) -> float:
+        with suppress(StatusError):  # The next turn will meet the failure, and report it.
+            return self._trail.seconds_until_due(self.upkeep.position)
+        return 0
 
     def _backlog_is_too_long(self) -> bool:
         backlog_bytes = self._log.appended_bytes - self._log_bytes_when_current
@@ -274,5 +305,21 @@ class Copy:
         saving, self._saving = self._saving, None
         if saving is not None:
             saving.wait_uninterrupted()
-        self.buffer.drain()  # Whatever a failure or a crash left.
-        self._saves_ended = self._saves_begun
+        self.buffer.drain()  # Whatever a failure left.
+        if self._saves_ended < self._saves_begun:
+            self._saves_ended = self._saves_begun
+            if self._merging is None and self.buffer.runs.needs_merging:
+                self._merging = fibers.spawn(self._merge)
+
+    def _merge(self) -> None:
+        try:
+            while self.buffer.runs.needs_merging:
+                self.buffer.runs.merge()
+                self._merges_ended += 1
+                self._turn_ended.notify_all()
+        except StatusError as error:
+            fibers.checkpoint()  # Raises again if the copy was stopped.
+            _log.warning("Merging the saves of %s failed, and will follow the next. %s", self._view_name, error.message)
+        finally:
+            self._merging = None
+            self._turn_ended.notify_all()

@@ -1,6 +1,6 @@
 """A view's query, compiled into a function from one source row to all that the row contributes."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Final, cast
 
 from placemat.bigtable.query.tables import KEY_COLUMN, TableSource
@@ -20,6 +20,8 @@ if TYPE_CHECKING:
 # With the most views that an instance may have, a list of them still fits in one message.
 MAX_QUERY_BYTES: Final = 64 << 10
 
+Contribution = list[bytes]
+"""What a source row puts in a view: distinct keys, each followed by its value."""
 FindSource = Callable[[TableReference], TableSource | None]
 
 
@@ -35,6 +37,20 @@ class _SourceCatalog:
                 raise InvalidArgument(f"In a materialized view, the table argument {name} must be a constant")
         check_argument_types(reference)
         return self._find_source(reference) if len(reference.path) == 1 else None
+
+
+class _Waiting:
+    """Source rows that have been projected, and have yet to be evaluated."""
+
+    def __init__(self) -> None:
+        self.row_keys: list[bytes] = []
+        self.rows: list[Row] = []
+        self.contributions: list[Contribution] = []
+
+    def add(self, row_key: bytes, row: Row, contribution: Contribution) -> None:
+        self.row_keys.append(row_key)
+        self.rows.append(row)
+        self.contributions.append(contribution)
 
 
 class Definition:
@@ -55,70 +71,94 @@ class Definition:
         self._projection = self.source.projection(view.reads, self.source.versions)
         self._run = view.program.over
         # An index's outputs each name their source row, so many rows can be evaluated in one run.
-        self._row_key_output = view.sources.index(KEY_COLUMN) if view.grouping is None else None
+        self._row_key_output: int = view.sources.index(KEY_COLUMN) if view.grouping is None else -1
 
     def contributions(
-        self, rows: Rows, row_keys: list[bytes], stored: Sequence[bytes | None], retention: Retention, now_micros: int
-    ) -> list[dict[bytes, bytes]]:
-        """Return the keys and values that each of some distinct source rows puts in the view."""
-        contributions: list[dict[bytes, bytes]] = []
-        waiting: dict[bytes, tuple[Row, dict[bytes, bytes]]] = {}
+        self, rows: Rows, row_keys: list[bytes], stored: list[bytes | None], retention: Retention, now_micros: int
+    ) -> list[Contribution]:
+        """The rows are distinct."""
+        contributions: list[Contribution] = []
+        waiting = _Waiting()
         projection = self._projection
         for index, row_key in enumerate(row_keys):
-            contribution: dict[bytes, bytes] = {}
+            contribution: Contribution = []
             contributions.append(contribution)
             value = stored[index]
             if value is None:
                 continue
             try:
                 if projection.is_direct(value, retention):
-                    waiting[row_key] = (projection.of_stored(row_key, value), contribution)
+                    waiting.add(row_key, projection.of_stored(row_key, value), contribution)
                     continue
                 cells = projection.visible_cells(rows, row_key, value, retention, now_micros)
                 # Cells that the query does not read may count too, as the row is gone with the last of them.
                 expiry_micros = retention.next_expiry_micros(cells, self.reads_history)
                 if expiry_micros is not None:
-                    contribution[EXPIRIES + keys.encode([expiry_micros, row_key])] = b""
+                    _add(contribution, EXPIRIES + keys.encode([expiry_micros, row_key]), b"")
                 row = projection.of_cells(row_key, cells)
                 if row is None:
                     continue
                 if not is_wide(value):
-                    waiting[row_key] = (row, contribution)
+                    waiting.add(row_key, row, contribution)
                 elif size_of(row) > MAX_ROW_BYTES:
                     raise OutOfRange(f"Over {MAX_ROW_BYTES >> 20} MiB is selected from the row")
                 else:
                     self._contribute(row_key, row, None, contribution)
             except ROW_ERRORS as error:
                 _skip(contribution, row_key, error.message)
-        outputs = self._run_together([pair[0] for pair in waiting.values()])
-        for row_key, pair in waiting.items():
-            self._contribute(row_key, pair[0], None if outputs is None else outputs.get(row_key, []), pair[1])
+        outputs = self._run_together(waiting)
+        end = 0
+        for index, row_key in enumerate(waiting.row_keys):
+            row, contribution = waiting.rows[index], waiting.contributions[index]
+            if outputs is None:
+                self._contribute(row_key, row, None, contribution)
+                continue
+            start, end = end, self._end_of_outputs(outputs, end, row_key)
+            self._contribute(row_key, row, [outputs[start]] if end == start + 1 else outputs[start:end], contribution)
         return contributions
 
-    def _run_together(self, rows: list[Row]) -> dict[bytes, list[Row]] | None:
-        """Return the outputs by source row key, or None if the rows have to be evaluated one by one."""
-        key_output = self._row_key_output
-        if key_output is None:
+    def _run_together(self, waiting: _Waiting) -> list[Row] | None:
+        """Return the outputs of all the rows, row after row, or None if they have to be evaluated one by one."""
+        if self.groups is not None:
             return None
         try:
-            outputs: list[Row] = self._run(rows)
+            outputs: list[Row] = self._run(waiting.rows)
         except ROW_ERRORS:
             return None
-        by_row: dict[bytes, list[Row]] = {}
-        for output in outputs:
-            by_row.setdefault(output[key_output], []).append(output)
-        return by_row
+        end = 0
+        for row_key in waiting.row_keys:
+            end = self._end_of_outputs(outputs, end, row_key)
+        return outputs if end == len(outputs) else None
 
-    def _contribute(self, row_key: bytes, row: Row, known: list[Row] | None, contribution: dict[bytes, bytes]) -> None:
+    def _end_of_outputs(self, outputs: list[Row], place: int, row_key: bytes) -> int:
+        while place < len(outputs) and outputs[place][self._row_key_output] is row_key:
+            place += 1
+        return place
+
+    def _contribute(self, row_key: bytes, row: Row, known: list[Row] | None, contribution: Contribution) -> None:
         """One bad output leaves the whole source row out, as on the service."""
         try:
             outputs: list[tuple[Any, ...]] = self._run([row]) if known is None else known
+            if self.groups is None and len(outputs) == 1:  # The usual case, which needs no dictionary.
+                key, value = self.entries.entry_key(outputs[0]), self.entries.value_of(outputs[0])
+                check_growth(row_key, row, len(key) + len(value))
+                _add(contribution, key, value)
+                return
             produced = self.entries.of_outputs(outputs) if self.groups is None else self.groups.feeds(outputs)
-            check_growth(row_key, row, produced)
-            contribution.update(produced)
+            size_bytes = 0
+            for key, value in produced.items():
+                size_bytes += len(key) + len(value)
+            check_growth(row_key, row, size_bytes)
+            for key, value in produced.items():
+                _add(contribution, key, value)
         except ROW_ERRORS as error:
             _skip(contribution, row_key, error.message)
 
 
-def _skip(contribution: dict[bytes, bytes], row_key: bytes, cause: str) -> None:
-    contribution[SKIPPED + keys.encode_part(row_key)] = cause_value(cause)
+def _add(contribution: Contribution, key: bytes, value: bytes) -> None:
+    contribution.append(key)
+    contribution.append(value)
+
+
+def _skip(contribution: Contribution, row_key: bytes, cause: str) -> None:
+    _add(contribution, SKIPPED + keys.encode_part(row_key), cause_value(cause))

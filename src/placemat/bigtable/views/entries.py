@@ -33,13 +33,15 @@ class Entries:
         """The entries of one source row in an index."""
         entries: dict[bytes, bytes] = {}
         for output in outputs:
-            key = ENTRIES + self.key_of([output[column] for column in self.shape.key_columns])
-            value = self.value_of(output)
+            key, value = self.entry_key(output), self.value_of(output)
             if entries.setdefault(key, value) != value:
                 raise OutOfRange("The row gives different entries with the same key")
         return entries
 
-    def key_of(self, values: list[Any]) -> bytes:
+    def entry_key(self, output: tuple[Any, ...]) -> bytes:
+        return self.key_of(ENTRIES, [output[column] for column in self.shape.key_columns])
+
+    def key_of(self, section: bytes, values: list[Any]) -> bytes:
         for place, value in enumerate(values):
             if value is None:
                 raise OutOfRange(f"The key column {self.columns[self.shape.key_columns[place]].name} is NULL")
@@ -47,7 +49,7 @@ class Entries:
             _check_timestamp(values[-1])
         if self.has_raw_key and not values[0]:
             raise OutOfRange("The column _key is empty")
-        return self.shape.key_of(values)
+        return self.shape.key_of(section, values)
 
     def value_of(self, output: tuple[Any, ...]) -> bytes:
         if self.timestamp_column is not None:
@@ -58,10 +60,8 @@ class Entries:
         return value
 
 
-def check_growth(row_key: bytes, selected: tuple[Any, ...], produced: dict[bytes, bytes]) -> None:
-    size_bytes = 0
-    for key, value in produced.items():
-        size_bytes += len(key) + len(value)
+def check_growth(row_key: bytes, selected: tuple[Any, ...], size_bytes: int) -> None:
+    """Judge what a source row has produced by its size."""
     if size_bytes > MAX_ROW_BYTES:
         raise _too_large()
     if size_bytes > _MIN_JUDGED_BYTES and size_bytes > _MAX_GROWTH * (len(row_key) + size_of(selected)):

@@ -41,7 +41,7 @@ class Groups:
         """Encode what one source row gives each group: an input for each aggregate, for each time that it counts."""
         inputs: dict[bytes, list[Any]] = {}
         for key, arguments in results:
-            values = inputs.setdefault(GROUPS + self._entries.key_of([key[place] for place in self._key_places]), [])
+            values = inputs.setdefault(self._entries.key_of(GROUPS, [key[place] for place in self._key_places]), [])
             for index, accumulator in enumerate(self._accumulators):
                 values.append(accumulator.input_of(arguments[index]))
         return {group: keys.encode(values) for group, values in inputs.items()}

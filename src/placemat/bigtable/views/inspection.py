@@ -6,6 +6,7 @@ from placemat.bigtable.views.layout import SKIPPED, Totals, skipped_rows
 from placemat.bigtable.views.registry import View, Views
 from placemat.rpc.control import find_target
 from placemat.rpc.control_requests import Checked, Fault, ViewStatus
+from placemat.rpc.status_requests import ActiveFault, EndFault
 from placemat.storage import keys
 from placemat.storage.store import pages
 
@@ -35,11 +36,25 @@ def pause(views: Views, fault: Fault) -> str | None:
     return name
 
 
+def list_pauses(views: Views) -> list[ActiveFault]:
+    return [ActiveFault("pause", view.name) for view in views.all() if view.is_paused]
+
+
+def resume_one(views: Views, fault: EndFault) -> None:
+    for view in views.all():
+        if (fault.kind, fault.target) == ("pause", view.name):
+            _resume(view)
+
+
 def resume_all(views: Views) -> None:
     for view in views.all():
-        view.is_paused = False
-        for copy in view.copies.values():
-            copy.resume()
+        _resume(view)
+
+
+def _resume(view: View) -> None:
+    view.is_paused = False
+    for copy in view.copies.values():
+        copy.resume()
 
 
 def _status(view: View, copy: Copy) -> ViewStatus:

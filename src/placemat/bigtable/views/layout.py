@@ -1,4 +1,4 @@
-"""What a view keeps under its id in a cluster's store, and the form of its entries.
+"""What each copy of a view keeps, and the form of its entries.
 
     "e", the key columns           an entry: the other columns
     "k", source row key            why that row was left out; with a further TRUE, why that group was
@@ -7,15 +7,15 @@
     "g", the key columns           a group's running totals
     "v", group, aggregate, value   how many of a group's inputs have that value, where totals cannot be undone
     "m", "t"                       the copy's progress, and its `Totals`
-    "j", "z"                       the journal of its `Buffer`, and the second copy that a check builds
 
+These are the keys of its `Buffer`, which packs them in the store. A check builds its second copy under a further "z".
 Key columns are in the service's ordered code, each followed by its separator, so ReadRows can seek too.
 """
 
-from collections.abc import Sequence
 from typing import Any, Final
 
 import msgspec
+from librt.strings import BytesWriter
 
 from placemat.bigtable.query import ordered_code
 from placemat.bigtable.query.ordered_code import SEPARATOR
@@ -84,13 +84,14 @@ class EntryShape:
             place for place, column in enumerate(self.value_columns) if kinds[column] is Kind.TIMESTAMP
         ]
 
-    def key_of(self, values: Sequence[Any]) -> bytes:
+    def key_of(self, section: bytes, values: list[Any]) -> bytes:
         """Encode the values of the key columns, or of the first few. None of them is NULL."""
-        parts: list[bytes] = []
-        for place in range(len(values)):
-            parts.append(key_part(values[place], self.key_kinds[place]))
-        parts.append(b"")
-        return SEPARATOR.join(parts)
+        out = BytesWriter()
+        out.write(section)
+        for place, value in enumerate(values):
+            out.write(key_part(value, self.key_kinds[place]))
+            out.write(SEPARATOR)
+        return out.getvalue()
 
     def key_values(self, key: bytes) -> list[Any]:
         """Decode a key that starts with the byte of its section."""

@@ -234,7 +234,8 @@ class Views:
         for replica in view.table.replicas:
             if replica not in view.copies:
                 on_filled = partial(self._note_filled, view, replica)
-                copy = Copy(view.name, view.record.id, view.definition, replica, self._running, on_filled)
+                trail_micros = view.table.instance.trail_micros
+                copy = Copy(view.name, view.record.id, view.definition, replica, self._running, on_filled, trail_micros)
                 view.copies[replica] = copy
                 copy.start()
 

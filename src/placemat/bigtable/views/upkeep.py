@@ -6,15 +6,22 @@
     a rescan            every row again: after the copy has let go of the log, or when a rule has shortened the life of
                         cells, as the times in the queue are then too late
 
+Rows that were written mostly come by `Handover`, in the order of the log. Everything else reads the table as it is by
+then, which may be ahead of that. Refreshing a row from an earlier state does no lasting harm, as the later one follows.
+
 The log is followed before any scan starts, so whatever a scan misses is in the log. A scan's place is committed to the
 buffer with the last of the work that it covers, and the log's is saved with the buffer.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable
+from itertools import chain
 
 import msgspec
 from msgspec.structs import replace
 
+from placemat.bigtable.changelog import Change
+from placemat.bigtable.handover import Handover, Written
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.rows.layout import END_OF_TABLE, merged
 from placemat.bigtable.views.buffer import Buffer
@@ -45,7 +52,13 @@ class Upkeep:
     """`make_room` is called after each step, when the buffer is fit to be saved."""
 
     def __init__(
-        self, definition: Definition, replica: Replica, buffer: Buffer, follower: str, make_room: Callable[[], None]
+        self,
+        definition: Definition,
+        replica: Replica,
+        buffer: Buffer,
+        follower: str,
+        handover: Handover,
+        make_room: Callable[[], None],
     ) -> None:
         stored = buffer.get(PROGRESS)
         self.progress = Progress() if stored is None else msgspec.msgpack.decode(stored, type=Progress)
@@ -56,7 +69,11 @@ class Upkeep:
         self._replica = replica
         self._buffer = buffer
         self._follower = follower
+        self._handover = handover
         self._make_room = make_room
+        self._last_seen = 0
+        """The buffer reflects no change after this position, even in part."""
+        self._note_table_read()
 
     @property
     def position(self) -> int | None:
@@ -75,15 +92,20 @@ class Upkeep:
         is_due = expiry_micros is not None and expiry_micros <= now_micros
         return is_due or (self._position or 0) < position or self.is_scanning
 
-    def take_turn(self) -> None:
-        """Do a bounded share of each kind of work."""
+    def take_turn(self, last_due: int) -> None:
+        """Do a bounded share of each kind of work. Changes after the position `last_due` are left for later."""
         try:
-            self._apply_changes(self._follow_log())
+            position = self._follow_log()
+            if commits := self._handover.take(position, last_due):
+                self._apply_written(commits)
+            elif position < last_due:
+                self._apply_changes(self._replica.log.read_after(position, last_due))
             self._apply_expiries()
             self._rescan()
             self._fill()
         except Exception:
             self.next_expiry_micros = _UNKNOWN
+            self._note_table_read()
             raise
 
     def _follow_log(self) -> int:
@@ -97,8 +119,15 @@ class Upkeep:
             self._position = position
         return position
 
-    def _apply_changes(self, position: int) -> None:
-        changes = self._replica.log.read_after(position) if position < self._replica.log.end else []
+    def _apply_written(self, commits: list[Written]) -> None:
+        # A row that the table lacked has no contribution, unless the view has looked ahead or has yet to rescan.
+        is_exact = commits[0].position > self._last_seen and not self.is_scanning
+        refresh = self._start()
+        refresh.written(commits, self.progress.filled_to, is_exact)
+        self._finish(refresh, reads_table=False)
+        self._position = commits[-1].position
+
+    def _apply_changes(self, changes: list[Change]) -> None:
         filled_to = self.progress.filled_to
         for start, end in merged([change.dropped for change in changes if change.dropped is not None]):
             while start < min(end, filled_to):
@@ -106,7 +135,8 @@ class Upkeep:
                 page, start = leading_rows(self._replica.rows, (start, min(end, filled_to)), self._buffer)
                 refresh.page(page)
                 self._finish(refresh)
-        row_keys = sorted({row_key for change in changes for row_key in change.row_keys if row_key < filled_to})
+        row_keys = sorted(dict.fromkeys(chain.from_iterable(change.row_keys for change in changes)))
+        del row_keys[bisect_left(row_keys, filled_to) :]
         for offset in range(0, len(row_keys), _ROWS_PER_STEP):
             refresh = self._start()
             refresh.rows(row_keys[offset : offset + _ROWS_PER_STEP])
@@ -158,13 +188,18 @@ class Upkeep:
         now_micros = now_micros or replica.clock.now_micros()
         return Refresh(self._definition, replica.rows, self._buffer, replica.retention, now_micros)
 
-    def _finish(self, refresh: Refresh, **changes: object) -> None:
+    def _finish(self, refresh: Refresh, reads_table: bool = True, **changes: object) -> None:
         refresh.commit()
+        if reads_table:
+            self._note_table_read()
         if changes:
             self._record(replace(self.progress, **changes))
         times = [time for time in (self.next_expiry_micros, refresh.first_expiry_micros) if time is not None]
         self.next_expiry_micros = min(times, default=None)
         self._make_room()
+
+    def _note_table_read(self) -> None:
+        self._last_seen = self._replica.log.end + 1  # A commit's rows can be read a moment before its record can.
 
     def _adopt_rules(self) -> None:
         """Record the rules by which expiries will be worked out, and rescan if any is stricter than all before it."""

@@ -16,9 +16,19 @@ from placemat.bigtable.tables import Tables
 from placemat.bigtable.views import inspection
 from placemat.bigtable.views.registry import Views
 from placemat.rpc.control import find_target
-from placemat.rpc.control_requests import Advice, Advise, Check, ClearFaults, ClockMoved, Fault, ListViews, Settle
+from placemat.rpc.control_requests import (
+    Advice,
+    Advise,
+    Check,
+    ClearFaults,
+    ClockMoved,
+    ExplainQuery,
+    Fault,
+    ListViews,
+    Settle,
+)
 from placemat.rpc.host import Host
-from placemat.runtime.clock import Clock
+from placemat.rpc.status_requests import EndFault, ListFaults
 from placemat.sql.dialect import Dialect
 
 if TYPE_CHECKING:
@@ -29,7 +39,7 @@ _INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
 
 
 def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewReadsApi:
-    engine = cache(partial(_load_engine, host.clock))
+    engine = cache(partial(_load_engine, host))
     views = Views(host.catalog, tables, engine, ViewCreations(host.operations, host.clock))
     logical_views = LogicalViews(host.catalog, instances, tables)
     planner = Planner(engine, tables, views, logical_views)
@@ -48,8 +58,11 @@ def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewR
     host.control.on(ListViews, lambda _: inspection.list_views(views))
     host.control.on(Check, lambda _: inspection.check_views(views))
     host.control.on(Fault, partial(inspection.pause, views))
+    host.control.on(ListFaults, lambda _: inspection.list_pauses(views))
+    host.control.on(EndFault, partial(inspection.resume_one, views))
     host.control.on(ClearFaults, lambda _: inspection.resume_all(views))
     host.control.on(Advise, partial(_advise, instances, adviser))
+    host.control.on(ExplainQuery, planner.explain)
     return ViewReadsApi(views, FilterCompiler(host.random))
 
 
@@ -68,10 +81,12 @@ def _advise(instances: Instances, adviser: Callable[[], "Adviser"], request: Adv
 # These two are imported on first use, which keeps them out of the server's start-up.
 
 
-def _load_engine(clock: Clock) -> "Engine":
-    from placemat.sql.engine import Engine
+def _load_engine(host: Host) -> "Engine":
+    from placemat.sql.engine import Engine, Shuffle
 
-    return Engine(Dialect.BIGTABLE, clock)
+    # A resume token stands for all the rows up to a key, so rows may move only within one batch of the scan.
+    shuffle = Shuffle(host.random.getrandbits(64), reads_ahead=False) if host.strict else None
+    return Engine(Dialect.BIGTABLE, host.clock, shuffle=shuffle)
 
 
 def _load_adviser(tables: Tables, views: Views) -> "Adviser":

@@ -59,7 +59,7 @@ class _Piece:
 class Draft:
     def __init__(self, rows: Rows, row_key: bytes, store_key: bytes, stored: bytes | None) -> None:
         self.row_key = row_key
-        self._store_key = store_key
+        self.store_key = store_key
         self.changed = False
         # In a replicated table, writes change the draft only through this.
         self.journal: Journal | None = None
@@ -67,7 +67,7 @@ class Draft:
         self._tokens: dict[bytes, bytes] | None = None
         # The pieces read from the store so far, by key; None if the stored row is not wide.
         self._loaded: dict[bytes, bytes] | None = None
-        self._stored = stored
+        self.stored = stored
         self._is_whole = stored is None or not is_wide(stored)
         if self._is_whole:
             self._pieces = [_Piece(ROW_START, [] if stored is None else encoding.decode(stored))]
@@ -168,7 +168,7 @@ class Draft:
         if self._is_whole:
             cells = self._pieces[0].cells if len(self._pieces) == 1 else self.between(ROW_START, ROW_END)
             if encoding.size_bytes(cells) <= _MAX_PIECE_BYTES:
-                batch.writes[self._store_key] = encoding.encode(self.row_key, cells) if cells else None
+                batch.writes[self.store_key] = encoding.encode(self.row_key, cells) if cells else None
                 if loaded is not None:
                     for key in loaded:
                         batch.delete(key)
@@ -193,14 +193,14 @@ class Draft:
             if loaded.get(key) != value:
                 batch.put(key, value)
         size_bytes = _total_bytes(saved)
-        if self._loaded is not None and self._stored is not None:
-            size_bytes += stored_bytes(self._stored) - _total_bytes(loaded)
-        batch.put(self._store_key, new_marker(size_bytes))
+        if self._loaded is not None and self.stored is not None:
+            size_bytes += stored_bytes(self.stored) - _total_bytes(loaded)
+        batch.put(self.store_key, new_marker(size_bytes))
         if not saved:
             for entries in pages(self._rows.store, prefix, keys.prefix_end(prefix), False, 1):
                 if any(key not in loaded for key, _ in entries):
                     return
-            batch.delete(self._store_key)
+            batch.delete(self.store_key)
 
     def _pieces_between(self, start: Cell, end: Cell) -> list[_Piece]:
         if not self._is_whole:

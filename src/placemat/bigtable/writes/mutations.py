@@ -49,6 +49,7 @@ class Mutation(Cell):
         self.has_raw_qualifier = False
         self.has_raw_timestamp = False
         self.input_field: i64 = 0
+        self._holds_state = False
 
     def check(self, rules: TableRules) -> None:
         if self.kind == SET_CELL:
@@ -112,10 +113,13 @@ class Mutation(Cell):
             raise InvalidArgument(f"{name}.timestamp must be a raw_timestamp_micros.")
         self._check_timestamp(rules)
         _check_value_size(len(self.value))
+        if self._holds_state:  # It has been checked before.
+            return
         if self.kind == ADD_TO_CELL:
             self.value = aggregate.state_to_add(self.input_field, self.value)
         elif self.input_field != NO_INPUT:
             self.value = aggregate.state_to_merge(self.input_field, self.value)
+        self._holds_state = True
         fibers.share_time()
 
 
@@ -138,16 +142,20 @@ class Mutate(RowWrite):
         # When the client first sent the write, or 0 if it has not said.
         self.first_sent_micros = 0
 
-    def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
+    def check(self, rules: TableRules) -> None:
+        """Raise if it is invalid whatever the row holds."""
         _check_request(self.row_key, len(self.mutations))
         _check_mutations(self.mutations, rules)
+        if len(self.token) > 0 and not MIN_TOKEN_BYTES <= len(self.token) <= MAX_TOKEN_BYTES:
+            raise InvalidArgument(f"idempotency.token must have from {MIN_TOKEN_BYTES} to {MAX_TOKEN_BYTES} bytes.")
+
+    def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
+        self.check(rules)
         if len(self.token) == 0 or self._claim_token(draft, now_micros):
             _apply_mutations(self.mutations, draft, rules, now_micros, self.token)
 
     def _claim_token(self, draft: Draft, now_micros: i64) -> bool:
         """Return False if the write has been applied before. Only aggregates need protecting from that."""
-        if not MIN_TOKEN_BYTES <= len(self.token) <= MAX_TOKEN_BYTES:
-            raise InvalidArgument(f"idempotency.token must have from {MIN_TOKEN_BYTES} to {MAX_TOKEN_BYTES} bytes.")
         if not any(mutation.kind >= ADD_TO_CELL for mutation in self.mutations):
             return True
         if draft.token_stamp(self.token) is not None:

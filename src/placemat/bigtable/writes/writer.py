@@ -15,6 +15,7 @@ from typing import Final, TypeVar, cast
 
 from placemat.bigtable.changelog import ChangeLog, DroppedRow
 from placemat.bigtable.edits import UNREPLICATED, CommitClock, Drop, Effect
+from placemat.bigtable.handover import Written
 from placemat.bigtable.rows.layout import Rows, Span
 from placemat.bigtable.writes.draft import Draft
 from placemat.bigtable.writes.journal import Commit, Recorder, families_of
@@ -146,18 +147,21 @@ class Writer:
 
         batch = Batch()
         changed_keys: list[bytes] = []
+        written = Written() if self._log.handovers else None
         for draft in drafts.values():
             if marks is not None and draft.journal is not None:
                 marks.save(batch, draft.journal)
             if draft.changed:
                 draft.save(batch)
                 changed_keys.append(draft.row_key)
+                if written is not None:
+                    written.add(draft.row_key, draft.stored, batch.writes[draft.store_key])
                 if len(changed_keys) % _ROWS_PER_TIME_CHECK == 0:
                     fibers.share_time()
         effects: list[Effect] | None = None if commit is None else commit.effects
         if changed_keys or batch.writes or effects:
             self._preserve(batch)
-            self._log.commit(batch, commit_micros, changed_keys, None, effects)
+            self._log.commit(batch, commit_micros, changed_keys, None, effects, None, written)
 
     def _begin(self, commit_micros: int, rules: TableRules) -> Commit | None:
         """Start taking down edits, if other clusters or a change stream need them."""
