@@ -1,7 +1,5 @@
 """Queries: SELECT, and the clauses and set operations around it."""
 
-from abc import abstractmethod
-
 from msgspec.structs import replace
 
 from placemat.sql.syntax import tree
@@ -16,9 +14,9 @@ _UNBUILT_GROUPINGS = (("ROLLUP",), ("CUBE",), ("GROUPING", "SETS"), ("ALL",), ("
 class QueryParser(SourceParser):
     _enclosing_queries = 0
 
-    @abstractmethod
     def pipeline(self, first: tree.QueryBody | tree.Source) -> tree.Pipeline:
-        """Parse any pipe operators."""
+        """Parse any pipe operators, which only the parser of whole statements knows."""
+        raise self.unexpected()
 
     def query(self) -> tree.Query:
         enclosing_depth, self.depth = self.depth, 0
