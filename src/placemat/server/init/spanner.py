@@ -7,6 +7,7 @@ that it had run.
 """
 
 import hashlib
+import logging
 import re
 import secrets
 from collections import Counter
@@ -32,6 +33,8 @@ from placemat.sql.dialect import Dialect
 _STEP_PREFIX = "sql "
 _SUMMARY_CHARACTERS = 60
 _LINE_IN_MESSAGE = re.compile(r"(?<=\[at )\d+(?=:\d+\])|(?<=on line )\d+(?=, column)")
+
+_log = logging.getLogger(__name__)
 
 
 class _Step(Struct, frozen=True):
@@ -82,6 +85,7 @@ def apply_database(caller: Caller, journal: Journal, plan: DatabasePlan) -> None
             lambda present: refuse_change("dialect", present.dialect.value, plan.dialect.value),
         )
     entries = journal.entries(plan.name)
+    word_on_edits = _word_on_edits(entries, steps)
     with SpannerSession(caller.channel, Target(plan.name, plan.dialect)) as session:
         for step in steps:
             if (entry := entries.get(step.key)) is None or not entry.is_done:
@@ -90,8 +94,11 @@ def apply_database(caller: Caller, journal: Journal, plan: DatabasePlan) -> None
                 except StatusError as error:
                     fibers.checkpoint()  # Raises again if the error was the server's stop, leaving the step in doubt.
                     journal.write(plan.name, {step.key: None})
-                    raise error_of(error.code.name, error.message + _word_on_edits(entries, steps)) from None
+                    raise error_of(error.code.name, error.message + word_on_edits) from None
                 journal.write(plan.name, {step.key: step.done})
+                if word_on_edits:  # An edited CREATE TABLE IF NOT EXISTS succeeds, and does nothing.
+                    _log.warning("%s has a new statement, which has run.%s", step.origin, word_on_edits)
+                    word_on_edits = ""
         for data in plan.data:
             with blaming(data.origin):
                 journal.load(plan.name, session, data)

@@ -1,0 +1,19 @@
+# Untested: this has never been built by a container engine. docs/server.md says what has been checked.
+FROM python:3.13 AS build
+COPY . /source
+RUN python -m venv /opt/placemat \
+    && /opt/placemat/bin/pip install --no-cache-dir --constraint /source/requirements.lock "/source[postgres]"
+
+FROM python:3.13-slim
+COPY --from=build /opt/placemat /opt/placemat
+RUN useradd --create-home placemat && mkdir /data /init && chown placemat /data
+USER placemat
+ENV PATH=/opt/placemat/bin:$PATH PLACEMAT_HOST=0.0.0.0 PLACEMAT_INIT=/init
+# The default data folder is ./placemat-data. Naming none leaves PLACEMAT_MEMORY and PLACEMAT_STORE free to be set.
+WORKDIR /data
+VOLUME /data
+EXPOSE 8086 9010 9020
+HEALTHCHECK --interval=2s --start-period=5m \
+    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 9020); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
+ENTRYPOINT ["placemat"]
+CMD ["serve"]
