@@ -94,7 +94,7 @@ class PlacementSite(Struct):
 class Whereabouts(Struct):
     name: str
     kind: str
-    """table, placement table, global index, local index, remote index or foreign-key index."""
+    """table, placed table, global index, local index, remote index or foreign-key index."""
     table: str
     partitions: list[str]
 

@@ -27,7 +27,7 @@ def _topology(databases: Databases, name: str) -> DatabaseTopology | None:
     layout = databases.open(name).transactions.strong_snapshot().layout
     objects = []
     for table in layout.schema.tables.values():
-        objects.append(_whereabouts(layout.rows(table), "placement table" if table.placed else "table"))
+        objects.append(_whereabouts(layout.rows(table), "placed table" if table.placed else "table"))
         for index in layout.schema.indexes_on(table):
             kind = "foreign-key" if index.managed else index.kind.value.lower()
             objects.append(_whereabouts(layout.entries(index), f"{kind} index"))

@@ -8,18 +8,8 @@ import pytest
 from placemat.rpc.messages import pool
 from placemat.web.endpoints import MAX_BODY_BYTES
 from placemat.web.rest.api import HELD_BYTES
-from placemat.web.rest.routes import Routes, rules_of
+from placemat.web.rest.routes import SERVICES, Routes, rules_of
 from tests.web.site import FREIGHT, PARCELS, PROJECT, SHOP, WORLD, encoded
-
-SERVICES = [
-    "google.spanner.v1.Spanner",
-    "google.spanner.admin.database.v1.DatabaseAdmin",
-    "google.spanner.admin.instance.v1.InstanceAdmin",
-    "google.bigtable.v2.Bigtable",
-    "google.bigtable.admin.v2.BigtableTableAdmin",
-    "google.bigtable.admin.v2.BigtableInstanceAdmin",
-    "google.longrunning.Operations",
-]
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +20,7 @@ def session(site):
 
 
 def test_every_route_leads_to_its_own_method():
-    routes, astray, tried = Routes(SERVICES), [], 0
+    routes, astray, tried = Routes(), [], 0
     for method in (method for name in SERVICES for method in pool.FindServiceByName(name).methods):
         for http_method, template, _ in rules_of(method):
             start, _, rest = template.partition("{")

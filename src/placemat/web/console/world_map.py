@@ -48,6 +48,8 @@ class Marker(Struct, frozen=True):
     caption: str
     label_x: float
     label_y: float
+    label_anchor: str
+    """As SVG's `text-anchor`: a label is aligned towards its marker."""
 
 
 class Arc(Struct, frozen=True):
@@ -105,7 +107,8 @@ def draw(places: list[Place], caller: str | None, hops: list[Hop]) -> WorldMap:
         box = _free_box(x, y, max(len(region), len(caption) * 0.82) * _CHARACTER_WIDTH, taken)
         taken.append(box)
         role, colour = (here[0].role, colours[here[0].holder]) if here else ("", 0)
-        markers.append(Marker(region, x, y, role, colour, region == caller, caption, (box[0] + box[2]) / 2, box[1]))
+        label_x, anchor = (box[0], "start") if box[0] > x else (box[2], "end") if box[2] < x else (x, "middle")
+        markers.append(Marker(region, x, y, role, colour, region == caller, caption, label_x, box[1], anchor))
     return WorldMap(_land(view), markers, arcs, colours)
 
 
@@ -159,6 +162,6 @@ def _free_box(x: float, y: float, width: float, taken: list[_Box]) -> _Box:
 def _boxes_around(x: float, y: float, width: float) -> Iterator[_Box]:
     for gap in (14, 30, 46):
         lefts = {0: x - width / 2, 1: x + gap, -1: x - gap - width}
-        tops = {0: y - _LABEL_HEIGHT / 2, 1: y + gap - 2, -1: y - gap - _LABEL_HEIGHT}
         for across, down in ((0, 1), (1, 0), (-1, 0), (0, -1), (1, 1), (-1, 1), (1, -1), (-1, -1)):
-            yield lefts[across], tops[down], lefts[across] + width, tops[down] + _LABEL_HEIGHT
+            top = y - _LABEL_HEIGHT / 2 + down * (gap if across else gap + _LABEL_HEIGHT / 2 - 2)
+            yield lefts[across], top, lefts[across] + width, top + _LABEL_HEIGHT

@@ -5,7 +5,7 @@ first, so the start of a stream is held back. Most streams end within that. A lo
 cost, and if it then fails, the error is the last element of the array.
 """
 
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Generator
 from contextlib import closing
 from functools import partial
 from itertools import chain
@@ -43,7 +43,7 @@ _BIGTABLE_OPERATIONS = "operations/"
 class RestApi:
     def __init__(self, router: Router) -> None:
         self._router = router
-        self._routes = Routes(sorted(router.service_names))
+        self._routes = Routes()
 
     def serve(self, request: Request, body: bytes) -> Response | Stream:
         http_method = request.method
@@ -105,8 +105,7 @@ def _streamed_array(held: list[bytes], rest: Generator[bytes, None, None]) -> Ge
     with closing(rest):
         yield b"[" + held[0]
         try:
-            later: Iterator[bytes] = chain(held[1:], rest)
-            for text in later:
+            for text in chain(held[1:], rest):
                 yield b",\n" + text
         except StatusError as error:
             yield b",\n" + error_json(error)

@@ -5,14 +5,25 @@ fields of the request, and may end in a verb. In a variable's pattern `*` is one
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 from urllib.parse import unquote
 
 from msgspec import Struct
 
+from placemat.client import channel
 from placemat.rpc.messages import pool, protobuf
 from placemat.runtime.errors import NotFound
+
+SERVICES = (
+    channel.SPANNER,
+    channel.DATABASE_ADMIN,
+    channel.SPANNER_INSTANCE_ADMIN,
+    channel.BIGTABLE,
+    channel.TABLE_ADMIN,
+    channel.BIGTABLE_INSTANCE_ADMIN,
+    "google.longrunning.Operations",
+)
 
 _VARIABLE = re.compile(r"\{([\w.]+)(?:=([^}]*))?\}")
 _WILDCARDS = {"*": "[^/]+", "**": ".+"}
@@ -33,9 +44,9 @@ class Route(Struct, frozen=True):
 
 
 class Routes:
-    def __init__(self, service_names: Iterable[str]) -> None:
+    def __init__(self) -> None:
         self._by_ending: dict[tuple[str, str], list[Route]] = {}
-        for service_name in service_names:
+        for service_name in SERVICES:
             for method in pool.FindServiceByName(service_name).methods:
                 for http_method, template, body in rules_of(method):
                     path, verb = _split_verb(template)
