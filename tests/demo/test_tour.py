@@ -1,13 +1,16 @@
 """`placemat demo`, run small."""
 
 import os
+import pty
 import re
 import signal
 import subprocess
 import sys
+from itertools import takewhile
 
 import psutil
 import pytest
+import requests
 
 from placemat.demo.datasets import read_airports, read_flights
 from placemat.demo.flights import AIRCRAFT
@@ -81,8 +84,32 @@ def test_each_design_reports_its_costs(output, design, costs, verdict):
     assert table_after(output, "Side by side, from Europe")[design][:2] == costs[::2]
 
 
-def test_one_row_of_each_is_enough(tmp_path):
-    assert "The scan found 1 flight in" in run_demo(tmp_path, 1, 1)
+def test_off_a_terminal_it_says_how_to_see_the_console(output):
+    assert "Run placemat demo in a terminal" in output
+
+
+def test_on_a_terminal_it_waits_with_the_console_open(tmp_path):
+    ours, theirs = pty.openpty()
+    command = [*COMMAND, "--flights=1", "--airports=1"]
+    with (
+        subprocess.Popen(command, env=environment(tmp_path) | {"TERM": "dumb"}, stdin=theirs, stdout=theirs) as demo,
+        open(ours, errors="replace") as terminal,
+        requests.Session() as http,
+    ):
+        os.close(theirs)
+        try:
+            shown = "".join(takewhile(lambda line: "Press Enter" not in line, terminal))
+            assert "The scan found 1 flight in" in shown
+            http.trust_env = False
+            console = re.search(r"http://[\d.:]+", shown)[0]
+            page = http.get(f"{console}/console/projects/demo/instances/world/databases/by_place/regions", timeout=20)
+            assert "LocalByIata" in page.text
+        finally:
+            os.write(ours, b"\n")
+        assert any("Run your own" in line for line in terminal)
+        assert any("--region" in line for line in terminal)
+        assert demo.wait(timeout=60) == 0
+    assert list(tmp_path.iterdir()) == []
 
 
 def test_no_two_rows_of_the_data_share_a_key():

@@ -13,7 +13,7 @@ def demo(
     flights: Annotated[int | None, Option(metavar="N", min=1, help="Load only N flights.  [default: all]")] = None,
     airports: Annotated[int | None, Option(metavar="N", min=1, help="Load only N airports.  [default: all]")] = None,
 ) -> None:
-    """Tour both APIs on real data, with a temporary server."""
+    """Tour both APIs on real data, with a temporary server, and end in its web console."""
     try:
         from placemat.demo import tour
     except ImportError as error:

@@ -64,7 +64,6 @@ def show(server: RunningServer, limit: int | None) -> None:
     airports = read_airports(limit, first_icao=BRUSSELS)
     brussels = airports[0]
     instance = _create_instance()
-    from_europe: dict[Design, Costs] = {}
 
     screen.say(
         "One database can span several partitions, each with its own storage in its own part of the world. Here "
@@ -85,8 +84,8 @@ def show(server: RunningServer, limit: int | None) -> None:
             "The placement is real, but the distance is modelled. These times estimate the network trips between "
             "regions. They are good for comparing designs, and are not Google's latencies."
         )
-        for design in (designs.NO_INDEX, designs.GLOBAL, designs.LOCAL, designs.GLOBAL_AND_LOCAL):
-            from_europe[design] = _try_design(world, design, brussels)
+        tried = [designs.NO_INDEX, designs.GLOBAL, designs.LOCAL, designs.GLOBAL_AND_LOCAL]
+        from_europe = _try_designs(world, tried, brussels)
 
     screen.step("When the key does not start with the place")
     screen.say(
@@ -97,8 +96,7 @@ def show(server: RunningServer, limit: int | None) -> None:
     screen.code(*designs.KEYED_BY_CODE)
     with _world(server, instance, "by_code", designs.KEYED_BY_CODE) as world:
         _load(world.database, airports)
-        for design in (designs.REMOTE, designs.GLOBAL_AND_REMOTE):
-            from_europe[design] = _try_design(world, design, brussels)
+        from_europe |= _try_designs(world, [designs.REMOTE, designs.GLOBAL_AND_REMOTE], brussels)
 
     _compare(from_europe)
 
@@ -149,15 +147,24 @@ def _show_placement(caller: Caller, data: Path, airport: Airport) -> None:
     screen.takeaway(f'On disk, the text "{airport.name}" is only in the files of {" and ".join(sorted(stores))}.')
 
 
+def _try_designs(world: World, tried: list[Design], airport: Airport) -> dict[Design, Costs]:
+    """The last design's indexes are left in place, for the console to show."""
+    from_europe = {}
+    for design in tried:
+        from_europe[design] = _try_design(world, design, airport)
+        if design is not tried[-1]:
+            _migrate(world.database, [f"DROP INDEX {index.name}" for index in design.indexes])
+    return from_europe
+
+
 def _try_design(world: World, design: Design, airport: Airport) -> Costs:
-    """Show what a design costs from each region, and return its costs from Europe. Its indexes are then dropped."""
+    """Show what a design costs from each region, and return its costs from Europe."""
     screen.step(design.name)
     screen.say(design.idea)
     ddl = [index.ddl for index in design.indexes]
     screen.code(*ddl, design.query)
     _migrate(world.database, ddl)
     costs = {region: _measure(caller, design.query, airport) for region, caller in world.callers.items()}
-    _migrate(world.database, [f"DROP INDEX {index.name}" for index in design.indexes])
 
     screen.table(
         ["Caller in", ">Read", "Touches", ">Write", "Touches"],

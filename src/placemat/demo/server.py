@@ -15,6 +15,8 @@ from placemat.runtime.errors import Unavailable
 
 class RunningServer(NamedTuple):
     address: str
+    console: str
+    """Its URL."""
     regions: dict[str, str]
     """For each region, an address whose callers count as being there."""
     data: Path
@@ -27,14 +29,14 @@ def temporary_server(regions: Iterable[str]) -> Iterator[RunningServer]:
         data, ready_file = Path(folder, "data"), Path(folder, "ready.json")
         command = [sys.executable, "-P", "-m", "placemat", "serve", "--port=0", f"--data={data}"]
         command += [f"--ready-file={ready_file}", *(f"--region={region}" for region in regions)]
-        # Settings meant for the user's own server must not reach this one.
+        # Settings meant for the user's own server, in variables or in the current folder, must not reach this one.
         environment = {name: value for name, value in os.environ.items() if not name.startswith("PLACEMAT_")}
-        with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE) as process:
+        with subprocess.Popen(command, env=environment, cwd=folder, stdout=subprocess.PIPE) as process:
             try:
                 # It greets once it is ready. If it cannot start, it gives the cause on the stderr that we share.
                 if not (process.stdout and process.stdout.readline()):
                     raise Unavailable("The demo's server did not start.")
                 ready = json.loads(ready_file.read_text())
-                yield RunningServer(ready["grpc"], ready["regions"], data)
+                yield RunningServer(ready["grpc"], ready["http"], ready["regions"], data)
             finally:
                 process.kill()

@@ -1,12 +1,13 @@
 """The demo from start to finish."""
 
 import os
+import sys
 import time
 
-from placemat.demo import airports, datasets, flights, screen
+from placemat.demo import airports, datasets, designs, flights, screen
 from placemat.demo.clients import keep_clients_on_loopback
-from placemat.demo.server import temporary_server
-from placemat.server.settings import DEFAULT_DATA_FOLDER, DEFAULT_HOST, DEFAULT_PORTS
+from placemat.demo.server import RunningServer, temporary_server
+from placemat.server.settings import DEFAULT_DATA_FOLDER, DEFAULT_HOST, DEFAULT_HTTP_PORT, DEFAULT_PORTS
 
 
 def run(flight_limit: int | None, airport_limit: int | None) -> None:
@@ -27,12 +28,14 @@ def run(flight_limit: int | None, airport_limit: int | None) -> None:
         screen.say(datasets.CREDITS)
         flights.show(server.address, flight_limit)
         airports.show(server, airport_limit)
+        seconds = time.perf_counter() - started
+        _offer_console(server)
 
     spanner_port, bigtable_port = DEFAULT_PORTS
     screen.chapter("Run your own")
     screen.say(
-        f"That took {screen.duration(time.perf_counter() - started)}. The demo's server is stopped and its data "
-        f"deleted. This starts one that keeps its data in ./{DEFAULT_DATA_FOLDER}:"
+        f"The tour took {screen.duration(seconds)}. Its server is stopped and its data deleted. This starts one that "
+        f"keeps its data in ./{DEFAULT_DATA_FOLDER}, with the console at http://{DEFAULT_HOST}:{DEFAULT_HTTP_PORT}:"
     )
     screen.code("placemat serve")
     screen.say("Then point your application at it, with no change to its code:")
@@ -41,3 +44,19 @@ def run(flight_limit: int | None, airport_limit: int | None) -> None:
         f"export SPANNER_EMULATOR_HOST={DEFAULT_HOST}:{spanner_port}",
     )
     screen.say("To call from Europe, add --region europe-west1 and use the extra port that it prints.")
+
+
+def _offer_console(server: RunningServer) -> None:
+    screen.chapter("Look around")
+    if not (sys.stdin.isatty() and sys.stdout.isatty()):
+        screen.say("Run placemat demo in a terminal, and it waits here with this data open in the web console.")
+        return
+    screen.say("The flights and the airports are still loaded. Open the web console:")
+    screen.code(server.console)
+    screen.say(
+        "Choose by_place, then SQL, and run this from europe-west1 and from asia-east1. The map shows where each "
+        "call goes."
+    )
+    screen.code(designs.GLOBAL_AND_LOCAL.query)
+    screen.say("Press Enter when you have finished.")
+    sys.stdin.readline()
