@@ -72,8 +72,7 @@ def test_null_comes_last_through_an_index(shop):
     update(shop, "INSERT INTO items (id, name) VALUES (1, NULL), (2, 'b'), (3, 'a')")
     assert query(shop, "SELECT id FROM items /*@ FORCE_INDEX = by_name */ ORDER BY name") == [(3,), (2,), (1,)]
     assert read(shop, "items", "id", spanner_v1.KeySet(keys=[["b"]]), index="by_name") == [(2,)]
-    with pytest.raises(exceptions.MethodNotImplemented, match="NULLS FIRST"):
-        read(shop, "items", "id", index="by_name")
+    assert read(shop, "items", "id", index="by_name") == [(3,), (2,), (1,)]
 
 
 def test_information_schema_is_in_its_postgresql_spelling(shop):

@@ -2,9 +2,21 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from tests.spanner.world import PLACEMENTS, Caller, failure, mutation, query, update, write
+from tests.harness import ServerProcess
+from tests.spanner.world import PLACEMENTS, Caller, World, failure, mutation, query, update, write
 
 NOTE = "CREATE TABLE Note (id INT64 NOT NULL, text STRING(MAX)) PRIMARY KEY (id)"
+
+
+def test_a_row_is_there_after_a_kill_and_a_restart(tmp_path, monkeypatch):
+    with ServerProcess(tmp_path) as process:
+        monkeypatch.setenv("SPANNER_EMULATOR_HOST", process.address)
+        caller = Caller(process.address, World().database(NOTE).name)
+        caller.commit(mutation("insert", "Note", "id text", (1, "kept")))
+        process.kill()
+    (tmp_path / "ready.json").unlink(missing_ok=True)
+    with ServerProcess(tmp_path) as process:
+        assert Caller(process.address, "", caller.session).read("Note", "id text").rows == [(1, "kept")]
 
 
 def test_a_dead_clients_lock_holds_up_only_its_row_and_only_for_ten_seconds(server, world):

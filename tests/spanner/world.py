@@ -92,10 +92,10 @@ class Answer(NamedTuple):
 class Caller:
     """Makes single calls through the generated client, with no retries. Errors are `grpc.RpcError`s."""
 
-    def __init__(self, address, database_name, session=None, multiplexed=True):
+    def __init__(self, address, database_name, session=None, multiplexed=True, role=""):
         self.stubs = SpannerGrpcTransport(channel=grpc.insecure_channel(address))
         self.api = spanner_v1.SpannerClient(transport=self.stubs)
-        template = {"database": database_name, "session": {"multiplexed": multiplexed}}
+        template = {"database": database_name, "session": {"multiplexed": multiplexed, "creator_role": role}}
         self.session = session or self.api.create_session(template).name
         self._seqno = 0
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import grpc
 import msgspec
+import pytest
 
 from tests.harness import ServerProcess
 from tests.spanner.admin.clients import Admin
@@ -126,3 +127,23 @@ def test_totals_hold_in_every_snapshot(tmp_path, monkeypatch):
             process.kill()
             assert [client.result() for client in clients] == ["UNAVAILABLE"] * CLIENTS
     assert len(built) >= 2
+
+
+@pytest.mark.parametrize("options", [READ_WRITE, OPTIMISTIC, REPEATABLE_READ])
+def test_clients_with_ranges_and_index_entries_of_their_own_are_never_aborted(server, world, options):
+    """A `Caller` does not retry, so any abort fails the test."""
+    by_cents = "CREATE UNIQUE INDEX ByCents ON Account (cents)"
+    name = world.database(*SCHEMA, by_cents, f"CREATE INDEX Remote ON Account {INDEXES['Remote']}").name
+
+    def serve(client):
+        caller, low = Caller(server.address, name), client * 1000
+        for step in range(3):
+            transaction, bounds = caller.begin(options), {"low": low, "high": low + 999}
+            for path, column in (("_base_table", "id"), ("ByCents", "cents")):
+                sql = f"SELECT COUNT(*) FROM Account@{{force_index={path}}} WHERE {column} BETWEEN @low AND @high"
+                assert caller.sql(sql, transaction, bounds).rows == [(step,)]
+            moves = [(low + n, low + 10 * step + n, HOMES[(step + n) % 3]) for n in range(step + 1)]
+            caller.commit(mutation("insert_or_update", "Account", "id cents home", *moves), transaction=transaction)
+
+    with ThreadPoolExecutor(CLIENTS) as pool:
+        list(pool.map(serve, range(CLIENTS)))

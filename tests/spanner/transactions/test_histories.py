@@ -1,5 +1,6 @@
 import pytest
 
+from placemat.spanner.transactions import sources
 from placemat.spanner.transactions.history import History
 from placemat.spanner.transactions.locks import Locks
 from placemat.spanner.transactions.timestamps import Timestamps
@@ -7,6 +8,7 @@ from tests.spanner.transactions.histories import SCHEMA, record_history, violati
 from tests.spanner.world import OPTIMISTIC, READ_WRITE, REPEATABLE_READ, REPEATABLE_READ_PESSIMISTIC, Caller
 
 STRONG = {"read_only": {}}
+breaks_the_source = pytest.mark.skipif(not sources.__file__.endswith(".py"), reason="compiled calls cannot be replaced")
 
 
 @pytest.fixture
@@ -29,6 +31,7 @@ def test_repeatable_read_loses_no_write_and_shows_none_early(callers):
     assert violation(history, final) in (None, "not serializable", "out of real-time order")
 
 
+@breaks_the_source
 @pytest.mark.parametrize(
     ("kind", "broken"), [(READ_WRITE, (Locks, "acquire")), (OPTIMISTIC, (History, "check_unchanged"))]
 )
@@ -41,6 +44,7 @@ def test_the_checker_notices_write_skew(callers):
     assert violation(*record_history(callers, [REPEATABLE_READ], 0, attempts=30)) == "not serializable"
 
 
+@breaks_the_source
 def test_the_checker_notices_stale_strong_reads(callers, monkeypatch):
     long_ago = round(callers[0].commit().response.commit_timestamp.timestamp() * 1e6)
     monkeypatch.setattr(Timestamps, "for_strong_read", lambda _: long_ago)
