@@ -107,6 +107,27 @@ def test_a_writer_held_by_the_last_round_runs_again_under_the_new_schema(monkeyp
 
 
 @on_fiber
+def test_a_rewrite_goes_in_batches_and_keeps_the_past_until_it_is_reclaimed():
+    rig = Rig()
+    rig.ddl("CREATE TABLE Tag (id INT64 PRIMARY KEY, home STRING(MAX) NOT NULL PLACEMENT KEY, word STRING(MAX))")
+    before = rig.put(*((id_, "eu", "original") for id_ in range(3000)), table="Tag")
+    rig.europe.commits_before_gate = 0
+    rig.ddl("ALTER TABLE Tag ALTER word BYTES(MAX)")
+    assert -rig.europe.commits_before_gate >= 3
+    default = "DEFAULT (PENDING_COMMIT_TIMESTAMP()) OPTIONS (allow_commit_timestamp = true)"
+    stamped = rig.ddl(f"ALTER TABLE Tag ADD seen TIMESTAMP {default}")
+    [(*values, seen)] = rig.read(2999, name="Tag")
+    assert (values, before * 1000 <= seen <= stamped * 1000) == ([2999, "eu", b"original"], True)
+    assert rig.read(2999, name="Tag", at=before) == [(2999, "eu", "original")]
+    rig.delete(table="Tag")
+    rig.clock.advance(4000)
+    rig.database.reclaim()
+    while rig.catalog.is_reclaiming():
+        fibers.checkpoint()
+    assert not rig.europe.holds("original")
+
+
+@on_fiber
 def test_a_failed_build_clears_up_whatever_its_error():
     rig = Rig()
     rig.ddl(OWNER)
@@ -125,6 +146,8 @@ def test_a_value_that_a_global_index_stops_storing_leaves_the_default_partition(
     rig.ddl("ALTER INDEX ById DROP STORED COLUMN name")
     rig.clock.advance(4000)
     rig.database.reclaim()
+    while rig.catalog.is_reclaiming():
+        fibers.checkpoint()
     assert not rig.default.holds("private")
 
 

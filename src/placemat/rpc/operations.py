@@ -7,7 +7,8 @@ from time import monotonic
 
 from placemat.rpc import paging
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, Package, micros_of, pack, protobuf, refuse_unbuilt, status_of
+from placemat.rpc.filters import parse_filter
+from placemat.rpc.messages import Message, Package, micros_of, pack, protobuf, status_of
 from placemat.rpc.router import Router
 from placemat.runtime.errors import NotFound, StatusError, Unimplemented
 from placemat.storage.catalog import Catalog
@@ -91,6 +92,13 @@ class Operations:
         self._catalog.commit(batch)
 
 
+def page_of_operations(request: Message, after: Callable[[str], Iterator[tuple[str, Message]]]) -> dict[str, object]:
+    """Return the fields of the response to any request that lists operations with a filter."""
+    test = parse_filter(request.filter, longrunning.Operation, ("name", "done", "metadata", "error", "response"))
+    operations, token = paging.page(request, lambda last: (named for named in after(last) if test(named[1])))
+    return {"operations": operations, "next_page_token": token}
+
+
 class OperationsApi:
     """One service answers for the operations of every product."""
 
@@ -102,12 +110,10 @@ class OperationsApi:
         return self._owner(request.name).get(request.name)
 
     def list_operations(self, request: Message, call: Call) -> Message:
-        refuse_unbuilt(request, "filter")
-        operations, token = paging.page(
-            request,
-            lambda after: merge(*(each.under(f"{request.name}/", after) for each in self._products), key=itemgetter(0)),
-        )
-        return longrunning.ListOperationsResponse(operations=operations, next_page_token=token)
+        def after(last: str) -> Iterator[tuple[str, Message]]:
+            return merge(*(each.under(f"{request.name}/", last) for each in self._products), key=itemgetter(0))
+
+        return longrunning.ListOperationsResponse(**page_of_operations(request, after))
 
     def wait_operation(self, request: Message, call: Call) -> Message:
         return self._owner(request.name).wait(request.name, micros_of(request.timeout) / 1e6 or _DEFAULT_WAIT_SECONDS)

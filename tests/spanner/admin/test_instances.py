@@ -176,5 +176,9 @@ def test_listing_takes_a_filter(admin):
     assert listed("name:mill labels.env:*") == []
     with pytest.raises(exceptions.InvalidArgument, match="colour"):
         listed("colour:red")
-    with pytest.raises(exceptions.MethodNotImplemented, match="OR"):
-        listed("name:a OR name:b")
+    assert listed("name:mill OR labels.env:live") == ["mill", "shop-b"]
+
+
+def test_an_update_may_clear_autoscaling(admin):
+    instance, mask = {"name": admin.instance().name, "node_count": 2}, {"paths": ["node_count", "autoscaling_config"]}
+    assert admin.instances.update_instance(instance=instance, field_mask=mask).result().node_count == 2

@@ -19,12 +19,12 @@ class Change:
 class Changes:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
-        self._lock = fibers.Lock()
+        self.lock = fibers.Lock()
 
     @contextmanager
     def begin(self, validate_only: bool = False) -> Iterator[Change]:
         """Leaving the block commits the change, unless by an exception or with `validate_only`. Blocks do not nest."""
-        with self._lock:
+        with self.lock:
             change = Change()
             yield change
             if validate_only:

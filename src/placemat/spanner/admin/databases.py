@@ -12,8 +12,10 @@ from placemat.runtime.clock import Clock
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, StatusError
 from placemat.spanner.admin import migrations, names
 from placemat.spanner.admin.changes import Change, Changes
+from placemat.spanner.admin.descriptions import describe_migration
 from placemat.spanner.admin.instances import Instances
 from placemat.spanner.admin.migrations import Migration
+from placemat.spanner.admin.records import DatabaseRecord
 from placemat.spanner.database import Database, Partition
 from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.placements import Partitions
@@ -25,16 +27,6 @@ from placemat.storage.store import Batch
 
 # A migration that ends within this time is answered as done, which spares the client its polling delay.
 _MIGRATION_WAIT_SECONDS = 2.0
-
-Report = Callable[[Batch, Migration, StatusError | None], None]
-"""Adds the state of a migration's operation to a batch."""
-
-
-class DatabaseRecord(Struct, frozen=True):
-    name: str
-    id: int
-    create_micros: int
-    drop_protection: bool = False
 
 
 class _Running(Struct, frozen=True):
@@ -53,14 +45,14 @@ class Databases:
         instances: Instances,
         operations: Operations,
         clock: Clock,
-        report: Report,
     ) -> None:
+        self.is_reserved: Callable[[str], bool] = lambda name: False
+        """Whether a database of that name is being restored."""
         self._catalog = catalog
         self._changes = changes
         self._instances = instances
         self._operations = operations
         self._clock = clock
-        self._report = report
         self._records = catalog.records("spanner database", DatabaseRecord)
         self._migrations = catalog.records("spanner migration", Migration)
         self._first_schemas = catalog.records("spanner first schema", Schema)
@@ -116,13 +108,11 @@ class Databases:
         extra: Sequence[str],
         dialect: Dialect,
         proto_descriptors: bytes,
-    ) -> tuple[DatabaseRecord, Database]:
+    ) -> DatabaseRecord:
         statement = parse_ddl(create_statement, dialect)
         if not isinstance(statement, ddl.CreateDatabase):
             raise InvalidArgument("create_statement must be a CREATE DATABASE statement.")
-        name = f"{names.check(instance_name, names.INSTANCE)}/databases/{names.check_id('database', statement.name)}"
-        if self.find(name):
-            raise AlreadyExists(f"Database already exists: {name}")
+        name = self.free_name(instance_name, statement.name)
         schema = Schema()
         if dialect is not schema.dialect:
             schema = Schema(version=1, dialect=dialect, database_id=statement.name)
@@ -134,7 +124,22 @@ class Databases:
         self._records.put(batch, name, record)
         self._first_schemas.put(batch, name, schema)
         self._catalog.commit(batch)
-        return record, self.open_within(change, name)
+        self.open_within(change, name)
+        return record
+
+    def free_name(self, instance_name: str, database_id: str) -> str:
+        name = f"{names.check(instance_name, names.INSTANCE)}/databases/{names.check_id('database', database_id)}"
+        if self.find(name) or self.is_reserved(name):
+            raise AlreadyExists(f"Database already exists: {name}")
+        return name
+
+    def add(self, change: Change, record: DatabaseRecord) -> None:
+        """Record a database whose schema and rows are already in the stores."""
+        self._records.put(change.batch, record.name, record)
+
+    def earliest_version_micros(self, name: str) -> int:
+        """The database must be open."""
+        return max(self.get(name).create_micros, self._open[name].earliest_version_micros())
 
     def _finish_creating(self, database: Database, schema: Schema) -> None:
         try:
@@ -159,7 +164,6 @@ class Databases:
         self._records.delete(change.batch, record.name)
         self._first_schemas.delete(change.batch, record.name)
         self._migrations.delete(change.batch, record.name)
-        self._operations.forget_under(change.batch, record.name)
 
     def using_partition(self, change: Change, partition_name: str) -> list[str]:
         """Return the databases with a placement in the partition, or with a migration that is about to make one."""
@@ -230,7 +234,7 @@ class Databases:
             self._migrations.delete(batch, migration.database)
         else:
             self._migrations.put(batch, migration.database, migration)
-        self._report(batch, migration, error)
+        self._operations.record(batch, migration.operation, *describe_migration(migration, error))
 
     def _new_database(self, record: DatabaseRecord) -> Database:
         partitions = self._partitions(record.name)

@@ -81,7 +81,7 @@ class Instances:
             raise AlreadyExists(f"Instance already exists: {instance.name}")
         self._config_of(instance)
         _check_instance(instance)
-        instance = self._with_new_store(change, instance, _default_partition(instance.name))
+        instance = self._with_new_store(change, instance, names.partition(instance.name, DEFAULT_PARTITION))
         self._instances.put(change.batch, instance.name, instance)
         return instance
 
@@ -116,7 +116,7 @@ class Instances:
 
     def partition_names(self) -> list[str]:
         """Return the full name of every partition of every instance, the default ones included."""
-        defaults = [_default_partition(name) for name, _ in self._instances.items()]
+        defaults = [names.partition(name, DEFAULT_PARTITION) for name, _ in self._instances.items()]
         return defaults + [name for name, _ in self._partitions.items()]
 
     def using_config(self, config_name: str) -> list[str]:
@@ -179,10 +179,6 @@ class Instances:
             raise InvalidArgument(f"The config of {allocation.name} is {allocation.config}, and cannot be updated.")
         # The time is also the etag, so it moves on even if the clock does not.
         return replace(allocation, **fields, update_micros=max(self._clock.now_micros(), allocation.update_micros + 1))
-
-
-def _default_partition(instance_name: str) -> str:
-    return f"{instance_name}/instancePartitions/{DEFAULT_PARTITION}"
 
 
 def _check_capacity(units: int) -> None:

@@ -109,6 +109,8 @@ def run(
                 recorded = len(migration.commit_micros)
             unchanged = schema.version == database.schema.version
             commit_micros = clock.now_micros() if unchanged else database.change_schema(schema)
+            if ddl.Analyze() in statements:
+                database.statistics.analyze()
             migration = _advanced(migration, len(statements), commit_micros)
         record(migration, None)
     except StatusError as error:

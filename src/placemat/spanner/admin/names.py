@@ -10,9 +10,14 @@ CONFIG = f"{PROJECT}/instanceConfigs/*"
 INSTANCE = f"{PROJECT}/instances/*"
 PARTITION = f"{INSTANCE}/instancePartitions/*"
 DATABASE = f"{INSTANCE}/databases/*"
+BACKUP = f"{INSTANCE}/backups/*"
+SCHEDULE = f"{DATABASE}/backupSchedules/*"
 
 _INSTANCE_ID = (r"[a-z][-a-z0-9]{0,62}[a-z0-9]", "2 to 64 lower-case letters, digits and hyphens")
+_BACKUP_ID = (r"[a-z][-_a-z0-9]{0,58}[a-z0-9]", "2 to 60 lower-case letters, digits, hyphens and underscores")
 _IDS = {
+    "backup": _BACKUP_ID,
+    "backup schedule": _BACKUP_ID,
     "instance": _INSTANCE_ID,
     "instance config": (
         r"custom-[-a-z0-9]{0,56}[a-z0-9]",
@@ -44,6 +49,10 @@ def check_id(kind: str, short_id: str) -> str:
 
 def config(project_name: str, config_id: str) -> str:
     return f"{project_name}/instanceConfigs/{config_id}"
+
+
+def partition(instance_name: str, partition_id: str) -> str:
+    return f"{instance_name}/instancePartitions/{partition_id}"
 
 
 def short_id(name: str) -> str:

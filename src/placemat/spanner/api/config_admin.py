@@ -7,8 +7,8 @@ from functools import partial
 from placemat.geo.replicas import ReplicaSet, is_multi_region, optional_regions
 from placemat.rpc import paging
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, Package, protobuf, refuse_unbuilt, timestamp
-from placemat.rpc.operations import Operations
+from placemat.rpc.messages import Message, Package, protobuf, timestamp
+from placemat.rpc.operations import Operations, page_of_operations
 from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
@@ -62,10 +62,10 @@ class ConfigAdmin:
         return protobuf.Empty()
 
     def list_instance_config_operations(self, request: Message, call: Call) -> Message:
-        refuse_unbuilt(request, "filter")
         prefix = names.config(names.check(request.parent, names.PROJECT), "")
-        operations, token = paging.page(request, partial(self._operations.under, prefix))
-        return admin.ListInstanceConfigOperationsResponse(operations=operations, next_page_token=token)
+        return admin.ListInstanceConfigOperationsResponse(
+            **page_of_operations(request, partial(self._operations.under, prefix))
+        )
 
     def _config_done(self, change: Change, metadata: Message, record: Config) -> Message:
         config, now = _config(record), timestamp(record.update_micros)

@@ -4,23 +4,18 @@ from functools import partial
 
 from placemat.rpc import paging
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, Package, protobuf, refuse_unbuilt, timestamp
-from placemat.rpc.operations import Operations
+from placemat.rpc.messages import Message, protobuf, refuse_unbuilt
+from placemat.rpc.operations import Operations, page_of_operations
 from placemat.rpc.router import Router
-from placemat.runtime.errors import InvalidArgument, NotFound, StatusError
+from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
-from placemat.spanner.admin.databases import DatabaseRecord
-from placemat.spanner.admin.migrations import Migration
+from placemat.spanner.admin.descriptions import admin, describe_database
+from placemat.spanner.admin.records import DatabaseRecord
 from placemat.spanner.admin.registry import Registry
-from placemat.spanner.database import Database
 from placemat.spanner.schema.bundles import descriptor_set
-from placemat.spanner.schema.options import DEFAULT_RETENTION
-from placemat.spanner.schema.spelling import API_NAMES, spelling
+from placemat.spanner.schema.spelling import spelling
 from placemat.sql.dialect import Dialect
-from placemat.storage.store import Batch
-
-admin = Package("google.spanner.admin.database.v1")
 
 
 class DatabaseAdmin:
@@ -35,7 +30,7 @@ class DatabaseAdmin:
         is_postgres = request.database_dialect == admin.DatabaseDialect.POSTGRESQL
         dialect = Dialect.POSTGRESQL if is_postgres else Dialect.SPANNER
         with self._registry.changes.begin() as change:
-            record, database = self._databases.create(
+            record = self._databases.create(
                 change,
                 request.parent,
                 request.create_statement,
@@ -43,7 +38,9 @@ class DatabaseAdmin:
                 dialect,
                 request.proto_descriptors,
             )
-            return self._done(change, admin.CreateDatabaseMetadata(database=record.name), _database(record, database))
+            return self._done(
+                change, admin.CreateDatabaseMetadata(database=record.name), self._describe(change, record)
+            )
 
     def get_database(self, request: Message, call: Call) -> Message:
         with self._registry.changes.begin() as change:
@@ -91,39 +88,14 @@ class DatabaseAdmin:
         )
 
     def list_database_operations(self, request: Message, call: Call) -> Message:
-        refuse_unbuilt(request, "filter")
         prefix = f"{self._registry.instances.get(request.parent).name}/databases/"
-        operations, token = paging.page(request, partial(self._operations.under, prefix))
-        return admin.ListDatabaseOperationsResponse(operations=operations, next_page_token=token)
+        return admin.ListDatabaseOperationsResponse(
+            **page_of_operations(request, partial(self._operations.under, prefix))
+        )
 
     def _done(self, change: Change, metadata: Message, database: Message) -> Message:
         return self._operations.record(change.batch, self._operations.new_name(database.name), metadata, database)
 
     def _describe(self, change: Change, record: DatabaseRecord) -> Message:
-        return _database(record, self._databases.open_within(change, record.name))
-
-
-def _database(record: DatabaseRecord, database: Database) -> Message:
-    options = database.schema.options
-    return admin.Database(
-        name=record.name,
-        state="READY",
-        create_time=timestamp(record.create_micros),
-        version_retention_period=options.version_retention_period or DEFAULT_RETENTION,
-        earliest_version_time=timestamp(max(record.create_micros, database.earliest_version_micros())),
-        default_leader=options.default_leader,
-        database_dialect=API_NAMES[database.schema.dialect],
-        enable_drop_protection=record.drop_protection,
-    )
-
-
-def report_migration(operations: Operations, batch: Batch, migration: Migration, error: StatusError | None) -> None:
-    commit_times = [timestamp(micros) for micros in migration.commit_micros]
-    metadata = admin.UpdateDatabaseDdlMetadata(
-        database=migration.database,
-        statements=migration.statements,
-        commit_timestamps=commit_times,
-        progress=[admin.OperationProgress(progress_percent=100, end_time=time) for time in commit_times],
-    )
-    outcome = error or (protobuf.Empty() if migration.is_complete else None)
-    operations.record(batch, migration.operation, metadata, outcome)
+        schema = self._databases.open_within(change, record.name).schema
+        return describe_database(record, schema, self._databases.earliest_version_micros(record.name))

@@ -1,19 +1,19 @@
 """`google.spanner.admin.instance.v1.InstanceAdmin`."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import Any
 
 from placemat.geo.replicas import CONFIGS, EMULATOR_CONFIG
 from placemat.rpc import paging
 from placemat.rpc.call import Call
+from placemat.rpc.filters import parse_filter
 from placemat.rpc.messages import Message, protobuf, refuse_unbuilt, timestamp
-from placemat.rpc.operations import Operations
+from placemat.rpc.operations import Operations, page_of_operations
 from placemat.rpc.router import Router
 from placemat.runtime.errors import InvalidArgument, Unimplemented
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
-from placemat.spanner.admin.filters import instance_filter
 from placemat.spanner.admin.instances import UNITS_PER_NODE, Allocation, InstanceRecord, PartitionRecord
 from placemat.spanner.admin.registry import Registry
 from placemat.spanner.api.config_admin import ConfigAdmin, admin, new_name
@@ -50,11 +50,14 @@ class InstanceAdmin(ConfigAdmin):
         return masked
 
     def list_instances(self, request: Message, call: Call) -> Message:
-        matches = instance_filter(request.filter)
-        records, token = paging.page(
-            request, lambda after: (item for item in self._instances.under(request.parent, after) if matches(item[1]))
-        )
-        return admin.ListInstancesResponse(instances=map(_instance, records), next_page_token=token)
+        test = parse_filter(request.filter, admin.Instance, ("name", "display_name", "labels"))
+
+        def after(last: str) -> Iterator[tuple[str, Message]]:
+            instances = (_instance(record) for _, record in self._instances.under(request.parent, last))
+            return ((instance.name, instance) for instance in instances if test(instance))
+
+        instances, token = paging.page(request, after)
+        return admin.ListInstancesResponse(instances=instances, next_page_token=token)
 
     def update_instance(self, request: Message, call: Call) -> Message:
         given = request.instance
@@ -100,10 +103,10 @@ class InstanceAdmin(ConfigAdmin):
         return protobuf.Empty()
 
     def list_instance_partition_operations(self, request: Message, call: Call) -> Message:
-        refuse_unbuilt(request, "filter")
         prefix = f"{self._instances.get(request.parent).name}/instancePartitions/"
-        operations, token = paging.page(request, partial(self._operations.under, prefix))
-        return admin.ListInstancePartitionOperationsResponse(operations=operations, next_page_token=token)
+        return admin.ListInstancePartitionOperationsResponse(
+            **page_of_operations(request, partial(self._operations.under, prefix))
+        )
 
     def _partition_in_use(self, change: Change, record: PartitionRecord) -> Message:
         return _partition(record, self._registry.databases.using_partition(change, record.name))
@@ -126,11 +129,12 @@ def _masked(given: Message, mask: Message, updatable: Collection[str]) -> Collec
     if not mask.paths:
         raise InvalidArgument("field_mask must name the fields to update.")
     for path in mask.paths:
-        if path.partition(".")[0] in _UNBUILT_FIELDS:
-            raise Unimplemented(f"Updating {given.DESCRIPTOR.name}.{path} is not implemented.")
-        if path not in updatable:
+        # Clearing one of these is harmless, and gcloud clears autoscaling whenever it sets the capacity.
+        if (field := path.partition(".")[0]) in _UNBUILT_FIELDS:
+            refuse_unbuilt(given, field)
+        elif path not in updatable:
             raise InvalidArgument(f"field_mask may name only {', '.join(updatable)}, not {path[:64]!r}.")
-    return list(mask.paths)
+    return [path for path in mask.paths if path in updatable]
 
 
 def _fields(name: str, given: Message, paths: Collection[str]) -> dict[str, Any]:

@@ -10,9 +10,10 @@ written since the one before: it undoes what was done for their old versions, an
 Once few rows change in a round, the tables are *held* against writers for a last one, and the schema is published.
 Every round sees a state that the database was really in, so a violation that one finds is a real one.
 
-New indexes are filled under ids that no published schema has, so a failure or a crash leaves only bytes that nobody
-reads, and `clear_unpublished` removes them. Changes to data that readers can already see, such as a new column's
-values, are gathered as edits and commit together with the schema.
+Nothing that readers can see is written until then. A new index is filled under an id that no published schema has. So
+is a table whose every row must change, as for a new column with a default: it is copied, and the copy takes its place.
+A failure or a crash thus leaves only bytes that nobody reads, and `clear_unpublished` removes them. Reads at earlier
+timestamps find the original through the schema of their time, until it is reclaimed like a dropped table.
 """
 
 from collections.abc import Callable, Iterable, Iterator
@@ -25,13 +26,13 @@ from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.spanner.data import records, spans, versions
 from placemat.spanner.data.computed import Computed
 from placemat.spanner.data.constraints import check_key_sizes, check_values, describe_key
-from placemat.spanner.data.edits import Edits
-from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard, object_prefix
+from placemat.spanner.data.edits import COMMIT_TIMESTAMP, Edits
+from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard, is_entity_table, object_prefix
 from placemat.spanner.data.reader import Reader, Source
 from placemat.spanner.data.records import ALL_COLUMNS
 from placemat.spanner.data.references import Reference
 from placemat.spanner.data.spans import AFTER, Page
-from placemat.spanner.schema.model import Check, Column, Index, Interleave, Schema, Table
+from placemat.spanner.schema.model import Check, Column, Interleave, Schema, Table, differing_keys
 from placemat.sql.catalog import Row
 from placemat.sql.types import INT64_MAX, Kind
 from placemat.storage.store import PAGE_ENTRIES, Batch, Store, delete_gradually
@@ -113,13 +114,12 @@ class Migration:
     def _plan(self) -> None:
         """Indexes come first, as foreign keys are checked through them."""
         old, new = self._old.schema, self._new.schema
-        for index in new.indexes.values():
-            if index.table_id in old.tables and _stored_ids(index) != _stored_ids(old.indexes.get(index.id)):
-                task = self._refill if index.id in old.indexes else self._fill
-                self._tasks.append(partial(task, self._new.entries(index), self._follow(new.tables[index.table_id])))
-        for table in new.tables.values():
-            if old.tables.get(table.id, table) is not table:
-                self._plan_alteration(old.tables[table.id], table)
+        for index in filter(None, map(new.indexes.get, range(old.last_id + 1, new.last_id + 1))):
+            if index.table_id in old.tables:
+                self._tasks.append(partial(_fill, self._new.entries(index), self._follow(new.tables[index.table_id])))
+        for table_id in differing_keys(new.tables, old.tables):
+            if table_id in old.tables:
+                self._plan_alteration(old.tables[table_id], new.tables[table_id])
         for home in self._old.homes:
             if all(home.id != kept.id for kept in self._new.homes):
                 for table in old.tables.values():
@@ -139,13 +139,11 @@ class Migration:
         computed = Computed(self._new, table)
         for column in table.columns:
             former = before.column(column.id) if column.id in before.positions else None
-            if (column.has_default and former is None) or (column.generated and not _is_computed_alike(column, former)):
-                self._tasks.append(
-                    partial(self._rewrite, column, partial(computed.values, column), self._follow(table))
-                )
-            elif former is not None and column.type.contains(Kind.STRING) != former.type.contains(Kind.STRING):
-                convert = partial(_convert, table, column)
-                self._tasks.append(partial(self._rewrite, column, convert, self._follow(table)))
+            if table.storage_id != before.storage_id and (former is None or column.needs_new_values(former)):
+                is_computed = former is None or column.generated
+                compute = partial(computed.values, column) if is_computed else partial(_convert, table, column)
+                originals = self._watch(self._old.rows(before))
+                self._tasks.append(partial(self._rewrite, table, column, compute, originals))
             elif former is not None and _is_stricter(column, former):
                 self._tasks.append(partial(self._check_column, table, column, self._follow(table)))
         for check in table.checks:
@@ -160,57 +158,64 @@ class Migration:
             self._tasks.append(partial(_check_reference, reference, *ends))
 
     def _follow(self, table: Table) -> list[Shard]:
-        shards = list(self._new.rows(table).shards.values())
-        self._followed.update((shard.prefix, shard) for shard in shards)
-        return shards
+        return self._watch(self._new.rows(table))
+
+    def _watch(self, keyspace: Keyspace) -> list[Shard]:
+        self._followed.update((shard.prefix, shard) for shard in keyspace.shards.values())
+        return list(keyspace.shards.values())
 
     def _check_column(self, table: Table, column: Column, shards: list[Shard], this: _Round) -> None:
         for _, (_, rows) in this.arrived(*shards):
             check_values(table, column, [row[column.id] for row in rows], self._now_micros())
 
     def _rewrite(
-        self, column: Column, compute: Callable[[list[Row]], list[Any]], shards: list[Shard], this: _Round
+        self, table: Table, column: Column, compute: Callable[[list[Row]], list[Any]], shards: list[Shard], this: _Round
     ) -> None:
-        keyspace = shards[0].keyspace
-        for home, (keys, _) in this.departed(*shards):
-            self.edits.forget(keyspace.shards[home], keys)
+        """Copy a table, and its routing entries, with new values in one column."""
+        copies = [self._new.rows(table), *([self._new.routes(table)] if is_entity_table(table) else [])]
+        homes = self._new.homes_by_name
+        for home, page in this.departed(*shards):
+            for copy in copies:
+                _remove(copy, [(homes[home.name], page)])
         for home, (keys, rows) in this.arrived(*shards):
-            values = compute(rows)
-            check_values(keyspace.table, column, values, self._now_micros())
-            self.edits.note_stamps(keyspace.table, column, values)
-            for key, row in zip(keys, records.with_slot(rows, column.id, values), strict=True):
-                self.edits.put(keyspace.shards[home], key, row)
+            values, now_micros = compute(rows), self._now_micros()
+            check_values(table, column, values, now_micros)
+            if column.allow_commit_timestamp:
+                values = [now_micros * 1000 if value == COMMIT_TIMESTAMP else value for value in values]
+            for copy in copies:
+                _add(copy, [(homes[home.name], (keys, records.with_slot(rows, column.id, values)))])
 
-    def _refill(self, index: Keyspace, shards: list[Shard], this: _Round) -> None:
-        """Rewrite the entries of an index that stores other columns than it did. None may keep a value that it lost."""
-        for shard, keys, _ in _entries(index, this.departed(*shards)):
-            self.edits.forget(shard, keys)
-        for shard, keys, rows in _entries(index, this.arrived(*shards)):
-            for key, row in zip(keys, rows, strict=True):
-                self.edits.put(shard, key, row)
 
-    def _fill(self, index: Keyspace, shards: list[Shard], this: _Round) -> None:
-        is_unique = index.index is not None and index.index.unique
-        for shard, keys, _ in _entries(index, this.departed(*shards)):
-            batch = Batch()
-            batch.writes = dict.fromkeys(versions.current_key(shard, key) for key in keys)
-            shard.store.commit(batch)
-        for shard, keys, rows in _entries(index, this.arrived(*shards)):
-            try:
-                check_key_sizes(index, keys)
-            except InvalidArgument as error:
-                raise FailedPrecondition(error.message) from None
-            batch = Batch()
-            taken = versions.get_latest(shard, keys) if is_unique else [None] * len(keys)
-            for key, row, other in zip(keys, rows, taken, strict=True):
-                stored_key = versions.current_key(shard, key)
-                if other is not None or stored_key in batch.writes:
-                    raise FailedPrecondition(
-                        f"Found a uniqueness violation on index {index.name}: "
-                        f"more than one row has the key {describe_key(index, row)}."
-                    )
-                batch.put(stored_key, index.record_of(row, 0))
-            shard.store.commit(batch)
+def _fill(index: Keyspace, shards: list[Shard], this: _Round) -> None:
+    _remove(index, this.departed(*shards))
+    _add(index, this.arrived(*shards))
+
+
+def _remove(unpublished: Keyspace, pages: Iterable[tuple[Home, Page]]) -> None:
+    for shard, keys, _ in _entries(unpublished, pages):
+        batch = Batch()
+        batch.writes = dict.fromkeys(versions.current_key(shard, key) for key in keys)
+        shard.store.commit(batch)
+
+
+def _add(unpublished: Keyspace, pages: Iterable[tuple[Home, Page]]) -> None:
+    is_unique = unpublished.index is not None and unpublished.index.unique
+    for shard, keys, rows in _entries(unpublished, pages):
+        try:
+            check_key_sizes(unpublished, keys)
+        except InvalidArgument as error:
+            raise FailedPrecondition(error.message) from None
+        batch = Batch()
+        taken = versions.get_latest(shard, keys) if is_unique else [None] * len(keys)
+        for key, row, other in zip(keys, rows, taken, strict=True):
+            stored_key = versions.current_key(shard, key)
+            if other is not None or stored_key in batch.writes:
+                raise FailedPrecondition(
+                    f"Found a uniqueness violation on index {unpublished.name}: "
+                    f"more than one row has the key {describe_key(unpublished, row)}."
+                )
+            batch.put(stored_key, unpublished.record_of(row, 0))
+        shard.store.commit(batch)
 
 
 def _entries(index: Keyspace, pages: Iterable[tuple[Home, Page]]) -> Iterator[tuple[Shard, list[bytes], list[Row]]]:
@@ -238,14 +243,6 @@ def _check_reference(reference: Reference, referring: list[Shard], referenced: l
     ):
         for _, (_, rows) in pages:
             reference.check(this.reader, set(map(end.values_of, rows)))
-
-
-def _stored_ids(index: Index | None) -> tuple[int, ...] | None:
-    return None if index is None else index.stored_ids
-
-
-def _is_computed_alike(column: Column, former: Column | None) -> bool:
-    return former is not None and (column.generated, column.type) == (former.generated, former.type)
 
 
 def _is_stricter(column: Column, former: Column) -> bool:

@@ -16,7 +16,7 @@ from placemat.runtime import fibers
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.spans import AFTER
 from placemat.spanner.data.versions import time_bytes
-from placemat.spanner.schema.model import ChangeStream, Schema, Table
+from placemat.spanner.schema.model import ChangeStream, Schema, Table, differing_keys
 from placemat.storage.store import Batch, Entry, Store, pages
 
 _VERSIONS = b"v"
@@ -111,14 +111,24 @@ class Schemas:
         return version.layout
 
     def _entry(self, micros: int, old: Schema, new: Schema) -> Entry:
-        changed, removed = {}, {}
-        for field, before in _dicts(old).items():
-            after = getattr(new, field)
-            changed[field] = {key: value for key, value in after.items() if before.get(key) is not value}
-            removed[field] = [key for key in before if key not in after]
-        stream_micros = {stream_id: self._stream_micros[stream_id] for stream_id in new.change_streams}
-        difference = _Difference(micros, replace(new, **changed), removed, stream_micros)
-        return self._space + time_bytes(micros), msgpack.encode(difference)
+        return _entry(self._space, micros, old, new, {id_: self._stream_micros[id_] for id_ in new.change_streams})
+
+
+def sole_version(prefix: bytes, schema: Schema, now_micros: int) -> Entry:
+    """Return what gives a schema to a database that has never been opened. It holds whatever the clock does next."""
+    return _entry(prefix + _VERSIONS, 1, Schema(), schema, dict.fromkeys(schema.change_streams, now_micros))
+
+
+def _entry(space: bytes, micros: int, old: Schema, new: Schema, stream_micros: dict[int, int]) -> Entry:
+    changed: dict[str, Any] = {}
+    removed = {}
+    for field, before in _dicts(old).items():
+        after = getattr(new, field)
+        changed[field] = {key: after[key] for key in differing_keys(after, before)}
+        has_lost = len(before) + sum(key not in before for key in changed[field]) > len(after)
+        removed[field] = [key for key in before if key not in after] if has_lost else []
+    difference = _Difference(micros, replace(new, **changed), removed, stream_micros)
+    return space + time_bytes(micros), msgpack.encode(difference)
 
 
 def _agree(old: Schema, new: Schema, table_ids: Iterable[int]) -> bool:

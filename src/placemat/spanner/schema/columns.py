@@ -59,7 +59,13 @@ def add_column(schema: Schema, table: Table, definition: ddl.ColumnDefinition) -
     column = schema.tables[table.id].columns[-1]
     if column.not_null and not (column.has_default or column.generated):
         raise Unimplemented(f"Cannot add NOT NULL column {column.name} to the existing table {table.name}.")
-    return schema
+    return _rewritten(schema, table.id) if column.has_default or column.generated else schema
+
+
+def _rewritten(schema: Schema, table_id: int) -> Schema:
+    """Have the table's rows stored under a new id, as every one of them must change."""
+    copy_id = schema.last_id + 1
+    return replace(rules.with_table(schema, replace(schema.tables[table_id], copy_id=copy_id)), last_id=copy_id)
 
 
 def alter_column(schema: Schema, table: Table, action: ddl.ColumnAction) -> Schema:
@@ -107,7 +113,7 @@ def drop_column(schema: Schema, table: Table, name: str) -> Schema:
         raise InvalidArgument(f"Cannot {what}: the row deletion policy uses it.")
     watchers = {"change streams name it": streams.naming(schema, table, column)}
     rules.check_unused(what, _users(schema, table, column) | _indexes_using(schema, table, column) | watchers)
-    schema = rules.without_grants(schema, lambda grant: (grant.object_id, grant.column_id) == (table.id, column.id))
+    schema = rules.without_grants(schema, table.id, [column.id])
     schema = rules.with_table(schema, replace(table, columns=rules.less_one(table.columns, column)))
     return without_identity(schema, column)
 
@@ -235,6 +241,8 @@ def _redefine(schema: Schema, table: Table, definition: ddl.ColumnDefinition) ->
         )
     _check_unpinned(schema, table, old, new)
     schema = _with_source(schema, table, new, definition)
+    if schema.tables[table.id].column(old.id).needs_new_values(old):
+        schema = _rewritten(schema, table.id)
     return schema if definition.identity is not None else without_identity(schema, old)
 
 

@@ -50,8 +50,12 @@ def add_index(schema: Schema, table: Table, statement: ddl.CreateIndex, *, manag
     index = _filtered(_storing(index, table, statement.storing), table, statement.where_not_null)
     if statement.interleave_in:
         index = _interleaved(index, table, rules.table_named(schema, statement.interleave_in))
-    schema = rules.with_table(schema, replace(table, index_ids=(*table.index_ids, index.id)))
-    return rules.with_index(schema, localities.assigned(schema, index, statement.options))
+    return _with_new_index(schema, localities.assigned(schema, index, statement.options))
+
+
+def _with_new_index(schema: Schema, index: Index) -> Schema:
+    table = schema.tables[index.table_id]
+    return rules.with_index(rules.with_table(schema, replace(table, index_ids=(*table.index_ids, index.id))), index)
 
 
 def _entry_key(name: str, table: Table, key: tuple[KeyPart, ...]) -> tuple[KeyPart, ...]:
@@ -123,7 +127,9 @@ def alter_index(schema: Schema, statement: ddl.AlterIndex) -> Schema:
         raise FailedPrecondition(f"Index {index.name} must keep {column.name}, which its WHERE tests.")
     else:
         stored.remove(column.name)
-    return rules.with_index(schema, _storing(index, table, tuple(stored)))
+    # Under a new id it is built as a new index is, while reads go on using the old one.
+    rebuilt = replace(_storing(index, table, tuple(stored)), id=schema.last_id + 1)
+    return _with_new_index(rules.without(schema, index), rebuilt)
 
 
 def set_index_options(schema: Schema, statement: ddl.SetIndexOptions) -> Schema:

@@ -9,16 +9,20 @@ Names keep their case, and match without regard to it. The name of an object in 
 *namespace*, is the whole of `sales.Orders`.
 """
 
+from collections.abc import Iterator, Mapping
 from enum import Enum
 from functools import cached_property
 from graphlib import TopologicalSorter
+from itertools import compress
+from operator import is_not
+from typing import TypeVar
 
 from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.ddl_tree import BIT_REVERSED_POSITIVE
-from placemat.sql.types import Type
+from placemat.sql.types import Kind, Type
 
 DEFAULT_PLACEMENT = "default"
 DEFAULT_PARTITION = "default"
@@ -30,6 +34,8 @@ PUBLIC = "public"
 INFO_READER = "spanner_info_reader"
 SYS_READER = "spanner_sys_reader"
 SYSTEM_ROLES = (PUBLIC, INFO_READER, SYS_READER)
+
+K = TypeVar("K")
 
 
 def namespace_of(name: str) -> str:
@@ -44,6 +50,11 @@ def short_name(name: str) -> str:
 def beside(other_name: str, name: str) -> str:
     """Put a name that has no namespace in that of another."""
     return name if "." in name else f"{namespace_of(other_name)}.{name}".removeprefix(".")
+
+
+def differing_keys(these: Mapping[K, object], others: Mapping[K, object]) -> Iterator[K]:
+    """Yield the keys of one version of a schema's dict whose objects another lacks. It runs no Python for the rest."""
+    return iter(()) if these is others else compress(these, map(is_not, these.values(), map(others.get, these)))
 
 
 class Expression(Struct, frozen=True, omit_defaults=True):
@@ -80,6 +91,12 @@ class Column(Struct, frozen=True, omit_defaults=True):
     @property
     def has_default(self) -> bool:
         return self.default is not None or self.identity_id is not None
+
+    def needs_new_values(self, former: "Column") -> bool:
+        """Whether stored values must change. Those of a proto and BYTES are alike, as are an enum's and an INT64's."""
+        if self.generated:
+            return (self.generated, self.type) != (former.generated, former.type)
+        return self.type.contains(Kind.STRING) != former.type.contains(Kind.STRING)
 
     @property
     def options(self) -> dict[str, str | bool]:

@@ -88,7 +88,7 @@ def grant_privileges(schema: Schema, statement: ddl.GrantPrivileges) -> Schema:
 
 def _revoked(held: frozenset[Grant], revoked: set[Grant]) -> frozenset[Grant]:
     """Revoking on a table revokes on its columns too, but not the other way round."""
-    return frozenset(each for each in held - revoked if Grant(each.object_id, each.privilege) not in revoked)
+    return held - revoked - {each for each in held if each.column_id and replace(each, column_id=0) in revoked}
 
 
 def _check_suits(kind: str, privilege: ddl.Privilege) -> None:

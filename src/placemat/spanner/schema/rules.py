@@ -1,7 +1,7 @@
 """Checks and edits that several kinds of DDL statement share."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -187,7 +187,7 @@ def without(schema: Schema, dropped: Named) -> Schema:
     elif isinstance(dropped, Table) and (parent := schema.parent(dropped)):
         tables = tables | {parent.id: replace(parent, child_ids=less_one(parent.child_ids, dropped.id))}
     return replace(
-        without_grants(schema, lambda grant: grant.object_id == dropped.id),
+        without_grants(schema, dropped.id, (0, *(dropped.positions if isinstance(dropped, Table) else ()))),
         ids_by_name=less(schema.ids_by_name, dropped.name.lower()),
         tables=tables,
         indexes=less(schema.indexes, dropped.id),
@@ -198,11 +198,10 @@ def without(schema: Schema, dropped: Named) -> Schema:
     )
 
 
-def without_grants(schema: Schema, is_void: Callable[[Grant], bool]) -> Schema:
+def without_grants(schema: Schema, object_id: int, column_ids: Iterable[int]) -> Schema:
+    void = {Grant(object_id, privilege, column_id) for column_id in column_ids for privilege in ddl.PRIVILEGES}
     changed = {
-        key: replace(role, grants=role.grants - void)
-        for key, role in schema.roles.items()
-        if (void := set(filter(is_void, role.grants)))
+        key: replace(role, grants=role.grants - void) for key, role in schema.roles.items() if role.grants & void
     }
     return replace(schema, roles=schema.roles | changed) if changed else schema
 

@@ -59,8 +59,7 @@ def create_table(schema: Schema, statement: ddl.CreateTable) -> Schema:
     for constraint in statement.constraints:
         fibers.checkpoint()
         schema = constraints.add_constraint(schema, schema.tables[table_id], constraint)
-    if parent or schema.tables[table_id].foreign_keys:
-        policies.check_unhindered(schema)
+    policies.check_unhindered(schema, schema.tables[table_id])
     return schema
 
 
@@ -121,7 +120,7 @@ def alter_table(schema: Schema, statement: ddl.AlterTable) -> Schema:
             schema = rules.with_table(schema, replace(table, interleave=Interleave(on_delete)))
         case _:
             return columns.alter_column(schema, table, action)
-    policies.check_unhindered(schema)
+    policies.check_unhindered(schema, schema.tables[table.id])
     return schema
 
 

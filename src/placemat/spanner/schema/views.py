@@ -6,7 +6,7 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 from placemat.spanner.schema import indexes, rules
 from placemat.spanner.schema.expressions import SequenceNames, analysing_engine, sql_column
-from placemat.spanner.schema.model import Column, Schema, Table, View
+from placemat.spanner.schema.model import Column, Schema, Table, View, differing_keys
 from placemat.sql import catalog
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.types import Kind
@@ -34,9 +34,16 @@ def drop_view(schema: Schema, statement: ddl.DropView) -> Schema:
 
 def rechecked(old: Schema, new: Schema) -> Schema:
     """Refuse a change that would break a view, or alter its columns."""
+    if not old.views:
+        return new
+    changed = {
+        *differing_keys(old.tables, new.tables),
+        *differing_keys(old.views, new.views),
+        *differing_keys(old.sequences, new.sequences),
+    }
     retypes = bool(old.proto_names) and (old.proto_files, old.proto_names) != (new.proto_files, new.proto_names)
     for view in new.views.values():
-        if retypes or any(_source(old, id_) is not _source(new, id_) for id_ in view.source_ids):
+        if retypes or not changed.isdisjoint(view.source_ids):
             fibers.checkpoint()
             try:
                 again = _analysed(new, view)
@@ -53,10 +60,6 @@ def query_table(view: View, reference: catalog.TableReference) -> catalog.QueryT
     if reference.hints:
         raise InvalidArgument(f"The view {view.name} takes no table hints")
     return catalog.QueryTable(view.name, view.query)
-
-
-def _source(schema: Schema, source_id: int) -> object:
-    return schema.tables.get(source_id) or schema.views.get(source_id) or schema.sequences.get(source_id)
 
 
 def _with_view(schema: Schema, view: View) -> Schema:

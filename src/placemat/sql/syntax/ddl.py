@@ -167,7 +167,7 @@ class DdlParser(GrantParser):
         name = self.name()
         self.expect("ON")
         table = self.name()
-        key = self.parenthesized_list(self.key_part)
+        key = self.parenthesized_list(self.key_part, trailing_comma=True)
         storing = self.parenthesized_list(self.identifier) if self.accept("STORING") else ()
         not_null: list[str] = []
         while self.accept("AND" if not_null else "WHERE"):

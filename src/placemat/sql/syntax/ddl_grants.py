@@ -3,8 +3,6 @@
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.ddl_tables import TableParser
 
-PRIVILEGES = ("SELECT", "INSERT", "UPDATE", "DELETE", "EXECUTE", "USAGE")
-
 _KINDS = ("TABLE FUNCTION", "TABLE", "VIEW", "CHANGE STREAM", "SEQUENCE", "SCHEMA")
 _KINDS_IN_SCHEMAS = ("TABLE", "VIEW", "CHANGE STREAM", "SEQUENCE")
 
@@ -12,7 +10,7 @@ _KINDS_IN_SCHEMAS = ("TABLE", "VIEW", "CHANGE STREAM", "SEQUENCE")
 class GrantParser(TableParser):
     def grant(self) -> ddl.GrantPrivileges | ddl.GrantRoles:
         revokes = self.expect_any("GRANT", "REVOKE") == "REVOKE"
-        if self.token.key not in PRIVILEGES:
+        if self.token.key not in ddl.PRIVILEGES:
             return ddl.GrantRoles(revokes, self.roles(), self._grantees(revokes))
         privileges = self.comma_list(self._privilege)
         self.expect("ON")
@@ -38,5 +36,5 @@ class GrantParser(TableParser):
         return self.roles()
 
     def _privilege(self) -> ddl.Privilege:
-        name = self.expect_any(*PRIVILEGES)
+        name = self.expect_any(*ddl.PRIVILEGES)
         return ddl.Privilege(name, self.parenthesized_list(self.identifier) if self.sees("(") else ())

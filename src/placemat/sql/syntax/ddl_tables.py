@@ -63,7 +63,7 @@ class TableParser(TokenParser):
 
     def _primary_key(self) -> Key:
         self.expect("PRIMARY", "KEY")
-        return self.parenthesized_list(self.key_part, allow_empty=True)
+        return self.parenthesized_list(self.key_part, allow_empty=True, trailing_comma=True)
 
     def _deletion_policy(self) -> ddl.DeletionPolicy:
         self.expect("(", "OLDER_THAN", "(")
@@ -109,10 +109,10 @@ class TableParser(TokenParser):
         elif self.accept("GENERATED"):
             identity = self.identity()
         stored = generated is not None and self.accept("STORED")
-        hidden = self.accept("HIDDEN")
-        placement_key = self.accept("PLACEMENT", "KEY")
-        primary_key = self.accept("PRIMARY", "KEY")
-        placement_key = placement_key or self.accept("PLACEMENT", "KEY")
+        flags = dict.fromkeys(("PRIMARY KEY", "PLACEMENT KEY", "HIDDEN"), False)
+        while words := next((each for each in flags if not flags[each] and self.accept(*each.split())), None):
+            flags[words] = True
+        primary_key, placement_key, hidden = flags.values()
         details = self.optional_options(), default, generated, stored, identity, hidden, on_update
         return ddl.ColumnDefinition(name, type_, length, not_null, primary_key, placement_key, *details)
 

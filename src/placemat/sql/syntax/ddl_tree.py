@@ -11,6 +11,8 @@ Options = dict[str, OptionValue]
 BIT_REVERSED_POSITIVE = "bit_reversed_positive"
 """The only `sequence_kind`."""
 
+PRIVILEGES = ("SELECT", "INSERT", "UPDATE", "DELETE", "EXECUTE", "USAGE")
+
 
 class ColumnDefinition(Struct, frozen=True):
     name: str

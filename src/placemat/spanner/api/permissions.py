@@ -1,0 +1,133 @@
+"""The IAM permissions that each Spanner call needs, and the predefined roles that hold them."""
+
+from collections.abc import Callable, Iterator
+from operator import attrgetter
+
+from placemat.rpc.host import Host
+from placemat.rpc.iam import IamApi, Needs
+from placemat.rpc.messages import Message
+from placemat.runtime.errors import InvalidArgument
+from placemat.spanner.admin.registry import Registry
+
+_READING = (
+    "instances.get sessions.* databases.getDdl databases.select databases.read databases.beginReadOnlyTransaction "
+    "databases.partition*"
+)
+_ROLES = {
+    "admin": "*",
+    "databaseAdmin": "instances.get instances.list sessions.* database*",
+    "databaseUser": f"{_READING} databases.begin* databases.write databases.updateDdl databaseOperations.*",
+    "databaseReader": _READING,
+    "viewer": "instance*.get instance*.list databases.get databases.list",
+    "backupAdmin": "instances.get instances.list databases.get databases.list databases.createBackup "
+    "backup*s.c* backup*s.delete backup*s.get* backup*s.list backup*s.setIamPolicy backup*s.update",
+    "backupWriter": "instances.get databases.get databases.list databases.createBackup backupOperations.get "
+    "backupOperations.list backups.c* backups.get backups.list backupSchedules.create backupSchedules.get "
+    "backupSchedules.list",
+    "restoreAdmin": "instances.get instances.list databases.create databases.get databases.list databaseOperations.* "
+    "backups.get backups.list backups.restoreDatabase",
+}
+
+# Each need is `permission@field`: the request's field names the resource, and `*` stands for its collection.
+# Nothing is written until a commit, so the right to write is checked there, and where partitioned DML begins.
+_DATA = {
+    **dict.fromkeys(("CreateSession", "BatchCreateSessions"), "sessions.create@database"),
+    "GetSession": "sessions.get@name",
+    "ListSessions": "sessions.list@database",
+    "DeleteSession": "sessions.delete@name",
+    **dict.fromkeys(("ExecuteSql", "ExecuteStreamingSql"), "databases.select@session"),
+    **dict.fromkeys(("Read", "StreamingRead"), "databases.read@session"),
+    **dict.fromkeys(("ExecuteBatchDml", "Commit", "BatchWrite"), "databases.write@session"),
+    "Rollback": "databases.beginOrRollbackReadWriteTransaction@session",
+    "PartitionQuery": "databases.partitionQuery@session",
+    "PartitionRead": "databases.partitionRead@session",
+}
+_BEGINNINGS = {"read_write": "beginOrRollbackReadWriteTransaction", "partitioned_dml": "beginPartitionedDmlTransaction"}
+_POLICIES = {
+    "GetIamPolicy": "*.getIamPolicy@resource",
+    "SetIamPolicy": "*.setIamPolicy@resource",
+    "TestIamPermissions": "",
+}
+
+
+def _managing(noun: str, field: str) -> dict[str, str]:
+    """The five standard methods of a kind of resource."""
+    collection = f"{noun[0].lower()}{noun[1:]}s"
+    return {
+        f"Create{noun}": f"{collection}.create@parent",
+        f"Get{noun}": f"{collection}.get@name",
+        f"List{noun}s": f"{collection}.list@parent",
+        f"Update{noun}": f"{collection}.update@{field}.name",
+        f"Delete{noun}": f"{collection}.delete@name",
+        f"List{noun}Operations": f"{collection[:-1]}Operations.list@parent",
+    }
+
+
+_INSTANCE_ADMIN = {
+    **_managing("Instance", "instance"),
+    **_managing("InstanceConfig", "instance_config"),
+    **_managing("InstancePartition", "instance_partition"),
+}
+_DATABASE_ADMIN = {
+    **_managing("Database", "database"),
+    **_managing("Backup", "backup"),
+    **_managing("BackupSchedule", "backup_schedule"),
+    "DropDatabase": "databases.drop@database",
+    "GetDatabaseDdl": "databases.getDdl@database",
+    "UpdateDatabaseDdl": "databases.updateDdl@database",
+    "ListDatabaseRoles": "databaseRoles.list@parent",
+    "CreateBackup": "backups.create@parent databases.createBackup@backup.database",
+    "CopyBackup": "backups.create@parent backups.copy@source_backup",
+    "RestoreDatabase": "databases.create@parent backups.restoreDatabase@backup",
+}
+
+
+def protect_spanner(host: Host, registry: Registry) -> None:
+    """Check every call, and serve the policy calls."""
+    host.iam.define_roles(
+        {f"roles/spanner.{role}": [f"spanner.{each}" for each in text.split()] for role, text in _ROLES.items()}
+    )
+    data = {method: _needs(text) for method, text in _DATA.items()}
+    host.iam.protect("google.spanner.v1.Spanner", data | {"BeginTransaction": _beginning})
+    in_databases = {
+        "databases": registry.databases.get,
+        "backups": registry.backups.get,
+        "backupSchedules": registry.schedules.get,
+    }
+    services: list[tuple[str, dict[str, str], dict[str, Callable[[str], object]]]] = [
+        ("google.spanner.admin.instance.v1.InstanceAdmin", _INSTANCE_ADMIN, {"instances": registry.instances.get}),
+        ("google.spanner.admin.database.v1.DatabaseAdmin", _DATABASE_ADMIN, dict(in_databases)),
+    ]
+    for service, methods, getters in services:
+        host.iam.protect(service, {method: _needs(text) for method, text in (methods | _POLICIES).items()})
+        host.router.add(service, IamApi(host.iam, _existence_check(getters), registry.changes.lock))
+
+
+def _existence_check(getters: dict[str, Callable[[str], object]]) -> Callable[[str], object]:
+    def check_exists(resource: str) -> object:
+        if get := getters.get(_collection(resource)):
+            return get(resource)
+        raise InvalidArgument(
+            f"Invalid resource {resource[:200]!r}: this service has policies of {', '.join(getters)}."
+        )
+
+    return check_exists
+
+
+def _needs(text: str) -> Needs:
+    def needs(request: Message) -> Iterator[tuple[str, str]]:
+        for need in text.split():
+            permission, field = need.split("@")
+            resource = attrgetter(field)(request)
+            yield f"spanner.{permission.replace('*', _collection(resource))}", resource
+
+    return needs
+
+
+def _beginning(request: Message) -> Iterator[tuple[str, str]]:
+    verb = _BEGINNINGS.get(request.options.WhichOneof("mode"), "beginReadOnlyTransaction")
+    yield f"spanner.databases.{verb}", request.session
+
+
+def _collection(resource: str) -> str:
+    return resource.rpartition("/")[0].rpartition("/")[2][:64]
