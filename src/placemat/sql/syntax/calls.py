@@ -67,7 +67,7 @@ class CallParser(ExpressionParser):
             raise self.error("Each function argument is an expression, not a query; put the query in parentheses")
         if key in ("SEQUENCE", "TABLE", "MODEL") and self.peek().kind is Kind.IDENTIFIER:
             if key != "SEQUENCE":
-                raise self.unimplemented(f"A {key} argument")
+                raise self.unimplemented(f"ML.PREDICT, or any function that takes a {key} argument,")
             self.advance()
             return tree.Sequence(at, self.path())
         if not self._sees_lambda():

@@ -45,10 +45,10 @@ class PipeParser(QueryParser):
             case "EXTEND":
                 return tree.PipeExtend(at, self.select_items())
             case "SET" | "DROP" | "RENAME":
-                return tree.PipeEdit(at, key, self.comma_list(lambda: self._column_edit(key)))
+                return tree.PipeEdit(at, key, self.open_list(lambda: self._column_edit(key)))
         hints = self.hints()
         distinct = self.expect_any("ALL", "DISTINCT") == "DISTINCT"
-        operands = map(without_parentheses, self.comma_list(self.parenthesized_query))
+        operands = map(without_parentheses, self.open_list(self.parenthesized_query))
         return tree.SetOperation(at, key, distinct, (rows, *operands), hints)
 
     def _column_edit(self, operator: str) -> tree.ColumnEdit:
@@ -63,14 +63,14 @@ class PipeParser(QueryParser):
 
     def _aggregate(self, rows: tree.PipeInput) -> tree.Query:
         """Select the keys and then the aggregates, and group and order by their numbers."""
-        totals = () if self.sees("GROUP") else self.comma_list(self._output)
+        totals = () if self.sees("GROUP") else self.open_list(self._output)
         keys: tuple[tuple[tree.Aliased, str | None], ...] = ()
         hints: tuple[tree.Hint, ...] = ()
         if self.accept("GROUP"):
             hints = self.hints()
             default = "ASC" if self.accept("AND", "ORDER") else None
             self.expect("BY")
-            keys = tuple((item, direction or default) for item, direction in self.comma_list(self._output))
+            keys = tuple((item, direction or default) for item, direction in self.open_list(self._output))
         outputs = (*keys, *totals)
         numbers = [tree.Literal(item.at, number) for number, (item, _) in enumerate(outputs, 1)]
         order_by = [

@@ -1,13 +1,16 @@
 """Queries: SELECT, and the clauses and set operations around it."""
 
+from collections.abc import Callable
+
 from msgspec.structs import replace
 
 from placemat.sql.syntax import tree
+from placemat.sql.syntax.base import T
 from placemat.sql.syntax.lexer import Kind
 from placemat.sql.syntax.sources import SourceParser
 
 SET_OPERATORS = ("UNION", "INTERSECT", "EXCEPT")
-_AFTER_SELECT_LIST = ("FROM", ")", ";", "|>", "ORDER", "LIMIT", *SET_OPERATORS)
+_AFTER_LIST = ("FROM", "GROUP", ")", ";", "|>", "ORDER", "LIMIT", *SET_OPERATORS)
 _UNBUILT_GROUPINGS = (("ROLLUP",), ("CUBE",), ("GROUPING", "SETS"), ("ALL",), ("(", ")"))
 
 
@@ -122,9 +125,13 @@ class QueryParser(SourceParser):
         return tree.Select(at, self.select_items(), rows, distinct=distinct, shape=shape, hints=hints, pipe=pipe)
 
     def select_items(self) -> tuple[tree.SelectItem, ...]:
-        items = [self.select_item()]
-        while self.accept(",") and self.token.key not in _AFTER_SELECT_LIST and self.token.kind is not Kind.END:
-            items.append(self.select_item())
+        return self.open_list(self.select_item)
+
+    def open_list(self, item: Callable[[], T]) -> tuple[T, ...]:
+        """Parse a list that may end in a comma."""
+        items = [item()]
+        while self.accept(",") and self.token.key not in _AFTER_LIST and self.token.kind is not Kind.END:
+            items.append(item())
         return tuple(items)
 
     def select_item(self) -> tree.SelectItem:

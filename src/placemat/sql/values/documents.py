@@ -1,6 +1,7 @@
 """JSON values. Their normalised text has no white space, sorted member names, and the first of any repeated name."""
 
 import json
+import re
 from decimal import Decimal
 from math import isinf
 from typing import Any
@@ -10,6 +11,8 @@ from placemat.sql.types import INT64_MIN
 
 MAX_DEPTH = 80
 _MAX_CHARACTERS = 100 << 20
+_WIDE = re.compile(r"\.(?<=[0-9]{16}\.)")
+_STRING_OR_WIDE = re.compile(r'"(?:[^"\\]++|\\.)*+"|[0-9]{16}\.[0-9]++')
 
 
 def normalize_json(text: str, *, exact: bool = False) -> str:
@@ -39,7 +42,12 @@ def format_json(document: Any) -> str:
         raise OutOfRange(f"Invalid JSON: it is longer than {_MAX_CHARACTERS} characters")
     if text.count("[") + text.count("{") > MAX_DEPTH:
         _check_depth(document)
-    return text
+    return _STRING_OR_WIDE.sub(_with_exponent, text) if _WIDE.search(text) else text
+
+
+def _with_exponent(match: re.Match[str]) -> str:
+    """GoogleSQL writes an exponent from 1e15, and Python from 1e16."""
+    return match[0] if match[0][0] == '"' else f"{Decimal(match[0]).normalize():e}"
 
 
 def _check_depth(document: Any) -> None:
