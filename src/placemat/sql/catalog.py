@@ -51,6 +51,8 @@ class KeyPart(Struct, frozen=True):
 
     column: int
     descending: bool = False
+    null_is_greatest: bool = False
+    """Only in an ordering, and of a column that may yield NULL: it sorts after all values, as in PostgreSQL."""
 
 
 class Bound(Struct, frozen=True):
@@ -123,7 +125,7 @@ class ScanRequest(Struct, frozen=True):
         fixed = {column for column, constraint in self.constraints.items() if constraint.points == 1}
         wanted = [part for part in self.order if part.column not in fixed]
         offered = [part for part in yielded if part.column not in fixed][: len(wanted)]
-        if [part.column for part in wanted] != [part.column for part in offered]:
+        if [(p.column, p.null_is_greatest) for p in wanted] != [(p.column, p.null_is_greatest) for p in offered]:
             return 0
         flips = {want.descending != offer.descending for want, offer in zip(wanted, offered, strict=True)}
         return 0 if len(flips) == 2 else -1 if True in flips else 1
@@ -157,8 +159,8 @@ class AccessPath(Struct, frozen=True):
     """Whether the scan yields nothing outside its ranges. If not, the engine checks every predicate again."""
     rows: float = 1000.0
     """An estimate of the rows yielded, which decides between hash and lookup joins."""
-    layout: tuple[Read, ...] | None = None
-    """What each row holds, if not the request's `reads`: any superset in any order, such as whole stored rows."""
+    layout: tuple[Read | None, ...] | None = None
+    """What each row begins with, if not just the request's `reads`: any superset in any order, as in stored rows."""
     row_cost: float = 1.0
     """How many times dearer a row is than in a plain scan, as when an index must fetch it from the table."""
 

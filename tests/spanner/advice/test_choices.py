@@ -1,4 +1,4 @@
-"""For each kind of key and of query, the adviser picks the right index, and predicts what it then costs."""
+"""For each kind of key and of query, the adviser picks the right index, and predicts its cost, in either dialect."""
 
 import json
 import re
@@ -93,16 +93,35 @@ def columns_of(statement):
     return re.findall(r"(\w+) (?:INT64|STRING)", statement)
 
 
+def in_postgres(statement):
+    for pattern, replacement in [
+        (r"\) (PRIMARY KEY \(.*?\)),?", r", \1)"),
+        (r"SET OPTIONS \((.*)\)", r"SET spanner.\1"),
+        ("OPTIONS", "WITH"),
+        (r"STRING\(\w+\)", "text"),
+        ("INT64", "bigint"),
+    ]:
+        statement = re.sub(pattern, replacement, statement)
+    return statement
+
+
 def described(statement):
-    unique, key, parent = re.match(r"CREATE (UNIQUE )?INDEX \w+ ON Guest\((.*?)\).*?(?:IN (\w+))?$", statement).groups()
-    kind = "GLOBAL" if parent is None else "REMOTE" if parent == "PlacementRoot" else "LOCAL"
+    unique, key = re.match(r"CREATE (UNIQUE )?INDEX \w+ ON [Gg]uest ?\((.*?)\)", statement).groups()
+    parent = re.search(r"INTERLEAVE IN (\w+)", statement)
+    kind = "GLOBAL" if parent is None else "REMOTE" if parent[1] in ("PlacementRoot", "placement_root") else "LOCAL"
     return f"{kind} {unique or ''}{key.replace(' ', '')}"
 
 
+@pytest.mark.parametrize("is_postgres", [False, True], ids=["GoogleSQL", "PostgreSQL"])
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
-def test_the_choice_and_its_predicted_cost(server, world, replicated, tmp_path, case):
+def test_the_choice_and_its_predicted_cost(server, world, replicated, tmp_path, case, is_postgres):
     world, name = replicated if case.has_replicas else world, f"case-{next(_numbers)}"
-    created = world.admin.database(world.instance, name, *PLACEMENTS, *case.schema)
+    statements, fields = [*PLACEMENTS, *case.schema], {}
+    if is_postgres:
+        statements = map(in_postgres, statements)
+        fields = {"create_statement": f'CREATE DATABASE "{name}"', "database_dialect": "POSTGRESQL"}
+    created = world.admin.database(world.instance, name, **fields)
+    world.admin.migrate(created, *statements).result()
     database = world.admin.client.instance(world.instance.name.rpartition("/")[2]).database(name)
     guests = {home: [guest(home) for _ in range(3)] for home in HOMES.values()}
     for statement in (each for each in case.schema if each.startswith("CREATE TABLE")):
@@ -110,8 +129,9 @@ def test_the_choice_and_its_predicted_cost(server, world, replicated, tmp_path, 
         rows = {tuple(row[column] for column in columns) for some in guests.values() for row in some}
         write(database, "insert", table, " ".join(columns), *rows)
 
-    filtered = case.filtered.split()
-    sql = "SELECT name FROM Guest WHERE " + " AND ".join(f"{column} = @{column}" for column in filtered)
+    filtered = dict(enumerate(case.filtered.split(), 1))
+    marker = "$" if is_postgres else "@p"
+    sql = "SELECT name FROM Guest WHERE " + " AND ".join(f"{column} = {marker}{n}" for n, column in filtered.items())
     reads, writes = (", ".join(f"{region} = {calls}" for region in HOMES) for calls in (1000, 20))
     lines = ["[[statement]]", f"sql = '{sql}'", f"mode = '{case.mode}'", f"calls = {{{reads}}}"]
     lines += [f"budget_ms = {case.budget_ms}"] if case.budget_ms else []
@@ -124,7 +144,7 @@ def test_the_choice_and_its_predicted_cost(server, world, replicated, tmp_path, 
         if cost.mode == "write":
             row = guest(home)
             return caller.commit(mutation("insert", table, " ".join(columns), [row[c] for c in columns])).network_ms
-        answer = caller.sql(sql, MODES[case.mode], {column: guests[home][0][column] for column in filtered})
+        answer = caller.sql(sql, MODES[case.mode], {f"p{n}": guests[home][0][column] for n, column in filtered.items()})
         if case.mode == "locking":
             caller.rollback(answer.response.metadata.transaction.id)
         assert answer.rows

@@ -5,7 +5,7 @@ import random
 
 import pytest
 
-from tests.spanner.world import ASIA, EUROPE, MANAGED_ROOT, PLACEMENTS, Caller, write
+from tests.spanner.world import ASIA, EUROPE, MANAGED_ROOT, PLACEMENTS, Caller, mutation, write
 
 COLUMNS = ["id", "home", "size", "tag"]
 VALUES = {"id": range(42), "home": ["default", "eu", "apac", "mars"], "size": range(-1, 5), "tag": range(42)}
@@ -57,3 +57,26 @@ def test_random_queries(server, world, key):
             f"ORDER BY {', '.join(column + ' DESC' * descending for column, descending in order)} LIMIT {limit}"
         )
         assert choose.choice(callers).sql(sql).rows == expected[:limit], sql
+
+
+@pytest.mark.parametrize("index", ["size", "size DESC", "size NULLS FIRST", "size DESC NULLS LAST"])
+def test_a_postgres_index_saves_just_the_sorts_that_put_nulls_where_it_does(server, world, index):
+    name = f"pg-{len(index)}"
+    created = world.admin.database(
+        world.instance, name, create_statement=f'CREATE DATABASE "{name}"', database_dialect="POSTGRESQL"
+    )
+    statements = ["CREATE TABLE crate (id bigint PRIMARY KEY, size bigint)", f"CREATE INDEX sizes ON crate ({index})"]
+    world.admin.migrate(created, *statements).result()
+    caller, unsorted = Caller(server.address, created.name), 0
+    caller.commit(mutation("insert", "crate", "id size", (1, 7), (2, None), (3, 5), (4, 6)))
+    for where, kept in [("true", {None, 5, 6, 7}), ("size IS NULL OR size > 5", {None, 6, 7})]:
+        for order, sizes in [
+            ("size", [5, 6, 7, None]),
+            ("size DESC", [None, 7, 6, 5]),
+            ("size NULLS FIRST", [None, 5, 6, 7]),
+            ("size DESC NULLS LAST", [7, 6, 5, None]),
+        ]:
+            answer = caller.sql(f"SELECT size FROM crate WHERE {where} ORDER BY {order} LIMIT 9", query_mode="PROFILE")
+            assert answer.rows == [(size,) for size in sizes if size in kept]
+            unsorted += "Sort" not in [node.display_name for node in answer.response.stats.query_plan.plan_nodes]
+    assert unsorted == 4

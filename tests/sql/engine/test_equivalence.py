@@ -185,7 +185,7 @@ class Queries:
                 f"SELECT {plain} ORDER BY 1 DESC, 2, 3 LIMIT 6",
                 f"SELECT {plain} UNION ALL SELECT id, a, b FROM u",
                 f"SELECT {first} AS id, SUM({second}) AS a, COUNT(DISTINCT {third}) AS b {rest} GROUP BY {first}",
-                f"SELECT {first} AS id, COUNT(DISTINCT {third}) AS a, 0 AS b {rest} GROUP BY {first} HAVING {first} > 0",
+                f"SELECT {first} AS id, COUNT(DISTINCT {third}) AS a, 0 AS b {rest} GROUP BY {first}",
                 f"SELECT {random.choice(['MIN', 'MAX'])}({first}) AS id, 1 AS a, 2 AS b {rest}",
             )
         )

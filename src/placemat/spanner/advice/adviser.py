@@ -10,13 +10,14 @@ unique, and a replica or a read lease.
 
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from functools import cache
+from functools import cache, cached_property
 from typing import Final
 
 from msgspec.structs import replace
 
 from placemat.geo.ledger import Ledger, ReadMode
 from placemat.rpc.control_requests import Advice
+from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.admin.names import short_id
 from placemat.spanner.advice import candidates, wording
@@ -29,7 +30,6 @@ from placemat.spanner.data.reader import Reader
 from placemat.spanner.database import Database
 from placemat.spanner.schema.apply import apply
 from placemat.spanner.schema.model import DEFAULT_PARTITION, IndexKind, Table
-from placemat.spanner.schema.placements import Partitions
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.storage import keys
 
@@ -41,18 +41,23 @@ _REFUSALS: Final = (AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 class Adviser:
     """Advises once, on the database as it is when the adviser is made."""
 
+    _now: Trial
+
     def __init__(self, database: Database) -> None:
         self._snapshot = database.transactions.strong_snapshot()
-        live = self._snapshot.layout
-        self.schema = live.schema
-        self._first = Design.of(live)
-        self._now = Trial(self._first, {})
+        self.schema = self._snapshot.layout.schema
+        self._statistics = database.statistics
         self._database_id = short_id(database.name)
         self._advice: list[Advice] = []
         self._distinct_rows = cache(self._count_distinct_rows)
 
+    @cached_property
+    def _first(self) -> Design:
+        return Design.of(self._snapshot.layout, self._statistics.edition().frozen())
+
     def advise(self, workload: Workload, is_recorded: bool) -> list[Advice]:
         """A recorded call that no longer fits the schema is noted and left out. A declared one is an error."""
+        self._statistics.settle()
         prices: dict[Calls, Price] = {}
         notes = [wording.unrecorded(workload.unrecorded_calls)] if workload.unrecorded_calls else []
         for calls in workload.calls:
@@ -155,7 +160,10 @@ class Adviser:
             start = self._without(self._now, table, same_key) or self._now
             best = self._best(start, table, candidates.unique_moves(schema, table, column_ids, needs))
             if best and best[1].improves_on(self._now) and (rows := self._distinct_rows(unique)) is not None:
-                self._advice.append(wording.if_unique(self._now, best[1], unique, rows, self._database_id))
+                # Queries need the old index until the new one is built, so that must have a name of its own.
+                both = self._with(self._now, table, best[0])
+                after = self._without(both, table, same_key) or both
+                self._advice.append(wording.if_unique(self._now, after, unique, rows, self._database_id))
 
     def _offer_replicas(self) -> None:
         """Try them everywhere to see which calls gain, and then only where those come from."""
@@ -177,11 +185,11 @@ class Adviser:
         if not added and not leased:
             return None
         default = design.partitions[DEFAULT_PARTITION]
-        default = replace(default, replicas=replace(default.replicas, read_only=(*default.replicas.read_only, *added)))
+        default = replace(default, read_only=(*default.read_only, *added))
         design = design.changed(design.schema, {**design.partitions, DEFAULT_PARTITION: default})
         if leased:
             option = ddl.AlterDatabase("", {"read_lease_regions": ",".join([*replicas.leases, *sorted(leased)])})
-            design = design.changed(apply(design.schema, option, _replicas(design)))
+            design = design.changed(apply(design.schema, option, design.partitions))
         return start.under(design)
 
     def _needs(self, table: Table, some: Iterable[Calls] | None = None) -> list[Need]:
@@ -200,10 +208,7 @@ class Adviser:
         def tried() -> Iterator[tuple[Move, Trial]]:
             for move in dict.fromkeys(moves):
                 with suppress(*_REFUSALS):
-                    schema = start.design.schema
-                    for sketch in move:
-                        schema = candidates.with_index(schema, table, sketch, _replicas(start.design))
-                    trial = start.under(start.design.changed(schema), table.id)
+                    trial = self._with(start, table, move)
                     if not must_improve or trial.improves_on(start):
                         yield move, trial
 
@@ -213,12 +218,19 @@ class Adviser:
 
         return min(tried(), key=rank, default=None)
 
+    def _with(self, start: Trial, table: Table, move: Move) -> Trial:
+        schema = start.design.schema
+        for sketch in move:
+            fibers.checkpoint()
+            schema = candidates.with_index(schema, table, sketch, start.design.partitions)
+        return start.under(start.design.changed(schema), table.id)
+
     def _without(self, start: Trial, table: Table, index_names: list[str]) -> Trial | None:
         """Return None if the workload or the schema names one of the indexes."""
         schema = start.design.schema
         try:
             for name in index_names:
-                schema = apply(schema, ddl.DropIndex(name, False), _replicas(start.design))
+                schema = apply(schema, ddl.DropIndex(name, False), start.design.partitions)
             design = start.design.changed(schema)
             # A hint must name an index even in a part of the statement that is never planned.
             for calls in start.prices:
@@ -250,7 +262,3 @@ class Adviser:
             if len(seen) < expected:
                 return None
         return len(seen)
-
-
-def _replicas(design: Design) -> Partitions:
-    return {partition_id: partition.replicas for partition_id, partition in design.partitions.items()}

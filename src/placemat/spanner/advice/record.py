@@ -7,8 +7,9 @@ and such a text is being planned anyway.
 from collections import Counter
 from typing import TYPE_CHECKING, Final
 
+from placemat.geo.directions import Directions
 from placemat.geo.ledger import ReadMode
-from placemat.spanner.advice.workload import Calls, Shape, SqlShape, Workload
+from placemat.spanner.advice.workload import Calls, CommitShape, MutationShape, Shape, SqlShape, Workload
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.dialect import GRAMMARS
 from placemat.sql.syntax.lexer import Kind, tokenize
@@ -23,17 +24,25 @@ _LITERALS: Final = (Kind.INTEGER, Kind.FLOAT, Kind.STRING, Kind.BYTES)
 
 class Record:
     def __init__(self) -> None:
-        self._counts: Counter[tuple[Shape, str, ReadMode]] = Counter()
+        self._counts: Counter[tuple[Shape, str, ReadMode, Directions | None]] = Counter()
         self._by_sql: dict[str, SqlShape] = {}
         self._by_text: dict[str, SqlShape] = {}
         self._unrecorded_calls = 0
 
-    def add(self, shape: Shape, region: str, mode: ReadMode) -> None:
-        self._counts[shape, region, mode] += 1
+    def add(self, shape: Shape, region: str, mode: ReadMode, directions: Directions | None = None) -> None:
+        self._counts[shape, region, mode, directions] += 1
         if len(self._counts) > MAX_ENTRIES:
             self._forget_the_rarest()
 
-    def add_sql(self, sql: str, statement: "Statement", dialect: Dialect, region: str, mode: ReadMode) -> None:
+    def add_sql(
+        self,
+        sql: str,
+        statement: "Statement",
+        dialect: Dialect,
+        region: str,
+        mode: ReadMode,
+        directions: Directions | None = None,
+    ) -> None:
         shape = self._by_sql.get(sql)
         if shape is None:
             if len(sql) > MAX_SQL_CHARS:
@@ -43,10 +52,17 @@ class Record:
                 self._by_sql.clear()
             text = without_literals(sql, dialect)
             shape = self._by_sql[sql] = self._by_text.setdefault(text, SqlShape.of(text, sql, statement))
-        self.add(shape, region, mode)
+        self.add(shape, region, mode, directions)
+
+    def add_move(self, table: str, origin: str, destination: str, region: str) -> None:
+        """Count a commit that takes rows to another placement, which the shapes of its writes do not show."""
+        self.add(CommitShape((MutationShape("move", table, (), origin, destination),)), region, ReadMode.LOCKING)
 
     def workload(self) -> Workload:
-        calls = [Calls(*key, count) for key, count in self._counts.most_common()]
+        calls = [
+            Calls(shape, region, mode, count, directions=directions)
+            for (shape, region, mode, directions), count in self._counts.most_common()
+        ]
         return Workload(calls, unrecorded_calls=self._unrecorded_calls)
 
     def _forget_the_rarest(self) -> None:
@@ -54,7 +70,7 @@ class Record:
         kept = Counter(dict(self._counts.most_common(MAX_ENTRIES // 2)))
         self._unrecorded_calls += self._counts.total() - kept.total()
         self._counts = kept
-        self._by_text = {shape.text: shape for shape, _, _ in kept if isinstance(shape, SqlShape)}
+        self._by_text = {shape.text: shape for shape, *_ in kept if isinstance(shape, SqlShape)}
         self._by_sql.clear()
 
 

@@ -5,31 +5,35 @@ No parameter values are known, and none are needed. Each scan of the statement's
 specimen, and is committed to the ledger alone.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from functools import cached_property
-from typing import Final
+from typing import Final, cast
 
 from msgspec import Struct
 
-from placemat.geo.ledger import Ledger, ReadMode
+from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import round_trip_ms
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import NotFound
+from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.advice.specimens import Specimens, for_specimens, specimen
 from placemat.spanner.advice.workload import Calls, CommitShape, MutationShape, ReadShape, SqlShape
 from placemat.spanner.data import records, spans
+from placemat.spanner.data.journey import Journey
 from placemat.spanner.data.layout import Home, Layout, Partition
 from placemat.spanner.data.reader import Checks, Reader
+from placemat.spanner.data.sequences import Counters
 from placemat.spanner.data.writer import MAX_MUTATIONS, Delete, Mutation, Write, WriteKind, Writer
 from placemat.spanner.query.paths import Path, PathChooser
 from placemat.spanner.query.statements import check_read_only
-from placemat.spanner.query.statistics import NO_STATISTICS
+from placemat.spanner.query.statistics import NO_STATISTICS, Edition
 from placemat.spanner.query.tables import Paths, SqlCatalog
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Column, Interleave, Schema, Table
+from placemat.spanner.schema.placements import Partitions
 from placemat.sql.catalog import KeyRange
 from placemat.sql.engine import Change, ChangeKind, Engine, PlanNode
+from placemat.storage.store import Store
 
 _KINDS: Final = {ChangeKind.UPDATE: "update", ChangeKind.DELETE: "delete"}
 
@@ -49,37 +53,44 @@ class Price(Struct, frozen=True):
 
 
 class Design:
-    """A schema on some partitions. Nothing is read from their stores, or written to them."""
+    """A schema on some partitions. It has no stores."""
 
-    def __init__(self, schema: Schema, partitions: Mapping[str, Partition], live: Layout, engine: Engine) -> None:
+    def __init__(self, schema: Schema, partitions: Partitions, statistics: Edition, engine: Engine) -> None:
         self.schema = schema
         self.partitions = partitions
-        self._live = live
+        self._statistics = statistics
         self._engine = engine
 
     @staticmethod
-    def of(live: Layout) -> "Design":
-        """It gets an engine of its own, so that its plans push none out of the database's cache."""
+    def imagined(schema: Schema, partitions: Partitions, statistics: Edition = NO_STATISTICS) -> "Design":
+        """It gets an engine of its own, so that its plans push none out of a database's cache."""
+        return Design(schema, partitions, statistics, Engine(schema.dialect, Clock(), cached_plans=1))
+
+    @staticmethod
+    def of(live: Layout, statistics: Edition) -> "Design":
         # Where placements share a partition, one that sets no leader shows the partition's own.
         homes = sorted(
             zip(live.schema.placements, live.homes, strict=True), key=lambda pair: not pair[0].default_leader
         )
-        partitions = {home.site.partition: Partition(home.store, home.site.replicas) for _, home in homes}
-        return Design(live.schema, partitions, live, Engine(live.schema.dialect, Clock(), cached_plans=1))
+        return Design.imagined(live.schema, {home.site.partition: home.site.replicas for _, home in homes}, statistics)
 
-    def changed(self, schema: Schema, partitions: Mapping[str, Partition] | None = None) -> "Design":
-        return Design(schema, partitions or self.partitions, self._live, self._engine)
+    def changed(self, schema: Schema, partitions: Partitions | None = None) -> "Design":
+        return Design(schema, partitions or self.partitions, self._statistics, self._engine)
 
     @cached_property
     def layout(self) -> Layout:
-        return Layout(b"", for_specimens(self.schema), self.partitions, self._live.counters, self._live.engine)
+        nowhere = cast(Store, None)
+        partitions = {name: Partition(nowhere, replicas) for name, replicas in self.partitions.items()}
+        return Layout(b"", for_specimens(self.schema), partitions, Counters(b"", nowhere), lambda: self._engine)
 
     def price(self, calls: Calls) -> Price:
         """Raise as the call itself would, if it names something that the design lacks."""
         fibers.checkpoint()
-        layout, shape, ledger = self.layout, calls.shape, Ledger(calls.region)
+        layout, shape = self.layout, calls.shape
+        ledger = Journey(calls.region, frozenset(), choose_replica=calls.directions)
         nearest = min(layout.homes, key=lambda home: round_trip_ms(calls.region, home.leader))
-        home = nearest if calls.placement is None else layout.homes_by_name[calls.placement]
+        placement = calls.placement or (shape.mutations[0].origin if isinstance(shape, CommitShape) else None)
+        home = nearest if placement is None else self._home(placement)
         offered: list[Path] = []
         paths, mutations = self._plan(shape, calls, offered) if isinstance(shape, SqlShape) else ((), ())
         if isinstance(shape, CommitShape):
@@ -103,6 +114,11 @@ class Design:
             frozenset(source.table_ids.union(path.visit.keyspace.table.id for path in paths)),
         )
 
+    def _home(self, placement: str) -> Home:
+        if placement not in self.layout.homes_by_name:
+            raise NotFound(f"Placement not found: {placement}")
+        return self.layout.homes_by_name[placement]
+
     def price_again(self, calls: Calls, price: Price, table_id: int) -> Price:
         """`price` is that under a design which differs only in one table's indexes. Most often it still holds."""
         if table_id not in price.table_ids:
@@ -112,7 +128,7 @@ class Design:
         fibers.checkpoint()
         layout = self.layout
         is_same_plan = all(
-            PathChooser(layout, layout.schema.tables[table_id], calls.region, path.request, NO_STATISTICS)
+            PathChooser(layout, layout.schema.tables[table_id], calls.region, path.request, self._statistics)
             .choose(None)
             .name
             == path.name
@@ -124,13 +140,15 @@ class Design:
     def _plan(
         self, shape: SqlShape, calls: Calls, offered: list[Path]
     ) -> tuple[tuple[Path, ...], Sequence[MutationShape]]:
-        catalog = SqlCatalog(self.layout, calls.region, Paths.CHEAPEST, offered)
+        catalog = SqlCatalog(self.layout, calls.region, Paths.CHEAPEST, offered, self._statistics)
         statement = self._engine.prepare(shape.sql, catalog, dict(shape.types), infer_missing=True)
         paths = tuple(_paths(statement.explain()))
         if not isinstance(statement, Change):
             if calls.mode is not ReadMode.LOCKING:
                 check_read_only(statement)
             return paths, ()
+        if calls.directions is not None:
+            raise InvalidArgument("Only a query can include or exclude replicas.")
         names = tuple(statement.table.columns[position].name for position in statement.assigned)
         return paths, [MutationShape(_KINDS.get(statement.kind, "insert"), statement.table.name, names)]
 
@@ -153,9 +171,9 @@ class Design:
             table = rules.table_named(self.schema, mutation.table)
             if mutation.kind == "delete":
                 before.update(dict.fromkeys(_obstacles(self.schema, table)))
-            elif mutation.kind != "update":
+            elif mutation.kind not in ("update", "move"):
                 before[table.id] = None
-            elif (altered := before.get(table.id, 0)) is not None:
+            elif mutation.kind == "update" and (altered := before.get(table.id, 0)) is not None:
                 fixed = {table.placement_key_id, *(part.column_id for part in table.key)}
                 assigned = [column.id for column in self._columns(mutation) if column.id not in fixed]
                 before[table.id] = altered | records.column_set(assigned)
@@ -180,6 +198,11 @@ class Design:
         row, keyspace = specimen(table, home), self.layout.rows(table)
         if shape.kind == "delete":
             return Delete(table, [spans.under(keyspace, keyspace.key_values(row))])
+        if shape.destination is not None:
+            columns = [*table.key_columns, table.column(table.placement_key_id or 0)]
+            return Write(
+                WriteKind.UPDATE, table, columns, [(*keyspace.key_values(row), self._home(shape.destination).name)]
+            )
         columns = self._columns(shape)
         kind = WriteKind.UPDATE if shape.kind == "update" else WriteKind.INSERT_OR_UPDATE
         return Write(kind, table, columns, [tuple(row[column.id] for column in columns)])

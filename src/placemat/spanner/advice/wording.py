@@ -7,11 +7,12 @@ from msgspec.structs import replace
 
 from placemat.geo.ledger import ReadMode
 from placemat.rpc.control_requests import Advice, AdviceKind, Cost
+from placemat.runtime import fibers
 from placemat.spanner.advice.rehearsal import Price
 from placemat.spanner.advice.trials import Trial
-from placemat.spanner.advice.workload import Calls, UniqueColumns
+from placemat.spanner.advice.workload import Calls, Shape, UniqueColumns
 from placemat.spanner.query.paths import Path, Reach
-from placemat.spanner.schema.model import Index, IndexKind, Table
+from placemat.spanner.schema.model import Index, IndexKind, Schema, Table
 from placemat.spanner.schema.spelling import spelling
 
 _PLACES: Final = {
@@ -126,25 +127,27 @@ def _reading(path: Path) -> str:
 
 
 def _change(kind: AdviceKind, before: Trial, after: Trial, database_id: str, reason: str) -> Advice:
-    old, new = (spelling(each).render(each, database_id) for each in (before.design.schema, after.design.schema))
+    old, new = (_statements(trial.design.schema, database_id) for trial in (before, after))
     gone = (re.match(r"CREATE (?:\w+ )*?INDEX (\S+) ON", statement) for statement in old if statement not in new)
-    ddl = [f"DROP INDEX {match[1]}" for match in gone if match]
-    ddl += [re.sub(r"\n *", "", statement.replace(",\n", ", \n")) for statement in new if statement not in old]
+    ddl = [re.sub(r"\n *", "", statement.replace(",\n", ", \n")) for statement in new if statement not in old]
+    ddl += [f"DROP INDEX {match[1]}" for match in gone if match]
     helped = after.cheaper_than(before)
-    shown = dict.fromkeys(calls.shape for calls in (*helped, *before.cheaper_than(after)))
-    costs = [
-        _cost(calls, price, after.prices[calls])
-        for shape in shown
-        for calls, price in before.prices.items()
-        if calls.shape == shape
-    ]
+    shown: dict[Shape, list[Calls]] = {calls.shape: [] for calls in (*helped, *before.cheaper_than(after))}
+    for calls in before.prices:
+        shown.get(calls.shape, []).append(calls)
+    costs = [_cost(calls, before.prices[calls], after.prices[calls]) for group in shown.values() for calls in group]
     statement = helped[0].shape.text if helped else ""
     executions = sum(cost.calls for cost in costs if cost.statement == statement)
     return Advice(statement, executions, reason, "\n".join(f"{each};" for each in ddl), kind, ddl, costs)
 
 
+def _statements(schema: Schema, database_id: str) -> dict[str, None]:
+    fibers.checkpoint()
+    return dict.fromkeys(spelling(schema).render(schema, database_id))
+
+
 def _cost(calls: Calls, before: Price, after: Price) -> Cost:
-    mode = "write" if before.entries_written else calls.mode.name.lower()
+    mode = "write" if before.entries_written else "directed" if calls.directions else calls.mode.name.lower()
     rows = round(before.rows_scanned), round(after.rows_scanned)
     return Cost(calls.shape.text, calls.region, mode, calls.count, before.network_ms, after.network_ms, *rows)
 

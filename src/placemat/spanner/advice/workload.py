@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from placemat.geo.directions import Directions
 from placemat.geo.ledger import ReadMode
 from placemat.sql.types import Type
 
@@ -36,9 +37,17 @@ class ReadShape(Struct, frozen=True):
 
 class MutationShape(Struct, frozen=True):
     kind: str
-    """`delete`, or the value of a `WriteKind`."""
+    """`delete`, `move`, or the value of a `WriteKind`."""
     table: str
     columns: tuple[str, ...] = ()
+    origin: str | None = None
+    destination: str | None = None
+    """The placements of a move."""
+
+    @property
+    def text(self) -> str:
+        details = f"({', '.join(self.columns)})" * bool(self.columns), self.origin and f"from {self.origin}"
+        return " ".join(filter(None, (self.kind, self.table, *details, self.destination and f"to {self.destination}")))
 
 
 class CommitShape(Struct, frozen=True):
@@ -46,10 +55,7 @@ class CommitShape(Struct, frozen=True):
 
     @property
     def text(self) -> str:
-        return "; ".join(
-            f"{each.kind} {each.table}" + (f" ({', '.join(each.columns)})" if each.columns else "")
-            for each in self.mutations
-        )
+        return "; ".join(each.text for each in self.mutations)
 
 
 Shape = SqlShape | ReadShape | CommitShape
@@ -65,6 +71,7 @@ class Calls(Struct, frozen=True, eq=False):
     placement: str | None = None
     """Where the rows that they use are, if not in the placement led nearest the caller."""
     budget_ms: float | None = None
+    directions: Directions | None = None
 
 
 class UniqueColumns(Struct, frozen=True):

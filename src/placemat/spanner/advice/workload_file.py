@@ -4,7 +4,9 @@ from typing import Annotated, Literal
 
 import msgspec
 from msgspec import Meta, Struct
+from msgspec.structs import replace
 
+from placemat.geo.directions import Directions, Selection
 from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import check_region
 from placemat.runtime.errors import InvalidArgument, NotFound
@@ -18,6 +20,7 @@ from placemat.spanner.advice.workload import (
     UniqueColumns,
     Workload,
 )
+from placemat.spanner.data.layout import is_entity_table
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Schema
 
@@ -31,12 +34,15 @@ class _Entry(Struct, kw_only=True, forbid_unknown_fields=True):
 class _Statement(_Entry):
     sql: str
     mode: Literal["strong", "stale", "locking"] = "strong"
+    include_replicas: tuple[str, ...] = ()
+    exclude_replicas: tuple[str, ...] = ()
 
 
 class _Mutation(_Entry):
-    kind: Literal["insert", "update", "delete"]
+    kind: Literal["insert", "update", "delete", "move"]
     table: str
     columns: tuple[str, ...] = ()
+    to: str | None = None
 
 
 class _Unique(Struct, forbid_unknown_fields=True):
@@ -59,10 +65,13 @@ def parse_workload(text: str, schema: Schema) -> Workload:
         raise InvalidArgument("Invalid workload file: a number has too many digits.") from None
     except RecursionError:
         raise InvalidArgument("Invalid workload file: it is too deeply nested.") from None
+    if not (file.statement or file.mutation or file.unique):
+        raise InvalidArgument("The workload file is empty. It needs a [[statement]], a [[mutation]] or a [[unique]].")
     calls: list[Calls] = []
     for statement in file.statement:
         shape = SqlShape(" ".join(statement.sql.split()), statement.sql)
-        calls += _calls(statement, shape, ReadMode[statement.mode.upper()], schema)
+        found = _calls(statement, shape, ReadMode[statement.mode.upper()], schema)
+        calls += [replace(each, directions=_directions(statement, each.region)) for each in found]
     for mutation in file.mutation:
         calls += _calls(mutation, _commit(mutation, schema), ReadMode.LOCKING, schema)
     if len(calls) > MAX_ENTRIES:
@@ -71,19 +80,51 @@ def parse_workload(text: str, schema: Schema) -> Workload:
 
 
 def _calls(entry: _Entry, shape: Shape, mode: ReadMode, schema: Schema) -> list[Calls]:
-    names = [placement.name for placement in schema.placements]
-    if entry.placement not in (None, *names):
-        raise NotFound(f"The workload names the placement {entry.placement!r}. The placements are {', '.join(names)}.")
+    _check_placement(entry.placement, schema)
     return [
         Calls(shape, check_region(region), mode, count, entry.placement, entry.budget_ms)
         for region, count in entry.calls.items()
     ]
 
 
+def _check_placement(name: str | None, schema: Schema) -> None:
+    names = [placement.name for placement in schema.placements]
+    if name not in (None, *names):
+        raise NotFound(f"The workload names the placement {name!r}. The placements are {', '.join(names)}.")
+
+
+def _directions(statement: _Statement, caller: str) -> Directions | None:
+    included, excluded = statement.include_replicas, statement.exclude_replicas
+    if not included and not excluded:
+        return None
+    if (included and excluded) or statement.mode == "locking":
+        raise InvalidArgument(
+            "Invalid workload file: only a strong or stale read can include or exclude replicas, and it cannot do both."
+        )
+    selections = [
+        Selection(type=word)
+        if word in ("READ_WRITE", "READ_ONLY")
+        else Selection(word if word in ("leader", "non-leader") else check_region(word))
+        for word in included or excluded
+    ]
+    return Directions(caller, bool(included), tuple(selections))
+
+
 def _commit(mutation: _Mutation, schema: Schema) -> CommitShape:
     table = rules.user_table_named(schema, mutation.table)
     if mutation.kind != "insert" and bool(mutation.columns) != (mutation.kind == "update"):
-        raise InvalidArgument("Invalid workload file: an update must list its columns, and a delete has none.")
+        raise InvalidArgument(
+            "Invalid workload file: an update must list its columns, and a delete or a move has none."
+        )
+    if (mutation.kind == "move") != (mutation.to is not None):
+        raise InvalidArgument(
+            "Invalid workload file: a move, and nothing else, must name the placement that it is `to`."
+        )
+    if mutation.to is not None:
+        _check_placement(mutation.to, schema)
+        if not is_entity_table(table):
+            raise InvalidArgument(f"Rows of {table.name} cannot move: it has no placement key outside its primary key.")
+        return CommitShape((MutationShape("move", table.name, destination=mutation.to),))
     every = table.columns if mutation.kind == "insert" else ()
     columns = rules.distinct_columns(table, mutation.columns, f"A mutation of {table.name}") or every
     return CommitShape((MutationShape(mutation.kind, table.name, tuple(column.name for column in columns)),))

@@ -92,7 +92,8 @@ class PathChooser:
         self._trips_ms = [read_ms(ReadMode.STRONG, region, home.site) for home in layout.homes]
         read_ids = [table.columns[read.column].id for read in request.reads]
         self._columns = records.column_set(read_ids)
-        self._project = records.picker(read_ids)
+        reads = dict(zip(read_ids, request.reads, strict=True))
+        self._row_layout = tuple(map(reads.get, range(max(read_ids, default=0) + 1)))
 
     def choose(self, forced: Keyspace | None) -> Path:
         if forced is None:
@@ -170,7 +171,7 @@ class PathChooser:
         trip_ms: float,
         seeks_per_range: int = 1,
     ) -> _Option:
-        request, columns, project = self._request, self._columns, self._project
+        request, columns = self._request, self._columns
         match, order = request.match(key), self._key(keyspace)
         if {part.column for part in order} <= {part.column for part in key[: match.equal]}:
             rows = float(match.seeks)
@@ -178,9 +179,12 @@ class PathChooser:
             sought = [part.column for part in key[: match.equal + match.ranged]]
             # No estimate may make a seek look as good as that of a whole unique key.
             rows = min(max(self._sample.rows * self._share(keyspace, sought), 2.0 * match.seeks), self._sample.rows)
-        # The engine takes NULL to come first, so the order holds only up to a part that may yield one later.
-        late = (at for at in keyspace.late_null_parts if order[at].column not in request.not_null)
-        order = order[: next(late, None)]
+        order = tuple(
+            KeyPart(
+                part.column, part.descending, at in keyspace.late_null_parts and part.column not in request.not_null
+            )
+            for at, part in enumerate(order)
+        )
         ordered = bool(request.order) and request.direction(order) != 0
         rows_read = rows
         if request.limited and (ordered or not request.order) and rows > _LIMITED_ROWS:
@@ -195,7 +199,7 @@ class PathChooser:
             if keyspace.late_null_parts:
                 wanted.sort(key=attrgetter("start"))
             for _, found in reader.read(keyspace, wanted, columns, ordered, reverse, hint or PAGE_ENTRIES):
-                yield list(map(project, found))
+                yield found
 
         is_sorted = ordered or not keyspace.placed
         visit = self._visit(keyspace, reach, match.equal + match.ranged)
@@ -207,6 +211,7 @@ class PathChooser:
             order,
             is_sorted,
             rows=rows,
+            layout=self._row_layout,
             row_cost=1 + fetch_ms / ROW_MS,
             request=request,
             rows_read=rows_read,
@@ -255,7 +260,7 @@ class PathChooser:
         return options
 
     def _local_first(self, local: Keyspace, unique: Keyspace, reorder: Callable[[Row], Row]) -> Path:
-        near_homes, project, name = self._near_homes, self._project, f"{local.name} nearby, then {unique.name}"
+        near_homes, name = self._near_homes, f"{local.name} nearby, then {unique.name}"
         assert unique.index is not None
         columns = self._columns | records.column_set([*(p.column_id for p in unique.key), *unique.index.required_ids])
 
@@ -276,17 +281,27 @@ class PathChooser:
                 if unique_rows := list(filter(unique.includes, found)):
                     hits.update(map(unique.key_of, unique_rows))
                     note(reader, len(unique_rows), 0)
-                    yield list(map(project, unique_rows))
+                    yield unique_rows
             if len(hits) < len(ranges):
                 note(reader, 0, 1)
                 lookups = spans.in_order(span for part in ranges for span in _spans(unique, part.prefix, part))
                 for _, found in reader.read(unique, [span for span in lookups if span.start not in hits], columns):
-                    yield list(map(project, found))
+                    yield found
 
         key = self._key(unique)
         near, far = self._visit(local, Reach.NEARBY, len(key) + 1), self._visit(unique, Reach.DEFAULT, len(key))
         rows = self._request.match(key).seeks
-        return Path(name, scan, key, rows=rows, request=self._request, rows_read=rows, visit=near, fallback=far)
+        return Path(
+            name,
+            scan,
+            key,
+            rows=rows,
+            layout=self._row_layout,
+            request=self._request,
+            rows_read=rows,
+            visit=near,
+            fallback=far,
+        )
 
 
 def _admits(part: KeyRange, name: str) -> bool:

@@ -69,6 +69,10 @@ class Edition:
         self.number = number
         self._surveys = surveys
 
+    def frozen(self) -> "Edition":
+        """Return a copy that no later survey changes."""
+        return Edition(self.number, dict(self._surveys))
+
     def survey(self, table: Table) -> Survey | None:
         return self._surveys.get(table.id, _EMPTY) if self.number else None
 

@@ -21,7 +21,7 @@ from typing import Any
 
 from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Relation, Slot, free_slots, local_slots, own_slots
-from placemat.sql.catalog import KeyRange
+from placemat.sql.catalog import KeyRange, Read
 from placemat.sql.execution import memory, operators, spill
 from placemat.sql.execution.aggregates import orderings, with_modifiers
 from placemat.sql.execution.expressions import ExpressionWriter
@@ -35,6 +35,7 @@ from placemat.sql.types import struct_of
 from placemat.sql.values.keys import grouping_key
 
 Layout = Sequence[Slot | None]
+"""What each row holds. None is a value to ignore, or at the end any number of them."""
 
 # Python allows 20 nested loops in a function.
 _MAX_FUSED_UNNESTS = 8
@@ -54,7 +55,12 @@ class PlanWriter(ExpressionWriter):
             if not steps and list(layout) == list(slots):
                 self.line(f"yield from filter(None, {batches})")
                 return call
-            with self._each_batch(batches), self.block(f"for {self.row(layout)} in batch"):
+            if not steps and slots[1:] and {*slots} <= {*layout}:
+                pick = self.bind(itemgetter(*map(layout.index, slots)))
+                with self.block(f"for batch in {batches}"):
+                    self.line(f"if batch: yield list(map({pick}, batch))")
+                return call
+            with self._each_batch(batches), self._each_row(layout):
                 self._write_steps(steps)
                 self._emit(slots, multiplies=any(isinstance(step, typed.Unnest) for step, _ in steps))
         return call
@@ -81,6 +87,14 @@ class PlanWriter(ExpressionWriter):
             self.line("out = []")
             yield
             self.line("if out: yield out")
+
+    @contextmanager
+    def _each_row(self, layout: Layout) -> Iterator[None]:
+        is_exact = None not in layout
+        with self.block(f"for {self.row(layout) if is_exact else 'row'} in batch"):
+            if not is_exact and any(layout):
+                self.line("; ".join(f"{self.name(slot)} = row[{at}]" for at, slot in enumerate(layout) if slot))
+            yield
 
     def _emit(self, slots: Sequence[Slot], *, multiplies: bool) -> None:
         self.line(f"out.append({self.row(slots)})")
@@ -144,8 +158,10 @@ class PlanWriter(ExpressionWriter):
     def _operator(self, relation: Relation, needed: list[Slot]) -> tuple[str, Layout]:
         match relation:
             case physical.PathScan():
-                slots = dict(zip(relation.reads, relation.slots, strict=True))
-                return self._scan(relation), [slots.get(read) for read in relation.path.layout or relation.reads]
+                if relation.path.layout is None:
+                    return self._scan(relation), relation.slots
+                slots: dict[Read | None, Slot] = dict(zip(relation.reads, relation.slots, strict=True))
+                return self._scan(relation), [*map(slots.get, relation.path.layout), None]
             case typed.Values():
                 rows = ", ".join(map(self._values_row, relation.rows))
                 return f"[[{rows}]]", relation.slots
@@ -236,7 +252,7 @@ class PlanWriter(ExpressionWriter):
         with self.function(free_slots(group)) as call:
             self.line("groups = {}; overflow = None" if keys else f"groups = {{(): (group := {fresh})}}")
             steps, batches, layout = self._pipeline(group.input, _used_by(group))
-            with self.block(f"for batch in {batches}"), self.block(f"for {self.row(layout)} in batch"):
+            with self.block(f"for batch in {batches}"), self._each_row(layout):
                 self._write_steps(steps)
                 if keys:
                     self._find_group(group.keys, fresh, inputs)
@@ -292,9 +308,10 @@ class PlanWriter(ExpressionWriter):
                 self.line(f"index = {self.once(index) if is_fixed else index()}")
             with self._each_batch(batches):
                 if join.wanted_keys:
-                    self.line(f"{self.name(join.wanted_keys)} = list({{{key} for {self.row(left)} in batch}})")
+                    pick = self.bind(itemgetter(*map(left.index, join.left_keys)))
+                    self.line(f"{self.name(join.wanted_keys)} = list(set(map({pick}, batch)))")
                     self.line(f"index = {index()}")
-                with self.block(f"for {self.row(left)} in batch"):
+                with self._each_row(left):
                     self._write_matching(join, f"index.get({key}, ())", right, needed)
             if join.kind == "FULL":
                 self.line(f"{self.row(left)} = {self.bind((None,) * len(left))}")

@@ -337,9 +337,8 @@ def _key_order(scan: Scan, order: Sequence[SortKey], not_null: frozenset[int]) -
         column = _column_of(scan, key.slot)
         if column is None or key.nan_is_greatest:
             return None
-        if key.nulls_first == key.descending and scan.table.columns[column].nullable and column not in not_null:
-            return None
-        parts.setdefault(column, KeyPart(column, key.descending))
+        may_be_null = scan.table.columns[column].nullable and column not in not_null
+        parts.setdefault(column, KeyPart(column, key.descending, may_be_null and key.nulls_first == key.descending))
     return tuple(parts.values())
 
 

@@ -1,0 +1,103 @@
+"""Plans follow the rows that tables really have."""
+
+import pytest
+
+from placemat.runtime import fibers
+from placemat.spanner.query import statistics
+from tests.harness import on_fiber
+from tests.spanner.query.trade import REPORTS, Trade
+from tests.spanner.rig import Rig
+from tests.spanner.world import EUROPE, MANAGED_ROOT, PLACEMENTS, Caller, write
+
+HOMES = ["default", "eu", "apac"]
+
+
+def scanned(caller, sql, **params):
+    nodes = caller.sql(sql, params=params, query_mode="PLAN").response.stats.query_plan.plan_nodes
+    return next(node.metadata["scan_target"] for node in nodes if node.display_name == "Scan")
+
+
+def test_the_choice_of_index_follows_the_data_as_it_changes(server, world):
+    database = world.database(
+        "CREATE TABLE Task (id INT64 NOT NULL, state INT64, owner INT64, body STRING(MAX)) PRIMARY KEY (id)",
+        "CREATE INDEX ByState ON Task (state)",
+        "CREATE INDEX ByOwner ON Task (owner)",
+    )
+    caller, both = Caller(server.address, database.name), "SELECT body FROM Task WHERE state = @s AND owner = @o"
+    write(database, "insert", "Task", "id state owner", *[(n, int(n < 9), n // 3) for n in range(1500)])
+    server.settle()
+    assert scanned(caller, both, s=0, o=0) == "ByOwner"
+    assert scanned(caller, "SELECT body FROM Task WHERE state = 0") == "Task"
+    assert scanned(caller, "SELECT body FROM Task WHERE state = 1") == "ByState"
+    assert scanned(caller, "SELECT body FROM Task WHERE owner > 10") == "Task"
+    assert scanned(caller, "SELECT body FROM Task WHERE owner > 490") == "ByOwner"
+
+    write(database, "update", "Task", "id state owner", *[(n, n, 0) for n in range(700)])
+    server.settle()
+    assert scanned(caller, both, s=0, o=0) == "ByOwner"
+    assert scanned(caller, "SELECT body FROM Task WHERE owner = 0") == "ByOwner"
+    database.update_ddl(["ANALYZE"]).result()
+    assert scanned(caller, "SELECT body FROM Task WHERE owner = 0") == "Task"
+
+    write(database, "update", "Task", "id state owner", *[(n, n, 0) for n in range(1500)])
+    server.settle()
+    assert scanned(caller, both, s=0, o=0) == "ByState"
+
+
+def test_with_no_location_a_rare_value_fans_out_and_a_common_one_scans(server, world):
+    database = world.database(
+        MANAGED_ROOT,
+        *PLACEMENTS,
+        """CREATE TABLE Pet (id INT64 NOT NULL, chip INT64, legs INT64, name STRING(MAX),
+           home STRING(MAX) NOT NULL PLACEMENT KEY) PRIMARY KEY (id)""",
+        "CREATE INDEX Chips ON Pet (home, chip), INTERLEAVE IN Places",
+        "CREATE INDEX Legs ON Pet (home, legs), INTERLEAVE IN Places",
+    )
+    caller = Caller(server.regions[EUROPE], database.name)
+    write(database, "insert", "Pet", "id chip legs home", *[(n, n, 4, HOMES[n % 3]) for n in range(30)])
+    database.update_ddl(["ANALYZE"]).result()
+    assert scanned(caller, "SELECT name FROM Pet WHERE legs = @n", n=4) == "Legs"  # So few rows show nothing.
+    write(database, "insert", "Pet", "id chip legs home", *[(n, n, 4, HOMES[n % 3]) for n in range(30, 1200)])
+    server.settle()
+    assert scanned(caller, "SELECT name FROM Pet WHERE legs = @n", n=4) == "Pet"
+    assert scanned(caller, "SELECT name FROM Pet WHERE chip = @n", n=4) == "Chips"
+
+
+def test_a_limit_does_not_make_a_scan_look_as_cheap_as_a_seek(server, world):
+    database = world.database(
+        "CREATE TABLE Task (id INT64 NOT NULL, owner INT64, body STRING(MAX)) PRIMARY KEY (id)",
+        "CREATE INDEX ByOwner ON Task (owner)",
+    )
+    assert scanned(Caller(server.address, database.name), "SELECT body FROM Task WHERE owner = 1 LIMIT 1") == "ByOwner"
+
+
+@on_fiber
+def test_surveys_run_in_the_background_and_again_after_a_restart(monkeypatch):
+    monkeypatch.setattr(statistics, "_QUIET_SECONDS", 0)
+    rig = Rig()
+    rig.put(*[("eu" if n % 5 else "default", n, f"{'long ' * 50}{n % 400}") for n in range(6000)])
+    for _ in range(2):
+        table = rig.database.schema.find_table("Pet")
+        while (survey := rig.database.statistics.edition().survey(table)) is None:
+            fibers.sleep(0.001)
+        assert survey.rows_by_placement == {"default": 1200, "eu": 4800}
+        distinct = [survey.sample(table).distinct([column]) for column in range(3)]
+        assert distinct == pytest.approx([2, 6000, 400], rel=0.1)
+        rig.database.close()
+        rig.reopen()
+
+
+@on_fiber
+def test_reports_agree_with_sqlite_and_read_no_more_than_a_few_passes_over_their_tables():
+    trade = Trade(1200)
+    lines = trade.referee.execute("SELECT COUNT(*) FROM Line").get
+    few_rows = {"latest": 15, "last sale": 1, "one buyer": 400, "either brand": lines / 5, "small orders": lines / 5}
+
+    def work(node):
+        is_counted = node.name == "Scan" or node.name.endswith("join")
+        return (node.rows or 0) * is_counted + sum(map(work, node.children))
+
+    for name, sql in REPORTS.items():
+        query = trade.prepare(sql).profiled()
+        assert trade.run(query) == [pytest.approx(row) for row in trade.referee.execute(sql)], name
+        assert work(query.explain()) <= few_rows.get(name, 3 * lines), f"{name}\n{query.explain()}"
