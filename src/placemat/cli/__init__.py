@@ -6,6 +6,7 @@ import typer
 
 from placemat.cli import control
 from placemat.cli.advice import advise
+from placemat.cli.costs import costs
 from placemat.cli.demo import demo
 from placemat.cli.exec import execute
 from placemat.cli.options import FROM_VARIABLES
@@ -27,6 +28,7 @@ app.command()(control.views)
 app.command()(control.check)
 app.command()(residency)
 app.command()(advise)
+app.command()(costs)
 
 
 def _print_version(asked: bool) -> None:
