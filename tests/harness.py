@@ -34,7 +34,9 @@ class ServerProcess:
     def __init__(self, folder, *options, executable=None, cwd=None):
         program = [executable] if executable else [sys.executable, "-m", "placemat"]
         ready_file = folder / "ready.json"
-        command = ["serve", "--data", folder / "data", "--port", "0", "--ready-file", ready_file, *options]
+        folder.mkdir(exist_ok=True)
+        home = [] if "--store" in options else ["--data", folder / "data"]
+        command = ["serve", *home, "--port", "0", "--ready-file", ready_file, *options]
         self.process = subprocess.Popen([*program, *command], cwd=cwd, stdout=subprocess.PIPE, text=True)
         assert "ready" in self.process.stdout.readline()
         ready = json.loads(ready_file.read_text())

@@ -32,6 +32,8 @@ CENTURY_MICROS = 100 * 365 * 86_400 * 10**6
 
 
 class CountingStore:
+    is_shared = False
+
     def __init__(self):
         self.store = DataFolder(None).create("counted")
         self.name, self.get, self.get_many, self.commit = (
@@ -55,7 +57,7 @@ class Table:
         self.store = CountingStore()
         self.schema = TableSchema(1, {"a": Family(gc_terms=gc_terms), "b": Family()})
         cluster = Cluster("c", "us-central1", "counted")
-        self.replica = Replica(self.schema, cluster, self.store, Clock(), CommitClock(), False)
+        self.replica = Replica(self.schema, cluster, self.store, Clock(), CommitClock())
 
     def write(self, write):
         self.store.scanned_bytes = 0

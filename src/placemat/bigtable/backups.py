@@ -309,7 +309,8 @@ class Backups:
             writer.snapshots.append(snapshot)
             return _without_gc_rules(table.schema.restored(self.clock.now_micros()))
 
-        schema = writer.exclusively(begin)
+        with self._catalog.changing():
+            schema = writer.exclusively(begin)
         try:
             snapshot.copy()
         finally:
@@ -360,7 +361,7 @@ class Backups:
             rows = Rows(self._catalog.stores.open(cluster.store), restore.schema.id)
             copies.copy(source, Area(rows.store, rows.prefix))
             if restore.schema.retiring:  # Before any call can write, or the original's rules would collect that too.
-                Replica(restore.schema, cluster, rows.store, self.clock, CommitClock(), is_replicated=False).sweep()
+                Replica(restore.schema, cluster, rows.store, self.clock, CommitClock()).sweep()
             batch = Batch()
             batch.put(rows.copied_key, b"\x01")
             rows.store.commit(batch)

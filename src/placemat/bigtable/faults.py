@@ -20,19 +20,16 @@ from placemat.runtime.errors import StatusError, error_of
 _CLUSTER_FAULTS: tuple[FaultKind, ...] = ("isolate", "down")
 
 
-class Faults:
-    def __init__(self, host: Host, instances: Instances, tables: Tables) -> None:
-        self._instances = instances
-        self._tables = tables
+class EntryFaults:
+    def __init__(self, host: Host) -> None:
         self._random = host.random
         self._is_strict = host.strict
         self._entry_error: StatusError | None = None
         self._entry_rate = 0.0
-        host.control.on(Fault, self._start)
-        host.control.on(FailEntries, self._fail_entries)
-        host.control.on(ListFaults, self._list)
-        host.control.on(EndFault, self._end)
-        host.control.on(ClearFaults, self._clear)
+
+    @property
+    def fails_entries(self) -> bool:
+        return self._entry_error is not None
 
     def spared(self, batch: list[RowWrite], admitted: list[RowWrite], rules: TableRules) -> list[RowWrite]:
         """Return those of a batch's admitted entries that are to be written. The others get their errors."""
@@ -46,6 +43,21 @@ class Faults:
             if self._random.random() < self._entry_rate:
                 write.error = self._entry_error
         return [write for write in admitted if write.error is None]
+
+
+class Faults(EntryFaults):
+    """Only this server knows of a fault, so the others give up serving the instance's rows when one starts."""
+
+    def __init__(self, host: Host, instances: Instances, tables: Tables) -> None:
+        super().__init__(host)
+        self._catalog = host.catalog
+        self._instances = instances
+        self._tables = tables
+        host.control.on(Fault, self._start)
+        host.control.on(FailEntries, self._fail_entries)
+        host.control.on(ListFaults, self._list)
+        host.control.on(EndFault, self._end)
+        host.control.on(ClearFaults, self._clear)
 
     def _clusters(self) -> dict[str, tuple[Instance, Cluster]]:
         return {
@@ -61,13 +73,15 @@ class Faults:
         name = find_target(fault.target, clusters)
         if name is not None:
             instance, cluster = clusters[name]
-            _afflicted(instance, fault.kind).add(cluster.number)
+            with self._catalog.changing():
+                _afflicted(instance, fault.kind).add(cluster.number)
         return name
 
     def _fail_entries(self, request: FailEntries) -> None:
         check_rate(request.rate)
-        self._entry_error = error_of(request.code, "This entry was failed on purpose, by an injected fault.")
-        self._entry_rate = request.rate
+        error = error_of(request.code, "This entry was failed on purpose, by an injected fault.")
+        with self._catalog.changing():
+            self._entry_error, self._entry_rate = error, request.rate
 
     def _list(self, request: ListFaults) -> list[ActiveFault]:
         active = [

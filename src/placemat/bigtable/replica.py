@@ -64,19 +64,18 @@ class Replica:
         store: Store,
         clock: Clock,
         commit_clock: CommitClock,
-        is_replicated: bool,
+        log: ChangeLog | None = None,
     ) -> None:
         self.cluster = cluster
         self.store = store
         self.clock = clock
         self.rows = Rows(store, schema.id)
-        self.log = ChangeLog(store, schema.id)
+        self.log = log or ChangeLog(store, schema.id)
         self.writer = Writer(self.rows, self.log, _rules_of(schema), clock, commit_clock)
         self.retention = self.writer.rules.retention
         commit_clock.observe(self.log.last_commit_micros)
         if folded := store.get(self.rows.folded_key):
             commit_clock.observe(commit_of(folded)[0])
-        self._switch_marks(is_replicated)
 
     def adopt(self, schema: TableSchema) -> None:
         """Switch to a new schema. A write that was checked against the old one may still be under way."""
@@ -88,7 +87,7 @@ class Replica:
 
     def set_replicated(self, is_replicated: bool) -> None:
         if is_replicated != (self.writer.marks is not None):
-            self.writer.exclusively(partial(self._switch_marks, is_replicated))
+            self.writer.exclusively(partial(self.switch_marks, is_replicated))
 
     def receive(self, effects: list[Effect]) -> None:
         """Apply what other clusters did. Whatever lies between two drops is one commit."""
@@ -190,7 +189,8 @@ class Replica:
             yield boundary, offset_bytes
             start = boundary
 
-    def _switch_marks(self, is_replicated: bool) -> None:
+    def switch_marks(self, is_replicated: bool) -> None:
+        """Like `set_replicated`, while nothing else is writing."""
         if is_replicated:
             self.writer.marks = Marks(self.rows, self.cluster.number, self.log.last_commit_micros)
             return

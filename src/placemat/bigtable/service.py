@@ -16,6 +16,7 @@ from placemat.bigtable.backups import Backups
 from placemat.bigtable.clusters import Clusters
 from placemat.bigtable.faults import Faults
 from placemat.bigtable.instances import Instances
+from placemat.bigtable.sharing.home import Lender
 from placemat.bigtable.status import add_status
 from placemat.bigtable.tables import Tables
 from placemat.bigtable.trail import STRICT_TRAIL_MICROS
@@ -35,12 +36,13 @@ def add_bigtable(host: Host) -> None:
     backups = Backups(host, instances, tables)
     tables.dependents.append(host.iam.forget)
     clusters = Clusters(host, instances, tables)
+    faults = Faults(host, instances, tables)
+    Lender(host, instances, tables, faults)
     host.control.on(Settle, lambda _: clusters.settle())  # Before the views, which follow the replicas.
     host.control.on(Settle, lambda _: tables.settle())
     host.control.on(ClockMoved, lambda _: tables.notice_time())
     add_status(host.control, instances, tables)
     view_reads = add_sql_and_views(host, instances, tables)
-    faults = Faults(host, instances, tables)
     data = DataApi(instances, tables, authorized_views, view_reads, FilterCompiler(host.random), faults)
     host.router.add(_DATA, data, unparsed={"MutateRow", "MutateRows"})
     host.router.add(_DATA, ChangeStreamApi(tables))

@@ -18,13 +18,13 @@ from placemat.bigtable import names
 from placemat.bigtable.instances import Instance, Instances
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.replication.replicas import Replicas
-from placemat.bigtable.rows.layout import table_prefix
+from placemat.bigtable.rows.layout import Span, table_prefix
 from placemat.bigtable.schema import DAY_MICROS, HOUR_MICROS, Cluster, TableSchema
 from placemat.bigtable.views.records import ViewRecords, logical_view_name, view_name
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, NotFound, ResourceExhausted, StatusError
-from placemat.storage.catalog import Catalog
+from placemat.storage.catalog import Catalog, Records
 from placemat.storage.store import Batch
 
 T = TypeVar("T")
@@ -40,14 +40,21 @@ _SWEEP_EVERY_MICROS = HOUR_MICROS
 _log = logging.getLogger(__name__)
 
 
-class Table:
-    def __init__(self, name: str, schema: TableSchema, instance: Instance, replication: Replicas) -> None:
+class ServedTable:
+    """All that a row call needs of a table."""
+
+    def __init__(self, name: str, schema: TableSchema, instance: Instance, replicas: list[Replica]) -> None:
         self.name = name
         self.schema = schema
         self.instance = instance
-        self.replication = replication
-        self.replicas = replication.all
+        self.replicas = replicas
         """One for each of the instance's clusters, but for a new one to which the table has yet to be copied."""
+
+
+class Table(ServedTable):
+    def __init__(self, name: str, schema: TableSchema, instance: Instance, replication: Replicas) -> None:
+        super().__init__(name, schema, instance, replication.all)
+        self.replication = replication
         self.altering = fibers.Lock()
         """Held through a change of schema, its sweep included, and through a copy to a new cluster."""
 
@@ -61,12 +68,16 @@ class _Deleted(Struct, frozen=True):
     reclaim_micros: int
 
 
+def table_records(catalog: Catalog) -> Records[TableSchema]:
+    return catalog.records("bigtable table", TableSchema)
+
+
 class Tables:
     def __init__(self, catalog: Catalog, instances: Instances, clock: Clock) -> None:
         self._catalog = catalog
         self._instances = instances
         self._clock = clock
-        self._records = catalog.records("bigtable table", TableSchema)
+        self._records = table_records(catalog)
         self._deleted = catalog.records("bigtable deleted table", _Deleted)
         self._swept_micros = catalog.records("bigtable sweep", int)
         self.views = ViewRecords(catalog)
@@ -140,6 +151,10 @@ class Tables:
         """Apply `change` to a table's schema, and return once the cells that it condemns are gone."""
         # On a fiber of its own, so that the sweep finishes even if the caller gives up.
         return fibers.start(partial(self._alter, self.get(name), change)).wait()
+
+    def drop_rows(self, table: Table, span: Span) -> None:
+        with self._catalog.changing():
+            table.replication.drop(span)
 
     def copy_to(self, table: Table, cluster: Cluster) -> None:
         """Give a table its replica on a new cluster, unless it has one."""

@@ -83,7 +83,7 @@ class _Connection(asyncio.Protocol):
 
     @property
     def has_room(self) -> bool:
-        return len(self._streams) < MAX_CONCURRENT_STREAMS and self._http2.can_send_request()
+        return len(self._streams) < MAX_CONCURRENT_STREAMS and self._http2.can_send_request
 
     def connection_made(self, transport: Any) -> None:
         self._transport = transport

@@ -90,17 +90,19 @@ class Router:
             raise Unimplemented(f"Permission checks are not implemented for {path.decode().lstrip('/')}.")
         guard(principal, request)
 
-    def add(self, service_name: str, handlers: object, unparsed: Collection[str] = ()) -> None:
+    def add(
+        self, service_name: str, handlers: object, unparsed: Collection[str] = (), only: Collection[str] = ()
+    ) -> None:
         """Serve `ReadRows` by `handlers.read_rows(request, call)`, and so on. Methods without one are UNIMPLEMENTED.
 
         A handler returns its response, or for a streaming method an iterable of them; each is a message or its
         serialised bytes. Methods named in `unparsed` get their request as bytes too.
-        Several objects may share one service.
+        Several objects may share one service, and one may serve `only` some of the methods that it has.
         """
         self.service_names.add(service_name)
         for method in pool.FindServiceByName(service_name).methods:
             handle = getattr(handlers, re.sub(r"(?<=.)(?=[A-Z])", "_", method.name).lower(), None)
-            if handle is not None:
+            if handle is not None and (not only or method.name in only):
                 request_class = message_factory.GetMessageClass(method.input_type)
                 parse = None if method.name in unparsed else request_class.FromString
                 self.methods[f"/{service_name}/{method.name}".encode()] = Method(handle, parse, method.server_streaming)

@@ -13,7 +13,7 @@ class GoHome(Unavailable):
     """Raised by a guest, before a call has had any effect, to have it passed to the instance's home."""
 
     def __init__(self) -> None:
-        super().__init__("Only the instance's home server can answer this call.")
+        super().__init__("The instance has changed during the call. Try it again.")
 
 
 class Others(Protocol):

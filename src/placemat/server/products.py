@@ -3,6 +3,7 @@
 from random import Random
 
 from placemat.bigtable.service import add_bigtable
+from placemat.bigtable.sharing.guest import add_bigtable_guest
 from placemat.rpc.control import Control
 from placemat.rpc.host import Host
 from placemat.rpc.iam import Iam
@@ -36,3 +37,6 @@ def add_guest(
     settings: Settings, clock: Clock, others: Others, router: Router, control: Control, catalog: Catalog
 ) -> None:
     """Serve what a server may of the instances whose home is elsewhere."""
+    operations, iam = Operations(catalog, "bigtable"), Iam(catalog, router)
+    manner = (settings.real_latency, settings.strict, False, others)
+    add_bigtable_guest(Host(router, control, catalog, operations, iam, clock, Random(), *manner))

@@ -17,7 +17,7 @@ from typing import Generic, TypeVar
 import msgspec
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import DataLoss, StatusError
+from placemat.runtime.errors import DataLoss, FailedPrecondition, StatusError
 from placemat.storage import keys
 from placemat.storage.errors import ConditionFailed
 from placemat.storage.store import Batch, Store, delete_gradually, pages
@@ -25,7 +25,11 @@ from placemat.storage.stores import Stores
 
 T = TypeVar("T")
 
+UNFINISHED_COPY = "unfinished-copy"
+"""The name of a store that is present only while the others are being copied in."""
+
 _CATALOG_STORE = "catalog"
+_PLACES = "store place"
 _LAST_ID = keys.encode(["last id"])
 
 _log = logging.getLogger(__name__)
@@ -34,7 +38,7 @@ _log = logging.getLogger(__name__)
 class Records(Generic[T]):
     """The records of one kind, by name. `record_type` is anything that msgspec can decode."""
 
-    def __init__(self, store: Store, kind: str, record_type: type[T], scope: str | None = None) -> None:
+    def __init__(self, store: Store, kind: str, record_type: type[T], scope: str | None) -> None:
         self._store = store
         self._scope = scope
         self._prefix = keys.encode([kind])
@@ -79,14 +83,15 @@ class Catalog:
 
     def __init__(self, stores: Stores, scope: str | None = None) -> None:
         self.stores = stores
-        self._scope = scope
+        self.scope = scope
         # With a scope, the server has already been here without one.
         self.store = open_catalog_store(stores) if scope is None else stores.open(_CATALOG_STORE)
         self._discarded = self.records("discarded", _Discarded)
         self._unrecorded = self.records("unrecorded store", str)
+        self._places = self.records(_PLACES, str)
         self._numbering = fibers.Lock()
         self.changing: Callable[[], AbstractContextManager[object]] = nullcontext
-        """Entered for each commit, by whoever lets other servers keep copies of records."""
+        """A block in which no other server works from a copy of the scope's records. Each commit is made in one."""
         self.changed = fibers.Signal()
         batch = Batch()
         for name, store_name in self._unrecorded.items():
@@ -98,11 +103,11 @@ class Catalog:
         fibers.spawn(self._reclaim_forever)
 
     def records(self, kind: str, record_type: type[T]) -> Records[T]:
-        return Records(self.store, kind, record_type, self._scope)
+        return Records(self.store, kind, record_type, self.scope)
 
     def own_name(self, name: str) -> str:
         """A record's name within the scope, for a record that is named after no resource."""
-        return f"{self._scope or ''}/{name}"
+        return f"{self.scope or ''}/{name}"
 
     def commit(self, batch: Batch) -> None:
         with self.changing():
@@ -131,11 +136,12 @@ class Catalog:
         """
         readable = re.sub(r"[^a-z0-9]+", "-", label.lower())[:120].strip("-")
         name = f"{readable}-{self.new_id()}"
+        pending = Batch()
+        self._places.put(pending, name, place)
         if batch is not None:
-            pending = Batch()
             self._unrecorded.put(pending, self.own_name(name), name)
-            self.store.commit(pending)
             self._unrecorded.delete(batch, self.own_name(name))
+        self.store.commit(pending)
         return self.stores.create(name, place)
 
     def discard(self, batch: Batch, store_name: str, prefix: bytes = b"") -> None:
@@ -157,20 +163,27 @@ class Catalog:
                         self._reclaim(name, discarded)
 
     def _reclaim(self, name: str, discarded: _Discarded) -> None:
+        batch = Batch()
         if not discarded.prefix:
+            self._places.delete(batch, discarded.store)
             self.stores.remove(discarded.store)
         elif discarded.store in self.stores.names():
             delete_gradually(self.stores.open(discarded.store), discarded.prefix, keys.prefix_end(discarded.prefix))
-        batch = Batch()
         self._discarded.delete(batch, name)
         self.store.commit(batch)
 
 
 def open_catalog_store(stores: Stores) -> Store:
     existing = stores.names()
+    if UNFINISHED_COPY in existing:
+        raise FailedPrecondition("This data is an unfinished copy. Run the command that was making it again.")
     if existing and _CATALOG_STORE not in existing:
         raise DataLoss(f"Store {_CATALOG_STORE} is missing.")
     return stores.open(_CATALOG_STORE) if existing else stores.create(_CATALOG_STORE)
+
+
+def places_of_stores(catalog_store: Store) -> dict[str, str]:
+    return dict(Records(catalog_store, _PLACES, str, None).items())
 
 
 @contextmanager

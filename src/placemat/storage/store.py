@@ -16,6 +16,7 @@ FORMAT_VERSION: Final = 2
 
 PAGE_ENTRIES: Final = 1024
 PAGE_BYTES: Final = 1 << 20
+AFTER_EVERY_KEY: Final = b"\xff" * (1 << 16)
 UNLIMITED: Final = 1 << 60  # As both limits of a scan, it gives the whole range in one page.
 
 

@@ -109,6 +109,8 @@ class Traffic:
 
 
 class _WatchedStore:
+    is_shared = False
+
     def __init__(self, store, traffic):
         self.name, self.is_shared, self.close = store.name, store.is_shared, store.close
         self._store, self._traffic = store, traffic

@@ -62,6 +62,8 @@ class Disk:
 
 
 class DiskStore:
+    is_shared = False
+
     def __init__(self, disk, store):
         self.disk, self.store, self.name = disk, store, store.name
         self.get, self.get_many, self.scan = store.get, store.get_many, store.scan

@@ -7,7 +7,6 @@ from operator import attrgetter
 from time import monotonic_ns
 from typing import Final, Protocol
 
-from placemat.bigtable.access.authorized_views import AuthorizedViews
 from placemat.bigtable.access.subset import Subset
 from placemat.bigtable.api.filters import FilterCompiler, half_open
 from placemat.bigtable.api.flow_control import rate_limit_info
@@ -15,13 +14,13 @@ from placemat.bigtable.api.routing import route, route_to_cluster
 from placemat.bigtable.api.row_stream import RowStream
 from placemat.bigtable.api.view_predicates import check_predicate
 from placemat.bigtable.api.write_requests import WriteRequest, entry_statuses, read_mutation
-from placemat.bigtable.faults import Faults
+from placemat.bigtable.faults import EntryFaults
 from placemat.bigtable.instances import Instances
 from placemat.bigtable.load import UNIT_BYTES
 from placemat.bigtable.rows import layout
 from placemat.bigtable.rows.filters import Filter
 from placemat.bigtable.rows.layout import END_OF_TABLE, WHOLE_TABLE, Span
-from placemat.bigtable.tables import Table, Tables
+from placemat.bigtable.tables import ServedTable
 from placemat.bigtable.writes.mutations import (
     MAX_MUTATIONS,
     CheckAndMutate,
@@ -43,6 +42,14 @@ _REQUEST_STATS_FULL: Final = 2
 _PASS_ALL: Final = Filter()
 
 
+class TableFinder(Protocol):
+    def get(self, name: str) -> ServedTable: ...
+
+
+class AuthorizedViewFinder(Protocol):
+    def open(self, name: str) -> tuple[ServedTable, Subset]: ...
+
+
 class ViewReads(Protocol):
     """Serves the reads that name a materialized view."""
 
@@ -55,11 +62,11 @@ class DataApi:
     def __init__(
         self,
         instances: Instances,
-        tables: Tables,
-        authorized_views: AuthorizedViews,
+        tables: TableFinder,
+        authorized_views: AuthorizedViewFinder,
         views: ViewReads,
         filters: FilterCompiler,
-        faults: Faults,
+        faults: EntryFaults,
     ) -> None:
         self._instances = instances
         self._authorized_views = authorized_views
@@ -166,14 +173,14 @@ class DataApi:
                 )
         return response
 
-    def _target(self, table_name: str, authorized_view_name: str) -> tuple[Table, Subset | None]:
+    def _target(self, table_name: str, authorized_view_name: str) -> tuple[ServedTable, Subset | None]:
         if not authorized_view_name:
             return self._tables.get(table_name), None
         if table_name:
             raise _two_targets()
         return self._authorized_views.open(authorized_view_name)
 
-    def _filter(self, message: Message, table: Table, subset: Subset | None) -> Filter:
+    def _filter(self, message: Message, table: ServedTable, subset: Subset | None) -> Filter:
         compiled = self._filters.compile(message)
         for family in compiled.families:
             if subset is None or family.encode() in subset.families:  # A view does not tell which others exist.

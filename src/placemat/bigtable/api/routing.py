@@ -6,7 +6,7 @@ from hashlib import blake2b
 from placemat.bigtable.instances import Instance
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.schema import Cluster
-from placemat.bigtable.tables import Table
+from placemat.bigtable.tables import ServedTable
 from placemat.geo.ledger import Ledger
 from placemat.geo.regions import round_trip_ms
 from placemat.rpc.call import Call, Header
@@ -18,7 +18,7 @@ _CALLS_PER_CLOCK_READING = 16
 
 
 def route(
-    table: Table,
+    table: ServedTable,
     call: Call,
     app_profile_id: str,
     row_key: bytes | None = None,

@@ -118,13 +118,13 @@ class TableAdminApi:
         return self._describe(request.name, schema, admin.Table.SCHEMA_VIEW)
 
     def drop_row_range(self, request: Message, call: Call) -> Message:
-        replication = self._tables.get(request.name).replication
+        table = self._tables.get(request.name)
         if request.row_key_prefix:
-            replication.drop(layout.span_of_prefix(request.row_key_prefix))
+            self._tables.drop_rows(table, layout.span_of_prefix(request.row_key_prefix))
         elif not request.HasField("delete_all_data_from_table"):
             raise InvalidArgument("Give a row_key_prefix that is not empty, or delete_all_data_from_table.")
         elif request.delete_all_data_from_table:
-            replication.drop(layout.WHOLE_TABLE)
+            self._tables.drop_rows(table, layout.WHOLE_TABLE)
         return protobuf.Empty()
 
     def generate_consistency_token(self, request: Message, call: Call) -> Message:

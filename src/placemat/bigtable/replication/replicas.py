@@ -176,7 +176,8 @@ class Replicas:
     def _open(self, schema: TableSchema, cluster: Cluster) -> Replica:
         is_replicated = len(self._instance.record.clusters) > 1
         store = self._stores.open(cluster.store)
-        replica = Replica(schema, cluster, store, self._clock, self.commit_clock, is_replicated)
+        replica = Replica(schema, cluster, store, self._clock, self.commit_clock)
+        replica.switch_marks(is_replicated)
         replica.writer.resume_drop()
         self._switch_stream(replica, schema)
         return replica

@@ -66,7 +66,7 @@ class LogicalViewRecord(_Record, frozen=True, kw_only=True):
 
 class ViewRecords(Records[ViewRecord]):
     def __init__(self, catalog: Catalog) -> None:
-        super().__init__(catalog.store, "bigtable view", ViewRecord)
+        super().__init__(catalog.store, "bigtable view", ViewRecord, catalog.scope)
         self.logical = catalog.records("bigtable logical view", LogicalViewRecord)
 
     def of_instance(self, instance_name: str, after: str = "") -> Iterator[tuple[str, ViewRecord]]:

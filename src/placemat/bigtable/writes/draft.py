@@ -175,6 +175,14 @@ class Draft:
                 return
         self._save_pieces(batch, loaded or {})
 
+    def expect_unchanged(self, batch: Batch) -> None:
+        """Make the batch depend on all that was read. A wide row's marker changes whenever a piece does."""
+        if self.changed or self._loaded is not None:
+            batch.expect(self.store_key, self.stored)
+        if self._tokens is not None:
+            for key in self._tokens:
+                batch.expect(key, None)
+
     def _save_pieces(self, batch: Batch, loaded: dict[bytes, bytes]) -> None:
         prefix = self._rows.pieces_prefix(self.row_key)
         saved: dict[bytes, bytes] = {}

@@ -4,6 +4,9 @@ Writes that wait together are applied together: one read of all their rows, each
 drafts, and one commit that holds the rows and their change record. Only one group is under way at a time, so rows
 need no locks, and a hot row takes many writes for each sync instead of one.
 
+Other servers may write to a shared store, so there a commit holds only if its rows are as they were read. If one is
+not, the group's rows are tried again in halves, so that a contended row holds up few others.
+
 A large drop on a single cluster is made in steps, between which other tables write to the store. Each step records
 what is left, under the table's id and "d". Nothing else changes the table until that is gone, even after a crash.
 """
@@ -27,6 +30,7 @@ from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, StatusError, Unimplemented
 from placemat.storage import keys
 from placemat.storage.copies import Snapshot
+from placemat.storage.errors import ConditionFailed
 from placemat.storage.group import GroupCommit
 from placemat.storage.store import Batch
 
@@ -60,6 +64,7 @@ class Writer:
         # The backups being taken. One is added only by a task in the queue.
         self.snapshots: list[Snapshot] = []
         self._rows = rows
+        self._is_shared = rows.store.is_shared
         self._left_to_drop: Span | None = None
         self._left_to_drop_key = rows.prefix + b"d"
         self._log = log
@@ -98,6 +103,16 @@ class Writer:
         self._submit(request)
         return cast(T, request.result)
 
+    def log_changed(self, batch: Batch, row_keys: list[bytes]) -> None:
+        """Commit `batch` with a record of rows that another server has changed."""
+        self.exclusively(
+            lambda: self._log.commit(batch, self._commit_clock.next(self._clock.now_micros()), row_keys, None, None)
+        )
+
+    def may_be_shared(self) -> bool:
+        """Whether nothing is under way that must see every write, or come before it."""
+        return self.marks is None and self._log.window is None and not self.snapshots and self._left_to_drop is None
+
     def wait_for_earlier_writes(self) -> None:
         self._requests.submit(_Request([], None))
 
@@ -116,10 +131,36 @@ class Writer:
                 if alone is not None and alone.task is not None:
                     alone.result = alone.task()
                 else:
-                    self._commit_writes([write for request in requests for write in request.writes])
+                    self._commit_contended([write for request in requests for write in request.writes])
             except StatusError as error:
                 for request in requests:
                     request.error = error
+
+    def _commit_contended(self, writes: list[RowWrite]) -> None:
+        if not self._is_contended():
+            self._commit_writes(writes)
+            return
+        parts = [[write for write in writes if write.error is None]]
+        is_first_try = True
+        while parts:
+            part = parts.pop()
+            try:
+                self._commit_writes(part)
+            except ConditionFailed:
+                for write in part:
+                    write.error = None
+                row_keys = sorted({write.row_key for write in part})
+                middle = row_keys[len(row_keys) // 2]
+                parts += [[w for w in part if w.row_key < middle], [w for w in part if w.row_key >= middle]]
+            except StatusError as error:
+                if is_first_try:
+                    raise
+                for write in part:  # Other parts may have been committed.
+                    write.error = error
+            is_first_try = False
+
+    def _is_contended(self) -> bool:
+        return self._is_shared and self.marks is None and self._log.window is None
 
     def _commit_writes(self, writes: list[RowWrite]) -> None:
         if not writes:
@@ -148,7 +189,10 @@ class Writer:
         batch = Batch()
         changed_keys: list[bytes] = []
         written = Written() if self._log.handovers else None
+        is_contended = self._is_contended()
         for draft in drafts.values():
+            if is_contended:
+                draft.expect_unchanged(batch)
             if marks is not None and draft.journal is not None:
                 marks.save(batch, draft.journal)
             if draft.changed:
@@ -162,6 +206,8 @@ class Writer:
         if changed_keys or batch.writes or effects:
             self._preserve(batch)
             self._log.commit(batch, commit_micros, changed_keys, None, effects, None, written)
+        elif batch.conditions:
+            self._rows.store.commit(batch)
 
     def _begin(self, commit_micros: int, rules: TableRules) -> Commit | None:
         """Start taking down edits, if other clusters or a change stream need them."""

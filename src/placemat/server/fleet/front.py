@@ -4,6 +4,7 @@ import logging
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, suppress
 from functools import partial
+from itertools import islice
 from typing import Any, TypeVar
 
 import msgspec
@@ -18,7 +19,7 @@ from placemat.rpc.sharing import GoHome, Others
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError, Unavailable
 from placemat.server.fleet import subjects
-from placemat.server.fleet.homes import NO_INSTANCE, Homes, Tenant
+from placemat.server.fleet.homes import NO_INSTANCE, Homes, OwnStores, Tenant
 from placemat.server.fleet.relay import PEER_PATH, Relay, not_here
 from placemat.storage.catalog import Catalog
 from placemat.storage.postgres.servers import Server
@@ -46,7 +47,7 @@ class Front(Control):
         self._relay = Relay(self._servers, self._tenure.server_id)
         self._guest = Tenant(stores, NO_INSTANCE, partial(build_guest, self))
         # It shows what there is to serve, and checks control requests even when there is no instance.
-        self._model = Tenant(stores, NO_INSTANCE, self._build)
+        self._model = self._new_outsider()
         router.service_names |= self._model.router.service_names
         for request_type in self._model.control.request_types():
             self.on(request_type, lambda _: None)
@@ -98,7 +99,7 @@ class Front(Control):
         instance = find(request)
         if instance is None:
             # A tenant keeps what it has read of an instance, which stays true only at the instance's home.
-            with closing(Tenant(self._stores, NO_INSTANCE, self._build)) as passing:
+            with closing(self._new_outsider()) as passing:
                 yield from _serve(passing, path, request, call)
             return
         for _ in self._tries():
@@ -107,10 +108,15 @@ class Front(Control):
                 yield from _serve(home, path, request, call)
                 return
             if path in self._guest.router.methods and call.principal() is None:
-                with suppress(GoHome):
-                    yield from _serve(self._guest, path, request, call)
-                    return
-                call.trailers.clear()
+                with closing(_serve(self._guest, path, request, call)) as responses:
+                    try:
+                        first = list(islice(responses, 1))
+                    except GoHome:
+                        call.trailers.clear()
+                    else:
+                        yield from first
+                        yield from responses  # From here on GoHome is an UNAVAILABLE, and the client resumes.
+                        return
             try:
                 yield from self._relay.send(home, path, request, call)
                 return
@@ -123,6 +129,9 @@ class Front(Control):
     ) -> Iterator[Any]:
         self._admit(call)
         return _serve(self._tenant_for_peer(find(request) or NO_INSTANCE, call), path, request, call)
+
+    def _new_outsider(self) -> Tenant:
+        return Tenant(OwnStores(self._stores, NO_INSTANCE), NO_INSTANCE, self._build)
 
     def _admit(self, call: Call) -> None:
         if not self._tenure.is_good() or not self._relay.is_for_this_server(call):

@@ -18,6 +18,8 @@ from placemat.runtime.errors import StatusError
 from placemat.storage.catalog import Catalog, Records, open_catalog_store
 from placemat.storage.postgres.servers import Server
 from placemat.storage.postgres.stores import PostgresStores
+from placemat.storage.store import Store
+from placemat.storage.stores import Stores
 
 Build = Callable[[Router, Control, Catalog], None]
 
@@ -30,8 +32,23 @@ _INSTANCE_KINDS = ("bigtable instance", "spanner instance")
 _log = logging.getLogger(__name__)
 
 
+class OwnStores:
+    """The stores as an instance's tenant sees them. It may read another's, as to restore a backup, but never write."""
+
+    def __init__(self, stores: PostgresStores, scope: str) -> None:
+        self._stores = stores
+        self._scope = scope
+        self.names, self.sizes_bytes, self.close = stores.names, stores.sizes_bytes, stores.close
+        self.create, self.remove = stores.create, stores.remove
+
+    def open(self, name: str) -> Store:
+        store = self._stores.open(name)
+        is_own = self._scope == _LEFTOVERS or not store.place or store.place.startswith(f"{self._scope}/")
+        return store if is_own else store.for_reading()
+
+
 class Tenant:
-    def __init__(self, stores: PostgresStores, scope: str, build: Build) -> None:
+    def __init__(self, stores: Stores, scope: str, build: Build) -> None:
         self.calls = 0
         self.router = Router()
         self.control = Control(self.router)
@@ -70,7 +87,7 @@ class Homes:
         self._idle: set[str] = set()
         self._random = Random()
         catalog_store = open_catalog_store(stores)
-        self._instances = [Records(catalog_store, kind, object) for kind in _INSTANCE_KINDS]
+        self._instances = [Records(catalog_store, kind, object, None) for kind in _INSTANCE_KINDS]
         # Instances that have never had a lease, as after `placemat migrate`, are adopted like any without a home.
         self._unclaimed = {_LEFTOVERS, *(name for records in self._instances for name, _ in records.items())}
 
@@ -123,7 +140,7 @@ class Homes:
     def _claim(self, instance: str) -> None:
         holder = self._servers.claim(instance)
         if holder.id == self._stores.tenure.server_id:
-            self.tenants[instance] = Tenant(self._stores, instance, self._build)
+            self.tenants[instance] = Tenant(OwnStores(self._stores, instance), instance, self._build)
         else:
             self._elsewhere[instance] = holder
 

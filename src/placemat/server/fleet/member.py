@@ -23,12 +23,9 @@ _INIT_LEASE = "init"
 class Member:
     def __init__(self, settings: Settings, listening_at: str, on_over: Callable[[str], None]) -> None:
         """`on_over` is told why the tenure has ended, if it ends before `close`."""
-        assert settings.store is not None
         self._settings = settings
         self._front: Front | None = None
-        place_urls = {place: url.text for place, url in settings.place_stores.items()}
-        address = settings.advertise or _reachable(listening_at)
-        self.stores = PostgresStores(settings.store.text, place_urls, address, settings.lease_seconds)
+        self.stores = open_engines(settings, settings.advertise or _reachable(listening_at))
         fibers.spawn(partial(self._watch_tenure, on_over))
 
     def serve(self, router: Router, clock: Clock, adopts_sessions: bool) -> Control:
@@ -57,6 +54,12 @@ class Member:
         reason = self.stores.tenure.ended.wait()
         self.stores.hang_up()
         on_over(reason)
+
+
+def open_engines(settings: Settings, address: str) -> PostgresStores:
+    assert settings.store is not None
+    place_urls = {place: url.text for place, url in settings.place_stores.items()}
+    return PostgresStores(settings.store.text, place_urls, address, settings.lease_seconds)
 
 
 def _reachable(address: str) -> str:

@@ -9,13 +9,14 @@ its commits in every engine (`placemat.fence`).
 """
 
 import logging
+from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
 
 from msgspec import Struct
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import StatusError
+from placemat.runtime.errors import FailedPrecondition, StatusError
 from placemat.storage.postgres.engine import Engine
 from placemat.storage.postgres.tenure import Tenure
 
@@ -63,6 +64,22 @@ class Servers:
     def others(self) -> list[Server]:
         """Any server that is left out can no longer commit, in any engine that this one goes on to use."""
         return [server for server in self._read_servers(_ALL) if server.id != self._tenure.server_id]
+
+    def sole_use(self) -> Callable[[], None]:
+        """Raise if another server is running. Return a check that none has joined since."""
+        # One that has crashed is replaced within this time.
+        give_up_at = monotonic() + self._lease_seconds * _CLOCK_RATE_MARGIN + 3 * self.beat_seconds
+        while others := self.others():
+            if monotonic() > give_up_at:
+                raise FailedPrecondition(f"The database is in use by the Placemat server at {others[0].address}.")
+            fibers.sleep(self.beat_seconds)
+        gone = self._tenure.gone
+
+        def check() -> None:
+            if self.others() or self._tenure.gone != gone:
+                raise FailedPrecondition("A Placemat server has used the database meanwhile. Stop it, and try again.")
+
+        return check
 
     def count(self) -> int:
         return max(len(self._seen), 1)

@@ -15,7 +15,7 @@ from hashlib import sha256
 from math import isqrt
 from zlib import crc32
 
-from placemat.runtime.errors import StatusError
+from placemat.runtime.errors import Internal, StatusError
 from placemat.storage.errors import ConditionFailed, StoreClosed
 from placemat.storage.group import GroupCommit
 from placemat.storage.keys import successor
@@ -39,8 +39,9 @@ class _Commit:
 
 
 class PostgresStore:
-    def __init__(self, name: str, store_id: int, engine: Engine) -> None:
+    def __init__(self, name: str, store_id: int, place: str, engine: Engine) -> None:
         self.name = name
+        self.place = place
         self.is_shared = True
         self._id = store_id
         self._prefix = store_id.to_bytes(4, "big")
@@ -49,7 +50,7 @@ class PostgresStore:
         self._is_sharded = len(engine.buckets) > 1
         self._gets: GroupCommit[_Get] = GroupCommit(self._get_group)
         self._commits: GroupCommit[_Commit] = GroupCommit(self._write_group)
-        self._closed = False
+        self._refusal: StatusError | None = None
 
     def get(self, key: bytes) -> bytes | None:
         get = _Get(key)
@@ -71,7 +72,8 @@ class PostgresStore:
             IntegerArray(buckets),
             BytesArray(full_keys),
         )
-        return list(map(dict(rows).get, full_keys))
+        found: dict[bytes, bytes] = dict(rows)
+        return [found.get(key) for key in full_keys]
 
     def scan(
         self, start: bytes, end: bytes, reverse: bool = False, limit: int = PAGE_ENTRIES, max_bytes: int = PAGE_BYTES
@@ -97,15 +99,20 @@ class PostgresStore:
         return Page(entries, None)
 
     def commit(self, batch: Batch) -> None:
-        if self._closed:
-            raise StoreClosed(f"Store {self.name} has been removed.")
+        if self._refusal is not None:
+            raise self._refusal
         commit = _Commit(batch)
         self._commits.submit(commit)
         if commit.error is not None:
             raise commit.error
 
+    def for_reading(self) -> "PostgresStore":
+        store = PostgresStore(self.name, self._id, self.place, self._engine)
+        store._refusal = Internal(f"Store {self.name} belongs to another instance.")
+        return store
+
     def close(self) -> None:
-        self._closed = True
+        self._refusal = StoreClosed(f"Store {self.name} has been removed.")
         self._commits.wait_until_idle()
 
     def _share(self, limit: int) -> int:
@@ -125,7 +132,8 @@ class PostgresStore:
             get.value = value
 
     def _write_group(self, commits: list[_Commit]) -> None:
-        group, members, size_bytes = Batch(), [], 0
+        members: list[_Commit] = []
+        group, size_bytes = Batch(), 0
         for commit in commits:
             batch = commit.batch
             # The engine checks every condition before any write of the group.

@@ -7,10 +7,9 @@ from placemat.storage.postgres.engine import Engine
 from placemat.storage.postgres.servers import Servers
 from placemat.storage.postgres.store import PostgresStore
 from placemat.storage.postgres.urls import connection_options
-from placemat.storage.store import Store, delete_gradually
+from placemat.storage.store import AFTER_EVERY_KEY, Store, delete_gradually
 
 _MAIN = ""
-_AFTER_EVERY_KEY = b"\xff" * (1 << 16)
 
 
 class PostgresStores:
@@ -23,7 +22,7 @@ class PostgresStores:
         self._engines = {_MAIN: Engine("the store", connection_options(url, "the store"))}
         for place, place_url in place_urls.items():
             self._engines[place] = Engine(place, connection_options(place_url, f"the store of {place}"))
-        self._open: dict[str, Store] = {}
+        self._open: dict[str, PostgresStore] = {}
         self._main = self._engines[_MAIN]
         deployment, self.tenure = self._main.join(address)
         for engine in self._engines.values():
@@ -33,9 +32,9 @@ class PostgresStores:
     def names(self) -> list[str]:
         return sorted(name for (name,) in self._main.read("SELECT name FROM placemat.stores"))
 
-    def place_of(self, name: str) -> str | None:
+    def _setting_of(self, name: str) -> str | None:
         """The setting that says where a store is, which is empty for the main engine. None if there is no store."""
-        rows = self._main.read("SELECT place FROM placemat.stores WHERE name = $1", name)
+        rows = self._main.read("SELECT setting FROM placemat.stores WHERE name = $1", name)
         return str(rows[0][0]) if rows else None
 
     def sizes_bytes(self) -> dict[str, int]:
@@ -46,23 +45,24 @@ class PostgresStores:
         setting = max(settings, key=len, default=_MAIN)
         # Two servers that start on an empty engine both make the catalog, so a store that exists is no error.
         [(store_id,)] = self._main.write(
-            "INSERT INTO placemat.stores (name, place) VALUES ($1, $2) "
+            "INSERT INTO placemat.stores (name, place, setting) VALUES ($1, $2, $3) "
             "ON CONFLICT (name) DO UPDATE SET place = excluded.place RETURNING id",
             name,
+            place,
             setting,
         )
         self._engines[setting].write(
-            "INSERT INTO placemat.stores VALUES ($1, $2, $3) ON CONFLICT DO NOTHING", store_id, name, setting
+            "INSERT INTO placemat.stores VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING", store_id, name, place, setting
         )
         return self.open(name)
 
-    def open(self, name: str) -> Store:
+    def open(self, name: str) -> PostgresStore:
         if name not in self._open:
             engine = self._engine_of(name)
-            rows = [] if engine is None else engine.read("SELECT id FROM placemat.stores WHERE name = $1", name)
+            rows = [] if engine is None else engine.read("SELECT id, place FROM placemat.stores WHERE name = $1", name)
             if engine is None or not rows:
                 raise DataLoss(f"Store {name} is missing from the engine of {(engine or self._main).label}.")
-            self._open.setdefault(name, PostgresStore(name, rows[0][0], engine))
+            self._open.setdefault(name, PostgresStore(name, rows[0][0], rows[0][1], engine))
         return self._open[name]
 
     def remove(self, name: str) -> None:
@@ -71,7 +71,7 @@ class PostgresStores:
         if store := self._open.pop(name, None):
             store.close()
         for (store_id,) in engine.read("SELECT id FROM placemat.stores WHERE name = $1", name):
-            delete_gradually(PostgresStore(name, store_id, engine), b"", _AFTER_EVERY_KEY)
+            delete_gradually(PostgresStore(name, store_id, "", engine), b"", AFTER_EVERY_KEY)
         for holder in dict.fromkeys([engine, self._main]):
             holder.write("DELETE FROM placemat.stores WHERE name = $1", name)
 
@@ -87,7 +87,7 @@ class PostgresStores:
             engine.close()
 
     def _engine_of(self, name: str) -> Engine | None:
-        setting = self.place_of(name)
+        setting = self._setting_of(name)
         if setting is not None and setting not in self._engines:
             raise FailedPrecondition(f"Store {name} is kept apart: give a URL for {setting!r} under [stores].")
         return None if setting is None else self._engines[setting]

@@ -1,0 +1,191 @@
+"""Three servers on one engine, with nothing going wrong."""
+
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+
+import pytest
+from google.api_core.exceptions import NotFound, ServiceUnavailable
+
+import placemat
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
+from tests import postgres
+from tests.server.fleet.rig import INSTANCE, ONCE, PROJECT, TABLE, Caller
+
+PEOPLE = "CREATE TABLE People (Id INT64, Home STRING(MAX) NOT NULL PLACEMENT KEY, Bio STRING(MAX)) PRIMARY KEY (Id)"
+
+
+class Servers(ExitStack):
+    def __init__(self, url, count=3, **options):
+        super().__init__()
+        self.servers = [placemat.Server(store=url, **options) for _ in range(count)]
+        self.callers = []
+
+    def __enter__(self):
+        for server in self.servers:
+            server.start()
+            self.callback(self.stop, server)
+            self.callers.append(Caller(server.address))
+            self.callback(self.callers[-1].channel.close)
+        return self
+
+    def stop(self, server):
+        if server in self.servers:
+            self.servers.remove(server)
+            server.stop()
+
+
+@pytest.fixture
+def fleet(engine_url):
+    with Servers(engine_url) as running:
+        yield running
+
+
+def index_keys(caller):
+    request = {"materialized_view_name": f"{INSTANCE}/materializedViews/by_q"}
+    return {chunk.row_key for part in caller.rows.read_rows(request, **ONCE) for chunk in part.chunks if chunk.row_key}
+
+
+def calls_passed_to(server):
+    methods = server._lifecycle._router.methods
+    return sum(sum(method.calls_by_code) for path, method in methods.items() if b"Peer/google." in path)
+
+
+def test_any_server_answers_spanner_with_the_costs_and_errors_of_its_home(fleet):
+    first, second, third = fleet.callers
+    session = first.create_database(PEOPLE)
+    commit = second.prepare(session, "INSERT People (Id, Home, Bio) VALUES (1, 'eu', REPEAT('x', 900000))")
+    third.spanner.commit(commit, **ONCE)
+
+    sql = "SELECT Bio FROM People, UNNEST(GENERATE_ARRAY(1, 8)) WHERE Id = 1"
+    trailers = []
+    for caller in (first, third):
+        stream = caller.spanner.execute_streaming_sql(
+            {"session": session, "sql": sql}, metadata=[("placemat-region", "europe-west1")], **ONCE
+        )
+        assert sum(len(value) for part in stream for value in part.values) == 8 * 900_000
+        trailers.append(dict(stream.trailing_metadata()))
+    assert trailers[0] == trailers[1]
+    assert trailers[1]["placemat-partitions"] == "europe"
+
+    errors = []
+    for caller in (first, third):
+        with pytest.raises(NotFound) as raised:
+            caller.query(f"{session}0", "SELECT 1")
+        errors.append((raised.value.message, dict(raised.value.response.trailing_metadata())))
+    assert errors[0] == errors[1]
+    assert [instance.display_name for instance in third.instances.list_instances(parent=PROJECT)] == ["Global"]
+
+
+def test_every_server_writes_rows_by_itself_and_the_index_misses_none(fleet):
+    home = fleet.callers[0]
+    home.create_table()
+    home.create_index()
+    wide_value = bytes(9000)
+    home.rows.mutate_row(
+        table_name=TABLE,
+        row_key=b"wide",
+        mutations=[{"set_cell": {"family_name": "f", "column_qualifier": b"z", "value": wide_value}}],
+    )
+
+    def work(number):
+        caller = fleet.callers[number % 3]
+        caller.put(b"row %d" % (number % 20), b"%d" % number)
+        return caller.increment(b"narrow"), caller.increment(b"wide"), caller.put_if_absent(b"prize", b"%d" % number)
+
+    with ThreadPoolExecutor(9) as threads:
+        narrow, wide, won = zip(*threads.map(work, range(60)), strict=True)
+    assert sorted(narrow) == sorted(wide) == list(range(1, 61))
+    assert sum(won) == 1
+    assert calls_passed_to(fleet.servers[0]) == 0
+
+    fleet.servers[1].settle()
+    assert len(index_keys(fleet.callers[2])) == 23
+    assert [(check.rows, check.difference_count) for check in fleet.servers[2].check()] == [(23, 0)]
+
+
+def test_a_change_of_schema_reaches_every_server_before_it_is_acknowledged(fleet):
+    first, second, third = fleet.callers
+    first.create_table()
+    for _ in range(3):
+        third.put(b"key", b"1")
+        second.tables.modify_column_families(name=TABLE, modifications=[{"id": "g", "create": {}}])
+        third.put(b"key", b"2", family="g")
+        second.tables.modify_column_families(name=TABLE, modifications=[{"id": "g", "drop": True}])
+        with pytest.raises(NotFound, match="family"):
+            third.put(b"key", b"3", family="g")
+    second.create_index()
+    third.put(b"later", b"4")
+    fleet.servers[0].settle()
+    assert len(index_keys(third)) == 2
+    second.views.delete_materialized_view(name=f"{INSTANCE}/materializedViews/by_q")
+    second.tables.delete_table(name=TABLE)
+    with pytest.raises(NotFound, match="Table"):
+        third.latest()
+
+
+def test_a_fault_set_on_one_server_holds_on_all(fleet):
+    fleet.callers[0].create_table()
+    fleet.callers[1].put(b"key", b"1")
+    assert fleet.servers[2].down("wide-c1") == f"{INSTANCE}/clusters/wide-c1"
+    with pytest.raises(ServiceUnavailable):
+        fleet.callers[1].latest()
+    fleet.servers[1].clear_faults()
+    assert fleet.callers[2].latest() == {b"key": b"1"}
+
+
+def test_a_server_that_stops_hands_its_instances_over(fleet):
+    first, second, third = fleet.callers
+    first.create_table()
+    first.create_index()
+    session = first.create_database(PEOPLE)
+    second.update(session, "INSERT People (Id, Home) VALUES (1, 'eu')")
+    second.put(b"before", b"1")
+    fleet.stop(fleet.servers[0])
+    second.put(b"after", b"2")
+    assert third.query(session, "SELECT Home FROM People") == [["eu"]]
+    fleet.servers[1].settle()
+    assert len(index_keys(second)) == 2
+
+
+def test_a_partition_with_an_engine_of_its_own_keeps_its_rows_there(engine_url, postgres_cluster):
+    europe_url = postgres.new_database(postgres_cluster)
+    with Servers(engine_url, 2, place_stores={"europe": europe_url}) as fleet:
+        session = fleet.callers[0].create_database(PEOPLE)
+        fleet.callers[1].update(
+            session, "INSERT People (Id, Home, Bio) VALUES (1, 'eu', 'Ghent'), (2, 'default', 'Ohio')"
+        )
+    holds = "SELECT count(*) FROM placemat.entries WHERE position('{}' IN value) > 0"
+    counts = [
+        postgres.execute(url, holds.format(text)) for url in (engine_url, europe_url) for text in ("Ghent", "Ohio")
+    ]
+    assert counts == [[(0,)], [(1,)], [(1,)], [(0,)]]
+
+    with Servers(engine_url, 1) as fleet, pytest.raises(Exception, match="give a URL for 'europe'"):
+        fleet.callers[0].query(session, "SELECT * FROM People")
+    stranger = placemat.Server(store=postgres.new_database(postgres_cluster), place_stores={"europe": europe_url})
+    with stranger, pytest.raises(Exception, match="belongs to another Placemat deployment"):
+        Caller(stranger.address).create_database()
+
+
+@pytest.mark.parametrize(
+    ("url", "error"),
+    [
+        ("postgresql://ada:hunter2@127.0.0.1:{port}/absent", Unavailable),
+        ("postgresql://ada:hun@hunter2@127.0.0.1:{port}/postgres", InvalidArgument),
+        ("postgresql://ada:hunter2/x@127.0.0.1:{port}/postgres", InvalidArgument),
+        ("postgresql://ada:hunter2%zz@127.0.0.1:{port}/postgres", InvalidArgument),
+        ("mysql://ada:hunter2@127.0.0.1:{port}/postgres", InvalidArgument),
+    ],
+)
+def test_an_error_never_shows_the_password(postgres_cluster, url, error):
+    with pytest.raises(error, match="the store") as raised:
+        placemat.Server(store=url.format(port=postgres_cluster.port)).start()
+    assert "hunter2" not in str(raised.value)
+    assert raised.value.__cause__ is None
+
+
+def test_an_engine_in_a_newer_format_is_refused(engine_url):
+    with Servers(engine_url, 1):
+        postgres.execute(engine_url, "UPDATE placemat.engine SET format = 99")
+    with pytest.raises(FailedPrecondition, match="format version 99"):
+        placemat.Server(store=engine_url).start()
