@@ -9,6 +9,7 @@ from placemat.cli.advice import advise
 from placemat.cli.costs import costs
 from placemat.cli.demo import demo
 from placemat.cli.exec import execute
+from placemat.cli.migrate import migrate
 from placemat.cli.options import FROM_VARIABLES
 from placemat.cli.residency import residency
 from placemat.cli.serve import serve
@@ -29,6 +30,7 @@ app.command()(control.check)
 app.command()(residency)
 app.command()(advise)
 app.command()(costs)
+app.command(context_settings=FROM_VARIABLES)(migrate)
 
 
 def _print_version(asked: bool) -> None:
