@@ -139,6 +139,19 @@ def test_keys_that_come_in_order_are_not_rewritten():
 
 
 @on_fiber
+def test_a_read_between_a_commit_and_its_return_is_whole():
+    store = SqliteStore("store", None, True)
+    watched = FailingStore(store, 100)
+    buffer = Buffer(watched, b"view")
+    for value in (b"old", b"new"):
+        save(buffer, store, {b"e": value})
+    found = []
+    watched.commit = lambda batch: (store.commit(batch), found.append(held(buffer)))
+    buffer.runs.merge()
+    assert found == [[(b"e", b"new")]] * 2
+
+
+@on_fiber
 def test_a_read_outlasts_a_merge_but_reports_a_loss():
     store = SqliteStore("store", None, True)
     slow = FailingStore(store, 100)

@@ -95,8 +95,9 @@ def test_a_check_finds_what_a_faulty_store_lost(library, monkeypatch, query):
     assert (checked.rows, checked.difference_count) == (2000 if query == BY_YEAR else 200, 0)
 
     def lose_entries(batch):
+        is_save = any(key[2:3] == b"c" for key in batch.writes)  # It moves the view's cursor, as a merge does not.
         for key, value in batch.writes.items():
-            if saved_entries({key: value}):
+            if is_save and saved_entries({key: value}):
                 batch.writes[key] = msgspec.msgpack.encode([[], []])
 
     traffic.before_commit = lose_entries

@@ -20,8 +20,17 @@ _OVERHEAD_BYTES_PER_KEY: Final = 100
 # A scan or a save sorts the changes, so they are kept in piles that are quick to sort.
 _KEYS_PER_PILE: Final = 16_384
 
+
+@final
+class _Pile:
+    def __init__(self) -> None:
+        self.recent = RecentWrites()
+        self.chunk: Chunk | None = None
+        """The same in order, once it is full. Its keys are then still in the processor's cache."""
+
+
 # By the first byte of their keys, and then oldest first.
-_Layer = dict[int, list[RecentWrites]]
+_Layer = dict[int, list[_Pile]]
 
 
 @final
@@ -46,8 +55,8 @@ class Buffer:
             return []
         known: dict[bytes, bytes | None] = {}
         missing = keys
-        for recent in reversed(self._piles(keys[0])):
-            values = recent.values
+        for pile in reversed(self._piles(keys[0])):
+            values = pile.recent.values
             for key in missing:
                 if key in values:
                     known[key] = values[key]
@@ -62,8 +71,8 @@ class Buffer:
     ) -> Page:
         piles = self._piles(start)
         page = self.runs.scan(start, end, reverse, limit, max_bytes)
-        for recent in piles:
-            page = recent.overlay(page, start, end, reverse, limit, max_bytes)
+        for pile in piles:
+            page = pile.recent.overlay(page, start, end, reverse, limit, max_bytes)
         return page
 
     def commit(self, batch: Batch) -> None:
@@ -77,7 +86,7 @@ class Buffer:
         for index, key in enumerate(keys):
             if key[0] != section:
                 section = key[0]
-                pile = self._open_pile(section).values
+                pile = self._open_pile(section).recent.values
             pile[key] = value = values[index]
             size_bytes += len(key) if value is None else len(key) + len(value)
         self.size_bytes += size_bytes
@@ -97,22 +106,23 @@ class Buffer:
             self.runs.add({section: _sorted(piles) for section, piles in self._frozen.items()}, self._make_durable)
             self._frozen, self._make_durable = {}, None
 
-    def _open_pile(self, section: int) -> RecentWrites:
+    def _open_pile(self, section: int) -> _Pile:
         piles = self._latest.get(section)
         if piles is None:
-            piles = self._latest[section] = [RecentWrites()]
-        elif len(piles[-1].values) >= _KEYS_PER_PILE:
-            piles.append(RecentWrites())
+            piles = self._latest[section] = [_Pile()]
+        elif len(piles[-1].recent.values) >= _KEYS_PER_PILE:
+            piles[-1].chunk = in_order(piles[-1].recent.values)
+            piles.append(_Pile())
         return piles[-1]
 
-    def _piles(self, key: bytes) -> list[RecentWrites]:
+    def _piles(self, key: bytes) -> list[_Pile]:
         """The changes in memory that may bear on a key, oldest first."""
         return [*self._frozen.get(key[0], []), *self._latest.get(key[0], [])]
 
 
-def _sorted(piles: list[RecentWrites]) -> Iterator[Chunk]:
+def _sorted(piles: list[_Pile]) -> Iterator[Chunk]:
     sources: list[Iterator[Chunk]] = []
     for pile in piles:
-        sources.append(iter([in_order(pile.values)]))
+        sources.append(iter([in_order(pile.recent.values) if pile.chunk is None else pile.chunk]))
         fibers.checkpoint()
     yield from merged(sources)

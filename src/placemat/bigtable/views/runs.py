@@ -129,20 +129,15 @@ class Runs:
             for section, runs in due.items():
                 if runs:
                     made[section] = _merge(runs, runs[0] is self._sections[section][0], output, replaced)
-            is_brief = sum([part.size_bytes for part in replaced]) <= _COMMIT_BYTES
-            for part in replaced:
-                if is_brief:
-                    part.delete(output.batch)
-                else:
-                    part.record(output.batch, NO_RUN)
+            for part in replaced:  # Reads go on using them until a moment after this commit.
+                part.record(output.batch, NO_RUN)
             self._store.commit(output.finish(list(made.values())))
         except BaseException:
             self._unused += output.written
             raise
         for section, run in made.items():
             self._replace(section, due[section], run)
-        if not is_brief:
-            self._unused += replaced
+        self._unused += replaced
         self._delete_unused()
 
     def forget(self) -> None:
@@ -190,11 +185,13 @@ class Runs:
     def _delete_unused(self) -> None:
         while self._unused:
             fibers.checkpoint()
-            batch, some = Batch(), self._unused[: _COMMIT_BYTES >> 20]
-            for part in some:
-                part.delete(batch)
+            batch, count, size_bytes = Batch(), 0, 0
+            while count < len(self._unused) and size_bytes < _COMMIT_BYTES:
+                self._unused[count].delete(batch)
+                size_bytes += self._unused[count].size_bytes
+                count += 1
             self._store.commit(batch)
-            del self._unused[: len(some)]
+            del self._unused[:count]
 
 
 @final
