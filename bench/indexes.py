@@ -1,21 +1,25 @@
 """Measure Bigtable's indexes on the flights, and on ten times as many. Exits with 1 if a goal is missed.
 
 The larger table repeats the flights in later years with other aircraft, so a lookup finds the same rows in both.
+A flight is the three cells that the index reads. Upkeep is also measured with all 19 of its columns.
 Requests are serialized beforehand, and a sample of CPU ends only when the server is idle again.
 """
 
 import argparse
+import csv
+import io
 import shlex
 import statistics
 import sys
 import sysconfig
 import time
+import zipfile
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import count
+from itertools import count, repeat
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -26,7 +30,7 @@ import msgspec
 from bench import tools
 from bench.servers import Contender, GoEmulator, Placemat, Server, wait_until_idle
 from bench.tools import BenchmarkError
-from placemat.demo.datasets import Flight, read_flights
+from placemat.demo.datasets import FLIGHTS_ARCHIVE, Flight, read_flights
 from placemat.rpc.control_requests import Settle, method_path
 from placemat.rpc.messages import Message, Package
 
@@ -53,6 +57,9 @@ LOOKUPS = 3000
 LAG_SECONDS = 4.0
 # The year is the start of a key, and the generation the end of a tail number. Both are patched into requests.
 _YEAR, _GENERATION = b"2013-", b"/0000"
+_INDEXED = ("tailnum", "dest", "arr_delay")
+
+_Cells = list[tuple[bytes, str]]
 
 
 class Client:
@@ -124,12 +131,23 @@ def _client_of(contender: Contender) -> Iterator[Client]:
         yield client
 
 
-def _write_request(flights: Sequence[Flight]) -> bytes:
+def _other_columns() -> Iterator[_Cells]:
+    """For each flight, the columns that the index does not read."""
+    with zipfile.ZipFile(FLIGHTS_ARCHIVE) as archive, archive.open("flights.csv") as file:
+        for line in csv.DictReader(io.TextIOWrapper(file, encoding="utf-8")):
+            yield [(name.encode(), value) for name, value in line.items() if name not in _INDEXED and value != "NA"]
+
+
+def _write_requests(flights: Sequence[Flight], others: Iterator[_Cells]) -> list[bytes]:
+    return [_write_request(flights[start : start + BATCH_ROWS], others) for start in range(0, len(flights), BATCH_ROWS)]
+
+
+def _write_request(flights: Sequence[Flight], others: Iterator[_Cells]) -> bytes:
     request = bigtable.MutateRowsRequest(table_name=TABLE)
     for flight in flights:
         mutations = request.entries.add(row_key=flight.key.encode()).mutations
         tail = flight.tail and flight.tail + _GENERATION.decode()
-        for qualifier, value in ((b"tail", tail), (b"dest", flight.dest), (b"delay", flight.delay)):
+        for qualifier, value in ((b"tail", tail), (b"dest", flight.dest), (b"delay", flight.delay), *next(others)):
             if value is not None:
                 cell = mutations.add().set_cell
                 cell.family_name, cell.column_qualifier, cell.value = "info", qualifier, value.encode()
@@ -183,6 +201,17 @@ def measure(contender: Contender, requests: Sequence[bytes], rows: int, years: i
     return Figures(found, lookup_cpu, backfill_share, alone, with_index - alone, with_roll_up - alone, lag_seconds)
 
 
+def measure_upkeep(contender: Contender, requests: Sequence[bytes], rows: int) -> tuple[float, float]:
+    """Return the CPU seconds of upkeep, and of the write, for each row. The steps are those of `measure`."""
+    with _client_of(contender) as client:
+        client.cost(lambda: client.write(requests))
+        client.cost(lambda: client.create_view("by_tail", INDEX))
+        with_index, _ = client.cost(lambda: client.write(_generation(requests, 1, 1)))
+        client.cost(lambda: client.delete_view("by_tail"))
+        alone, _ = client.cost(lambda: client.write(_generation(requests, 2, 2)))
+    return (with_index - alone) / rows, alone / rows
+
+
 def _lag_p99(client: Client, requests: Sequence[bytes], first_year: int, rows_per_second: float) -> float:
     """From a write's reply until a query shows it, while other rows are written at a steady rate."""
     stopped = Event()
@@ -203,7 +232,7 @@ def _lag_p99(client: Client, requests: Sequence[bytes], first_year: int, rows_pe
             while time.perf_counter() < end or len(lags) < 2:
                 probe = Flight("probe", f"probe{len(lags)}", "", None)
                 look_up = client.lookup(f"{probe.tail}".encode() + _GENERATION)
-                client.write([_write_request([probe])])
+                client.write([_write_request([probe], repeat([]))])
                 written = time.perf_counter()
                 while not _flights_in(look_up()):
                     time.sleep(0.002)
@@ -231,7 +260,9 @@ def filtered_scan(requests: Sequence[bytes]) -> tuple[list[bytes], float]:
     return list(dict.fromkeys(chunk.row_key for chunk in chunks if chunk.row_key)), cpu_seconds
 
 
-def _rows(small: Figures, large: Figures, scan_cpu: float, rows: int) -> Iterator[tuple[str, str, str, bool]]:
+def _rows(
+    small: Figures, large: Figures, whole: tuple[float, float], scan_cpu: float, rows: int
+) -> Iterator[tuple[str, str, str, bool]]:
     """Yield each measure, its figure, its goal, and whether that is met."""
 
     def micros(ours: float, other: float) -> str:
@@ -256,6 +287,7 @@ def _rows(small: Figures, large: Figures, scan_cpu: float, rows: int) -> Iterato
         yield f"Lag p99 at half the top write rate, {size}", f"{lag * 1e3:.0f} ms", "under 100 ms", lag < 0.1
         share = figures.backfill_share
         yield f"Backfill / bulk load, rows a second, {size}", f"{share:.2f}x", "0.5x or more", share >= 0.5
+    yield f"Upkeep / write, CPU, {rows:,} rows of 19 columns", micros(*whole), "1x or less", whole[0] <= whole[1]
     growth = micros(large.roll_up_cpu, small.roll_up_cpu)
     is_flat = large.roll_up_cpu <= 1.3 * small.roll_up_cpu
     yield f"GROUP BY upkeep at {SCALE}x the table and groups' size, CPU", growth, "1.3x or less", is_flat
@@ -269,12 +301,13 @@ def main() -> int:
     options = parser.parse_args()
     tools.build()
     flights = read_flights(options.rows)
-    requests = [_write_request(flights[start : start + BATCH_ROWS]) for start in range(0, len(flights), BATCH_ROWS)]
+    requests = _write_requests(flights, repeat([]))
     found, scan_cpu = filtered_scan(requests)
     small, large = (measure(Placemat(options.placemat), requests, len(flights), years) for years in (1, SCALE))
     if not found or not found == small.found == large.found:
         raise BenchmarkError("the scan and the lookups found different flights")
-    rows = list(_rows(small, large, scan_cpu, len(flights)))
+    whole = measure_upkeep(Placemat(options.placemat), _write_requests(flights, _other_columns()), len(flights))
+    rows = list(_rows(small, large, whole, scan_cpu, len(flights)))
     print("| Measure | Figure | Goal |\n| --- | ---: | ---: |")
     for name, figure, goal, is_met in rows:
         print(f"| {name} | {figure} | {goal}, {'met' if is_met else 'missed'} |")
