@@ -6,10 +6,12 @@ from typing import TypeVar
 
 import msgspec
 
+from placemat.cli.wording import printable
 from placemat.client.channel import Caller
 from placemat.client.grpc_channel import GrpcChannel
 from placemat.client.session import Session, open_session
 from placemat.client.targets import resolve
+from placemat.runtime.errors import StatusError
 from placemat.sql.dialect import Dialect
 from placemat.testing.controls import Controls
 
@@ -29,5 +31,11 @@ class Remote(Controls):
 def session_with(
     address: str, target: str, create: Dialect | None = None, region: str | None = None
 ) -> Iterator[Session]:
-    with GrpcChannel(address) as channel, open_session(channel, resolve(channel, target, create), region) as session:
-        yield session
+    try:
+        with (
+            GrpcChannel(address) as channel,
+            open_session(channel, resolve(channel, target, create), region) as session,
+        ):
+            yield session
+    except StatusError as error:
+        raise type(error)(printable(error.message, keep="\n")) from None  # It may quote stored text.

@@ -11,6 +11,7 @@ from typer import Argument, Option
 
 from placemat.cli.control import DEFAULT_ENDPOINT, Endpoint
 from placemat.cli.sql import Target
+from placemat.cli.wording import counted, printable
 
 if TYPE_CHECKING:
     from placemat.client.transfer.loaders import Progress
@@ -42,7 +43,6 @@ def import_table(
     A missing table is created, and so is a missing database that is named in full.
     """
     from placemat.cli.remote import session_with
-    from placemat.cli.shell.display import counted, printable
     from placemat.client.transfer.importing import ImportOptions, import_file
     from placemat.sql.dialect import Dialect
 
@@ -67,7 +67,6 @@ def export_table(
 ) -> None:
     """Write a table or a view to a CSV, JSON Lines or Parquet file."""
     from placemat.cli.remote import session_with
-    from placemat.cli.shell.display import counted
     from placemat.client.transfer.exporting import export_file
 
     started = monotonic()

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable
 from contextlib import suppress
-from itertools import count, pairwise
+from itertools import count
 from typing import Any, TypeVar
 
 from placemat.client.channel import DATABASE_ADMIN, SPANNER, Channel
@@ -183,17 +183,17 @@ class SpannerSession(Session):
             self.caller.call(SPANNER, how.title(), session=self._name, transaction_id=transaction_id)
 
     def relations(self) -> list[Relation]:
-        rows = self._schema_rows("table_name, table_type", "tables", "table_name")
+        rows = self._schema_rows("table_type", "tables", "table_name")
         return [Relation(name, "view" if kind == "VIEW" else "table") for name, kind in rows]
 
     def column_names(self) -> dict[str, list[str]]:
         names: dict[str, list[str]] = {}
-        for table, column in self._schema_rows("table_name, column_name", "columns", "table_name, ordinal_position"):
+        for table, column in self._schema_rows("column_name", "columns", "table_name, ordinal_position"):
             names.setdefault(table, []).append(column)
         return names
 
     def _describe(self, relation: Relation) -> Description:
-        facts = "table_name, column_name, spanner_type, is_nullable, is_generated, column_default, is_identity"
+        facts = "column_name, spanner_type, is_nullable, is_generated, column_default, is_identity"
         rows = [row[1:] for row in self._schema_rows(facts, "columns", "ordinal_position") if row[0] == relation.name]
         names = ", ".join(quote(row[0], self.dialect) for row in rows)
         typed = self._aside(f"SELECT {names} FROM {quote(relation.name, self.dialect)}", "PLAN").columns
@@ -201,23 +201,29 @@ class SpannerSession(Session):
             Column(name, each.type, declared, nullable == "YES", made == "ALWAYS", bool(default) or identity == "YES")
             for (name, declared, nullable, made, default, identity), each in zip(rows, typed, strict=True)
         ]
-        parts = self._schema_rows("table_name, index_name, column_name", "index_columns", "ordinal_position")
+        parts = self._schema_rows("index_name, column_name", "index_columns", "ordinal_position")
         key = [column for table, index, column in parts if (table, index) == (relation.name, "PRIMARY_KEY")]
         ddl = self.caller.call(DATABASE_ADMIN, "GetDatabaseDdl", database=self.target.name).statements
         return Description(relation, columns, key, [each for each in ddl if self._subject(each) == relation.name])
 
     def _subject(self, ddl: str) -> str | None:
         """The table or view that a statement of the schema is about."""
-        words = leading_words(ddl, self.dialect, 10)
-        for word, following in pairwise(words):
+        words = leading_words(ddl, self.dialect, 12)
+        for at, word in enumerate(words[:-1]):
             if word.word in ("TABLE", "VIEW", "ON"):
-                return following.text.strip('`"')
+                is_qualified = at + 2 < len(words) and words[at + 2].text == "."
+                return "".join(each.text.strip('`"') for each in words[at + 1 : at + (4 if is_qualified else 2)])
         return None
 
     def _schema_rows(self, columns: str, view: str, order: str) -> list[Row]:
-        schema = "public" if self.dialect is Dialect.POSTGRESQL else ""
-        sql = f"SELECT {columns} FROM information_schema.{view} WHERE table_schema = '{schema}' ORDER BY {order}"
-        return list(self._aside(sql).rows)
+        """Each row starts with the name of its table."""
+        sql = f"""SELECT table_schema, table_name, {columns} FROM information_schema.{view}
+            WHERE LOWER(table_schema) NOT IN ('information_schema', 'pg_catalog', 'spanner_sys')
+            ORDER BY table_schema, {order}"""
+        default = "public" if self.dialect is Dialect.POSTGRESQL else ""
+        return [
+            (name if schema == default else f"{schema}.{name}", *rest) for schema, name, *rest in self._aside(sql).rows
+        ]
 
     def _aside(self, sql: str, mode: str = "NORMAL") -> Result:
         """Run a query of our own, outside any transaction of the user's and in a session that cannot disturb it."""

@@ -84,6 +84,9 @@ def leading_words(text: str, dialect: Dialect, count: int) -> list[Token]:
 
 
 def quote(name: str, dialect: Dialect) -> str:
+    """In Spanner, a dot can only follow the name of a schema."""
+    if dialect.is_spanner and "." in name:
+        return ".".join(quote(part, dialect) for part in name.split("."))
     if dialect is Dialect.POSTGRESQL:
         return '"' + name.replace('"', '""') + '"'
     return "`" + name.replace("\\", "\\\\").replace("`", "\\`").replace("\n", "\\n").replace("\r", "\\r") + "`"

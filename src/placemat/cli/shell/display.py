@@ -1,25 +1,25 @@
 """What the shell writes. Text reaches the terminal only as segments, which Rich never reads as markup."""
 
-import re
 import sys
 from collections.abc import Iterable, Iterator, Sequence
+from copy import copy
 from itertools import chain, islice
 
+import msgspec
 from rich.cells import cell_len, set_cell_size
 from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
 
 from placemat.cli.sql import Format
+from placemat.cli.wording import counted, printable
 from placemat.client.results import Row, plan_lines
 from placemat.client.text_output import csv_lines, json_objects
 from placemat.client.values import NUMBER_KINDS, text_writer
 from placemat.rpc.control_requests import PlanStep
 from placemat.sql.dialect import Dialect
-from placemat.sql.types import Field
+from placemat.sql.types import STRING, Field
 
-# Control characters, those that reorder text, and bytes that did not decode.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _ROWS_PER_BOX = 10_000
 _MIN_COLUMN_WIDTH = 24
 _DIM, _BOLD, _RED, _CYAN = map(Style.parse, ("dim", "bold", "red", "cyan"))
@@ -27,25 +27,17 @@ _DIM, _BOLD, _RED, _CYAN = map(Style.parse, ("dim", "bold", "red", "cyan"))
 _Cells = list[str | None]
 
 
-def printable(text: str, keep: str = "") -> str:
-    """Write out, as escapes, the characters that a terminal would act on."""
-    return _UNPRINTABLE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
 class Display:
     def __init__(self, output_format: Format) -> None:
         self.format = output_format
         self.max_rows: int | None = None
         """Of a table. The rest are only counted."""
+        self._shows_types = True
         self._out = Console(soft_wrap=True)
         self._errors = Console(soft_wrap=True, stderr=True)
 
-    def rows(self, columns: Sequence[Field], rows: Iterator[Row], dialect: Dialect) -> str:
-        """Show rows, and return a few words on how many there were."""
+    def rows(self, columns: Sequence[Field], rows: Iterator[Row], dialect: Dialect) -> int:
+        """Return how many rows there were."""
         count = 0
 
         def counting() -> Iterator[Row]:
@@ -53,7 +45,7 @@ class Display:
             for count, row in enumerate(rows, 1):  # noqa: B007
                 yield row
 
-        all_rows, left_out = counting(), []
+        all_rows = counting()
         if self.format == "csv":
             self._data(csv_lines(columns, all_rows, dialect))
         elif self.format == "json":
@@ -70,12 +62,21 @@ class Display:
             if self.format == "records":
                 self._records(columns, cells)
             elif (shown_count := self._boxes(columns, cells)) < len(columns):
-                left_out.append(f"{shown_count} of {len(columns)} columns shown: \\format records shows all")
+                self.remark(f"Only {shown_count} of the {len(columns)} columns. \\format records shows them all.")
             if sum(1 for _ in all_rows):
-                left_out.insert(0, f"first {self.max_rows:,} shown: \\limit shows more")
-        return counted(count, "row") + (f" ({'; '.join(left_out)})" if left_out else "")
+                self.remark(f"Only the first {counted(self.max_rows or 0, 'row')}. \\limit shows more.")
+        return count
+
+    def listing(self, names: list[str], rows: Iterable[Row]) -> None:
+        """Show the shell's own rows of text: all of them, and without types."""
+        whole = copy(self)
+        whole.max_rows, whole._shows_types = None, False
+        whole.rows([Field(name, STRING) for name in names], iter(rows), Dialect.SPANNER)
 
     def plan(self, root: PlanStep) -> None:
+        if self.format == "json":
+            self._data([msgspec.json.encode(root).decode(), "\n"])
+            return
         for branches, step in plan_lines(root):
             counts = "" if step.rows is None else counted(step.rows, "row")
             if counts and step.executions not in (None, 1):
@@ -120,7 +121,7 @@ class Display:
 
     def _box(self, columns: Sequence[Field], rows: list[_Cells]) -> int:
         names: _Cells = [printable(column.name) for column in columns]
-        types: _Cells = [printable(str(column.type)) for column in columns]
+        types: _Cells = [printable(str(column.type)) if self._shows_types else "" for column in columns]
         widths = [
             max(4 if cell is None else cell_len(cell) for cell in cells)
             for cells in zip(names, types, *rows, strict=True)
@@ -141,7 +142,15 @@ class Display:
 
         body = [*rule("├", "┼", "┤"), *chain.from_iterable(map(line, rows))] if rows else []
         self._out.print(
-            Segments([*rule("┌", "┬", "┐"), *line(names, _BOLD), *line(types, _DIM), *body, *rule("└", "┴", "┘")])
+            Segments(
+                [
+                    *rule("┌", "┬", "┐"),
+                    *line(names, _BOLD),
+                    *(line(types, _DIM) if self._shows_types else ()),
+                    *body,
+                    *rule("└", "┴", "┘"),
+                ]
+            )
         )
         return len(widths)
 

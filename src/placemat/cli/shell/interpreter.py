@@ -8,24 +8,25 @@ from typing import cast, get_args
 
 from msgspec import Struct
 
-from placemat.cli.shell.display import Display, printable
+from placemat.cli.shell.display import Display
 from placemat.cli.sql import Format
-from placemat.client.results import Result, Row
+from placemat.cli.wording import counted
+from placemat.client.results import Result
 from placemat.client.session import Session, open_session
 from placemat.client.spanner import SpannerSession
 from placemat.client.statements import Statement, split, split_all
 from placemat.client.targets import list_targets, resolve
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 from placemat.sql.dialect import Dialect
-from placemat.sql.types import STRING, Field
 
 # As in psql, or as in DuckDB and SQLite.
 _COMMAND = re.compile(r"\s*[\\.]([A-Za-z]+|\?)(?:\s+(.*?))?[\s;]*")
 
 _COMMANDS_AS_SQL = re.compile(r"SHOW\s+(TABLES)\s*|(?:DESCRIBE|DESC)\s+(\S+)\s*", re.IGNORECASE)
-_POSITION = re.compile(r"\[at (\d+):(\d+)\]")
+_POSITION = re.compile(r" \[at (\d+):\d+\]")
+# Splitting at every semicolon in a string would read a long statement again and again.
+_LIKELY_END = re.compile(r";\s*(?:$|--|#|/\*)")
 _ALIASES = {"d": "describe", "dt": "tables", "l": "targets", "c": "use", "q": "quit", "exit": "quit", "?": "help"}
-_MAX_QUOTED_CHARS = 200
 _SQL_HELP = r"""
 A statement ends with a semicolon, and may take several lines. Besides SQL:
 
@@ -98,7 +99,7 @@ class Interpreter:
                 pending, first_line = [], number + 1
                 continue
             pending.append(line)
-            if ";" in line:
+            if _LIKELY_END.search(line):
                 text = "".join(pending)
                 ended, rest = split(text, self.session.dialect)
                 yield from (Statement(each.text, first_line + each.line - 1) for each in ended)
@@ -121,7 +122,9 @@ class Interpreter:
         started = monotonic()
         result = self.session.execute(sql)
         with closing(result.rows):
-            count = self.display.rows(result.columns, result.rows, self.session.dialect) if result.columns else ""
+            count = ""
+            if result.columns:
+                count = counted(self.display.rows(result.columns, result.rows, self.session.dialect), "row")
         if result.plan:
             self.display.plan(result.plan)
         for ddl in result.advice:
@@ -134,21 +137,14 @@ class Interpreter:
         if scanned := result.statistics.get("rows_scanned"):
             yield f"{int(scanned):,} scanned"
         yield f"took {seconds * 1000:,.0f} ms"
-        if result.network_ms is not None:
+        if result.network_ms:
             origin = f" from {self.session.region}" if self.session.region else ""
             yield f"modelled network {result.network_ms:.1f} ms{origin}"
         if result.partitions:
             yield f"partitions: {', '.join(result.partitions)}"
 
-    def _listing(self, names: list[str], rows: Iterable[Row]) -> None:
-        limit, self.display.max_rows = self.display.max_rows, None
-        try:
-            self.display.rows([Field(name, STRING) for name in names], iter(rows), self.session.dialect)
-        finally:
-            self.display.max_rows = limit
-
     def _tables(self, _: str) -> None:
-        self._listing(["name", "kind"], [(each.name, each.kind) for each in self.session.relations()])
+        self.display.listing(["name", "kind"], [(each.name, each.kind) for each in self.session.relations()])
 
     def _describe(self, name: str) -> None:
         if not name:
@@ -160,7 +156,7 @@ class Interpreter:
             key = f"key {described.key.index(column.name) + 1}" if column.name in described.key else ""
             facts = key, "" if column.is_nullable else "not null", "generated" if column.is_generated else ""
             rows.append((column.name, column.declared_type, ", ".join(filter(None, facts))))
-        self._listing(["column", "type", "notes"], rows)
+        self.display.listing(["column", "type", "notes"], rows)
         for statement in described.definition:
             self.display.remark(f"{statement};")
 
@@ -188,7 +184,7 @@ class Interpreter:
 
     def _targets(self, _: str) -> None:
         targets = list_targets(self.session.caller.channel)
-        self._listing(["name", "dialect"], [(each.name, each.dialect.value) for each in targets])
+        self.display.listing(["name", "dialect"], [(each.name, each.dialect.value) for each in targets])
 
     def _use(self, name: str) -> None:
         if self.session.in_transaction:
@@ -214,14 +210,9 @@ def is_complete(text: str, dialect: Dialect) -> bool:
 
 
 def _explained(error: StatusError, statement: Statement, name_line: bool) -> str:
-    """Show the line of the statement that the server's message points at."""
-    message, line_number = f"{error.code.name}: {error.message}", statement.line
-    lines = statement.text.split("\n")
-    # The positions in a view's definition count from the start of its query.
-    if (at := _POSITION.search(message)) and int(at[1]) <= len(lines) and not re.match("(?i)CREATE.*VIEW", lines[0]):
-        line_number += int(at[1]) - 1
-        line = lines[int(at[1]) - 1].replace("\t", " ").rstrip()
-        if len(line) <= _MAX_QUOTED_CHARS:
-            indent = " " * len(printable(line[: int(at[2]) - 1]))
-            message = f"{message.replace(f' {at[0]}', '')}\n  {line}\n  {indent}^"
-    return f"Line {line_number}: {message}" if name_line else message
+    """The server's position counts from the start of the statement, and the line of a script from the script's."""
+    message = f"{error.code.name}: {error.message}"
+    if not name_line:
+        return message
+    at = _POSITION.search(message)
+    return f"Line {statement.line + (int(at[1]) - 1 if at else 0)}: {_POSITION.sub('', message, 1)}"

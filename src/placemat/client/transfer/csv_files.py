@@ -22,7 +22,7 @@ from placemat.client.transfer.text_files import TextSource, is_undecoded
 _SEPARATORS = ",;\t|"
 _SAMPLE_LINES = 100
 _MAX_FIELD_CHARS = 1 << 28
-_SEPARATOR_LINE = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE | re.DOTALL)
+_SEPARATOR_LINE = re.compile(r'"?sep=([\t !#-~])"?\s*', re.IGNORECASE)
 _NUMBER = re.compile(r"[-+]?[0-9][0-9.,:/-]*")
 _GUARDED = f"^'({FORMULA_PATTERN})"
 
@@ -60,7 +60,7 @@ class CsvSource(TextSource):
         usual = _regularity(records)[1] or 1
         width = max((span for span, (_, fields) in zip(spans, records, strict=True) if len(fields) == usual), default=1)
         first_full = next((at for at, count in enumerate(filled) if count >= width), 0)
-        start = max((at for at in range(first_full) if not filled[at]), default=0)
+        start = max((at for at in range(first_full) if not filled[at] and max(filled[: at + 1]) <= 2), default=0)
         at = next((at for at in range(start, len(filled)) if filled[at] * 2 > width), filled.index(max(filled)))
         if any(filled[:at]):
             self.notes.append(f"Took line {records[at][0]} as the header, and passed over the text above it.")

@@ -25,7 +25,7 @@ _INFERRED = (types.BOOL, types.INT64, types.FLOAT64, types.DATE, types.TIMESTAMP
 _UNLIKE = {
     Kind.BOOL: re.compile(r"(?i)\s*(?:[01tfyn]|yes|no)\s*$"),
     Kind.INT64: re.compile(r"\s*(?:\+|-?0\d)|.*(?:[.,](?!\d{3}(?!\d))|\d[eE])"),
-    Kind.FLOAT64: re.compile(r"\s*(?:\+|-?0\d|-?\d{17,}\s*$)"),
+    Kind.FLOAT64: re.compile(r"\s*(?:\+|-?0\d|-?\d{16,}\s*$)"),
     Kind.DATE: re.compile(".*:"),
 }
 _HINTS = {
@@ -112,8 +112,8 @@ class ColumnSurvey:
         if not fitting:
             wanted = self._live[0].type
             hint = f" Expected {_HINTS[wanted.kind]}." if wanted.kind in _HINTS else ""
-            if len(self._live) == 1 and self._live[0].option and self._fit_count:
-                hint = f"{hint[:-1]}, spelled like the rest of the column ({self._live[0].option})."
+            if any(self._value(each, text) is not ValueError for each in readings(wanted)):
+                hint = f" This column is read as with {self._live[0].option}."
             cause = f"{shown(text)} is not a valid {wanted}.{hint}"
             raise self._source.fault(_place_of(text, batch, column), self._name, cause)
         self._live = [reading for reading, _ in fitting]
