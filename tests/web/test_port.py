@@ -48,3 +48,11 @@ def test_stopping_answers_waiting_calls_and_does_not_wait_for_stalled_clients():
             send(not_reading, "POST", f"/v1/{session}:executeStreamingSql", query)
             assert not_reading.recv(12) == b"HTTP/1.1 200"
         assert waiting.recv(12) == b"HTTP/1.1 503"
+
+
+def test_the_port_follows_a_reset():
+    with placemat.Server() as server, Site(server) as site:
+        site.sql(SHOP, "SELECT 1")
+        assert site.get(f"/console/{SHOP}").ok
+        server.reset()
+        assert [site.get(f"{prefix}/{SHOP}").status_code for prefix in ("/console", "/v1")] == [404, 404]
