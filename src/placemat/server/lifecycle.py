@@ -25,7 +25,7 @@ from placemat.rpc.router import Router
 from placemat.rpc.status_requests import ListStores, StoreStatus
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import FailedPrecondition, StatusError, Unavailable
+from placemat.runtime.errors import StatusError, Unavailable
 from placemat.server.alone import Alone
 from placemat.server.call_log import log_call
 from placemat.server.settings import Addresses, Settings
@@ -130,10 +130,7 @@ class Lifecycle:
                 self._woken.wait(_REJOIN_SECONDS)
 
     def _join(self) -> "Member":
-        try:
-            from placemat.server.fleet.member import Member
-        except ModuleNotFoundError:
-            raise FailedPrecondition("A PostgreSQL store needs the extra: pip install 'placemat[postgres]'.") from None
+        from placemat.server.fleet.member import Member
 
         return Member(
             self._settings, self._listen()[0], lambda why: self._give_to_main_fiber(partial(self._rejoin, why))
