@@ -14,6 +14,7 @@ from hashlib import blake2b
 from google.protobuf import message_factory
 
 from placemat.rpc.call import Call
+from placemat.rpc.conditions import parse_condition
 from placemat.rpc.messages import Message, Package, pool, refuse_unbuilt
 from placemat.rpc.router import Router
 from placemat.runtime import fibers
@@ -61,7 +62,7 @@ class Iam:
             fnmatchcase(permission, pattern)
             for length in range(2, len(parts) + 1, 2)
             for binding in self.policy("/".join(parts[:length])).bindings
-            if not identities.isdisjoint(binding.members)
+            if not identities.isdisjoint(binding.members) and _is_in_force(binding, permission, resource)
             for pattern in self._patterns(binding.role)
         )
 
@@ -82,8 +83,11 @@ class Iam:
         if policy.etag and policy.etag != self.policy(resource).etag:
             raise Aborted("The policy has changed since it was read. Read it again, and repeat the change.")
         bindings = [binding for binding in policy.bindings if binding.members]
+        version = 3 if any(binding.HasField("condition") for binding in bindings) else 1
+        if version == 3 != policy.version:
+            raise InvalidArgument("policy.version must be 3 if a binding has a condition.")
         batch = Batch()
-        self._policies.put(batch, resource, iam.Policy(version=1, bindings=bindings).SerializeToString())
+        self._policies.put(batch, resource, iam.Policy(version=version, bindings=bindings).SerializeToString())
         self._catalog.commit(batch)
 
     def forget(self, batch: Batch, resource: str) -> None:
@@ -104,7 +108,8 @@ class Iam:
         return self._roles.get(role, ()) if custom is None else [custom[1]]
 
     def _check_binding(self, binding: Message) -> None:
-        refuse_unbuilt(binding, "condition")
+        if binding.HasField("condition"):
+            parse_condition(binding.condition.expression)
         if not self._patterns(binding.role):
             raise InvalidArgument(
                 f"Role {binding.role[:200]!r} is not supported. Use one of {', '.join(self._roles)}, or "
@@ -151,6 +156,15 @@ class IamApi:
             return iam.TestIamPermissionsResponse()
         held = [name for name in request.permissions if self._iam.allows(call.principal(), name, request.resource)]
         return iam.TestIamPermissionsResponse(permissions=held)
+
+
+def _is_in_force(binding: Message, permission: str, resource: str) -> bool:
+    if not binding.HasField("condition"):
+        return True
+    service, collection = permission.partition(".")[0], resource.rpartition("/")[0].rpartition("/")[2]
+    host = "bigtableadmin" if service == "bigtable" else service
+    resource_type = f"{host}.googleapis.com/{collection[:1].upper()}{collection[1:-1]}"
+    return parse_condition(binding.condition.expression)(resource, resource_type)
 
 
 def _check_version(field: str, version: int) -> None:

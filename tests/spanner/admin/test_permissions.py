@@ -45,3 +45,25 @@ def test_a_policy_goes_with_its_resource(admin):
     assert not database.get_iam_policy().bindings
     with pytest.raises(exceptions.InvalidArgument, match="policies of instances"):
         admin.instances.get_iam_policy(resource=database.name)
+
+
+def test_a_condition_gives_a_caller_one_database_role(admin):
+    database = shop(admin)
+    database.update_ddl(["CREATE ROLE Owner", "GRANT SELECT ON TABLE Pot TO ROLE Clerk"]).result()
+    clerk = 'resource.type == "spanner.googleapis.com/DatabaseRole" && (resource.name.endsWith("/Clerk") || !(%s))'
+    [taking] = policy("databaseRoleUser")["bindings"]
+    taking["condition"] = {"expression": clerk % "resource.name != 'x'"}
+    bindings = [taking, *policy("fineGrainedAccessUser")["bindings"]]
+    with pytest.raises(exceptions.InvalidArgument, match="version must be 3"):
+        admin.databases.set_iam_policy({"resource": database.name, "policy": {"bindings": bindings}})
+    admin.databases.set_iam_policy({"resource": database.name, "policy": {"bindings": bindings, "version": 3}})
+
+    def session(role):
+        request = {"database": database.name, "session": {"creator_role": role}}
+        return database.spanner_api.create_session(request, metadata=AS_ADA).name
+
+    request = {"session": session("Clerk"), "sql": "SELECT COUNT(*) FROM Pot"}
+    assert database.spanner_api.execute_sql(request, metadata=AS_ADA).rows
+    for role, missing in (("Owner", "databaseRoles.use"), ("", "sessions.create")):
+        with pytest.raises(exceptions.PermissionDenied, match=missing):
+            session(role)

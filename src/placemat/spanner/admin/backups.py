@@ -139,7 +139,10 @@ class Backups:
         return backup
 
     def delete(self, change: Change, name: str) -> None:
-        backup = self.get(name)
+        """As in the service, deleting one that is not there succeeds."""
+        backup = self.find(name)
+        if backup is None:
+            return
         if readers := self._readers(name):
             raise FailedPrecondition(
                 f"Backup {name} cannot be deleted while it is the source of: {', '.join(readers)}."

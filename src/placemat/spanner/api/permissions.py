@@ -1,12 +1,14 @@
 """The IAM permissions that each Spanner call needs, and the predefined roles that hold them."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from operator import attrgetter
 
 from placemat.rpc.host import Host
 from placemat.rpc.iam import IamApi, Needs
 from placemat.rpc.messages import Message
-from placemat.runtime.errors import InvalidArgument
+from placemat.runtime.errors import InvalidArgument, NotFound
+from placemat.spanner.admin import names
 from placemat.spanner.admin.registry import Registry
 
 _READING = (
@@ -18,6 +20,8 @@ _ROLES = {
     "databaseAdmin": "instances.get instances.list sessions.* database*",
     "databaseUser": f"{_READING} databases.begin* databases.write databases.updateDdl databaseOperations.*",
     "databaseReader": _READING,
+    "fineGrainedAccessUser": "databases.useRoleBasedAccess databaseRoles.list",
+    "databaseRoleUser": "databaseRoles.use",
     "viewer": "instance*.get instance*.list databases.get databases.list",
     "backupAdmin": "instances.get instances.list databases.get databases.list databases.createBackup "
     "backup*s.c* backup*s.delete backup*s.get* backup*s.list backup*s.setIamPolicy backup*s.update",
@@ -87,8 +91,9 @@ def protect_spanner(host: Host, registry: Registry) -> None:
     host.iam.define_roles(
         {f"roles/spanner.{role}": [f"spanner.{each}" for each in text.split()] for role, text in _ROLES.items()}
     )
-    data = {method: _needs(text) for method, text in _DATA.items()}
-    host.iam.protect("google.spanner.v1.Spanner", data | {"BeginTransaction": _beginning})
+    data = {method: _needs(text) for method, text in _DATA.items()} | {"BeginTransaction": _beginning}
+    by_role = {method: partial(_data_needs, registry, needs) for method, needs in data.items()}
+    host.iam.protect("google.spanner.v1.Spanner", by_role)
     in_databases = {
         "databases": registry.databases.get,
         "backups": registry.backups.get,
@@ -122,6 +127,31 @@ def _needs(text: str) -> Needs:
             yield f"spanner.{permission.replace('*', _collection(resource))}", resource
 
     return needs
+
+
+def _data_needs(registry: Registry, ordinary: Needs, request: Message) -> Iterator[tuple[str, str]]:
+    """A session with a database role needs only the right to take that role, whose grants decide the rest."""
+    for permission, resource in ordinary(request):
+        is_session = _collection(resource) == "sessions"
+        database = names.parent(resource) if is_session else resource
+        if role := _session_role(registry, resource) if is_session else _requested_role(request):
+            yield "spanner.databases.useRoleBasedAccess", database
+            yield "spanner.databaseRoles.use", f"{database}/databaseRoles/{role}"
+        else:
+            yield permission, database
+
+
+def _session_role(registry: Registry, name: str) -> str:
+    try:
+        session = registry.databases.open(names.parent(name)).sessions.use(names.short_id(name))
+    except (InvalidArgument, NotFound):  # The call says so, to a caller who may make it.
+        return ""
+    return session.role if session else ""
+
+
+def _requested_role(request: Message) -> str:
+    template = getattr(request, "session_template", None) or getattr(request, "session", None)
+    return str(getattr(template, "creator_role", ""))
 
 
 def _beginning(request: Message) -> Iterator[tuple[str, str]]:
