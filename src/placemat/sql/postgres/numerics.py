@@ -2,7 +2,7 @@
 
 from decimal import MAX_PREC, ROUND_HALF_UP, Context, Decimal, DecimalException
 
-from placemat.runtime.errors import OutOfRange, Unimplemented
+from placemat.runtime.errors import OutOfRange
 from placemat.sql.values.numbers import DECIMAL_TEXT, NOT_FINITE_TEXT
 
 EXACT = Context(prec=MAX_PREC, rounding=ROUND_HALF_UP)
@@ -13,16 +13,53 @@ _MAX_SCALE = 16_383
 _MAX_QUOTIENT_SCALE = 1000
 _QUOTIENT_DIGITS = 16
 _GROUP_DIGITS = 4
+_OIDS = 2**32
+
+
+class _NotANumber(Decimal):
+    """It equals itself and is above every number, so Python's own sorts, sets and comparisons do as PostgreSQL's do.
+
+    Python asks a subclass first, on whichever side of an operator it stands.
+    """
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, _NotANumber)
+
+    def __ne__(self, other: object) -> bool:
+        return not isinstance(other, _NotANumber)
+
+    def __lt__(self, other: object) -> bool:
+        return False
+
+    def __ge__(self, other: object) -> bool:
+        return True
+
+    def __hash__(self) -> int:
+        return 0
+
+    __le__ = __eq__
+    __gt__ = __ne__
+
+
+NAN: Decimal = _NotANumber("NaN")
+
+
+def to_oid(value: int) -> int:
+    if not 0 <= value < _OIDS:
+        raise OutOfRange(f"OID out of range: {value}")
+    return value
 
 
 def scale_of(value: Decimal) -> int:
-    return max(-int(value.as_tuple().exponent), 0)
+    return 0 if value.is_nan() else max(-int(value.as_tuple().exponent), 0)
 
 
 def checked(value: Decimal) -> Decimal:
     """Return the value with no positive exponent, and no sign if it is zero."""
-    if not value.is_finite():
-        raise Unimplemented("NaN and infinity as numeric values are not implemented")
+    if value.is_nan():
+        return NAN
+    if value.is_infinite():
+        raise OutOfRange("A numeric cannot be infinite")
     exponent = int(value.as_tuple().exponent)
     if value.adjusted() >= _MAX_WHOLE_DIGITS or exponent < -_MAX_SCALE:
         raise OutOfRange("value overflows numeric format")
@@ -53,6 +90,8 @@ def multiply(left: Decimal, right: Decimal) -> Decimal:
 
 def divide(dividend: Decimal, divisor: Decimal) -> Decimal:
     """The quotient gets at least 16 digits, by an estimate that PostgreSQL makes in groups of four."""
+    if dividend.is_nan() or divisor.is_nan():
+        return NAN
     (top_weight, top), (bottom_weight, bottom) = _first_group(dividend), _first_group(divisor)
     weight = top_weight - bottom_weight - (top <= bottom)
     scale = max(_QUOTIENT_DIGITS - weight * _GROUP_DIGITS, scale_of(dividend), scale_of(divisor))
