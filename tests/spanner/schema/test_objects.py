@@ -3,7 +3,7 @@
 import pytest
 from google.api_core import exceptions
 
-from placemat.runtime.errors import PermissionDenied
+from placemat.runtime.errors import InvalidArgument, PermissionDenied
 from placemat.spanner import information_schema
 from placemat.spanner.schema.rights import Rights
 from placemat.sql.catalog import TableReference
@@ -148,3 +148,28 @@ def test_on_update_stamps_rows_and_analyze_runs(world):
     operation = database.update_ddl(["ANALYZE", "DROP TABLE Pot", "ANALYZE"])
     operation.result()
     assert len(operation.metadata.commit_timestamps) == 3
+
+
+def test_functions_take_the_place_of_their_calls(world):
+    database = world.database(
+        "CREATE SCHEMA kiln",
+        "CREATE TABLE Pot (id INT64 PRIMARY KEY, heat INT64)",
+        "CREATE FUNCTION kiln.Share(heat INT64, id INT64 DEFAULT 4) RETURNS INT64 AS (DIV(heat, id))",
+        "CREATE FUNCTION kiln.Same(x STRING) AS (x = x)",
+    )
+    update(database, "INSERT Pot (id, heat) VALUES (0, kiln.Share(32)), (2, 12)")
+    calls = "SAFE.kiln.Share(heat, id), kiln.share(id => heat, heat => 24), kiln.Same(GENERATE_UUID())"
+    assert query(database, f"SELECT {calls} FROM Pot ORDER BY id") == [(None, 3, True), (6, 2, True)]
+    assert query(database, "SELECT kiln.Share(SUM(heat), @by) FROM Pot", by=5) == [(4,)]
+    assert query(database, "SELECT kiln.Share(heat + 6, kiln.Share(id + 4, 2)) FROM Pot WHERE id = 2") == [(6,)]
+    listed = "SELECT data_type, routine_definition FROM information_schema.routines WHERE routine_name = 'Same'"
+    assert query(database, listed) == [("BOOL", "x = x")]
+    for arguments, message in (("", "heat .* is missing"), ("1, 2, 3", "No matching"), ("'a'", "should have type")):
+        with pytest.raises(exceptions.InvalidArgument, match=message):
+            query(database, f"SELECT kiln.Share({arguments})")
+
+
+def test_functions_cannot_expand_without_end():
+    calls = (f"CREATE FUNCTION s.f{n + 1}() AS ({' + '.join([f's.f{n}()'] * 9)})" for n in range(9))
+    with pytest.raises(InvalidArgument, match="1000 times"):
+        build("CREATE SCHEMA s", "CREATE FUNCTION s.f0() AS (1)", *calls)

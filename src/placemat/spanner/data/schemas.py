@@ -150,7 +150,7 @@ def _agree(old: Schema, new: Schema, table_ids: Iterable[int]) -> bool:
 
 def _wide_settings(schema: Schema) -> tuple[object, ...]:
     """What concerns every table."""
-    return schema.placements, schema.options, schema.change_streams, schema.roles, schema.proto_files
+    return schema.placements, schema.options, schema.change_streams, schema.roles, schema.proto_files, schema.functions
 
 
 def _sequence_ids(table: Table) -> Iterator[int]:

@@ -1,4 +1,4 @@
-"""Change streams, and their read functions, which are the only routines."""
+"""Change streams, and the routines: their read functions, and the user's functions."""
 
 from placemat.spanner.information_schema.declaration import Rows, option_rows, view
 from placemat.spanner.information_schema.visibility import Visible
@@ -48,27 +48,30 @@ def _change_stream_options(visible: Visible) -> Rows:
     f"""{ROUTINE} ROUTINE_CATALOG ROUTINE_SCHEMA ROUTINE_NAME ROUTINE_TYPE DATA_TYPE ROUTINE_BODY ROUTINE_DEFINITION
     SECURITY_TYPE""",
     ROUTINE_TYPE="FUNCTION",
-    DATA_TYPE="TABLE",
-    ROUTINE_BODY="EXTERNAL",
-    ROUTINE_DEFINITION=None,
     SECURITY_TYPE="INVOKER",
 )
 def _routines(visible: Visible) -> Rows:
-    return ((name, name) for name in _function_names(visible))
+    for name in _function_names(visible):
+        yield name, name, "TABLE", "EXTERNAL", None
+    for function in visible.schema.functions.values():
+        yield function.name, function.name, str(function.result), "SQL", function.sql.body
 
 
 @view(f"{ROUTINE} OPTION_NAME OPTION_TYPE OPTION_VALUE")
 def _routine_options(visible: Visible) -> Rows:
-    """A read function has none."""
+    """No routine has any."""
     return iter(())
 
 
-@view(f"{ROUTINE} ORDINAL_POSITION PARAMETER_NAME DATA_TYPE PARAMETER_DEFAULT", PARAMETER_DEFAULT=None)
+@view(f"{ROUTINE} ORDINAL_POSITION PARAMETER_NAME DATA_TYPE PARAMETER_DEFAULT")
 def _parameters(visible: Visible) -> Rows:
     for function in _function_names(visible):
         for position, (name, type_) in enumerate(_PARAMETERS.items(), 1):
             shown = spelling(visible.schema).column_type(Column(position, name, type_)).replace("(MAX)", "")
-            yield function, position, name, shown
+            yield function, position, name, shown, None
+    for defined in visible.schema.functions.values():
+        for position, parameter in enumerate(defined.sql.parameters, 1):
+            yield defined.name, position, parameter.name, str(parameter.type), parameter.default
 
 
 def _function_names(visible: Visible) -> list[str]:

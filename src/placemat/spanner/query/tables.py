@@ -20,6 +20,7 @@ from placemat.sql import catalog
 from placemat.sql.protos.bundle import Bundle
 from placemat.sql.sample import Sample
 from placemat.sql.table_functions import TableFunction
+from placemat.sql.user_functions import UserFunction
 
 
 class Paths(IntEnum):
@@ -117,6 +118,10 @@ class SqlCatalog:
     @property
     def proto_bundle(self) -> Bundle:
         return proto_bundle(self._layout.schema)
+
+    def find_function(self, name: str) -> UserFunction | None:
+        function = self._layout.schema.find_function(name)
+        return function.sql if function else None
 
     def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
         counter, sequence = self._layout.find_sequence(path), self._layout.schema.find_sequence(path)

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.schema import (
+    functions,
     indexes,
     localities,
     namespaces,
@@ -38,6 +39,8 @@ _SELF_CONTAINED: dict[type, Callable[[Schema, Any], Schema]] = {
     ddl.DropSequence: sequences.drop_sequence,
     ddl.CreateView: views.create_view,
     ddl.DropView: views.drop_view,
+    ddl.CreateFunction: functions.create_function,
+    ddl.DropFunction: functions.drop_function,
     ddl.CreateSchema: namespaces.create_namespace,
     ddl.DropSchemas: namespaces.drop_namespaces,
     ddl.CreateChangeStream: streams.create_stream,
@@ -75,4 +78,6 @@ def apply(
             changed = protos.change_bundle(schema, statement, proto_descriptors)
         case _:
             changed = _SELF_CONTAINED[type(statement)](schema, statement)
-    return schema if changed is schema else replace(views.rechecked(schema, changed), version=schema.version + 1)
+    if changed is schema:
+        return schema
+    return replace(views.rechecked(schema, functions.rechecked(schema, changed)), version=schema.version + 1)

@@ -4,13 +4,14 @@ from functools import cache
 from typing import TYPE_CHECKING, Any
 
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import InvalidArgument, StatusError
+from placemat.runtime.errors import InvalidArgument, StatusError, Unimplemented
 from placemat.spanner.schema.bundles import proto_bundle
 from placemat.spanner.schema.model import Column, Expression, Schema, Table
 from placemat.sql import catalog
 from placemat.sql.dialect import Dialect
 from placemat.sql.protos.bundle import Bundle
 from placemat.sql.types import Type
+from placemat.sql.user_functions import UserFunction
 
 if TYPE_CHECKING:
     from placemat.sql.engine import Engine
@@ -57,6 +58,20 @@ class SequenceNames:
             return None
         self.found_ids.add(sequence.id)
         return _UnusedCounter()
+
+
+class FunctionNames(SequenceNames):
+    """A `catalog.Catalog` with functions, and no tables."""
+
+    def find_function(self, name: str) -> UserFunction | None:
+        function = self.schema.find_function(name)
+        if function is None:
+            return None
+        self.found_ids.add(function.id)
+        return function.sql
+
+    def find_table(self, reference: catalog.TableReference) -> catalog.Table | catalog.QueryTable | None:
+        raise Unimplemented("A function that reads a table is not implemented")
 
 
 def analyse(schema: Schema, table: Table, text: str, result: Type, what: str, *, is_default: bool) -> Expression:

@@ -23,6 +23,7 @@ from msgspec.structs import asdict
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.ddl_tree import BIT_REVERSED_POSITIVE
 from placemat.sql.types import Kind, Type
+from placemat.sql.user_functions import UserFunction
 
 DEFAULT_PLACEMENT = "default"
 DEFAULT_PARTITION = "default"
@@ -296,7 +297,22 @@ class View(Struct, frozen=True):
     query: str
     columns: tuple[Column, ...] = ()
     source_ids: tuple[int, ...] = ()
-    """The tables, views and sequences that it reads, directly or not."""
+    """The tables, views, functions and sequences that it reads, directly or not."""
+
+
+class Function(Struct, frozen=True):
+    id: int
+    sql: UserFunction
+    definition: str
+    """As written, from the parameters on."""
+    source_ids: tuple[int, ...] = ()
+    """The functions and sequences that it calls, directly or not."""
+    result: Type | None = None
+    """Known once it has been analysed."""
+
+    @property
+    def name(self) -> str:
+        return self.sql.name
 
 
 class WatchedTable(Struct, frozen=True):
@@ -418,6 +434,7 @@ class Schema(Struct, frozen=True):
     sequences: dict[int, Sequence] = {}
     views: dict[int, View] = {}
     change_streams: dict[int, ChangeStream] = {}
+    functions: dict[int, Function] = {}
     namespaces: dict[int, Namespace] = {}
     ids_by_name: dict[str, int] = {}
     """All of the above, constraints and synonyms, by lower-case name. No two may have the same."""
@@ -456,6 +473,9 @@ class Schema(Struct, frozen=True):
         table = self.find_table(table_name)
         column = table.find_column(column_name) if table else None
         return self.sequences.get(column.identity_id or 0) if column else None
+
+    def find_function(self, name: str) -> Function | None:
+        return self.functions.get(self.ids_by_name.get(name.lower(), 0))
 
     def find_change_stream(self, name: str) -> ChangeStream | None:
         return self.change_streams.get(self.ids_by_name.get(name.lower(), 0))

@@ -7,7 +7,19 @@ from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Namespace, Schema, namespace_of
 from placemat.sql.syntax import ddl_tree as ddl
 
-_RESERVED = ("default", "information_schema", "net", "pg_catalog", "safe", "spanner", "spanner_sys")
+_RESERVED = (
+    "ai",
+    "default",
+    "hll_count",
+    "information_schema",
+    "ml",
+    "net",
+    "pg",
+    "pg_catalog",
+    "safe",
+    "spanner",
+    "spanner_sys",
+)
 
 
 def create_namespace(schema: Schema, statement: ddl.CreateSchema) -> Schema:

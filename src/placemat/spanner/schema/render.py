@@ -54,7 +54,7 @@ class Spelling(ABC):
             *self.database_settings(self.quote(database_id), options_set(schema.options)),
             *self._foundations(schema),
             *self._tables_and_indexes(schema),
-            *self._views(schema),
+            *self._functions_and_views(schema),
             *(self._change_stream(schema, stream) for stream in schema.change_streams.values()),
             *(
                 f"CREATE ROLE {self.quote(role.name)}"
@@ -89,9 +89,13 @@ class Spelling(ABC):
                 if not _is_inline(schema, table, key):
                     yield f"ALTER TABLE {self.name(table.name)} ADD {self._constraint(schema, table, key)}"
 
-    def _views(self, schema: Schema) -> Iterator[str]:
-        for id_ in TopologicalSorter({view.id: view.source_ids for view in schema.views.values()}).static_order():
-            if view := schema.views.get(id_):
+    def _functions_and_views(self, schema: Schema) -> Iterator[str]:
+        sources = {view.id: view.source_ids for view in schema.views.values()}
+        sources |= {function.id: function.source_ids for function in schema.functions.values()}
+        for id_ in TopologicalSorter(sources).static_order():
+            if function := schema.functions.get(id_):
+                yield f"CREATE FUNCTION {self.name(function.name)}{function.definition}"
+            elif view := schema.views.get(id_):
                 yield f"CREATE VIEW {self.name(view.name)} SQL SECURITY {view.security} AS {view.query}"
 
     def _change_stream(self, schema: Schema, stream: ChangeStream) -> str:

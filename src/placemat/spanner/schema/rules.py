@@ -20,7 +20,9 @@ _NAME = r"[A-Za-z][A-Za-z0-9_]{0,127}"
 _OPTION_TYPES = {str: "a string", int: "an integer", bool: "TRUE, FALSE"}
 _UNIT_SECONDS = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
 
-Named = Table | Index | Check | ForeignKey | model.Sequence | View | model.ChangeStream | model.Namespace
+Named = (
+    Table | Index | Check | ForeignKey | model.Sequence | View | model.ChangeStream | model.Function | model.Namespace
+)
 K = TypeVar("K")
 T = TypeVar("T")
 
@@ -194,6 +196,7 @@ def without(schema: Schema, dropped: Named) -> Schema:
         sequences=less(schema.sequences, dropped.id),
         views=less(schema.views, dropped.id),
         change_streams=less(schema.change_streams, dropped.id),
+        functions=less(schema.functions, dropped.id),
         namespaces=less(schema.namespaces, dropped.id),
     )
 

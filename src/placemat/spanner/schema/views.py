@@ -5,7 +5,7 @@ from msgspec.structs import replace
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 from placemat.spanner.schema import indexes, rules
-from placemat.spanner.schema.expressions import SequenceNames, analysing_engine, sql_column
+from placemat.spanner.schema.expressions import FunctionNames, analysing_engine, sql_column
 from placemat.spanner.schema.model import Column, Schema, Table, View, differing_keys
 from placemat.sql import catalog
 from placemat.sql.syntax import ddl_tree as ddl
@@ -39,6 +39,7 @@ def rechecked(old: Schema, new: Schema) -> Schema:
     changed = {
         *differing_keys(old.tables, new.tables),
         *differing_keys(old.views, new.views),
+        *differing_keys(old.functions, new.functions),
         *differing_keys(old.sequences, new.sequences),
     }
     retypes = bool(old.proto_names) and (old.proto_files, old.proto_names) != (new.proto_files, new.proto_names)
@@ -97,8 +98,8 @@ class _EmptyTable:
         return catalog.AccessPath(self.name, lambda *_: [])
 
 
-class _Names(SequenceNames):
-    """A `catalog.Catalog` too."""
+class _Names(FunctionNames):
+    """With tables and views too."""
 
     def find_table(self, reference: catalog.TableReference) -> catalog.Table | catalog.QueryTable | None:
         name = ".".join(reference.path)

@@ -84,6 +84,8 @@ class BaseAnalyser:
         self.named: set[Slot] = set()
         """Every slot that a name or a star stands for, whether or not the result needs it."""
         self.sequences: list[tuple[str, ...]] = []
+        self.function_calls: list[str] = []
+        """The user-defined functions that have been expanded, once for each call."""
         self.open_views: list[str] = []
         """The views whose queries are being analysed, outermost first."""
         self.parameters: dict[str, ParameterUse] = {}

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from placemat.sql.analysis import forms
+from placemat.sql.analysis import forms, user_functions
 from placemat.sql.analysis.expressions import NULL, ExpressionAnalyser, Word
 from placemat.sql.analysis.scope import Aggregates, Name, Scope
 from placemat.sql.analysis.typed import (
@@ -64,7 +64,9 @@ class CallAnalyser(ExpressionAnalyser):
             return self._aggregate(node, scope)
         if node.name == COMMIT_TIMESTAMP and self.dialect.is_spanner:
             raise self.error(node, f"{COMMIT_TIMESTAMP}() may only be the whole value of a column in INSERT or UPDATE")
-        if node.name in _LAZY:
+        if function := user_functions.find(self, node):
+            value = user_functions.expand(self, node, function, scope)
+        elif node.name in _LAZY:
             value = self._lazy(node, scope)
         elif node.name in _SEQUENCE_FUNCTIONS and self.dialect.is_spanner:
             value = self._sequence_function(node)

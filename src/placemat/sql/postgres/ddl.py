@@ -51,6 +51,9 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
         name = super().schema_name()
         return "" if name == "public" else name
 
+    def create_function(self, or_replace: bool) -> ddl.CreateFunction:
+        raise self.unimplemented("CREATE FUNCTION in the PostgreSQL dialect")
+
     def roles(self) -> tuple[str, ...]:
         return self.comma_list(self.identifier)
 

@@ -1,13 +1,13 @@
-"""The parser of Spanner's GoogleSQL DDL. It builds on `ddl_tables` and `ddl_grants`."""
+"""The parser of Spanner's GoogleSQL DDL. It builds on `ddl_tables`, `ddl_grants` and `ddl_functions`."""
 
 from collections.abc import Callable
 
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.ddl_grants import GrantParser
+from placemat.sql.syntax.ddl_functions import FunctionParser
 from placemat.sql.syntax.lexer import Kind
 
-_UNBUILT_OBJECTS = ("FUNCTION", "MODEL", "PROPERTY GRAPH", "QUEUE", "SEARCH INDEX", "VECTOR INDEX")
+_UNBUILT_OBJECTS = ("MODEL", "PROPERTY GRAPH", "QUEUE", "SEARCH INDEX", "VECTOR INDEX")
 _UNBUILT_STATEMENTS = {
     words: words
     for words in (
@@ -23,6 +23,7 @@ _DROPS: dict[str, Callable[[str, bool], ddl.Statement]] = {
     "VIEW": ddl.DropView,
     "CHANGE STREAM": ddl.DropChangeStream,
     "ROLE": ddl.DropRole,
+    "FUNCTION": ddl.DropFunction,
     "LOCALITY GROUP": ddl.DropLocalityGroup,
 }
 
@@ -40,7 +41,7 @@ def parse_ddl(text: str, dialect: Dialect = Dialect.SPANNER) -> ddl.Statement:
     return statement
 
 
-class DdlParser(GrantParser):
+class DdlParser(FunctionParser):
     def statement(self) -> ddl.Statement:
         if self.accept("CREATE", "DATABASE"):
             return ddl.CreateDatabase(self.identifier())
@@ -81,6 +82,8 @@ class DdlParser(GrantParser):
             return ddl.CreateChangeStream(name, if_not_exists, watched, self.optional_options())
         if self.accept("ALTER", "CHANGE", "STREAM"):
             return ddl.AlterChangeStream(self.name(), self._stream_change())
+        if (or_replace := self.accept("CREATE", "OR", "REPLACE", "FUNCTION")) or self.accept("CREATE", "FUNCTION"):
+            return self.create_function(or_replace)
         if self.accept("ANALYZE"):
             return ddl.Analyze()
         if self.accept("ALTER", "STATISTICS"):

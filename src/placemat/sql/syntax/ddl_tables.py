@@ -125,7 +125,7 @@ class TableParser(TokenParser):
         self.expect(")")
         return options
 
-    def enclosed_text(self) -> str:
+    def enclosed_text(self, *, allow_queries: bool = False) -> str:
         """Consume an expression in parentheses, and return the text between them."""
         self.expect("(")
         if self.sees(")"):
@@ -133,7 +133,7 @@ class TableParser(TokenParser):
         start, depth = self.token.at, 0
         while self.token.kind is not Kind.END and (depth or not self.sees(")")):
             depth += self.sees("(") - self.sees(")")
-            if self.sees("SELECT"):
+            if self.sees("SELECT") and not allow_queries:
                 raise self.error("A default, a generated column or a check cannot hold a subquery")
             self.advance()
         text = self.text_since(start)

@@ -366,6 +366,28 @@ class DropLocalityGroup(Struct, frozen=True):
     if_exists: bool
 
 
+class Parameter(Struct, frozen=True):
+    name: str
+    type: str
+    default: str | None
+
+
+class CreateFunction(Struct, frozen=True):
+    name: str
+    or_replace: bool
+    if_not_exists: bool
+    parameters: tuple[Parameter, ...]
+    result: str | None
+    body: str
+    definition: str
+    """All the text after the name."""
+
+
+class DropFunction(Struct, frozen=True):
+    name: str
+    if_exists: bool
+
+
 class Analyze(Struct, frozen=True):
     pass
 
@@ -408,6 +430,8 @@ Statement = (
     | CreateLocalityGroup
     | AlterLocalityGroup
     | DropLocalityGroup
+    | CreateFunction
+    | DropFunction
     | Analyze
     | AlterStatistics
 )
