@@ -7,7 +7,6 @@ from google.cloud import bigtable as classic
 from google.cloud.bigtable.data import RowMutationEntry, SetCell
 
 import placemat
-from placemat.bigtable import backups
 from placemat.bigtable.replica import Replica
 from placemat.runtime import fibers
 from placemat.storage import copies
@@ -56,7 +55,7 @@ def held(monkeypatch):
             while not released.is_set() and is_copying:
                 fibers.sleep(0.005)
 
-    monkeypatch.setattr(backups, "_WAIT_SECONDS", 0.0)
+    monkeypatch.setattr("placemat.rpc.jobs._WAIT_SECONDS", 0.0)
     monkeypatch.setattr(copies, "copy", noted_copy)
     monkeypatch.setattr(copies, "pages", held_pages)
     return released

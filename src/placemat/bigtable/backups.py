@@ -5,7 +5,6 @@ A job's record is committed before it copies anything, and its operation ends in
 visible. A job that a crash interrupted starts again from nothing. Records change only under `tables.membership`.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -21,6 +20,7 @@ from placemat.bigtable.rows.layout import WHOLE_TABLE, Rows, table_prefix
 from placemat.bigtable.schema import Cluster, TableSchema
 from placemat.bigtable.tables import Tables
 from placemat.rpc.host import Host
+from placemat.rpc.jobs import Jobs
 from placemat.rpc.messages import Message, Package, micros_of, timestamp
 from placemat.runtime import fibers
 from placemat.runtime.errors import (
@@ -42,11 +42,6 @@ admin = Package("google.bigtable.admin.v2")
 MAX_STANDARD_BACKUPS = 150
 MAX_HOT_BACKUPS = 10
 
-# A call waits this long for its job, as an operation that is already done spares the client a poll.
-_WAIT_SECONDS = 1.0
-
-_log = logging.getLogger(__name__)
-
 
 class _Backup(Struct, frozen=True):
     id: int
@@ -66,25 +61,6 @@ class _Restore(Struct, frozen=True):
     start_micros: int
 
 
-class _Job:
-    def __init__(self, task: Callable[[], None]) -> None:
-        self.is_running = True
-        self.ended = fibers.Signal()
-        self.fiber = fibers.spawn(partial(self._run, task))
-
-    def stop(self) -> None:
-        self.fiber.cancel()
-        while self.is_running:
-            self.ended.wait_uninterrupted()
-
-    def _run(self, task: Callable[[], None]) -> None:
-        try:
-            task()
-        finally:
-            self.is_running = False
-            self.ended.notify_all()
-
-
 class Backups:
     """Methods take and return Backup messages. Those that start a job return its operation."""
 
@@ -97,7 +73,7 @@ class Backups:
         self._tables = tables
         self._records = host.catalog.records("bigtable backup", _Backup)
         self._restores = host.catalog.records("bigtable restore", _Restore)
-        self._jobs: dict[str, _Job] = {}
+        self._jobs = Jobs(host.operations, tables.membership)
         tables.deletion_guards.append(self._check_deletable)
         tables.reclaimers.append(self._reclaim_expired)
         fibers.spawn(self._resume)
@@ -133,7 +109,7 @@ class Backups:
             self._operations.record(batch, operation, self._backup_metadata(backup), None)
             self._catalog.commit(batch)
             self._start_backup(backup.name, record)
-        return self._wait_briefly(operation)
+        return self._jobs.wait_briefly(operation)
 
     def update(self, name: str, change: Callable[[Message], None]) -> Message:
         with self._tables.membership:
@@ -151,7 +127,7 @@ class Backups:
             if self._is_being_read(name):
                 raise FailedPrecondition(f"Backup {name} cannot be deleted while it is being copied or restored.")
             if record.operation:
-                self._stop(record.operation)
+                self._jobs.stop(record.operation)
                 self._abandon_backup(name, record, Cancelled("The backup was deleted."))
             else:
                 batch = Batch()
@@ -180,7 +156,7 @@ class Backups:
             self._report_restore(batch, name, restore, None)
             self._catalog.commit(batch)
             self._start_restore(name, restore)
-        return self._wait_briefly(restore.operation)
+        return self._jobs.wait_briefly(restore.operation)
 
     # Finding backups
 
@@ -278,7 +254,9 @@ class Backups:
     # Taking and copying
 
     def _start_backup(self, name: str, record: _Backup) -> None:
-        self._start(record.operation, partial(self._make, name, record), partial(self._abandon_backup, name, record))
+        self._jobs.start(
+            record.operation, partial(self._make, name, record), partial(self._abandon_backup, name, record)
+        )
 
     def _make(self, name: str, record: _Backup) -> None:
         backup = admin.Backup.FromString(record.description)
@@ -339,7 +317,7 @@ class Backups:
     # Restoring
 
     def _start_restore(self, name: str, restore: _Restore) -> None:
-        self._start(
+        self._jobs.start(
             restore.operation, partial(self._fill, name, restore), partial(self._abandon_restore, name, restore)
         )
 
@@ -393,44 +371,10 @@ class Backups:
     def _resume(self) -> None:
         with self._tables.membership:
             for name, record in self._records.items():
-                if record.operation and record.operation not in self._jobs:
+                if record.operation:
                     self._start_backup(name, record)
             for name, restore in self._restores.items():
-                if restore.operation not in self._jobs:
-                    self._start_restore(name, restore)
-
-    def _start(self, operation: str, task: Callable[[], None], abandon: Callable[[StatusError], None]) -> None:
-        def run() -> None:
-            try:
-                task()
-            except StatusError as error:
-                fibers.checkpoint()  # Raises again if the job was stopped, or the server.
-                _log.warning("Operation %s failed. %s", operation, error.message)
-                with self._tables.membership:
-                    abandon(error)
-            finally:
-                del self._jobs[operation]
-
-        def cancel() -> None:
-            with self._tables.membership:
-                if operation in self._jobs:
-                    self._stop(operation)
-                    abandon(Cancelled("The operation was cancelled."))
-
-        self._jobs[operation] = _Job(run)
-        self._operations.on_cancel(operation, cancel)
-
-    def _stop(self, operation: str) -> None:
-        if job := self._jobs.get(operation):
-            job.stop()
-
-    def _wait_briefly(self, operation: str) -> Message:
-        if job := self._jobs.get(operation):
-            job.ended.wait(_WAIT_SECONDS)
-        found = self._operations.find(operation)
-        if found is None:
-            raise NotFound(f"Operation {operation} was deleted as soon as it had started.")
-        return found
+                self._start_restore(name, restore)
 
 
 def cluster_of_backup(name: str) -> str:
