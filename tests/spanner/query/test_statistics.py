@@ -91,7 +91,8 @@ def test_surveys_run_in_the_background_and_again_after_a_restart(monkeypatch):
 def test_reports_agree_with_sqlite_and_read_no_more_than_a_few_passes_over_their_tables():
     trade = Trade(1200)
     lines = trade.referee.execute("SELECT COUNT(*) FROM Line").get
-    few_rows = {"latest": 15, "last sale": 1, "one buyer": 400, "either brand": lines / 5, "small orders": lines / 5}
+    few_rows = {"latest": 15, "last sale": 1, "one buyer": 400, "one buyer's makers": 200}
+    few_rows |= dict.fromkeys(["either brand", "small orders"], lines / 5)
 
     def work(node):
         is_counted = node.name == "Scan" or node.name.endswith("join")

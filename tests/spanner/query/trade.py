@@ -62,6 +62,8 @@ REPORTS = {
     "idle buyers": """SELECT land, COUNT(*) FROM Buyer b WHERE balance > (SELECT AVG(balance) FROM Buyer)
         AND NOT EXISTS (SELECT 1 FROM Sale WHERE buyer = b.id) GROUP BY land ORDER BY land""",
     "latest": "SELECT s.id, b.name FROM Sale s JOIN Buyer b ON b.id = s.buyer ORDER BY s.id DESC LIMIT 5",
+    "one buyer's makers": """SELECT name FROM Buyer b WHERE id = 7 AND EXISTS
+        (SELECT 1 FROM Sale s JOIN Line l ON l.id = s.id WHERE s.buyer = b.id AND l.maker = 3)""",
     "last sale": "SELECT MAX(id) FROM Sale",
     "one buyer": """SELECT i.name, l.units FROM Item i JOIN Line l ON l.item = i.id JOIN Sale s ON s.id = l.id
         WHERE s.buyer = 7 ORDER BY s.id, l.n""",

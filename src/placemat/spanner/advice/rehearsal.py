@@ -10,6 +10,7 @@ from functools import cached_property
 from typing import Final, cast
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import round_trip_ms
@@ -60,6 +61,7 @@ class Design:
         self.partitions = partitions
         self._statistics = statistics
         self._engine = engine
+        self._plain_tables: dict[int, Table] = {}
 
     @staticmethod
     def imagined(schema: Schema, partitions: Partitions, statistics: Edition = NO_STATISTICS) -> "Design":
@@ -75,13 +77,21 @@ class Design:
         return Design.imagined(live.schema, {home.site.partition: home.site.replicas for _, home in homes}, statistics)
 
     def changed(self, schema: Schema, partitions: Partitions | None = None) -> "Design":
-        return Design(schema, partitions or self.partitions, self._statistics, self._engine)
+        design = Design(schema, partitions or self.partitions, self._statistics, self._engine)
+        # Fresh copies for each of thousands of designs would stall the server whenever the collector frees them.
+        tables = self.schema.tables
+        design._plain_tables = {
+            id_: plain for id_, plain in self._plain_tables.items() if schema.tables[id_] is tables[id_]
+        }
+        return design
 
     @cached_property
     def layout(self) -> Layout:
-        nowhere = cast(Store, None)
+        plain = self._plain_tables
+        self._plain_tables = {id_: plain.get(id_) or for_specimens(table) for id_, table in self.schema.tables.items()}
+        schema, nowhere = replace(self.schema, tables=self._plain_tables), cast(Store, None)
         partitions = {name: Partition(nowhere, replicas) for name, replicas in self.partitions.items()}
-        return Layout(b"", for_specimens(self.schema), partitions, Counters(b"", nowhere), lambda: self._engine)
+        return Layout(b"", schema, partitions, Counters(b"", nowhere), lambda: self._engine)
 
     def price(self, calls: Calls) -> Price:
         """Raise as the call itself would, if it names something that the design lacks."""

@@ -16,7 +16,7 @@ from placemat.spanner.data import spans
 from placemat.spanner.data.edits import Edits
 from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard
 from placemat.spanner.data.spans import Page
-from placemat.spanner.schema.model import Column, Schema, Table
+from placemat.spanner.schema.model import Column, Table
 from placemat.sql.catalog import Row
 from placemat.sql.types import Kind, Type
 
@@ -33,16 +33,12 @@ _FROM_NUMBER: Final[dict[Kind, Callable[[int], Any]]] = {
 }
 
 
-def for_specimens(schema: Schema) -> Schema:
-    """Return the schema without the rules that made-up values could break, and the defaults that draw on sequences."""
-
-    def plain(table: Table) -> Table:
-        columns = [
-            Column(each.id, each.name, each.type, not_null=each.not_null, hidden=each.hidden) for each in table.columns
-        ]
-        return replace(table, columns=tuple(columns), checks=())
-
-    return replace(schema, tables={table.id: plain(table) for table in schema.tables.values()})
+def for_specimens(table: Table) -> Table:
+    """Return the table without the rules that made-up values could break, and the defaults that draw on sequences."""
+    columns = [
+        Column(each.id, each.name, each.type, not_null=each.not_null, hidden=each.hidden) for each in table.columns
+    ]
+    return replace(table, columns=tuple(columns), checks=())
 
 
 def specimen(table: Table, home: Home, altered: int = 0) -> Row:

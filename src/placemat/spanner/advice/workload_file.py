@@ -1,6 +1,7 @@
 """A workload that the user has written down, in TOML."""
 
-from typing import Annotated, Literal
+import re
+from typing import Annotated, Final, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -23,6 +24,16 @@ from placemat.spanner.advice.workload import (
 from placemat.spanner.data.layout import is_entity_table
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Schema
+
+# By the place in the file that an error names.
+_EXAMPLES: Final = {
+    r"\.calls|`calls`": "calls = { us-east4 = 5000, europe-west1 = 300 }",
+    r"\.kind|`kind`": 'kind = "insert", "update", "delete" or "move"',
+    r"\.mode": 'mode = "strong", "stale" or "locking"',
+    r"\.columns": 'columns = ["email"]',
+    r"\.budget_ms": "budget_ms = 20",
+    r"`\$\.\w+`$|unknown field `\w+`$": "[[statement]], [[mutation]] or [[unique]], in double brackets",
+}
 
 
 class _Entry(Struct, kw_only=True, forbid_unknown_fields=True):
@@ -60,7 +71,8 @@ def parse_workload(text: str, schema: Schema) -> Workload:
     try:
         file = msgspec.toml.decode(text, type=_File)
     except msgspec.DecodeError as error:
-        raise InvalidArgument(f"Invalid workload file: {error}") from None
+        example = next((f". For example: {text}" for key, text in _EXAMPLES.items() if re.search(key, str(error))), "")
+        raise InvalidArgument(f"Invalid workload file: {error}{example}") from None
     except ValueError:
         raise InvalidArgument("Invalid workload file: a number has too many digits.") from None
     except RecursionError:

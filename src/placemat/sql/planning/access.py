@@ -34,6 +34,7 @@ from placemat.sql.analysis.typed import (
     Sort,
     SortKey,
     Step,
+    Subquery,
     Term,
     Unnest,
     Values,
@@ -49,8 +50,7 @@ from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
 from placemat.sql.planning.join_order import Outcome, reorder
 from placemat.sql.planning.physical import HashJoin, PathScan, Test
 from placemat.sql.planning.rewrites import Output, equated, has_subquery
-from placemat.sql.planning.subqueries import as_subquery
-from placemat.sql.types import INT64, Kind, array_of, struct_of
+from placemat.sql.types import BOOL, INT64, Kind, array_of, struct_of
 
 # What things cost, in rows scanned.
 _GET_COST = 4
@@ -239,22 +239,23 @@ class _Placer:
         rows = self._joined_rows(way, (right if way.streamed is left else left).rows, conditions)
         rows = {"INNER": rows, "SEMI": min(rows, left.rows), "ANTI": left.rows / 2}.get(join.kind, max(rows, left.rows))
         ordered = join.kind != "FULL" and way.streamed is left and left.ordered
-        can_seek = ways[-1].wanted_keys is not None
-        if join.kind in ("SEMI", "ANTI") and can_seek and (test := self._row_by_row(join, way)):
+        if join.kind in ("SEMI", "ANTI") and self._seeks and (test := self._row_by_row(join, way)):
             return _Placed(Filter(left.relation, (test,)), rows, ordered)
         streamed, left_keys = self._slots.compute(way.streamed.relation, [pair[0] for pair in way.pairs])
         held, right_keys = self._slots.compute(way.held.relation, [pair[1] for pair in way.pairs])
         placed = HashJoin(join.kind, streamed, held, left_keys, right_keys, conditions, way.wanted_keys)
         return _Placed(placed, rows, ordered)
 
-    def _row_by_row(self, join: Join, best: _Way) -> Any:
-        """A join reads all the matches of a key. If they are many, return a subquery, which stops at the first."""
-        left = best.streamed
-        if (left.rows_read + left.rows * _SUBQUERY_COST) * best.share >= best.cost():
+    def _row_by_row(self, join: Join, best: _Way) -> Expr | None:
+        """Return a subquery, if that is cheaper. It stops at a row's first match, and can seek on any condition."""
+        if (scanned := _as_scan(join.right)) is None:
             return None
-        if any(map(has_subquery, join.conditions)) or (scanned := _as_scan(join.right)) is None:
+        (scan, own), one = scanned, Constant(INT64, 1)
+        matches, left = self._scan(scan, [*own, *join.conditions], _Wish((), one)), best.streamed
+        cost = left.rows_read + left.rows * (_SUBQUERY_COST + matches.rows_read / matches.rows)
+        if cost * best.share >= best.cost():
             return None
-        return self.within(as_subquery(join.kind, Filter(scanned[0], (*scanned[1], *join.conditions))))
+        return forms.negation(Subquery(BOOL, "EXISTS", Limit(matches.relation, one), ()), join.kind == "ANTI")
 
     def _joined_rows(self, way: _Way, held_rows: float, conditions: Sequence[Expr]) -> float:
         """`held_rows` are those of the whole side, even if only some are looked up."""

@@ -2,7 +2,8 @@
 
     WHERE EXISTS (SELECT 1 FROM b WHERE b.k = a.k AND b.n > 1)        a SEMI JOIN b ON b.k = a.k AND b.n > 1
 
-An IN whose subquery is not correlated stays as it is: its values are found once, and may then be sought.
+An IN whose subquery is not correlated stays as it is: its values are found once, and may then be sought. So does a
+subquery of more than one table, which as a join's side could not seek the outer row's key.
 """
 
 from operator import eq
@@ -12,7 +13,6 @@ from placemat.sql.analysis import forms
 from placemat.sql.analysis.typed import (
     Call,
     Compute,
-    Constant,
     Expr,
     Filter,
     Function,
@@ -20,6 +20,7 @@ from placemat.sql.analysis.typed import (
     Join,
     Limit,
     Relation,
+    Scan,
     Slot,
     Slots,
     Subquery,
@@ -30,8 +31,8 @@ from placemat.sql.analysis.typed import (
     local_slots,
     rewrite,
 )
-from placemat.sql.planning.rewrites import Output, equated
-from placemat.sql.types import BOOL, INT64
+from placemat.sql.planning.rewrites import Output, equated, has_subquery
+from placemat.sql.types import BOOL
 
 _EQUAL = Function("=", eq, "{0} == {1}")
 _MAX_JOINS = 8
@@ -57,11 +58,6 @@ def join_subqueries(root: Output, _: Slots) -> Any:
     return rewrite(root, join)
 
 
-def as_subquery(kind: str, right: Relation) -> Expr:
-    """The condition that does a SEMI or ANTI join row by row, given its right side filtered by its conditions."""
-    return forms.negation(Subquery(BOOL, "EXISTS", Limit(right, Constant(INT64, 1)), ()), kind == "ANTI")
-
-
 def _as_join(condition: Expr, left: Relation) -> tuple[str, Relation, tuple[Expr, ...]] | None:
     negated = forms.arguments_of(condition, "NOT")
     match negated[0] if negated else condition:
@@ -74,11 +70,13 @@ def _as_join(condition: Expr, left: Relation) -> tuple[str, Relation, tuple[Expr
             return None
     while isinstance(inner, Compute):
         inner = inner.input
-    if not isinstance(inner, Filter) or free_slots(inner.input) or not free_slots(inner) or is_volatile(condition):
+    if not isinstance(inner, Filter) or not isinstance(inner.input, Scan):
+        return None
+    if free_slots(inner.input) or not free_slots(inner) or is_volatile(condition) or has_subquery(inner):
         return None
     conditions, own, outer = inner.conditions, local_slots(inner.input), local_slots(left)
     if tested:
-        if tested[1] not in own or not tested[1].type.is_orderable:
+        if tested[1] not in own or not tested[1].type.is_orderable or has_subquery(tested[0]):
             return None
         conditions += (Call(BOOL, tested, _EQUAL),)
     for each in conditions:
