@@ -11,6 +11,7 @@
     PROTO      bytes, in wire format        ENUM       int, its number
 
 PG_NUMERIC and PG_JSONB, of the PostgreSQL dialect, are a Decimal that keeps its scale and a str in another normal form.
+Its PG_OID is an int.
 
 A value does not know its type: the plan does. Values are never modified, so lists and dicts may be shared.
 """
@@ -43,6 +44,7 @@ class Kind(Enum):
     ENUM = "ENUM"
     PG_NUMERIC = "PG_NUMERIC"
     PG_JSONB = "PG_JSONB"
+    PG_OID = "PG_OID"
 
 
 class Field(Struct, frozen=True):
@@ -126,6 +128,7 @@ UUID = Type(Kind.UUID)
 INTERVAL = Type(Kind.INTERVAL)
 PG_NUMERIC = Type(Kind.PG_NUMERIC)
 PG_JSONB = Type(Kind.PG_JSONB)
+PG_OID = Type(Kind.PG_OID)
 
 INT64_MIN = -(2**63)
 INT64_MAX = 2**63 - 1

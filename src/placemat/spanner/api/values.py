@@ -7,7 +7,7 @@ from functools import lru_cache, partial
 from typing import Any, Final
 
 from placemat.rpc.messages import Message, Package
-from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
+from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql import types
 from placemat.sql.postgres import jsonb, numerics
 from placemat.sql.types import Kind, Type
@@ -20,7 +20,7 @@ Decoder = Callable[[Message], Any]
 UNPARSABLE: Final = (ValueError, OutOfRange)
 
 _NOT_FINITE: Final = {"NaN": float("nan"), "Infinity": float("inf"), "-Infinity": float("-inf")}
-_ANNOTATED: Final = {Kind.PG_NUMERIC: "NUMERIC", Kind.PG_JSONB: "JSON"}
+_ANNOTATED: Final = {Kind.PG_NUMERIC: "NUMERIC", Kind.PG_JSONB: "JSON", Kind.PG_OID: "INT64"}
 _INTEGER: Final = re.compile(r"[+-]?[0-9]{1,40}")
 _NATURAL_TYPES: Final = {"bool_value": types.BOOL, "number_value": types.FLOAT64, "string_value": types.STRING}
 
@@ -52,7 +52,7 @@ def _annotated(code: str, annotation: int) -> Type:
     for kind, annotated_code in _ANNOTATED.items():
         if (code, annotation) == (annotated_code, spanner.TypeAnnotationCode.Value(kind.value)):
             return Type(kind)
-    raise Unimplemented("Of the type annotations, only PG_NUMERIC on NUMERIC and PG_JSONB on JSON are implemented.")
+    raise InvalidArgument("The type annotations are PG_NUMERIC on NUMERIC, PG_JSONB on JSON, and PG_OID on INT64.")
 
 
 def _specified(message: Message) -> Type:
@@ -174,6 +174,7 @@ _PARSERS: Final[dict[Kind, Callable[[str], Any]]] = {
     Kind.JSON: documents.normalize_json,
     Kind.PG_NUMERIC: numerics.parse,
     Kind.PG_JSONB: jsonb.normalize,
+    Kind.PG_OID: lambda text: numerics.to_oid(_parse_int64(text)),
     Kind.UUID: uuids.parse_uuid,
     Kind.INTERVAL: intervals.parse_interval,
 }

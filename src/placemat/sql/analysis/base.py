@@ -39,7 +39,7 @@ R = TypeVar("R")
 _REFUSED = {Dialect.BIGTABLE: ("JOIN", "WITH", "set operation", "expression subquery", "FOR UPDATE", "TABLESAMPLE")}
 _SPANNER_ONLY = (Kind.NUMERIC, Kind.JSON, Kind.UUID, Kind.INTERVAL)
 _FOREIGN_KINDS = {
-    False: (Kind.PG_NUMERIC, Kind.PG_JSONB),
+    False: (Kind.PG_NUMERIC, Kind.PG_JSONB, Kind.PG_OID),
     True: (Kind.NUMERIC, Kind.JSON, Kind.STRUCT, Kind.PROTO, Kind.ENUM),
 }
 """By whether the dialect is PostgreSQL."""

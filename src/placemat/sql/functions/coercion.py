@@ -11,7 +11,7 @@ from typing import Any
 from msgspec import Struct
 
 from placemat.sql.dialect import Dialect
-from placemat.sql.types import DATE, FLOAT64, INT64, STRING, TIMESTAMP, Kind, Type, struct_of
+from placemat.sql.types import DATE, FLOAT64, INT64, PG_OID, STRING, TIMESTAMP, Kind, Type, struct_of
 
 
 class Source(Enum):
@@ -114,7 +114,8 @@ def _widens(source: Type, target: Type) -> bool:
     """PostgreSQL's implicit casts. Besides them, a string literal there has no type yet, and so may become any."""
     if source.kind is target.kind is Kind.ARRAY:
         return _widens(source.element, target.element)
-    return 0 < _WIDTH.get(source.kind, 0) < _WIDTH.get(target.kind, 0) or (source, target) == (DATE, TIMESTAMP)
+    is_wider = 0 < _WIDTH.get(source.kind, 0) < _WIDTH.get(target.kind, 0)
+    return is_wider or (source, target) in ((DATE, TIMESTAMP), (INT64, PG_OID))
 
 
 def supertype(arguments: Sequence[Argument], dialect: Dialect) -> Type | None:

@@ -41,6 +41,7 @@ from placemat.sql.functions.signatures import (
     read_signature,
 )
 from placemat.sql.functions.unbuilt import PARTLY_BUILT, is_unbuilt
+from placemat.sql.postgres.library import FAMILIES as POSTGRESQL_FAMILIES
 from placemat.sql.protos.bundle import NO_BUNDLE, Bundle
 from placemat.sql.protos.conversions import opener
 from placemat.sql.types import STRING, Kind, Type
@@ -52,7 +53,6 @@ _FAMILIES = (
     "compression",
 )
 _SHARED = {"STRING": ("dates", "json_reading")}
-_POSTGRESQL_FAMILIES = ("operators", "aggregates", "maths", "text", "arrays", "dates", "documents")
 
 _WORD_POSITIONS = {
     **dict.fromkeys(("DATE_TRUNC", "TIMESTAMP_TRUNC", "LAST_DAY", "NORMALIZE", "NORMALIZE_AND_CASEFOLD"), 1),
@@ -143,7 +143,7 @@ def resolve_window(
 def _overloads(name: str, dialect: Dialect) -> list[Overload]:
     found: list[Overload] = []
     if dialect is Dialect.POSTGRESQL:
-        for family in _POSTGRESQL_FAMILIES:
+        for family in POSTGRESQL_FAMILIES:
             found += import_module(f"placemat.sql.postgres.library.{family}").family.overloads.get(name, ())
         return found
     for family in _SHARED.get(name, _FAMILIES):
