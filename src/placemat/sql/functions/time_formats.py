@@ -89,7 +89,7 @@ _WRITERS: dict[str, Callable[[_Moment], str]] = {
     "%B": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1],
     "%b": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1][:3],
     "%h": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1][:3],
-    "%C": lambda at: str(FIELDS["YEAR"](at.days) // 100),
+    "%C": lambda at: format(FIELDS["YEAR"](at.days) // 100, "02"),
     "%d": _field("DAY", "02"),
     "%e": _field("DAY", "2"),
     "%G": _field("ISOYEAR", ""),

@@ -194,8 +194,10 @@ def _editor(name: str, flag: str, edit: Implementation) -> None:
                     check_size(len(steps), "a JSONPath", MAX_DEPTH)
                     if any(isinstance(step, int) and step < 0 for step in steps):
                         raise OutOfRange(f"Invalid negative index in JSONPath: {path[:100]}")
-                    is_array = type_.kind is Kind.ARRAY and value is not None
-                    document = edit(document, steps, _node(value, type_), is_array, option)
+                    is_array = type_.kind is Kind.ARRAY
+                    # An array that is NULL has no elements to add one by one.
+                    if not (is_array and value is None and option and edit is not _set):
+                        document = edit(document, steps, _node(value, type_), is_array, option)
             return format_json(document)
 
         return run

@@ -12,7 +12,7 @@ from placemat.sql.functions.signatures import SPANNER, Family
 
 family = Family()
 
-_HOST = re.compile(r"(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*+:)?//)?(?:[^/?#@]*+@)*+(\[[^/?#\]]*+\]|[^/?#:]*+)")
+_HOST = re.compile(r"(?:(?:[a-zA-Z][a-zA-Z0-9+.-]*+:)?//)?(?:[^/\\?#@]*+@)*+(\[[^/\\?#\]]*+\]|[^/\\?#:]*+)")
 
 
 def _checked_length(length: int, allowed: tuple[int, ...] = (4, 16)) -> int:
