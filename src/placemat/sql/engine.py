@@ -19,6 +19,7 @@ from placemat.sql.analysis.queries import GroupBy
 from placemat.sql.analysis.scope import Scope
 from placemat.sql.analysis.sources import Selection
 from placemat.sql.analysis.typed import (
+    ONE_ROW,
     Given,
     Group,
     Relation,
@@ -241,7 +242,12 @@ class Engine:
         conflict = None
         if change.updated is not None:
             conflict = Conflict(change.updated, [grouping_key(key) or tuple for key in change.outputs[-2].type.parts])
-        return Change(program, *_uses(analyser), change.kind, change.table, change.assigned, returning, conflict)
+        expected = None
+        if isinstance(node, tree.Insert) and node.expected_rows:
+            count = analyser.count(node.expected_rows)
+            expected = self._compile(Output(*analyser.slots.compute(ONE_ROW, [count])), analyser)
+        details = change.kind, change.table, change.assigned, returning, conflict, expected
+        return Change(program, *_uses(analyser), *details)
 
     def _compile(self, root: Output, analyser: Analyser) -> Program:
         return Program.of(plan(root, analyser.slots, self._passes), self._clock, self._memory)

@@ -155,7 +155,9 @@ def _apply(change: Change, values: Sequence[Any], transaction: ReadWrite, reader
     mutations = _mutations(change, rows, transaction.layout)
     if returning is None:
         with transaction.all_or_nothing():
-            return DmlResult(len(transaction.write(reader, mutations, 0, limit)), [])
+            count = len(transaction.write(reader, mutations, 0, limit))
+            change.check_count(count, values)
+            return DmlResult(count, [])
     columns = records.column_set(table.columns[position].id for position in returning.reads)
     in_declared_order = records.picker(list(table.positions))
 
@@ -164,6 +166,7 @@ def _apply(change: Change, values: Sequence[Any], transaction: ReadWrite, reader
 
     with transaction.all_or_nothing():
         changed = transaction.write(reader, mutations, columns, limit)
+        change.check_count(len(changed), values)
         if columns & transaction.edits.stamped_columns.get(table.id, 0):
             raise InvalidArgument("THEN RETURN cannot read a column that holds a pending commit timestamp.")
         returned: list[Row] = []

@@ -91,6 +91,8 @@ class UpdateAnalyser(PipeAnalyser):
     def _inserted(self, node: tree.Insert, array: Type, scope: Scope) -> Expr:
         if node.mode or node.on_conflict:
             raise self.error(node, "A nested INSERT has no key on which to conflict")
+        if node.expected_rows:
+            raise self.unimplemented(node, "ASSERT_ROWS_MODIFIED in a nested statement")
         if isinstance(node.source, tree.Query):
             selection = self.query(node.source, scope)
             if len(selection.columns) == 1 and not node.columns[1:]:

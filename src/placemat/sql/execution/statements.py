@@ -7,6 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from placemat.runtime.clock import Clock
+from placemat.runtime.errors import OutOfRange
 from placemat.sql.analysis.changes import ChangeKind
 from placemat.sql.catalog import Row, Table
 from placemat.sql.execution.conflicts import Conflict
@@ -123,6 +124,13 @@ class Change(Statement, frozen=True, eq=False):
     returning: Returning | None
     conflict: Conflict | None
     """With ON CONFLICT, the rows hold more, and mean nothing until `conflict.split` has sorted them out."""
+    expected_rows: Program | None = None
+    """Yields the count of ASSERT_ROWS_MODIFIED."""
+
+    def check_count(self, modified_rows: int, values: Sequence[Any]) -> None:
+        """Call it with the number of rows written, while the writes can still be undone."""
+        if self.expected_rows and (expected := self.expected_rows.over([], values)[0][0]) != modified_rows:
+            raise OutOfRange(f"ASSERT_ROWS_MODIFIED expected {expected} rows modified, but found {modified_rows}")
 
 
 class Scalar(Struct, frozen=True):

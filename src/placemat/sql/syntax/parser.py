@@ -91,7 +91,8 @@ class Parser(PipeParser):
         else:
             raise self.expected("keyword VALUES or a query")
         on_conflict = self.on_conflict() if self.sees("ON") else None
-        return tree.Insert(at, table, columns, source, mode, on_conflict, self.returning())
+        expected_rows = self.row_count() if self.accept("ASSERT_ROWS_MODIFIED") else None
+        return tree.Insert(at, table, columns, source, mode, on_conflict, self.returning(), (), expected_rows)
 
     def _update(self) -> tree.Update:
         at = self.advance().at
@@ -159,7 +160,7 @@ class Parser(PipeParser):
 
     def returning(self) -> tree.Returning | None:
         if self.sees("ASSERT_ROWS_MODIFIED"):
-            raise self.unimplemented("ASSERT_ROWS_MODIFIED")
+            raise self.unimplemented("ASSERT_ROWS_MODIFIED, other than on INSERT,")
         at = self.token.at
         if not self.accept("THEN"):
             return None

@@ -596,6 +596,8 @@ class Insert(Node, frozen=True):
     on_conflict: OnConflict | None = None
     returning: Returning | None = None
     hints: tuple[Hint, ...] = ()
+    expected_rows: Expression | None = None
+    """ASSERT_ROWS_MODIFIED."""
 
 
 class Update(Node, frozen=True):
