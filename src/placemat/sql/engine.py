@@ -246,8 +246,9 @@ class Engine:
         if isinstance(node, tree.Insert) and node.expected_rows:
             count = analyser.count(node.expected_rows)
             expected = self._compile(Output(*analyser.slots.compute(ONE_ROW, [count])), analyser)
-        details = change.kind, change.table, change.assigned, returning, conflict, expected
-        return Change(program, *_uses(analyser), *details)
+        return Change(
+            program, *_uses(analyser), change.kind, change.table, change.assigned, returning, conflict, expected
+        )
 
     def _compile(self, root: Output, analyser: Analyser) -> Program:
         return Program.of(plan(root, analyser.slots, self._passes), self._clock, self._memory)
