@@ -78,7 +78,13 @@ def _from_base64(text: str) -> bytes:
 _codec("BASE32", base64.b32encode, lambda text: base64.b32decode(_padded(text, 8), casefold=True))
 _codec("BASE64", base64.b64encode, _from_base64)
 _codec("HEX", lambda data: data.hex().encode(), lambda text: base64.b16decode("0" * (len(text) % 2) + text, True))
-family.add("SAFE_CONVERT_BYTES_TO_STRING", "BYTES -> STRING", lambda data: data.decode(errors="replace"))
+
+
+@family.function("SAFE_CONVERT_BYTES_TO_STRING", "BYTES -> STRING")
+def _convert_safely(data: bytes) -> str:
+    """Each bad byte is replaced, where Python would replace a whole broken sequence at once."""
+    return re.sub("[\udc80-\udcff]", "\ufffd", data.decode(errors="surrogateescape"))
+
 
 # Code points
 
