@@ -7,7 +7,7 @@ COMPILED := build/venv/bin
 SOURCES := $(shell find src/placemat tools -name '*.py') setup.py pyproject.toml
 PIP := pip --disable-pip-version-check --quiet
 
-.PHONY: demo test test-compiled lint format bench bench-indexes wheel lock clean
+.PHONY: demo test test-compiled test-postgres lint format bench bench-indexes bench-engines wheel lock clean
 
 demo: $(COMPILED)/.placemat
 	$(COMPILED)/placemat demo
@@ -17,6 +17,9 @@ test: $(SOURCE)/.placemat
 
 test-compiled: $(COMPILED)/.placemat
 	$(COMPILED)/pytest -q -n auto
+
+test-postgres: $(COMPILED)/.placemat
+	PLACEMAT_TEST_STORE=postgres $(COMPILED)/pytest -q -n auto -m api
 
 lint: $(SOURCE)/.placemat
 	$(SOURCE)/ruff check
@@ -33,6 +36,9 @@ bench: $(COMPILED)/.placemat
 
 bench-indexes: $(COMPILED)/.placemat
 	$(COMPILED)/python -m bench.indexes $(BENCH)
+
+bench-engines: $(COMPILED)/.placemat
+	$(COMPILED)/python -m bench.engines $(BENCH)
 
 wheel: build/.wheel
 

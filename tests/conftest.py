@@ -16,6 +16,13 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "server" in item.fixturenames:
+            item.add_marker("api")
+
+
 @pytest.fixture(scope="module")
 def server(request, tmp_path_factory):
     """A durable server for a module's tests, with both emulator variables set and a port for each of `REGIONS`.

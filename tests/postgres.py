@@ -58,8 +58,10 @@ class Cluster:
         return execute(self.url, statement)
 
     def _run(self, program, *arguments):
-        command = [_program(program), "-D", self.folder / "data", *arguments]
-        subprocess.run(command, user=_USER, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
+        # Not through subprocess's `user`, which makes it fork, and gRPC's threads can crash a forked child.
+        as_user = ["runuser", "-u", _USER, "--"] if _USER else []
+        command = [*as_user, _program(program), "-D", self.folder / "data", *arguments]
+        subprocess.run(command, cwd=self.folder, check=True, stdout=subprocess.DEVNULL)
 
     def __enter__(self):
         return self

@@ -1,7 +1,9 @@
 """Thin callers of one server each, which retry nothing, so that a test sees every outcome."""
 
+from contextlib import suppress
+
 import grpc
-from google.api_core.exceptions import from_grpc_status
+from google.api_core.exceptions import ServiceUnavailable, from_grpc_status
 from google.cloud import (
     bigtable_admin_v2,
     bigtable_v2,
@@ -98,3 +100,9 @@ class Caller:
 
     def update(self, session, *statements):
         self.spanner.commit(self.prepare(session, *statements), **ONCE)
+
+
+def until_available(step, *arguments):
+    while True:
+        with suppress(ServiceUnavailable, grpc.RpcError):
+            return step(*arguments)

@@ -19,7 +19,7 @@ from google.api_core.exceptions import Aborted, ServiceUnavailable
 from placemat.cli.remote import Remote
 from tests import postgres
 from tests.harness import ServerProcess
-from tests.server.fleet.rig import ONCE, Caller
+from tests.server.fleet.rig import ONCE, Caller, until_available
 
 ROUNDS = int(os.environ.get("PLACEMAT_FLEET_ROUNDS", "1"))
 ACCOUNTS = 6
@@ -174,12 +174,6 @@ def kill_and_pause(fleet, workload, victims):
     workload.answering = list(fleet.servers)
     until_available(Caller.latest, fleet.callers[paused])
     workload.wait_for_progress()
-
-
-def until_available(step, *arguments):
-    while True:
-        with suppress(ServiceUnavailable):
-            return step(*arguments)
 
 
 def victims():

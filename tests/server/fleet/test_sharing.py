@@ -1,15 +1,20 @@
 """Three servers on one engine, with nothing going wrong."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
+from functools import partial
 
 import pytest
 from google.api_core.exceptions import NotFound, ServiceUnavailable
+from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import placemat
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
+from placemat.storage.postgres.stores import PostgresStores
+from placemat.storage.store import Batch
 from tests import postgres
-from tests.server.fleet.rig import INSTANCE, ONCE, PROJECT, TABLE, Caller
+from tests.harness import on_fiber
+from tests.server.fleet.rig import INSTANCE, ONCE, PROJECT, TABLE, Caller, until_available
 
 PEOPLE = "CREATE TABLE People (Id INT64, Home STRING(MAX) NOT NULL PLACEMENT KEY, Bio STRING(MAX)) PRIMARY KEY (Id)"
 
@@ -189,3 +194,46 @@ def test_an_engine_in_a_newer_format_is_refused(engine_url):
         postgres.execute(engine_url, "UPDATE placemat.engine SET format = 99")
     with pytest.raises(FailedPrecondition, match="format version 99"):
         placemat.Server(store=engine_url).start()
+
+
+def test_calls_are_unavailable_while_the_engine_is_away_and_work_when_it_is_back():
+    with postgres.Cluster() as cluster, Servers(cluster.url, 1) as fleet:
+        [caller] = fleet.callers
+        caller.create_table()
+        caller.create_index()
+        caller.put(b"before", b"1")
+        cluster.crash()
+        for call in (caller.latest, partial(caller.put, b"during", b"2")):
+            with pytest.raises(ServiceUnavailable, match="engine"):
+                call()
+        health = until_available(health_pb2_grpc.HealthStub(caller.channel).Check, health_pb2.HealthCheckRequest())
+        assert health.status == health.NOT_SERVING
+        cluster.start()
+        until_available(caller.put, b"after", b"3")
+        fleet.servers[0].settle()
+        assert list(caller.latest()) == [b"after", b"before"]
+        assert len(index_keys(caller)) == 2
+
+
+def test_a_server_that_has_been_replaced_commits_in_no_engine(engine_url, postgres_cluster):
+    places = {"europe": postgres.new_database(postgres_cluster)}
+
+    @on_fiber
+    def replace_a_server_that_has_not_noticed(place):
+        with (
+            closing(PostgresStores(engine_url, places, "former", lease_seconds=600)) as former,
+            closing(PostgresStores(engine_url, places, "successor", lease_seconds=600)) as successor,
+        ):
+            store, batch = former.create(place, place), Batch()
+            batch.put(b"key", b"stale")
+            assert former.servers.claim(place).address == "former"
+            postgres.execute(engine_url, f"SELECT placemat.replace({former.tenure.server_id}, 1000)")
+            assert successor.servers.claim(place).address == "successor"
+            assert successor.open(place).get(b"key") is None
+            with pytest.raises(Unavailable, match=r"taken over|may or may not"):
+                store.commit(batch)
+            assert not former.tenure.is_good()
+            assert successor.open(place).get(b"key") is None
+
+    replace_a_server_that_has_not_noticed("default")
+    replace_a_server_that_has_not_noticed("europe")

@@ -14,7 +14,7 @@ from placemat.rpc.host import Host
 from placemat.runtime import fibers
 from placemat.runtime.errors import NotFound, StatusError
 
-_INBOX_POLL_SECONDS = 0.02
+_INBOX_POLL_SECONDS = 0.05
 _RETRY_SECONDS = 1.0
 
 _log = logging.getLogger(__name__)

@@ -29,6 +29,7 @@ MAX_CONNECTIONS = 16
 _OLDEST_POSTGRESQL = 14
 _CONNECT_SECONDS = 2.0
 _SETUP_LOCK = 0  # Server ids, which are locked likewise, start at 1.
+_THIS_PROCESS = secrets.token_hex(16)
 _REPLACED, _CONDITION_FAILED = "PM001", "PM002"
 
 # Every statement is meant to use the index, whatever the table's statistics say. A commit must wait for its sync.
@@ -63,12 +64,14 @@ class Engine:
         # The pool's timeout then measures only the time to connect.
         self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
         self._running: set[AsyncConnection] = set()
+        self._is_main = False
         self._deployment = ""
         self._fenced = ""
         self._warnings = 0
 
     def join(self, address: str) -> tuple[str, Tenure]:
         """Enter this server in the main engine's list. Return the deployment's id, and the new tenure."""
+        self._is_main = True
         self._deployment, server_id = self._directly(partial(self._join, address))
         return self._deployment, Tenure(server_id)
 
@@ -144,9 +147,9 @@ class Engine:
         except psycopg.Error as error:
             if error.sqlstate == _REPLACED:
                 raise self._end_tenure("Another server has taken over from this one.") from None
-            if writes and (error.sqlstate is None or error.diag.severity_nonlocalized != "ERROR"):
-                raise self._unknown_outcome() from None
-            raise self._translate(error) from None
+            if error.diag.severity_nonlocalized == "ERROR":
+                raise self._translate(error) from None
+            raise self._unknown_outcome() if writes else self._lost() from None
         finally:
             self._running.discard(connection)
             await self._pool.putconn(connection)
@@ -154,6 +157,11 @@ class Engine:
         if writes and warnings != self._warnings:
             raise self._unknown_outcome()
         return rows
+
+    def _lost(self) -> StatusError:
+        """Without another engine, the server goes on serving all that does not need it."""
+        reason = f"The engine of {self.label} does not answer."
+        return self._end_tenure(reason) if self._is_main else Unavailable(reason)
 
     def _unknown_outcome(self) -> StatusError:
         return self._end_tenure(
@@ -191,8 +199,7 @@ class Engine:
 
     async def _join(self, address: str, connection: AsyncConnection) -> tuple[str, int]:
         deployment = await self._set_up(connection)
-        statement = "INSERT INTO placemat.servers (address) VALUES ($1) RETURNING id"
-        [(server_id,)] = await _rows(connection, statement, [address])
+        [(server_id,)] = await _rows(connection, "SELECT placemat.enter($1, $2)", [address, _THIS_PROCESS])
         return deployment, server_id
 
     async def _set_up(self, connection: AsyncConnection) -> str:
@@ -217,7 +224,7 @@ class Engine:
             try:
                 connection = await self._pool.getconn()
             except PoolTimeout:
-                raise Unavailable(f"The engine of {self.label} does not answer.") from None
+                raise self._lost() from None
             try:
                 # If the engine has hung up, find out now: a commit sent there would have an unknown outcome.
                 for _ in range(2):  # Its last message, then the end of the stream.

@@ -19,6 +19,7 @@ CREATE TABLE placemat.stores (
 CREATE TABLE placemat.servers (
     id bigint GENERATED ALWAYS AS IDENTITY PRIMARY KEY,
     address text NOT NULL,
+    process text NOT NULL,
     beats bigint NOT NULL DEFAULT 0
 );
 CREATE TABLE placemat.leases (name text PRIMARY KEY, server bigint NOT NULL);
@@ -222,3 +223,19 @@ BEGIN
     END LOOP;
     UPDATE placemat.engine SET gone = gone + ended WHERE NOT gone @> ended;
 END $$;
+
+-- Replaces a server, unless it has counted past `seen_beats`. Returns whether it did.
+CREATE FUNCTION placemat.replace(server bigint, seen_beats bigint) RETURNS boolean LANGUAGE plpgsql AS $$ BEGIN
+    DELETE FROM placemat.servers WHERE id = server AND beats <= seen_beats;
+    IF NOT FOUND THEN
+        RETURN false;
+    END IF;
+    PERFORM placemat.fence(int8multirange(int8range(server, server + 1)));
+    RETURN true;
+END $$;
+
+-- Adds a server, and returns its id. One that starts afresh knows that its former self has ended, and spares the wait.
+CREATE FUNCTION placemat.enter(its_address text, its_process text) RETURNS bigint LANGUAGE sql AS $$
+    SELECT placemat.replace(id, beats) FROM placemat.servers WHERE address = its_address AND process = its_process;
+    INSERT INTO placemat.servers (address, process) VALUES (its_address, its_process) RETURNING id;
+$$;

@@ -27,10 +27,7 @@ _BEAT = """
     WITH counted AS (UPDATE placemat.servers SET beats = beats + 1 WHERE id = $1 RETURNING id)
     SELECT id, address, beats FROM placemat.servers WHERE EXISTS (SELECT FROM counted)
 """
-_REPLACE = """
-    WITH removed AS (DELETE FROM placemat.servers WHERE id = $1 AND beats <= $2 RETURNING id)
-    SELECT placemat.fence(int8multirange(int8range(id, id + 1))) FROM removed
-"""
+_REPLACE = "SELECT placemat.replace($1, $2)"
 # The holder has been replaced only if it is in `gone`: one that is missing from this snapshot may have just joined.
 _CLAIM = """
     INSERT INTO placemat.leases AS lease VALUES ($1, $2) ON CONFLICT (name) DO UPDATE SET server = excluded.server
@@ -56,10 +53,9 @@ class Servers:
         self.beat_seconds = lease_seconds / _BEATS_PER_LEASE
         # For each other server: its count, and when that was first seen.
         self._seen: dict[int, tuple[int, float]] = {}
-        self._was_in_touch_until = 0.0
         self._reading = fibers.Lock()
         self._beat()
-        self._jobs = [fibers.spawn(self._beat_forever), fibers.spawn(self._watch_forever)]
+        self._jobs = [fibers.spawn(self._beat_forever), fibers.spawn(self._watch)]
 
     def others(self) -> list[Server]:
         """Any server that is left out can no longer commit, in any engine that this one goes on to use."""
@@ -106,8 +102,10 @@ class Servers:
         for job in self._jobs:
             job.cancel()
         self._tenure.end("The server is stopping.")
+        giving_up = fibers.current().scheduler.loop.call_later(self._lease_seconds, self._engine.hang_up)
         with suppress(StatusError):
             self._engine.attempt(_REPLACE, self._tenure.server_id, _ANY_COUNT)
+        giving_up.cancel()
 
     def _read_servers(self, statement: str, *arguments: object) -> list[Server]:
         with self._reading:  # One at a time, so that `gone` only grows.
@@ -117,23 +115,18 @@ class Servers:
         return [Server(server_id, address) for server_id, address, _ in rows]
 
     def _beat_forever(self) -> None:
-        failed = False
         while not self._tenure.ended.done:
             fibers.sleep(self.beat_seconds)
-            try:
+            with suppress(StatusError):  # The tenure ends if this goes on.
                 self._beat()
-                failed = False
-            except StatusError as error:
-                if not failed:
-                    _log.warning("%s", error.message)
-                failed = True
 
-    def _watch_forever(self) -> None:
+    def _watch(self) -> None:
         """An engine that has frozen answers nothing and hangs up on nobody."""
-        while True:
-            fibers.sleep(self._lease_seconds)
-            if monotonic() > self._tenure.valid_until + self._lease_seconds:
-                self._engine.hang_up()
+        while self._tenure.is_good():
+            fibers.sleep(self.beat_seconds)
+        with suppress(StatusError):
+            self._tenure.check()
+        self._engine.hang_up()
 
     def _beat(self) -> None:
         sent_at = monotonic()
@@ -143,15 +136,13 @@ class Servers:
             return
         self._tenure.renew(sent_at + self._lease_seconds)
         now = monotonic()
-        # After an outage of the engine, the others have had no chance to count.
-        seen = self._seen if now < self._was_in_touch_until else {}
-        self._was_in_touch_until = now + self._lease_seconds / 2
+        seen = self._seen
         self._seen = {
             server_id: (beats, seen[server_id][1] if seen.get(server_id, (-1,))[0] == beats else now)
             for server_id, _, beats in rows
         }
         for server_id, address, beats in rows:
             if sent_at - self._seen[server_id][1] > self._lease_seconds * _CLOCK_RATE_MARGIN:
-                if self._engine.attempt(_REPLACE, server_id, beats):
+                if self._engine.attempt(_REPLACE, server_id, beats) == [(True,)]:
                     _log.warning("The server at %s has stopped answering, and is replaced.", address)
                 del self._seen[server_id]

@@ -1,8 +1,9 @@
 """One server's right to use the engines, from the moment that it joins them until it stops or is replaced.
 
-Everything that a server keeps in memory rests on its tenure: that what it owns is changed by nobody else, and that a
-commit which failed was not applied. When either may no longer hold, the tenure ends, and the server starts afresh as
-after a crash. So no product has to handle losing what it owns, or a commit of unknown outcome.
+Everything that a server keeps in memory rests on its tenure: that what it owns is changed by nobody else, that a
+commit which failed was not applied, and that the catalog can be read. When any of these may no longer hold, the tenure
+ends, and the server starts afresh as after a crash. So no product has to handle losing what it owns, a commit of
+unknown outcome, or a job that an outage has cut short.
 """
 
 from time import monotonic
@@ -28,7 +29,8 @@ class Tenure:
 
     def check(self) -> None:
         if not self.is_good():
-            raise Unavailable(self._reason or "This server is out of touch with its storage engine.")
+            self.end("This server has been out of touch with its engine for too long.")
+            raise Unavailable(self._reason)
 
     def renew(self, valid_until: float) -> None:
         if not self.ended.done:
