@@ -4,6 +4,10 @@ from typing import Literal
 
 from msgspec import Struct
 
+from placemat.rpc.call import Call
+
+TAG_HEADER = "placemat-tag"
+
 FaultKind = Literal["isolate", "down", "pause", "abort", "inject", "entries"]
 
 
@@ -53,6 +57,11 @@ class LastCall(Struct):
     """The answer is a `CallTrace`, if the database or Bigtable instance of this full name has had a data call."""
 
     target: str
+    tag: str = ""
+    """If given, there is no answer unless that call had this in its header `placemat-tag`."""
+
+    def means(self, call: Call) -> bool:
+        return not self.tag or call.header(TAG_HEADER.encode()) == self.tag.encode()
 
 
 class Hop(Struct):
