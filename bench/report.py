@@ -29,7 +29,7 @@ def beside_spanner_peers(results: Sequence[Result], names: Sequence[str]) -> lis
     peers = range(1, len(names))
     header = ["Work per CPU second", *(f"{names[0]} / {names[peer]}" for peer in peers)]
     rows = ([result.workload.label, *(standing(result, peer) for peer in peers)] for result in results)
-    return [*([_table(header, rows)] if peers else []), _details(results, names)]
+    return [*([table(header, rows)] if peers else []), _details(results, names)]
 
 
 def wide_row(results: Sequence[WideRowResult]) -> str:
@@ -43,14 +43,14 @@ def wide_row(results: Sequence[WideRowResult]) -> str:
         ]
         for wide in results
     )
-    return _table([*header, "Wide / narrow", "Range", "At most"], rows)
+    return table([*header, "Wide / narrow", "Range", "At most"], rows)
 
 
 def lag(outcome: Outcome) -> str:
     header = ["Replication between two clusters", "Writes/s achieved", "Lag p50, ms", "Lag p99, ms"]
     title = f"{outcome.rows:,} MutateRow calls at {WRITES_PER_SECOND:,}/s, no network delay, from reply to first read"
     percentiles = (f"{seconds * 1e3:,.1f}" for seconds in (outcome.p50_seconds, outcome.p99_seconds))
-    return _table(header, [[title, f"{outcome.rows / outcome.seconds:,.0f}", *percentiles]])
+    return table(header, [[title, f"{outcome.rows / outcome.seconds:,.0f}", *percentiles]])
 
 
 def setup(versions: Mapping[str, str], data_shape: str, round_count: int) -> str:
@@ -72,7 +72,7 @@ def _ratios(results: Sequence[Result], ours: str, peer: str) -> str:
         ]
         for result in results
     )
-    return _table(header, rows)
+    return table(header, rows)
 
 
 def _ratio_and_range(result: Result) -> list[str]:
@@ -98,10 +98,10 @@ def _details(results: Sequence[Result], names: Sequence[str]) -> str:
                     f"{sample.p99_seconds * 1e3:,.2f}",
                 ]
             )
-    return _table(["Workload", "Server", "Server CPU per row, µs", "Rows/s", "Call p50, ms", "Call p99, ms"], rows)
+    return table(["Workload", "Server", "Server CPU per row, µs", "Rows/s", "Call p50, ms", "Call p99, ms"], rows)
 
 
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
     rule = ["---", *["---:"] * (len(header) - 1)]
     return "\n".join(f"| {' | '.join(row)} |" for row in (header, rule, *rows))
 

@@ -70,6 +70,8 @@ class Contender(Protocol):
 class Placemat:
     command: Sequence[str]
     name: str = "Placemat"
+    store: str | None = None
+    """A URL to keep the data at, instead of a folder."""
 
     def version(self) -> str:
         return tools.output_of(*self.command, "--version")
@@ -79,7 +81,9 @@ class Placemat:
         # Beside the checkout, because the system's temporary folder is often in memory, where a sync is free.
         with tempfile.TemporaryDirectory(dir=tools.BUILD_FOLDER) as folder:
             ready_file = Path(folder, "ready.json")
-            storage = ["--memory"] if in_memory else ["--data", f"{folder}/data"]
+            storage = (
+                ["--store", self.store] if self.store else ["--memory"] if in_memory else ["--data", f"{folder}/data"]
+            )
             command = [*self.command, "serve", *storage, "--port", "0", "--ready-file", str(ready_file)]
             with _running(command) as child:
                 ready = json.loads(child.wait_for("}", ready_file))
