@@ -191,6 +191,23 @@ def test_bigtable_columns_become_cells(bigtable, load):
     assert rows(bigtable, "SELECT _key, cf['a'] FROM u(as_of => TIMESTAMP_MILLIS(1))") == [(b"2#1", b"1")]
 
 
+def test_rows_with_nothing_to_write(spanner, bigtable, load):
+    imported = load(bigtable, "t", "id,n\na,1\nb,\n")
+    assert (imported.rows, imported.notes) == (1, ["Rows with only a key, such as line 3, were left out."])
+    assert load(bigtable, "t", "id\nc\n").rows == 0
+    for session, table, cause in ((spanner, "Bills", "no columns to write"), (bigtable, "t", "It has no columns")):
+        with pytest.raises(StatusError, match=cause):
+            load(session, table, "{}", "in.jsonl")
+
+
+def test_a_table_in_a_named_schema(spanner, load):
+    spanner.execute("CREATE SCHEMA archive")
+    for _ in range(2):
+        load(spanner, "archive.Bills", CLEAN)
+    assert texts(spanner, "archive.Bills") == LOADED
+    assert len(spanner.describe("archive.Bills").definition) == 1
+
+
 def test_bigtable_says_how_far_it_got(bigtable, load, monkeypatch):
     monkeypatch.setattr(csv_files, "BATCH_CELLS", 4)
     with pytest.raises(

@@ -20,6 +20,7 @@ from placemat.rpc.control_requests import PlanStep
 from placemat.sql.dialect import Dialect
 from placemat.sql.types import STRING, Field
 
+_ROWS_PER_BATCH = 256
 _ROWS_PER_BOX = 10_000
 _MIN_COLUMN_WIDTH = 24
 _DIM, _BOLD, _RED, _CYAN = map(Style.parse, ("dim", "bold", "red", "cyan"))
@@ -46,13 +47,12 @@ class Display:
                 yield row
 
         all_rows = counting()
+        batches = iter(lambda: list(islice(all_rows, _ROWS_PER_BATCH)), [])
         if self.format == "csv":
-            self._data(csv_lines(columns, all_rows, dialect))
+            self._data(f"{line}\n" for lines in csv_lines(columns, batches, dialect) for line in lines)
         elif self.format == "json":
-            objects = (
-                f"{',' if at else ''}\n  {each}" for at, each in enumerate(json_objects(columns, all_rows, dialect))
-            )
-            self._data(chain("[", objects, ["\n]\n"]))
+            objects = enumerate(chain.from_iterable(json_objects(columns, batches, dialect)))
+            self._data(chain("[", (f"{',' if at else ''}\n  {each}" for at, each in objects), ["\n]\n"]))
         else:
             writers = [text_writer(column.type, dialect) for column in columns]
             cells = (

@@ -10,7 +10,7 @@ import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import lru_cache, partial
-from itertools import pairwise
+from itertools import compress, pairwise
 
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -65,7 +65,7 @@ class BigtableLoader(Loader):
         first = next(batches, None)
         names = list(first.columns) if first else self.source.names
         self.merges_rows = set(names) == {field.name for field in CELL_LAYOUT}
-        if names and not self.merges_rows:
+        if (names or first) and not self.merges_rows:
             self._key = self.key_names(names, "the row key")
         if first is None:
             self._provide(set() if self.merges_rows or self._exists else {self._default_family or _DEFAULT_FAMILY})
@@ -86,9 +86,11 @@ class BigtableLoader(Loader):
         else:
             keys, cells = self._keys(batch, self._key), self._cells_of_columns(batch, families)
             spans = list(zip(batch.places))
-            if (empty := pc.index(pc.binary_length(cells), 0).as_py()) >= 0:
-                cause = "it has only a key, and Bigtable keeps no row without a cell."
-                raise self.source.fault(batch.places[empty], None, cause)
+            has_cells = pc.binary_length(cells).cast(pa.bool_())
+            if has_cells.false_count:
+                self.imported.first_bare = self.imported.first_bare or spans[pc.index(has_cells, False).as_py()][0]
+                keys, cells = keys.filter(has_cells), cells.filter(has_cells)
+                spans = list(compress(spans, has_cells.to_pylist()))
         return partial(self._write, wire.blobs(2, wire.joined(wire.blobs(1, keys), cells)), spans, families)
 
     def _keys(self, batch: Batch, names: list[str]) -> Array:
@@ -183,6 +185,8 @@ class BigtableLoader(Loader):
     def _write(self, entries: Array, spans: Sequence[Sequence[int]], families: set[str]) -> None:
         """`spans` has the places of each entry. Entries fail one by one, and those that may be tried again are."""
         self._provide(families)
+        if not spans:
+            return
         heading = bigtable.MutateRowsRequest(table_name=self._name).SerializeToString()
         waiting: Sequence[int] = range(len(spans))
         errors: dict[int, StatusError] = {}

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
-from itertools import chain
 from pathlib import Path
 from typing import IO
 
@@ -55,8 +54,8 @@ def export_file(
                 if file_format == "parquet":
                     write_parquet(file, source.columns, source.key, batches, as_text, session.dialect)
                 else:
-                    lines = _lines(source.columns, chain.from_iterable(batches), path, session.dialect)
-                    file.writelines(map(str.encode, lines))
+                    for lines in _lines(source.columns, batches, path, session.dialect):
+                        file.write("\n".join([*lines, ""]).encode())
             return exported
         except NeedsText as unfit:
             as_text.add(unfit.column)
@@ -134,17 +133,16 @@ def _batches(source: _Table, exported: Exported, progress: Progress) -> Iterator
     exported.count += len(batch)
 
 
-def _lines(columns: Sequence[Field], rows: Iterator[Row], path: Path, dialect: Dialect) -> Iterator[str]:
+def _lines(columns: Sequence[Field], batches: Iterator[list[Row]], path: Path, dialect: Dialect) -> Iterator[list[str]]:
     columns = [Field(column.name, _json_as_text(column.type)) for column in columns]
     if format_of(path) == "jsonl":
-        yield from (f"{line}\n" for line in json_objects(columns, rows, dialect))
+        yield from json_objects(columns, batches, dialect)
         return
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    empty = separator * (len(columns) - 1) + "\n"
-    for line in csv_lines(columns, rows, dialect, separator):
-        if line == empty:
+    for lines in csv_lines(columns, batches, dialect, separator):
+        if separator * (len(columns) - 1) in lines:
             raise InvalidArgument("A row is NULL in every column, so CSV would lose it. Export to .jsonl or .parquet.")
-        yield line
+        yield lines
 
 
 def _json_as_text(value_type: Type) -> Type:

@@ -31,6 +31,11 @@ class Imported(Struct):
     """Rows before that one which were not."""
     in_doubt: tuple[int, int] | None = None
     """The first and last row of a call that got no answer."""
+    first_bare: int | None = None
+    """The first row that had only a key. Bigtable keeps no row without a cell."""
+
+    def bare_rows(self, unit: str) -> list[str]:
+        return [f"Rows with only a key, such as {unit} {self.first_bare}, were left out."] if self.first_bare else []
 
     def account(self, unit: str) -> str:
         """Say exactly what an import that failed has done."""
@@ -39,6 +44,7 @@ class Imported(Struct):
             but = f" except {unit} {', '.join(map(str, self.refused))}" if self.refused else ""
             count = "1 row was" if self.rows == 1 else f"{self.rows:,} rows were"
             said.append(f"{count} written: all up to {unit} {self.through}{but}.")
+            said += self.bare_rows(unit)
         if self.in_doubt:
             said.append(f"Those of {unit}s {self.in_doubt[0]} to {self.in_doubt[1]} may or may not have been written.")
         return " ".join([*said, "No others were." if self.rows or self.in_doubt else "No rows were written."])

@@ -143,8 +143,13 @@ class SpannerLoader(Loader):
         self.imported.created = statement
 
     def encode(self, batch: Batch) -> Callable[[], None]:
+        if not self._encoders:
+            raise self.source.fault(batch.places[0], None, "the row has no columns to write.")
         nulls = pa.nulls(len(batch.places), pa.string())
-        values = [encode(batch.columns.get(name, nulls)).fill_null(_NULL) for name, encode in self._encoders.items()]
+        try:
+            values = [each(batch.columns.get(name, nulls)).fill_null(_NULL) for name, each in self._encoders.items()]
+        except ValueError:
+            raise self.source.fault(None, None, "it has changed since it was checked.") from None
         rows = wire.blobs(3, wire.joined(*values))
         step = max(1, _COMMIT_CELLS // len(values))
 
