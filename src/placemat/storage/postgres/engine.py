@@ -27,7 +27,7 @@ Rows = list[tuple[Any, ...]]
 MAX_CONNECTIONS = 16
 
 _OLDEST_POSTGRESQL = 14
-_CONNECT_SECONDS = 2.0
+_POLL_SECONDS = 0.1
 _SETUP_LOCK = 0  # Server ids, which are locked likewise, start at 1.
 _THIS_PROCESS = secrets.token_hex(16)
 _REPLACED, _CONDITION_FAILED = "PM001", "PM002"
@@ -61,13 +61,13 @@ class Engine:
         self.buckets: list[int] = []
         self._options = {**options, "autocommit": True, "cursor_factory": AsyncRawCursor, "prepare_threshold": 0}
         self._pool: AsyncConnectionPool | None = None
-        # The pool's timeout then measures only the time to connect.
+        # The pool has one more, so that the server's beat never waits for a turn.
         self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
         self._running: set[AsyncConnection] = set()
         self._is_main = False
         self._deployment = ""
         self._fenced = ""
-        self._warnings = 0
+        self._warnings = self._failed_connects = 0
 
     def join(self, address: str) -> tuple[str, Tenure]:
         """Enter this server in the main engine's list. Return the deployment's id, and the new tenure."""
@@ -84,8 +84,8 @@ class Engine:
             max_size=MAX_CONNECTIONS + 1,
             open=False,
             configure=self._configure,
-            timeout=_CONNECT_SECONDS,
-            reconnect_timeout=_CONNECT_SECONDS,
+            reconnect_timeout=0,  # Each call that finds no connection makes one attempt.
+            reconnect_failed=self._note_failed_connect,
         )
         fibers.wait_for(self._pool.open())
 
@@ -220,10 +220,14 @@ class Engine:
 
     async def _connection(self) -> AsyncConnection:
         assert self._pool is not None
+        failed_connects = self._failed_connects
         while True:
             try:
-                connection = await self._pool.getconn()
+                connection = await self._pool.getconn(_POLL_SECONDS)
             except PoolTimeout:
+                # An engine that has no room for another connection is not lost.
+                if failed_connects == self._failed_connects or self._running:
+                    continue
                 raise self._lost() from None
             try:
                 # If the engine has hung up, find out now: a commit sent there would have an unknown outcome.
@@ -241,6 +245,9 @@ class Engine:
             adapters.register_dumper(array, dumper)
         # Citus can seldom plan without knowing the arguments.
         await connection.execute(_SESSION, ["force_generic_plan" if len(self.buckets) == 1 else "auto"])
+
+    def _note_failed_connect(self, pool: object) -> None:
+        self._failed_connects += 1
 
     def _note(self, notice: errors.Diagnostic) -> None:
         self._warnings += notice.severity_nonlocalized == "WARNING"
