@@ -64,6 +64,13 @@ REPORTS = {
     "latest": "SELECT s.id, b.name FROM Sale s JOIN Buyer b ON b.id = s.buyer ORDER BY s.id DESC LIMIT 5",
     "one buyer's makers": """SELECT name FROM Buyer b WHERE id = 7 AND EXISTS
         (SELECT 1 FROM Sale s JOIN Line l ON l.id = s.id WHERE s.buyer = b.id AND l.maker = 3)""",
+    "inner after all": "SELECT s.id, b.name FROM Sale s LEFT JOIN Buyer b ON b.id = s.buyer WHERE b.id = 7 ORDER BY 1",
+    "either table": """SELECT name FROM (SELECT id, name FROM Buyer UNION ALL SELECT id, name FROM Item)
+        WHERE id = 7 ORDER BY 1""",
+    "latest lines": """SELECT s.id FROM Sale s JOIN Line l ON l.id = s.id JOIN Buyer b ON b.id = s.buyer
+        ORDER BY s.id DESC LIMIT 1""",
+    "latest of one buyer": """SELECT s.id FROM Sale s JOIN Buyer b ON b.id = s.buyer JOIN Land c ON c.id = b.land
+        WHERE b.id = 7 ORDER BY s.id DESC LIMIT 10""",
     "last sale": "SELECT MAX(id) FROM Sale",
     "one buyer": """SELECT i.name, l.units FROM Item i JOIN Line l ON l.item = i.id JOIN Sale s ON s.id = l.id
         WHERE s.buyer = 7 ORDER BY s.id, l.n""",

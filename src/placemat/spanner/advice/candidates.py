@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from placemat.spanner.query.paths import Path
 from placemat.spanner.schema.apply import apply
-from placemat.spanner.schema.model import IndexKind, KeyPart, Schema, Table
+from placemat.spanner.schema.model import IndexKind, KeyPart, Schema, Table, beside, short_name
 from placemat.spanner.schema.placements import Partitions
 from placemat.spanner.schema.rules import UNKEYABLE
 from placemat.sql.dialect import Dialect
@@ -104,8 +104,9 @@ def with_index(schema: Schema, table: Table, sketch: Sketch, partitions: Partiti
     parent = schema.managed_root if sketch.kind is IndexKind.REMOTE else schema.tables.get(sketch.parent_id or 0)
     columns = [table.column(part.column_id) for part in sketch.key]
     named = [column.name for column in columns[len(parent.key) if parent else 0 :]]
+    kind = [sketch.kind.value.lower()] if parent else []
     statement = ddl.CreateIndex(
-        name=_free_name(schema, [table.name, "by", *named, *([sketch.kind.value.lower()] if parent else [])]),
+        name=_free_name(schema, [short_name(table.name), "by", *named, *kind], table.name),
         if_not_exists=False,
         unique=sketch.unique,
         null_filtered=False,
@@ -122,10 +123,11 @@ def with_index(schema: Schema, table: Table, sketch: Sketch, partitions: Partiti
     return apply(schema, statement, partitions)
 
 
-def _free_name(schema: Schema, words: list[str]) -> str:
+def _free_name(schema: Schema, words: list[str], neighbour: str = "") -> str:
+    """Return a name in the same named schema as `neighbour`."""
     if schema.dialect is Dialect.POSTGRESQL:
         stem = "_".join(words)[: _MAX_STEM_CHARS // 2]
     else:
         stem = "".join(word[0].upper() + word[1:] for word in words)[:_MAX_STEM_CHARS]
-    names = (f"{stem}{number if number > 1 else ''}" for number in count(1))
+    names = (beside(neighbour, f"{stem}{number if number > 1 else ''}") for number in count(1))
     return next(name for name in names if name.lower() not in schema.ids_by_name)

@@ -128,9 +128,10 @@ def _reading(path: Path) -> str:
 
 def _change(kind: AdviceKind, before: Trial, after: Trial, database_id: str, reason: str) -> Advice:
     old, new = (_statements(trial.design.schema, database_id) for trial in (before, after))
-    gone = (re.match(r"CREATE (?:\w+ )*?INDEX (\S+) ON", statement) for statement in old if statement not in new)
+    schema = before.design.schema
+    gone = [index for index in schema.indexes.values() if index.id not in after.design.schema.indexes]
     ddl = [re.sub(r"\n *", "", statement.replace(",\n", ", \n")) for statement in new if statement not in old]
-    ddl += [f"DROP INDEX {match[1]}" for match in gone if match]
+    ddl += [f"DROP INDEX {spelling(schema).name(index.name)}" for index in gone]
     helped = after.cheaper_than(before)
     shown: dict[Shape, list[Calls]] = {calls.shape: [] for calls in (*helped, *before.cheaper_than(after))}
     for calls in before.prices:

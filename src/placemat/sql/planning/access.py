@@ -56,12 +56,12 @@ from placemat.sql.types import BOOL, INT64, Kind, array_of, struct_of
 _GET_COST = 4
 _RANGE_COST = 12
 _SUBQUERY_COST = 40
+_SORT_COST = 2
 
 _KINDS_WITH_NAN = (Kind.FLOAT32, Kind.FLOAT64, Kind.PG_NUMERIC)
 """A NaN wins both MIN and MAX, wherever it sorts."""
 _UNKNOWN_ROWS = 1000.0
-_ROWS_UNDER_A_LIMIT = 40.0
-"""How many rows a join is taken to need of its streamed side before a LIMIT stops it, if that is no constant."""
+_GUESSED_LIMIT = 10
 
 
 class _Wish(Struct, frozen=True):
@@ -95,6 +95,8 @@ class _Way(Struct, frozen=True):
     wanted_keys: Slot | None = None
     share: float = 1
     """Of the streamed side, what is read before a LIMIT is met."""
+    sorting: float = 0
+    """The cost of a sort that another way would save."""
 
     def cost(self) -> float:
         """Count the rows that are read from tables or hashed."""
@@ -102,7 +104,7 @@ class _Way(Struct, frozen=True):
         if self.wanted_keys:
             holding += _GET_COST if self.held.rows_read <= 1 else _RANGE_COST
             holding *= self.streamed.rows * self.share
-        return self.streamed.rows_read * self.share + holding
+        return self.streamed.rows_read * self.share + holding + self.sorting
 
 
 def choose_paths(root: Output, slots: Slots) -> Any:
@@ -141,8 +143,10 @@ class _Placer:
     def _place_afresh(self, relation: Relation, wish: _Wish) -> _Placed:
         if self._seeks and isinstance(relation, Join):
             # The first table may yield its rows in order, and so let a LIMIT stop the whole join early.
-            keep_first = bool(wish.order and wish.rows) and _leads_order(relation, wish.order[0].slot)
-            relation = reorder(relation, self._start, self._extend, keep_first=keep_first)
+            needed = None
+            if wish.order and wish.rows and _leads_order(relation, wish.order[0].slot):
+                needed = _needed_rows(wish.rows)
+            relation = reorder(relation, self._start, self._extend, needed)
         relation = map_children(relation, self._subqueries)
         if scanned := _as_scan(relation):
             return self._scan(*scanned, wish)
@@ -226,12 +230,17 @@ class _Placer:
     # Joins
 
     def _join(self, join: Join, wish: _Wish) -> _Placed:
-        left = self._place(join.left, _Wish() if join.kind == "FULL" else wish)
-        right = self._place(join.right, _Wish())
+        wish = _Wish() if join.kind == "FULL" else wish
+        left, right = self._place(join.left, wish), self._place(join.right, _Wish())
         pairs, conditions = _join_keys(join.conditions, local_slots(join.right), local_slots(join.left))
-        ways = [_Way(left, right, pairs, share=_limited_share(left, wish) if join.kind != "FULL" else 1)]
-        if join.kind == "INNER" and not (wish.order and left.ordered):
-            ways.append(_Way(right, left, [(second, first) for first, second in pairs]))
+        ways = [_Way(left, right, pairs)]
+        yielded = self._joined_rows(ways[0], right.rows, conditions) if join.kind == "INNER" else left.rows
+        if wish.rows is not None and (left.ordered or not wish.order):
+            ways = [_Way(left, right, pairs, share=min(_needed_rows(wish.rows) / max(yielded, 1), 1))]
+        if join.kind == "INNER":
+            swapped = [(second, first) for first, second in pairs]
+            sorting = yielded * _SORT_COST if wish.order and left.ordered else 0
+            ways.append(_Way(right, self._place(join.left, _Wish()), swapped, sorting=sorting))
         if self._seeks and join.kind != "FULL" and join.method != "HASH_JOIN":
             lookups = list(filter(None, map(self._as_lookup, ways, (join.right, join.left))))
             ways = lookups if lookups and join.method == "APPLY_JOIN" else ways + lookups
@@ -287,7 +296,7 @@ class _Placer:
         if (id(held), keys) not in self._lookups:
             self._lookups[id(held), keys] = held, self._lookup(held, keys)
         _, found = self._lookups[id(held), keys]
-        return found and replace(way, held=found.placed, wanted_keys=found.wanted_keys)
+        return None if found is None else replace(way, held=found.placed, wanted_keys=found.wanted_keys)
 
     def _lookup(self, held: Relation, keys: Sequence[Expr]) -> _Lookup | None:
         if (scanned := _plain_scan(held)) is None:
@@ -303,11 +312,9 @@ class _Placer:
         return _Lookup(placed, wanted) if wanted in free_slots(placed.relation) else None
 
 
-def _limited_share(streamed: _Placed, wish: _Wish) -> float:
-    if wish.rows is None or (wish.order and not streamed.ordered):
-        return 1
-    needed = wish.rows.value / FILTER_SHARE if isinstance(wish.rows, Constant) else _ROWS_UNDER_A_LIMIT
-    return float(min(needed / max(streamed.rows, 1), 1))
+def _needed_rows(limit: Expr) -> float:
+    """How many rows of a join a LIMIT is taken to need, given that some may yet be dropped above it."""
+    return float(limit.value if isinstance(limit, Constant) else _GUESSED_LIMIT) / FILTER_SHARE
 
 
 def _leads_order(relation: Relation, slot: Slot) -> bool:

@@ -26,7 +26,8 @@ class Conditions:
         self._seeks = [(condition, self._seek(condition)) for condition in conditions]
         self._lookup = lookup
         found = [_constraints(seek) for _, seek in self._seeks if seek]
-        self.not_null = frozenset().union(*map(self._not_null, conditions))
+        present = frozenset().union(*map(never_null, conditions))
+        self.not_null = frozenset(column for slot, column in self._columns.items() if slot in present)
         if lookup:
             found.append(dict.fromkeys(lookup.columns, 1))
             self.not_null |= set(lookup.columns)
@@ -100,23 +101,25 @@ class Conditions:
             return None
         return None if free_slots(value) & self._slots or is_volatile(value) else Test(tuple(columns), operator, value)
 
-    def _not_null(self, condition: Expr) -> frozenset[int]:
-        """Return the columns that cannot be NULL where the condition is true."""
-        if isinstance(condition, Logical):
-            first, *rest = map(self._not_null, condition.arguments)
-            return first.union(*rest) if condition.operator == "AND" else first.intersection(*rest)
-        if isinstance(condition, In):
-            operand = condition.arguments[0]
-            return frozenset().union(*map(self._nullifying, forms.arguments_of(operand, "STRUCT") or (operand,)))
-        negated = forms.arguments_of(condition, "NOT")
-        tested = forms.arguments_of(negated[0], "IS NULL") if negated else None
-        return self._nullifying(tested[0] if tested else condition)
 
-    def _nullifying(self, value: Expr) -> frozenset[int]:
-        """Return the columns of which any one being NULL makes the value NULL."""
-        if isinstance(value, Call) and value.function.strict:
-            return frozenset().union(*map(self._nullifying, value.arguments))
-        return frozenset([self._columns[value]] if isinstance(value, Slot) and value in self._columns else [])
+def never_null(condition: Expr) -> frozenset[Slot]:
+    """Return the slots that cannot be NULL where the condition is true."""
+    if isinstance(condition, Logical):
+        first, *rest = map(never_null, condition.arguments)
+        return first.union(*rest) if condition.operator == "AND" else first.intersection(*rest)
+    if isinstance(condition, In):
+        operand = condition.arguments[0]
+        return frozenset().union(*map(_nullifying, forms.arguments_of(operand, "STRUCT") or (operand,)))
+    negated = forms.arguments_of(condition, "NOT")
+    tested = forms.arguments_of(negated[0], "IS NULL") if negated else None
+    return _nullifying(tested[0] if tested else condition)
+
+
+def _nullifying(value: Expr) -> frozenset[Slot]:
+    """Return the slots of which any one being NULL makes the value NULL."""
+    if isinstance(value, Call) and value.function.strict:
+        return frozenset().union(*map(_nullifying, value.arguments))
+    return frozenset([value] if isinstance(value, Slot) else [])
 
 
 def _count_predicates(condition: Expr) -> int:

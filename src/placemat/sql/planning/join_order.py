@@ -36,8 +36,11 @@ class _Order(Struct, frozen=True):
     rows: float
 
 
-def reorder(join: Join, start: Start, extend: Extend, *, keep_first: bool) -> Relation:
-    """Return a tree that leans left, in which no cross product comes before a join that has a condition."""
+def reorder(join: Join, start: Start, extend: Extend, needed_rows: float | None) -> Relation:
+    """Return a tree that leans left, in which no cross product comes before a join that has a condition.
+
+    With `needed_rows`, the work stops after so many, provided that the first relation stays first.
+    """
     relations: list[Relation] = []
     conditions: list[Expr] = []
     _flatten(join, relations, conditions)
@@ -65,14 +68,20 @@ def reorder(join: Join, start: Start, extend: Extend, *, keep_first: bool) -> Re
             longer.append(_Order(tree, order.joined | {n}, order.cost + step.cost, step.rows))
         return longer
 
-    firsts = relations[:1] if keep_first else relations
-    orders = [_Order(each, frozenset([n]), (own := start(each)).cost, own.rows) for n, each in enumerate(firsts)]
-    for _ in relations[1:]:
-        best: dict[frozenset[int], _Order] = {}
-        for order in sorted(chain.from_iterable(map(successors, orders)), key=attrgetter("cost")):
-            best.setdefault(order.joined, order)
-        orders = list(best.values())[:_ORDERS_KEPT]
-    return orders[0].tree
+    def cheapest(firsts: Sequence[Relation]) -> _Order:
+        orders = [_Order(each, frozenset([n]), (own := start(each)).cost, own.rows) for n, each in enumerate(firsts)]
+        for _ in relations[1:]:
+            best: dict[frozenset[int], _Order] = {}
+            for order in sorted(chain.from_iterable(map(successors, orders)), key=attrgetter("cost")):
+                best.setdefault(order.joined, order)
+            orders = list(best.values())[:_ORDERS_KEPT]
+        return orders[0]
+
+    free = cheapest(relations)
+    if needed_rows is None:
+        return free.tree
+    kept = cheapest(relations[:1])
+    return kept.tree if kept.cost * min(needed_rows / max(kept.rows, 1), 1) <= free.cost else free.tree
 
 
 def _flatten(relation: Relation, relations: list[Relation], conditions: list[Expr]) -> None:

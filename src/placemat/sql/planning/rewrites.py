@@ -1,6 +1,6 @@
 """The passes that restate a relation without knowing how tables are read."""
 
-from collections.abc import Sequence, Sized
+from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
 from typing import Any
 
@@ -21,6 +21,7 @@ from placemat.sql.analysis.typed import (
     Operation,
     Relation,
     Scan,
+    SetOperation,
     Slot,
     Slots,
     Sort,
@@ -37,11 +38,13 @@ from placemat.sql.analysis.typed import (
     walk,
 )
 from placemat.sql.catalog import Read
+from placemat.sql.planning.constraints import never_null
 from placemat.sql.planning.physical import Probe
 
 _MAP_SUBSCRIPTS = ("[]", "[KEY]", "[SAFE_KEY]")
 # Plans are cached, so a short statement must not leave a large value in one.
 _MAX_FOLDED_GROWTH = 1024
+_MAX_COPIED_TERMS = 256
 
 
 class Output(Term, frozen=True):
@@ -117,13 +120,39 @@ def _sink(relation: Relation, conditions: Sequence[Expr]) -> Relation:
     if isinstance(relation, Compute | Unnest | Sort) or (isinstance(relation, Group) and relation.keys):
         below, above = _split(conditions, set(relation.defines))
         return filtered(replace(relation, input=_sink(relation.input, below)), above)
+    if isinstance(relation, SetOperation) and relation.operator == "UNION":
+        return _sink_into_union(relation, conditions)
     return filtered(relation, conditions)
+
+
+def _sink_into_union(union: SetOperation, conditions: Sequence[Expr]) -> Relation:
+    """Each operand gets a copy, in its own slots."""
+
+    def restated(value: Expr, own: Mapping[Slot, Slot]) -> Expr:
+        if isinstance(value, Operation):
+            return replace(value, arguments=tuple([restated(argument, own) for argument in value.arguments]))
+        return own.get(value, value) if isinstance(value, Slot) else value
+
+    moving: list[Expr] = []
+    staying: list[Expr] = []
+    for condition in conditions:
+        is_small = sum(1 for _ in walk(condition)) * len(union.operands) <= _MAX_COPIED_TERMS
+        (moving if is_small and not has_subquery(condition) and not is_volatile(condition) else staying).append(
+            condition
+        )
+    operands = []
+    for operand, columns in zip(union.operands, union.columns, strict=True):
+        own = dict(zip(union.slots, columns, strict=True))
+        operands.append(_sink(operand, [restated(condition, own) for condition in moving]) if moving else operand)
+    return filtered(replace(union, operands=tuple(operands)), staying)
 
 
 def _sink_into_join(join: Join, conditions: Sequence[Expr]) -> Relation:
     if join.kind == "FULL":
         return filtered(join, conditions)
     left_slots, right_slots = local_slots(join.left), local_slots(join.right)
+    if join.kind == "LEFT" and any(never_null(condition) & right_slots for condition in conditions):
+        join = replace(join, kind="INNER")  # Its rows of NULLs would all be dropped.
     if join.kind == "INNER":
         left, on = _split((*join.conditions, *conditions), right_slots)
         above: Sequence[Expr] = ()
