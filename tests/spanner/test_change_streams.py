@@ -184,7 +184,7 @@ def test_a_stream_resumes_after_the_records_that_the_client_has(server, world):
     token = next(records(database, "Feed", start))[1]["child_partitions"][0]["token"]
 
     def first_message(**fields):
-        sql = f"SELECT * FROM READ_Feed(TIMESTAMP '{start}', heartbeat_milliseconds => 9000, partition_token => '{token}')"
+        sql = f"SELECT * FROM READ_Feed('{start}', heartbeat_milliseconds => 9000, partition_token => '{token}')"
         return next(caller.stubs.execute_streaming_sql(caller.sql_request(sql, **fields), timeout=20))
 
     first = first_message()
@@ -252,7 +252,8 @@ def test_records_survive_a_restart_and_a_failed_commit_leaves_none(tmp_path):
 def test_expired_rows_are_recorded_as_the_systems_and_old_records_are_reclaimed():
     rig = Rig()
     rig.ddl(
-        "CREATE TABLE Log (id INT64 PRIMARY KEY, made TIMESTAMP), ROW DELETION POLICY (OLDER_THAN(made, INTERVAL 1 DAY))",
+        """CREATE TABLE Log (id INT64 PRIMARY KEY, made TIMESTAMP),
+           ROW DELETION POLICY (OLDER_THAN(made, INTERVAL 1 DAY))""",
         "CREATE CHANGE STREAM Whole FOR Log OPTIONS (retention_period = '1d')",
         "CREATE CHANGE STREAM Manual FOR Log OPTIONS (exclude_ttl_deletes = true)",
     )

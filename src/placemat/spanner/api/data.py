@@ -30,6 +30,7 @@ from placemat.spanner.change_streams.capture import Origin
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.writer import Mutation
 from placemat.spanner.transactions.identity import Outcome
+from placemat.spanner.transactions.read_write import Mutations, ReadWrite
 from placemat.spanner.transactions.registry import OpenTransaction
 
 _SERVICE: Final = "google.spanner.v1.Spanner"
@@ -71,17 +72,17 @@ class DataApi:
 
     def execute_batch_dml(self, request: Message, call: Call) -> Message:
         with self._scope(request, call) as scope:
-            _serialized(request, _MAX_REQUEST_BYTES)
+            scope.serialized = _serialized(request, _MAX_REQUEST_BYTES)
             return _sql().execute_batch(request, scope)
 
     def partition_read(self, request: Message, call: Call) -> Message:
         with self._scope(request, call) as scope:
-            _serialized(request, _MAX_REQUEST_BYTES)
+            scope.serialized = _serialized(request, _MAX_REQUEST_BYTES)
             return partitions.partition(request, scope, partial(reads.split, request, scope))
 
     def partition_query(self, request: Message, call: Call) -> Message:
         with self._scope(request, call) as scope:
-            _serialized(request, _MAX_REQUEST_BYTES)
+            scope.serialized = _serialized(request, _MAX_REQUEST_BYTES)
             return partitions.partition(request, scope, partial(_sql().split, request, scope))
 
     def begin_transaction(self, request: Message, call: Call) -> Message:
@@ -182,7 +183,7 @@ def _serialized(request: Message, limit_bytes: int) -> bytes:
 
 
 def _heed_options(request: Message, scope: Scope) -> None:
-    _serialized(request, _MAX_REQUEST_BYTES)
+    scope.serialized = _serialized(request, _MAX_REQUEST_BYTES)
     if request.data_boost_enabled and not request.partition_token:
         raise InvalidArgument("data_boost_enabled can be used only with a partition_token.")
     if request.HasField("directed_read_options") and request.directed_read_options.WhichOneof("replicas"):
@@ -204,9 +205,16 @@ def _mutations(holder: Message, field_tag: int, scope: Scope, layout: Layout) ->
         scope.note(CommitShape(tuple(shapes)))
 
 
+def _commit(mutations: Mutations, scope: Scope, transaction: ReadWrite) -> Outcome:
+    edits = transaction.edits
+    outcome = transaction.commit(mutations, scope.ledger)
+    scope.note_moves(edits.moves)
+    return outcome
+
+
 def _commit_alone(holder: Message, field_tag: int, origin: Origin, scope: Scope) -> Outcome:
     mutations = partial(_mutations, holder, field_tag, scope)
-    return scope.transactions.run(lambda attempt: attempt.commit(mutations, scope.ledger), origin)
+    return scope.transactions.run(partial(_commit, mutations, scope), origin)
 
 
 def _commit_open(request: Message, scope: Scope) -> Outcome:
@@ -222,6 +230,6 @@ def _commit_open(request: Message, scope: Scope) -> Outcome:
     if scope.database.schema.change_streams:
         transaction.origin = _origin(request, transaction.origin.is_excluded)
     try:
-        return transaction.commit(partial(_mutations, request, _COMMIT_MUTATIONS_TAG, scope), scope.ledger)
+        return _commit(partial(_mutations, request, _COMMIT_MUTATIONS_TAG, scope), scope, transaction)
     finally:
         scope.transactions.retire(transaction)

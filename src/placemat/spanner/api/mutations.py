@@ -13,6 +13,7 @@ from placemat.rpc.messages import protobuf
 from placemat.runtime import fibers, wire
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.advice.workload import MutationShape
+from placemat.spanner.api.fields import stretch
 from placemat.spanner.api.values import UNPARSABLE, decoder, spanner, text_parser
 from placemat.spanner.data import spans
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP
@@ -38,6 +39,7 @@ _QUEUE_TAGS: Final = (0x32, 0x3A)
 _ROW_TAG: Final = 0x1A
 _KEY_TAG: Final = 0x0A
 _RANGE_TAG: Final = 0x12
+_ALL_TAG: Final = 0x18
 _ELEMENT_TAG: Final = 0x0A
 _NUMBER_TAG: Final = 0x11
 _STRING_TAG: Final = 0x1A
@@ -130,10 +132,10 @@ class KeyReader:
         self._columns = [_ColumnReader(table, table.column(part.column_id), False) for part in keyspace.key]
         self._whole_key_parts = len(keyspace.key if keyspace.index is None else keyspace.index.key)
 
-    def spans_from(self, key_set: Any) -> list[Span]:
-        if key_set.all:
+    def spans_from(self, key_set: bytes) -> list[Span]:
+        if stretch(key_set, _ALL_TAG, _ALL_TAG):
             return [spans.EVERYTHING]
-        reader = wire.Reader(key_set.SerializeToString())
+        reader = wire.Reader(key_set)
         end: i64 = len(reader.data)
         wanted: list[Span] = []
         while reader.position < end:
@@ -251,7 +253,7 @@ def _write_reader(layout: Layout, tag: int, heading: bytes) -> _WriteReader:
     found: _WriteReader | None = layout.prepared.get((tag, heading))
     if found is None:
         found = _WriteReader(layout, tag, heading)
-        layout.keep_prepared((tag, heading), found)
+        layout.keep_prepared((tag, heading), found, len(heading))
     return found
 
 
@@ -263,4 +265,4 @@ def _delete(layout: Layout, encoded: bytes) -> Delete:
     if keys is None:
         keys = KeyReader(keyspace)
         layout.keep_prepared(keyspace, keys)
-    return Delete(table, keys.spans_from(message.key_set))
+    return Delete(table, keys.spans_from(message.key_set.SerializeToString()))

@@ -31,7 +31,7 @@ def partition(request: Message, scope: Scope, run: Callable[[Reader], object]) -
     if min(options.max_partitions, options.partition_size_bytes) < 0:
         raise InvalidArgument("partition_options must not be negative.")
     is_named = request.transaction.WhichOneof("selector") in ("id", "begin")
-    snapshot = scope.select(request.transaction) if is_named else None
+    snapshot = scope.select(request) if is_named else None
     if not isinstance(snapshot, Snapshot):
         raise InvalidArgument("Only a read-only transaction that is not single-use can be partitioned.")
     found: list[Part] = []

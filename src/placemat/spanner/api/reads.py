@@ -6,6 +6,7 @@ from typing import Final, final
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
 from placemat.spanner.advice.workload import ReadShape
+from placemat.spanner.api.fields import contents, stretch
 from placemat.spanner.api.mutations import KeyReader, columns_named, table_named
 from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.results import Heading, Result
@@ -19,6 +20,11 @@ from placemat.spanner.transactions.read_write import LAST_STATEMENT, Purpose
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES, UNLIMITED
+
+# A ReadRequest and a PartitionReadRequest have these alike.
+_TABLE_TAG: Final = 0x1A
+_COLUMNS_TAG: Final = 0x2A
+_KEY_SET_TAG: Final = 0x32
 
 _NO_ORDER: Final = 2
 _EXCLUSIVE: Final = 2
@@ -48,11 +54,11 @@ class _Prepared:
 
 
 def _prepare(request: Message, scope: Scope, layout: Layout) -> _Prepared:
-    key = (request.table, request.index, *request.columns[:])
+    key = stretch(scope.serialized, _TABLE_TAG, _COLUMNS_TAG)
     prepared: _Prepared | None = layout.prepared.get(key)
     if prepared is None:
         prepared = _Prepared(layout, request)
-        layout.keep_prepared(key, prepared)
+        layout.keep_prepared(key, prepared, len(key))
     if scope.rights is not None:
         scope.rights.check("SELECT", prepared.keyspace.table, prepared.column_ids)
     return prepared
@@ -62,9 +68,10 @@ def read(request: Message, scope: Scope) -> Result:
     limit: int = request.limit
     if limit < 0:
         raise InvalidArgument("limit must not be negative.")
-    if not request.columns or not request.HasField("key_set"):
+    key_sets = contents(scope.serialized, _KEY_SET_TAG)
+    if not key_sets or not stretch(scope.serialized, _COLUMNS_TAG, _COLUMNS_TAG):
         raise InvalidArgument("A read must have a key_set and at least one column.")
-    transaction = scope.select(request.transaction)
+    transaction = scope.select(request)
     if transaction is None:
         raise InvalidArgument("A partitioned DML transaction cannot read.")
     if request.partition_token:
@@ -79,7 +86,7 @@ def read(request: Message, scope: Scope) -> Result:
         purpose = Purpose.FOR_UPDATE if request.lock_hint == _EXCLUSIVE else Purpose.QUERY
         reader = Reader(transaction.source(purpose), scope.ledger)
     prepared = _prepare(request, scope, reader.layout)
-    keyspace, spans = prepared.keyspace, prepared.keys.spans_from(request.key_set)
+    keyspace, spans = prepared.keyspace, prepared.keys.spans_from(key_sets[0])
     scope.note(prepared.shapes[len(spans[0].prefix) if spans else 0])
     ordered = keyspace.placed and request.order_by != _NO_ORDER
     pages = reader.read(keyspace, spans, prepared.columns, ordered, False, limit or PAGE_ENTRIES)
@@ -91,7 +98,7 @@ def split(request: Message, scope: Scope, splitter: Reader) -> None:
     if not request.HasField("key_set"):
         raise InvalidArgument("A read must have a key_set.")
     prepared = _prepare(request, scope, splitter.layout)
-    splitter.read(prepared.keyspace, prepared.keys.spans_from(request.key_set), 0)
+    splitter.read(prepared.keyspace, prepared.keys.spans_from(request.key_set.SerializeToString()), 0)
 
 
 def _columns(keyspace: Keyspace, request: Message) -> list[Column]:

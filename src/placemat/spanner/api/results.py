@@ -11,13 +11,12 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Final, Protocol, final
 from zlib import crc32
 
-from librt.strings import BytesWriter
 from msgspec import msgpack
 
 from placemat.rpc.call import TARGET_RESPONSE_BYTES
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import Aborted, FailedPrecondition, Unimplemented
-from placemat.runtime.wire import write_blob
+from placemat.spanner.api.fields import field
 from placemat.spanner.api.tokens import Progress
 from placemat.spanner.api.values import spanner, type_message
 from placemat.spanner.api.wire_rows import Codec, ValueStream, whole_rows
@@ -81,12 +80,6 @@ class Result:
         self.position = position
         """For a change stream, says how far it has been read. Each batch is then sent at once."""
         self.precommit_token = b""
-
-
-def field(tag: int, content: bytes) -> bytes:
-    out = BytesWriter()
-    write_blob(out, tag, content)
-    return out.getvalue()
 
 
 def whole(result: Result) -> bytes:

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Final, final
 
+from placemat.geo.directions import Directions
 from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import check_region
 from placemat.rpc.call import Call
@@ -12,8 +13,9 @@ from placemat.spanner.access import rights_of
 from placemat.spanner.advice.guard import WatchedJourney
 from placemat.spanner.advice.traffic import Traffic
 from placemat.spanner.advice.workload import CommitShape, ReadShape
-from placemat.spanner.api.directions import replica_chooser
-from placemat.spanner.api.results import Result, field
+from placemat.spanner.api.directions import directions_from
+from placemat.spanner.api.fields import contents, field
+from placemat.spanner.api.results import Result
 from placemat.spanner.api.tokens import NO_PROGRESS, Progress
 from placemat.spanner.api.values import spanner
 from placemat.spanner.change_streams.capture import Origin
@@ -31,8 +33,8 @@ if TYPE_CHECKING:
 # A retry keeps its age and waits for its locks, so there is nothing to gain by holding it back.
 _RETRY_DELAY_NANOS: Final = 1_000_000
 _TRANSACTION_TAG: Final = 0x12
-_STRONG_SELECTORS: Final = (b"", b"\x0a\x04\x12\x02\x08\x01")
-"""No selector, and `single_use {read_only {strong: true}}`."""
+_SELECTOR_TAG: Final = 0x12
+_SINGLE_USE_STRONG: Final = b"\x0a\x04\x12\x02\x08\x01"
 _REPEATABLE_READ: Final = 2
 _ISOLATIONS: Final = {
     # By level (unset, serializable, repeatable read) and lock mode (unset, pessimistic, optimistic).
@@ -101,6 +103,8 @@ class Scope:
             self.ledger = WatchedJourney(self.ledger)
         self._noted: list[tuple[str, Statement | None]] = []
         """For the guard: what the call has been asked to do."""
+        self.serialized = b""
+        """The request, if it is one that selects a transaction."""
         self.is_streaming = False
         self.resumed = NO_PROGRESS
         """What the client already has of a stream."""
@@ -112,7 +116,7 @@ class Scope:
         self.announcement: Message | None = None
         """What the client must learn of its transaction."""
         self._faults = faults
-        self._is_directed = False
+        self._directions: Directions | None = None
         self._selected: Snapshot | OpenTransaction | None = None
         self._active: OpenTransaction | None = None
 
@@ -146,32 +150,38 @@ class Scope:
 
     def direct(self, options: Message) -> None:
         region = self.ledger.region
-        self.ledger = self._faults.ledger(self.database.name, region, replica_chooser(options, region))
+        self._directions = directions_from(options, region)
+        self.ledger = self._faults.ledger(self.database.name, region, self._directions)
         if self._guard is not None:
             self.ledger = WatchedJourney(self.ledger)
-        self._is_directed = True
 
     def note(self, shape: ReadShape | CommitShape) -> None:
         """Add a read or a commit to the database's recorded workload."""
         self._subject = shape
-        self._traffic.record_of(self.database).add(shape, self.ledger.region, self.read_mode())
+        self._traffic.record_of(self.database).add(shape, self.ledger.region, self.read_mode(), self._directions)
         if self._guard is not None:
             self._noted.append((shape.text, None))
 
     def note_sql(self, sql: str, statement: "Statement") -> None:
         self._subject = sql
         record = self._traffic.record_of(self.database)
-        record.add_sql(sql, statement, self.database.schema.dialect, self.ledger.region, self.read_mode())
+        record.add_sql(
+            sql, statement, self.database.schema.dialect, self.ledger.region, self.read_mode(), self._directions
+        )
         if self._guard is not None:
             self._noted.append((sql, statement))
+
+    def note_moves(self, moves: set[tuple[str, str, str]]) -> None:
+        for table_name, origin, destination in moves:
+            self._traffic.record_of(self.database).add_move(table_name, origin, destination, self.ledger.region)
 
     def read_mode(self) -> ReadMode:
         return self._selected.mode if isinstance(self._selected, Snapshot) else ReadMode.LOCKING
 
-    def select(self, selector: Message) -> Snapshot | OpenTransaction | None:
+    def select(self, request: Message) -> Snapshot | OpenTransaction | None:
         """Return the transaction that a request names or begins, or None for partitioned DML."""
-        self._selected = self._select(selector)
-        if self._is_directed and not isinstance(self._selected, Snapshot):
+        self._selected = self._select(request)
+        if self._directions is not None and not isinstance(self._selected, Snapshot):
             raise InvalidArgument("directed_read_options can be used only in a read-only transaction.")
         return self._selected
 
@@ -188,10 +198,11 @@ class Scope:
         fault = self._faults.aborting.get(self.database.name)
         return None if fault is None else fault.abort(self._session.id)
 
-    def _select(self, selector: Message) -> Snapshot | OpenTransaction | None:
+    def _select(self, request: Message) -> Snapshot | OpenTransaction | None:
         resumed_id = self.resumed.snapshot_id
-        if not resumed_id and selector.SerializeToString() in _STRONG_SELECTORS:
+        if not resumed_id and b"".join(contents(self.serialized, _SELECTOR_TAG)) == _SINGLE_USE_STRONG:
             return self.transactions.strong_snapshot()
+        selector = request.transaction
         which = selector.WhichOneof("selector")
         if resumed_id and which in (None, "single_use"):
             resumed = self.transactions.find(resumed_id)
@@ -228,7 +239,7 @@ class Scope:
         isolation, session, mode = isolation_of(options), self._session, options.WhichOneof("mode")
         if mode is None:
             raise InvalidArgument("The transaction's options must be read_write, read_only or partitioned_dml.")
-        retried_id = options.read_write.multiplexed_session_previous_transaction_id
+        retried_id: bytes = options.read_write.multiplexed_session_previous_transaction_id
         if session.transaction_id and self.transactions.abandon(session.transaction_id):
             retried_id = session.transaction_id
         session.transaction_id = b""

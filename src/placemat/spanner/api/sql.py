@@ -11,6 +11,7 @@ from placemat.spanner.access import check_statement
 from placemat.spanner.advice.record import MAX_SQL_CHARS
 from placemat.spanner.advice.workload import Calls, SqlShape
 from placemat.spanner.api.change_records import read_stream
+from placemat.spanner.api.fields import contents
 from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.plans import add_plan, add_totals
 from placemat.spanner.api.results import Heading, Result, whole
@@ -44,7 +45,9 @@ _WITH_STATS: Final = 3
 _LAST_MODE: Final = 4
 _MAX_PARAMETERS: Final = 950
 _MAX_ADVISED_TABLES: Final = 6
-_MAX_KEPT_SQL_CHARS: Final = 2000
+# The tag of `param_types` in an ExecuteSqlRequest and a PartitionQueryRequest, and in a statement of a batch.
+_TYPES_TAG: Final = 0x2A
+_BATCH_TYPES_TAG: Final = 0x1A
 
 
 @final
@@ -73,7 +76,7 @@ def execute(request: Message, scope: Scope) -> Result:
     mode, started = request.query_mode, monotonic()
     if not _NORMAL <= mode <= _LAST_MODE:
         raise InvalidArgument(f"Unknown query_mode {mode}.")
-    transaction = scope.select(request.transaction)
+    transaction = scope.select(request)
     part = part_reader(request, transaction, scope) if request.partition_token else None
     if transaction is None:
         if mode != _NORMAL:
@@ -146,7 +149,7 @@ def split(request: Message, scope: Scope, splitter: Reader) -> None:
 def execute_batch(request: Message, scope: Scope) -> Message:
     if not request.statements:
         raise InvalidArgument("A batch must have at least one statement.")
-    transaction = scope.select(request.transaction)
+    transaction = scope.select(request)
     if not isinstance(transaction, OpenTransaction):
         raise InvalidArgument("Batch DML can run only in a read-write transaction.")
     response = transaction.once(request.seqno, request.statements[:], partial(_run_batch, request, scope, transaction))
@@ -158,7 +161,7 @@ def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> 
     response = spanner.ExecuteBatchDmlResponse(status={})
     for each in request.statements:
         try:
-            prepared, values = _bind(each, scope, transaction.layout)
+            prepared, values = _bind(each, scope, transaction.layout, Paths.CHEAPEST, in_batch=True)
             statement = prepared.statement
             if isinstance(statement, Query):
                 raise InvalidArgument("Batch DML cannot run a query.")
@@ -189,16 +192,20 @@ def _catalog(scope: Scope, layout: Layout, paths: Paths) -> SqlCatalog:
     return catalog_for(layout, scope.ledger.region, paths, edition, scope.rights)
 
 
-def _bind(request: Message, scope: Scope, layout: Layout, paths: Paths = Paths.CHEAPEST) -> tuple[_Prepared, list[Any]]:
+def _bind(
+    request: Message, scope: Scope, layout: Layout, paths: Paths, in_batch: bool = False
+) -> tuple[_Prepared, list[Any]]:
     """Prepare a request's `sql`, and decode its `params` in the order that the statement wants them."""
     sql: str = request.sql
-    catalog, given, declared = _catalog(scope, layout, paths), request.params.fields, request.param_types
-    key = (sql, catalog, frozenset(given), frozenset([(name, declared[name].SerializeToString()) for name in declared]))
+    catalog, given = _catalog(scope, layout, paths), request.params.fields
+    declared = (
+        contents(request.SerializeToString(), _BATCH_TYPES_TAG) if in_batch else contents(scope.serialized, _TYPES_TAG)
+    )
+    key = (sql, catalog, frozenset(given), frozenset(declared))
     prepared: _Prepared | None = layout.prepared.get(key)
     if prepared is None:
         prepared = _Prepared(sql, scope, catalog, _declared_types(request), False)
-        if len(sql) <= _MAX_KEPT_SQL_CHARS:
-            layout.keep_prepared(key, prepared)
+        layout.keep_prepared(key, prepared, sum(map(len, [sql, *given, *declared])))
     values: list[Any] = []
     while len(values) < len(prepared.names):
         name = prepared.names[len(values)]

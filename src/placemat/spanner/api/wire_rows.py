@@ -78,8 +78,11 @@ class Codec:
         self.parts = [Codec(part) for part in type_.parts]
 
     def write(self, out: BytesWriter, tag: i64, value: object) -> None:
-        if self.form == _INTEGER and isinstance(value, int) and 0 <= value < _NATIVE_LIMIT:
-            _write_digits(out, tag, value)
+        form = self.form
+        if form == _INTEGER and isinstance(value, int) and 0 <= value < _NATIVE_LIMIT:
+            _write_number(out, tag, value)
+        elif form == _AS_IS or (form == _FLOAT and isinstance(value, float) and -inf < value < inf):
+            _write(out, tag, value)
         else:
             _write(out, tag, self.to_wire(value))
 
@@ -163,7 +166,7 @@ class ValueStream:
         _write(self._out, _RESULT_TAG, chunks[-1])
 
 
-def _write_digits(out: BytesWriter, tag: i64, number: i64) -> None:
+def _write_number(out: BytesWriter, tag: i64, number: i64) -> None:
     """Do what `_write` does for the number's text, without making it."""
     count: i64 = 1
     scale: i64 = 10
@@ -174,12 +177,13 @@ def _write_digits(out: BytesWriter, tag: i64, number: i64) -> None:
     write_byte(out, count + 2)
     write_byte(out, _STRING_TAG)
     write_byte(out, count)
-    while count:
-        scale //= 10
-        digit = number // scale
-        write_byte(out, 0x30 + digit)
-        number -= digit * scale
-        count -= 1
+    _write_digits(out, number)
+
+
+def _write_digits(out: BytesWriter, number: i64) -> None:
+    if number >= 10:
+        _write_digits(out, number // 10)
+    write_byte(out, 0x30 + number % 10)
 
 
 def _write(out: BytesWriter, tag: i64, value: object) -> None:

@@ -81,6 +81,8 @@ class Edits:
         self.by_shard: dict[Shard, ShardEdits] = {}
         self.stamped_columns: dict[int, int] = {}
         """By table id, the columns that hold `COMMIT_TIMESTAMP` in some row."""
+        self.moves: set[tuple[str, str, str]] = set()
+        """Each table whose rows have changed placement, with from where to where. Only the adviser looks."""
         self._undo: list[tuple[ShardEdits, bytes, Edit | None]] | None = None
         self._stamped_before: dict[int, int] = {}
 

@@ -42,6 +42,7 @@ if TYPE_CHECKING:
 _ROWS: Final = b"r"
 _ROUTES: Final = b"w"
 _MAX_PREPARED: Final = 256
+_MAX_PREPARED_BYTES: Final = 4096
 
 
 class Partition:
@@ -185,10 +186,12 @@ class Layout:
     def proto_bundle(self) -> "Bundle":
         return proto_bundle(self.schema)
 
-    def keep_prepared(self, key: Hashable, prepared: object) -> None:
+    def keep_prepared(self, key: Hashable, prepared: object, source_bytes: int = 0) -> None:
+        """`source_bytes` is how much of a request it was made from."""
         if len(self.prepared) >= _MAX_PREPARED:
             self.prepared.clear()
-        self.prepared[key] = prepared
+        if source_bytes <= _MAX_PREPARED_BYTES:
+            self.prepared[key] = prepared
 
     def stored_under(self, object_id: int) -> bytes:
         return object_prefix(self._prefix, object_id)

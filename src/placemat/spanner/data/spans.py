@@ -2,7 +2,7 @@
 
 import heapq
 from collections.abc import Iterable, Iterator
-from itertools import chain, islice, takewhile
+from itertools import chain, islice, starmap, takewhile
 from operator import attrgetter, itemgetter
 from typing import Final, final
 
@@ -80,7 +80,8 @@ def page_of(pairs: Iterable[tuple[bytes, Row | None]]) -> Iterator[Page]:
 
 def merge(streams: list[Iterator[Page]], reverse: bool, first_limit: int = PAGE_ENTRIES) -> Iterator[Page]:
     """Interleave ordered streams that share no key."""
-    flattened = [chain.from_iterable(zip(*page, strict=True) for page in stream) for stream in streams]
+    # Not a generator expression, which mypyc would run to its end at once.
+    flattened = [chain.from_iterable(starmap(zip, stream)) for stream in streams]
     pairs = heapq.merge(*flattened, key=itemgetter(0), reverse=reverse)
     limit = min(first_limit, PAGE_ENTRIES)
     while chunk := list(islice(pairs, limit)):

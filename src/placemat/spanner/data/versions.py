@@ -27,6 +27,7 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.edits import Edit
+from placemat.spanner.data.latest import LatestRecords, fetch
 from placemat.spanner.data.layout import Shard
 from placemat.spanner.data.records import ALL_COLUMNS
 from placemat.spanner.data.spans import AFTER, Page
@@ -49,8 +50,7 @@ def current_key(shard: Shard, key: bytes) -> bytes:
 
 
 def get_latest(shard: Shard, keys: list[bytes]) -> list[Row | None]:
-    width = shard.keyspace.width
-    return [None if record is None else records.decode(record, width) for record in _latest_records(shard, keys)]
+    return _decoded(shard, fetch(shard.store, _current_keys(shard, keys)))
 
 
 def scan_latest(
@@ -95,6 +95,7 @@ class Versions:
         """By shard prefix, where a schema change collects the keys of commits as they get their timestamps."""
         self._two_phase = two_phase
         self._count_edits = count_edits
+        self._latest = LatestRecords()
         self._opened_micros = opened_micros
         self._pending: dict[bytes, dict[_Pending, dict[bytes, Edit]]] = {}
         self._last_write_micros: dict[bytes, int] = {}
@@ -109,6 +110,10 @@ class Versions:
                 rows[position] = _old_version(shard, keys[position], micros)
         self._check_retained(micros)
         return rows
+
+    def get_locked(self, shard: Shard, keys: list[bytes]) -> list[Row | None]:
+        """Return the latest rows to a transaction, whose locks keep pending commits away from what it relies on."""
+        return _decoded(shard, self._latest.get(shard.store, _current_keys(shard, keys)))
 
     def scan(
         self, shard: Shard, start: bytes, end: bytes, reverse: bool, first_limit: int, micros: int
@@ -148,22 +153,31 @@ class Versions:
             self._last_write_micros[shard.prefix] = micros
             if shard.prefix in self.watched:
                 self.watched[shard.prefix].update(by_key)
+        shares = {coordinator: Batch()}
         try:
-            shares = {coordinator: Batch()}
+            old_keys: dict[Store, list[bytes]] = {}
             for shard, by_key in edits.items():
                 # Writers of a row's different columns, and blind writers of one, do not lock each other out.
                 for earlier in self._pending_on(shard, list(by_key), micros - 1):
                     earlier.applied.wait_uninterrupted()
                 if shard.store not in shares:
                     shares[shard.store] = Batch()
+                replaced = _current_keys(shard, [key for key, edit in by_key.items() if not edit.is_new])
+                old_keys.setdefault(shard.store, []).extend(replaced)
+            stored = {store: iter(self._latest.get(store, keys)) for store, keys in old_keys.items()}
+            for shard, by_key in edits.items():
                 is_watched = witness is not None and witness.watches(shard)
-                self._write(shares[shard.store], shard, by_key, micros, witness if is_watched else None)
+                self._write(
+                    shares[shard.store], shard, by_key, stored[shard.store], micros, witness if is_watched else None
+                )
             if witness is not None:
                 witness.testify(shares, micros)
             if note is not None:
                 shares[coordinator].put(note[0], note[1])
             self._two_phase.commit(time_bytes(micros), shares, coordinator)
         finally:
+            for share in shares.values():
+                self._latest.forget(share.writes)
             for shard in edits:
                 del self._pending[shard.prefix][pending]
             pending.applied.set_result(None)
@@ -211,45 +225,47 @@ class Versions:
         self._check_retained(micros)
 
     def _write(
-        self, batch: Batch, shard: Shard, edits: dict[bytes, Edit], micros: int, witness: Witness | None
+        self,
+        batch: Batch,
+        shard: Shard,
+        edits: dict[bytes, Edit],
+        stored: Iterator[bytes | None],
+        micros: int,
+        witness: Witness | None,
     ) -> None:
+        """`stored` yields the current record for each edit that is not new."""
         keyspace, writes, end = shard.keyspace, batch.writes, time_bytes(micros)
         current, replaced, deleted = shard.prefix + _CURRENT, shard.prefix + _REPLACED, shard.prefix + _DELETED
-        keys = list(edits)
-        for offset in range(0, len(keys), PAGE_ENTRIES):
-            if offset:
+        for count, (key, edit) in enumerate(edits.items(), 1):
+            row, before = edit.row, None if edit.is_new else next(stored)
+            if before is not None:
+                writes[(deleted if row is None else replaced) + key + end] = before
+                if row is None:
+                    writes[current + key] = None
+                    last_delete = self._last_delete_micros.get(shard.prefix, 0)
+                    self._last_delete_micros[shard.prefix] = max(last_delete, micros)
+                elif edit.columns != ALL_COLUMNS:
+                    row = edit.applied_to(records.decode(before, keyspace.width))
+            if row is not None:
+                writes[current + key] = keyspace.record_of(row, micros)
+            if witness is not None:
+                witness.see(shard, _decoded(shard, [before])[0], row, edit.columns)
+            if count % PAGE_ENTRIES == 0:
                 fibers.share_time()
-            chunk = keys[offset : offset + PAGE_ENTRIES]
-            old_keys = [key for key in chunk if not edits[key].is_new]
-            stored = iter(_latest_records(shard, old_keys))
-            for key in chunk:
-                edit = edits[key]
-                row, before = edit.row, None if edit.is_new else next(stored)
-                if before is not None:
-                    writes[(deleted if row is None else replaced) + key + end] = before
-                    if row is None:
-                        writes[current + key] = None
-                        last_delete = self._last_delete_micros.get(shard.prefix, 0)
-                        self._last_delete_micros[shard.prefix] = max(last_delete, micros)
-                    elif edit.columns != ALL_COLUMNS:
-                        row = edit.applied_to(records.decode(before, keyspace.width))
-                if row is not None:
-                    writes[current + key] = keyspace.record_of(row, micros)
-                if witness is not None:
-                    witness.see(
-                        shard, None if before is None else records.decode(before, keyspace.width), row, edit.columns
-                    )
 
 
 def _has_any(edits: dict[bytes, Edit], keys: list[bytes]) -> bool:
     return any(key in edits for key in keys) if len(keys) < 8 else not edits.keys().isdisjoint(keys)
 
 
-def _latest_records(shard: Shard, keys: list[bytes]) -> list[bytes | None]:
+def _current_keys(shard: Shard, keys: list[bytes]) -> list[bytes]:
     space = shard.prefix + _CURRENT
-    if len(keys) > 1:
-        return shard.store.get_many([space + key for key in keys])
-    return [shard.store.get(space + key) for key in keys]
+    return [space + key for key in keys]
+
+
+def _decoded(shard: Shard, stored: list[bytes | None]) -> list[Row | None]:
+    width = shard.keyspace.width
+    return [None if record is None else records.decode(record, width) for record in stored]
 
 
 def _old_version(shard: Shard, key: bytes, micros: int) -> Row | None:

@@ -222,6 +222,7 @@ class Writer:
         for key, before, each in updated:
             home, after = before[0], each.row
             if moved_by and (target := self._named_home(keyspace, after)) is not home:
+                self._edits.moves.add((table.name, home.name, target.name))
                 self._move(keyspace, spans.under(keyspace, keyspace.key_values(after), home), target, after, assigned)
             else:
                 self._edits.put(keyspace.shards[home], key, after, assigned)

@@ -47,7 +47,7 @@ class TransactionSource:
         transaction = self._transaction
         self._claim(shard, columns, keys, b"", b"")
         if self._reads_latest:
-            rows = versions.get_latest(shard, keys)
+            rows = self._shared.versions.get_locked(shard, keys)
         else:
             rows = self._shared.versions.get(shard, keys, transaction.fix_snapshot())
         # Had it been aborted meanwhile, these rows would have been read without their locks.
