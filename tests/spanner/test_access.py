@@ -66,7 +66,7 @@ def test_statements(server, firm, clerk, sql, refused_on):
         answer = clerk.sql(sql, transaction)
         assert answer.rows or answer.response.stats.row_count_exact
     else:
-        Caller(server.address, firm.name).sql(sql, transaction, query_mode=1)  # Its plan is not the clerk's.
+        Caller(server.address, firm.name).sql(sql, query_mode=1)  # Its plan is not the clerk's.
         assert failure(clerk.sql, sql, transaction).startswith(DENIED + refused_on)
     clerk.rollback(transaction)
 
@@ -85,6 +85,15 @@ def test_reads_plans_and_mutations(clerk):
         assert failure(clerk.commit, *allowed, refused).startswith(DENIED)
     clerk.commit(*allowed)
     assert clerk.read("Staff", "name", [5]).rows == [("insert_or_update",)]
+
+
+def test_a_transaction_belongs_to_its_session(server, firm, clerk):
+    owner = Caller(server.address, firm.name)
+    transaction = owner.begin()
+    assert failure(clerk.read, "Staff", "id", transaction=transaction).startswith("NOT_FOUND")
+    assert failure(clerk.commit, transaction=transaction).startswith("NOT_FOUND")
+    clerk.rollback(transaction)
+    assert owner.commit(transaction=transaction).response.commit_timestamp
 
 
 def test_grants_and_revocations_reach_open_sessions_and_old_snapshots(server, firm):

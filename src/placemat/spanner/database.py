@@ -15,9 +15,10 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from placemat.geo.ledger import Ledger, ReadMode
+from placemat.rpc.call import Call
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import FailedPrecondition, NotFound, StatusError
+from placemat.runtime.errors import DataLoss, FailedPrecondition, NotFound, ResourceExhausted, StatusError, Unavailable
 from placemat.spanner.advice.workload import CommitShape, ReadShape
 from placemat.spanner.change_streams.feed import Feeds
 from placemat.spanner.data.layout import Layout, Partition, Shard, object_prefix, shard_prefixes
@@ -80,7 +81,7 @@ class Database:
         clock: Clock,
     ) -> None:
         self.name = name
-        self.last_call: tuple[Ledger, str | ReadShape | CommitShape] | None = None
+        self.last_call: tuple[Ledger, str | ReadShape | CommitShape, Call] | None = None
         """The latest call that travelled, and what it was asked to do."""
         self._prefix = keys.encode([database_id])
         self._partitions = partitions
@@ -246,7 +247,11 @@ class Database:
             chore()
         except StatusError as error:
             fibers.checkpoint()
-            _log.warning("%s in %s failed. %s", description, self.name, error.message)
+            # Other messages may quote a key, which does not belong in a log.
+            is_from_store = isinstance(error, Unavailable | DataLoss | ResourceExhausted)
+            _log.warning(
+                "%s in %s failed. %s", description, self.name, error.message if is_from_store else error.code.name
+            )
 
     def _discard_dropped(self, schemas: list[Schema]) -> None:
         """Hand the catalog whatever one of these consecutive versions has and the next lacks."""

@@ -18,7 +18,7 @@ from placemat.spanner.data.layout import Home, Keyspace
 
 def add_whereabouts(control: Control, databases: Databases) -> None:
     control.on(Topology, lambda request: _topology(databases, request.database))
-    control.on(LastCall, lambda request: _last_call(databases, request.target))
+    control.on(LastCall, lambda request: _last_call(databases, request))
 
 
 def _topology(databases: Databases, name: str) -> DatabaseTopology | None:
@@ -44,11 +44,11 @@ def _whereabouts(keyspace: Keyspace, kind: str) -> Whereabouts:
     return Whereabouts(keyspace.name, kind, keyspace.table.name, [home.site.partition for home in keyspace.shards])
 
 
-def _last_call(databases: Databases, name: str) -> CallTrace | None:
-    last_call = next((database.last_call for database in databases.opened() if database.name == name), None)
-    if last_call is None:
+def _last_call(databases: Databases, request: LastCall) -> CallTrace | None:
+    last_call = next((each.last_call for each in databases.opened() if each.name == request.target), None)
+    if last_call is None or not request.means(last_call[2]):
         return None
-    ledger, subject = last_call
+    ledger, subject, _ = last_call
     hops = [
         Hop(*astuple(replace(trip, start_ms=start_ms + trip.start_ms)))
         for start_ms, route in ledger.routes

@@ -122,7 +122,7 @@ class DataApi:
         """A transaction that is unknown, or has ended in any way but a commit, needs nothing done."""
         with self._scope(request, call) as scope:
             try:
-                transaction = scope.transactions.find(request.transaction_id)
+                transaction = scope.find(request.transaction_id)
             except (Aborted, FailedPrecondition, NotFound):
                 return protobuf.Empty()
             if isinstance(transaction, Outcome):
@@ -218,7 +218,7 @@ def _commit_alone(holder: Message, field_tag: int, origin: Origin, scope: Scope)
 
 
 def _commit_open(request: Message, scope: Scope) -> Outcome:
-    transaction = scope.transactions.find(request.transaction_id)
+    transaction = scope.find(request.transaction_id)
     if isinstance(transaction, Outcome):
         return transaction
     if not isinstance(transaction, OpenTransaction):

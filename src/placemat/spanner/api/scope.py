@@ -126,7 +126,7 @@ class Scope:
     def __exit__(self, error_type: object, error: BaseException | None, traceback: object) -> None:
         self._call.trailers += [(name.encode(), value.encode()) for name, value in self.ledger.trailers()]
         if self.ledger.routes:
-            self.database.last_call = self.ledger, self._subject
+            self.database.last_call = self.ledger, self._subject, self._call
         if self._guard is not None:
             plans = [str(statement.explain()) for _, statement in self._noted if statement]
             self._guard.check(self.ledger, "; ".join(text for text, _ in self._noted) or "commit", "\n".join(plans))
@@ -185,6 +185,12 @@ class Scope:
             raise InvalidArgument("directed_read_options can be used only in a read-only transaction.")
         return self._selected
 
+    def find(self, transaction_id: bytes) -> OpenTransaction | Snapshot | Outcome | None:
+        found = self.transactions.find(transaction_id)
+        if isinstance(found, OpenTransaction) and found.session_id != self._session.id:
+            raise NotFound("Transaction not found: it belongs to another session.")
+        return found
+
     def progress(self, message_count: int, checksum: int) -> Progress:
         snapshot_id = self.transactions.id_of(self._selected) if isinstance(self._selected, Snapshot) else b""
         return Progress(snapshot_id, self.statistics_edition, message_count, checksum)
@@ -222,7 +228,7 @@ class Scope:
             return snapshot
         found: Snapshot | OpenTransaction | Outcome | None
         if which == "id":
-            found = self.transactions.find(selector.id)
+            found = self.find(selector.id)
         elif selector.begin.HasField("partitioned_dml"):
             raise InvalidArgument("A partitioned DML transaction must be started with BeginTransaction.")
         else:
@@ -252,6 +258,7 @@ class Scope:
             read_time = timestamp(snapshot.micros) if options.read_only.return_read_timestamp else None
             return snapshot, spanner.Transaction(id=self.transactions.id_of(snapshot), read_timestamp=read_time)
         transaction = self.transactions.begin(isolation, retried_id)
+        transaction.session_id = session.id
         transaction.is_first_attempt = self.is_first_attempt(bool(retried_id))
         if options.exclude_txn_from_change_streams:
             transaction.origin = Origin(is_excluded=True)

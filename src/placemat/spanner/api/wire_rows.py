@@ -53,6 +53,7 @@ _FORMS: Final = {
     Kind.INTERVAL: _INTERVAL,
     Kind.PG_NUMERIC: _SCALED,
     Kind.PG_JSONB: _AS_IS,
+    Kind.PG_OID: _INTEGER,
 }
 
 # Tags: of the kinds of Value, of ListValue.values, and of ResultSet.rows and PartialResultSet.values, which are alike.

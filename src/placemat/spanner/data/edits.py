@@ -98,10 +98,6 @@ class Edits:
             self._undo.append((edits, key, earlier))
         edits.set(key, Edit(row, columns, is_new))
 
-    def forget(self, shard: Shard, keys: list[bytes]) -> None:
-        for key in keys:
-            self.by_shard[shard].set(key, None)
-
     def note_stamps(self, table: Table, column: Column, values: Sequence[Any]) -> None:
         if column.allow_commit_timestamp and COMMIT_TIMESTAMP in values:
             self.stamped_columns[table.id] = self.stamped_columns.get(table.id, 0) | 1 << column.id

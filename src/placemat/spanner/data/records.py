@@ -17,6 +17,7 @@ from typing import Any, Final
 from msgspec import msgpack
 
 from placemat.sql.catalog import Row
+from placemat.sql.postgres.numerics import NAN
 from placemat.sql.types import INT64_MAX, INT64_MIN
 
 EXISTENCE: Final = 1
@@ -85,7 +86,9 @@ def _portable(value: Any) -> Any:
 
 def _from_extension(code: int, data: memoryview) -> Any:
     text = str(data, "ascii")
-    return Decimal(text) if code == _DECIMAL else int(text)
+    if code != _DECIMAL:
+        return int(text)
+    return NAN if text == "NaN" else Decimal(text)
 
 
 _encode: Final = msgpack.Encoder().encode

@@ -19,7 +19,7 @@ from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Aborted, StatusError
 
-_IDLE_MICROS: Final = 10_000_000
+IDLE_MICROS: Final = 10_000_000
 
 
 class Cells:
@@ -154,7 +154,7 @@ class Locks:
         try:
             while blocker is not None:
                 blocker.waiters.append(owner)
-                owner.woken.wait((_IDLE_MICROS - blocker.idle_micros(self._clock.now_micros())) / 1e6)
+                owner.woken.wait((IDLE_MICROS - blocker.idle_micros(self._clock.now_micros())) / 1e6)
                 owner.check()
                 blocker = self._wound_or_find_blocker(request, opponents)
         finally:
@@ -171,7 +171,7 @@ class Locks:
             return None
         now_micros = self._clock.now_micros()
         for rival in rivals:
-            if rival.is_sealed or (rival.age < owner.age and rival.idle_micros(now_micros) < _IDLE_MICROS):
+            if rival.is_sealed or (rival.age < owner.age and rival.idle_micros(now_micros) < IDLE_MICROS):
                 return rival
         for rival in rivals:
             cause = (

@@ -16,15 +16,25 @@ from msgspec import msgpack
 
 from placemat.geo.ledger import ReadMode
 from placemat.runtime import fibers
-from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, StatusError
+from placemat.runtime.errors import (
+    Aborted,
+    FailedPrecondition,
+    InvalidArgument,
+    NotFound,
+    ResourceExhausted,
+    StatusError,
+)
 from placemat.spanner.change_streams.capture import ANONYMOUS, Origin
 from placemat.spanner.data.versions import time_bytes
 from placemat.spanner.transactions.identity import IdKind, Outcome, TransactionId
+from placemat.spanner.transactions.locks import IDLE_MICROS
 from placemat.spanner.transactions.read_write import INTERRUPTIONS, Isolation, ReadWrite, Shared
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.storage.store import Store, delete_gradually
 
 T = TypeVar("T")
+
+MAX_OPEN_TRANSACTIONS: Final = 10_000
 
 _OUTCOMES: Final = b"o"
 _MEMORY_MICROS: Final = 3600 * 1_000_000
@@ -38,6 +48,7 @@ class OpenTransaction(ReadWrite):
 
     def __init__(self, shared: Shared, identity: TransactionId, isolation: Isolation, outcome_key: bytes) -> None:
         super().__init__(shared, (identity.age_micros, identity.micros), isolation, outcome_key)
+        self.session_id = ""
         self.is_first_attempt = False
         """Set only while a fault aborts those."""
         self.id = msgpack.encode(identity)
@@ -108,6 +119,10 @@ class Transactions:
         return self._parse(partitioned_dml_id).is_excluded
 
     def begin(self, isolation: Isolation, retried_id: bytes = b"") -> OpenTransaction:
+        if len(self._open) >= MAX_OPEN_TRANSACTIONS:
+            self._expire(IDLE_MICROS, "while the database had too many open")
+        if len(self._open) >= MAX_OPEN_TRANSACTIONS:
+            raise ResourceExhausted(f"A database can have {MAX_OPEN_TRANSACTIONS:,} open read-write transactions.")
         micros = self._shared.timestamps.for_commit()
         age_micros = (self._parse(retried_id).age_micros if retried_id else 0) or micros
         identity = TransactionId(IdKind.READ_WRITE, self._database_id, micros, age_micros)
@@ -171,10 +186,13 @@ class Transactions:
                 self._endings.popitem(last=False)
 
     def expire_idle(self) -> None:
+        self._expire(_MEMORY_MICROS, "for an hour")
+
+    def _expire(self, max_idle_micros: int, circumstance: str) -> None:
         now_micros = self._shared.clock.now_micros()
         for transaction in list(self._open.values()):
-            if transaction.owner.idle_micros(now_micros) > _MEMORY_MICROS:
-                transaction.owner.end(Aborted("The transaction was aborted because it was idle for an hour."))
+            if transaction.owner.idle_micros(now_micros) > max_idle_micros:
+                transaction.owner.end(Aborted(f"The transaction was aborted because it was idle {circumstance}."))
             self.retire(transaction)
 
     def notice_clock(self) -> None:
