@@ -27,6 +27,7 @@ GUEST = """CREATE TABLE Guest (id INT64 NOT NULL, email STRING(MAX), name STRING
            home STRING(MAX) NOT NULL PLACEMENT KEY) PRIMARY KEY (id)"""
 GUESTS = [(1, "a@x", "Ann", 0, "default"), (2, "b@x", "Bo", 0, "eu"), (3, "c@x", "Bo", 0, "apac")]
 BY_EMAIL = "SELECT name FROM Guest WHERE email = @email"
+MOVE = f"[[mutation]]\nkind = 'move'\ntable = 'Guest'\ncalls = {{{EUROPE} = 1}}\n"
 
 
 @pytest.fixture
@@ -89,6 +90,8 @@ def test_advice_that_needs_uniqueness_says_so_and_comes_only_if_the_data_allows(
     write(database, "update", "Guest", "id email", (3, "b@x"))
     assert "UNIQUE" not in repr(server.advise(database.name))
     write(database, "update", "Guest", "id email", (3, None), (1, None))
+    assert supposed.ddl[0].startswith("CREATE UNIQUE INDEX")
+    assert supposed.ddl[-1] == "DROP INDEX GuestByEmail"
     database.update_ddl(firm.ddl + supposed.ddl).result()
     assert europe.sql(BY_EMAIL, params={"email": "b@x"}).network_ms == supposed.costs[0].after_ms == 0.3
 
@@ -168,6 +171,43 @@ def test_a_write_is_priced_with_its_commit(server, hotel, action):
     assert cost.before_ms == pytest.approx(spent_ms)
 
 
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_move_is_priced(server, hotel, advise_on, is_recorded):
+    database, europe = hotel("CREATE INDEX Idle ON Guest (visits) STORING (home)")
+    spent_ms = europe.commit(mutation("update", "Guest", "id home", (2, "apac"))).network_ms
+    advised = server.advise(database.name) if is_recorded else advise_on(database, MOVE + "to = 'apac'")
+    [cost] = [cost for cost in of_kind(advised, "drop")[0].costs if cost.statement.startswith("move Guest")]
+    assert cost.statement.endswith("to apac")
+    assert cost.before_ms == spent_ms > 200
+
+
+@pytest.mark.parametrize("is_recorded", [False, True])
+def test_a_directed_read_is_priced_at_its_replica(server, hotel, advise_on, is_recorded):
+    database, _ = hotel()
+    caller, sql = Caller(server.regions[AMERICA], database.name), "SELECT name FROM Guest WHERE name = 'Bo'"
+    directed = {"include_replicas": {"replica_selections": [{"location": "non-leader"}]}}
+
+    def spent_ms():
+        return caller.sql(sql, directed_read_options=directed).network_ms
+
+    before_ms = spent_ms()
+    text = statement(sql.replace("'Bo'", "@name"), "include_replicas = ['non-leader']", region=AMERICA)
+    [advice] = of_kind(server.advise(database.name) if is_recorded else advise_on(database, text), "create")
+    database.update_ddl(advice.ddl).result()
+    cost = advice.costs[0]
+    assert (cost.mode, cost.before_ms, cost.after_ms) == ("directed", before_ms, spent_ms())
+    assert cost.after_ms == 22
+
+
+def test_the_adviser_counts_rows_by_the_statistics(world, advise_on):
+    database = world.database("CREATE TABLE Room (id INT64 NOT NULL, rate INT64, free INT64) PRIMARY KEY (id)")
+    write(database, "insert", "Room", "id rate free", *[(n, n % 300, 1) for n in range(1500)])
+    text = "".join(statement(f"SELECT * FROM Room WHERE {each} = @p", region=AMERICA) for each in ("rate", "free"))
+    [advice] = advise_on(database, text)
+    assert advice.ddl[0].startswith("CREATE INDEX RoomByRate ")
+    assert (advice.costs[0].before_rows, advice.costs[0].after_rows) == (1500, 5)
+
+
 def test_a_lease_is_offered_in_place_of_a_second_index(hotel, advise_on):
     database, _ = hotel()
     text = statement(BY_EMAIL, "placement = 'default'", region="us-east1") + statement(BY_EMAIL, region=ASIA)
@@ -236,6 +276,13 @@ def test_a_filter_that_the_service_may_forbid_is_noted(server, hotel):
 @pytest.mark.parametrize(
     ("text", "error", "cause"),
     [
+        ("# Nothing yet.\n", InvalidArgument, "is empty"),
+        (statement(BY_EMAIL, "mode = 'locking'", "include_replicas = ['leader']"), InvalidArgument, "strong or stale"),
+        (statement(BY_EMAIL, "exclude_replicas = ['leeder']"), InvalidArgument, "leeder"),
+        (statement(BY_EMAIL, "mode = 'Stale'"), InvalidArgument, 'For example: mode = "strong", "stale"'),
+        ("[statement]\nsql = 'SELECT 1'", InvalidArgument, "in double brackets"),
+        (MOVE, InvalidArgument, "must name the placement"),
+        (MOVE + "to = 'moon'", NotFound, "moon"),
         ("[[", InvalidArgument, "Invalid workload file"),
         ("a = " + "[" * 5000, InvalidArgument, "Invalid workload file"),
         ("a = " + "9" * 5000, InvalidArgument, "Invalid workload file"),
@@ -251,7 +298,7 @@ def test_a_filter_that_the_service_may_forbid_is_noted(server, hotel):
             "list its columns",
         ),
     ],
-    ids=range(10),
+    ids=range(17),
 )
 def test_a_bad_workload_file_is_refused(hotel, advise_on, text, error, cause):
     with pytest.raises(error, match=cause):
@@ -281,6 +328,20 @@ def test_the_ddl_is_in_the_dialect_of_the_database(server, world, advise_on):
     assert drop.ddl == ['DROP INDEX "Idle"']
     answer = Caller(server.regions[EUROPE], database.name).sql(sql, params={"p1": "b@x"})
     assert answer.network_ms == create.costs[0].after_ms == 0.3
+
+
+def test_the_ddl_keeps_to_the_named_schema_of_its_table(server, world):
+    created = world.admin.database(
+        world.instance, "named", create_statement='CREATE DATABASE "named"', database_dialect="POSTGRESQL"
+    )
+    table = "CREATE TABLE sales.orders (id bigint PRIMARY KEY, day bigint, note text)"
+    world.admin.migrate(created, "CREATE SCHEMA sales", table, "CREATE INDEX idle ON sales.orders (note)").result()
+    caller = Caller(server.address, created.name)
+    caller.commit(mutation("insert", "sales.orders", "id", (1,)))
+    caller.sql("SELECT id FROM sales.orders ORDER BY day LIMIT 3")
+    ddl = [statement for advice in server.advise(created.name) for statement in advice.ddl]
+    assert ddl == ["CREATE INDEX orders_by_day ON sales.orders (day)", "DROP INDEX sales.idle"]
+    world.admin.migrate(created, *ddl).result()
 
 
 def test_the_command_prints_json(hotel):

@@ -1,7 +1,8 @@
 """Watches which partitions' stores a call really uses, below everything that keeps the ledger."""
 
 from placemat.spanner import database
-from placemat.storage import keys, stores
+from placemat.storage import keys
+from placemat.storage.sqlite import folder
 from placemat.storage.sqlite.store import SqliteStore
 
 # After a database's id, these mark its commit outcomes, sessions, schemas and two-phase records. All else is data.
@@ -13,7 +14,7 @@ class Spy:
 
     def __init__(self, patch):
         self.partitions = set()
-        patch.setattr(stores, "SqliteStore", lambda *args, **options: _SpiedStore(SqliteStore(*args, **options), self))
+        patch.setattr(folder, "SqliteStore", lambda *args, **options: _SpiedStore(SqliteStore(*args, **options), self))
         # Housekeeping reads every store, on behalf of no call.
         patch.setattr(database, "_HOUSEKEEPING_SECONDS", 3600)
 

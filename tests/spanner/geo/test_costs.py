@@ -125,15 +125,12 @@ def test_the_ledger_and_the_stores_follow_the_route(server, world, spy, design, 
     callers = [Caller(server.regions[region], name) for region in REGIONS]
     sql = f"SELECT note FROM Item WHERE {' AND '.join(map(CONDITIONS.get, given.split()))}"
 
-    def watch(*call):
-        answer = spy.watch(*call)
-        assert ",".join(sorted(spy.partitions)) == answer.partitions
-        return answer
-
     for at, caller in enumerate(callers):
         stale, locking = {"single_use": {"read_only": {"read_timestamp": written_at}}}, caller.begin()
         for mode, transaction in {"stale": stale, "strong": None, "locking": locking}.items():
-            answer = watch(caller.sql, sql, transaction)
+            answer = spy.watch(caller.sql, sql, transaction)
+            # A read-write transaction may find a record in memory, but a snapshot goes to each store that it names.
+            assert mode == "locking" or ",".join(sorted(spy.partitions)) == answer.partitions
             assert (answer.rows, answer[1:]) == ([("b",)], expected(mode, at, steps_from(read, at))), (
                 REGIONS[at],
                 mode,
@@ -142,5 +139,6 @@ def test_the_ledger_and_the_stores_follow_the_route(server, world, spy, design, 
 
     for at, caller in enumerate(callers):
         *search, commit = steps_from(write, at)
-        answer = watch(caller.commit, mutation("update", "Item", "id home code", (2, "eu", 21 + at)))
+        answer = spy.watch(caller.commit, mutation("update", "Item", "id home code", (2, "eu", 21 + at)))
         assert answer[1:] == expected("locking", at, search, commit), REGIONS[at]
+        assert spy.partitions

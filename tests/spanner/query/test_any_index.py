@@ -1,12 +1,15 @@
 """Random joins, subqueries and groupings give SQLite's rows, with any of the indexes and any statistics."""
 
 import os
+import re
+from contextlib import suppress
 from random import Random
 
 import apsw
 import pytest
 
 from placemat.geo.ledger import Ledger
+from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.query.statements import run_query
 from placemat.spanner.query.statistics import NO_STATISTICS, Edition, Survey
 from placemat.spanner.query.tables import catalog_for
@@ -26,6 +29,20 @@ INDEXES = {
 
 def paths_in(node):
     return {node.path.name} if node.path else set().union(*map(paths_in, node.children))
+
+
+def forcing(index, sql, random):
+    """Return the statement with the index forced on one use of its table, for each use, and last as it is."""
+    ends = [found.end() for found in re.finditer(rf"\b{index[0]}(?= AS )", sql)]
+    return [*(f"{sql[:end]}@{{force_index={index}}}{sql[end:]}" for end in random.sample(ends, len(ends))), sql]
+
+
+def prepare(engine, catalog, texts):
+    """A filtered index is refused where the query needs the rows that it lacks."""
+    for text in texts[:-1]:
+        with suppress(InvalidArgument):
+            return engine.prepare(text, catalog)
+    return engine.prepare(texts[-1], catalog)
 
 
 @pytest.mark.parametrize("seed", range(int(os.environ.get("PLACEMAT_SEEDS", 2))))
@@ -64,8 +81,9 @@ def test_no_index_changes_the_rows(seed):
         expected = sorted(referee.execute(sql), key=repr)
         for name, snapshot in snapshots.items():
             edition = random.choice((NO_STATISTICS, Edition(1, surveys), Edition(1, surveys)))
-            query = rig.database.engine.prepare(sql, catalog_for(snapshot.layout, "us-east4", statistics=edition))
+            catalog = catalog_for(snapshot.layout, "us-east4", statistics=edition)
+            query = prepare(rig.database.engine, catalog, forcing(name, sql, random) if name in INDEXES else [sql])
             found = [row for batch in run_query(query, [], snapshot, Ledger("us-east4")) for row in batch]
             assert sorted(found, key=repr) == expected, (name, sql)
             used |= paths_in(query.explain())
-    assert len(used & INDEXES.keys()) >= 3
+    assert len(used & INDEXES.keys()) >= 4
