@@ -3,13 +3,15 @@
 A sample answers two questions for any columns, so it serves indexes that do not exist yet as well as those that do:
 how many distinct values they have, and what share of the rows some constraints leave. For a column that it lacks, it
 guesses.
+
+A `catalog.Table` that may have statistics has a method `sample()`, which returns one of these or None.
 """
 
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from math import prod
-from typing import Any, Protocol
+from typing import Any
 
 from placemat.sql.catalog import Constraint, KeyRange
 
@@ -76,9 +78,3 @@ class Sample:
         if high is not None and high.value is not None:
             stop = (bisect_right if high.inclusive else bisect_left)(values, high.value)
         return max(stop - start, 0.5) / size
-
-
-class SampledTable(Protocol):
-    """What a table also is, if it may have statistics. Joins are then ordered by them."""
-
-    def sample(self) -> Sample | None: ...

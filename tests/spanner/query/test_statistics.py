@@ -63,6 +63,22 @@ def test_with_no_location_a_rare_value_fans_out_and_a_common_one_scans(server, w
     assert scanned(caller, "SELECT name FROM Pet WHERE chip = @n", n=4) == "Chips"
 
 
+def test_a_stream_is_resumed_under_the_plan_that_it_began_with(server, world):
+    database = world.database(
+        "CREATE TABLE Task (id INT64 NOT NULL, owner INT64, body STRING(MAX)) PRIMARY KEY (id)",
+        "CREATE INDEX ByOwner ON Task (owner)",
+    )
+    caller, sql = Caller(server.address, database.name), "SELECT id, body FROM Task WHERE owner < 0"
+    write(database, "insert", "Task", "id owner body", *[(n, -1 - n, "x" * 2000) for n in range(990)])
+    first, *rest = caller.stubs.execute_streaming_sql(caller.sql_request(sql))
+    assert scanned(caller, sql) == "ByOwner"
+    write(database, "insert", "Task", "id owner", *[(n, -1) for n in range(1000, 1100)])
+    server.settle()
+    assert scanned(caller, sql) == "Task"
+    resumed = caller.stubs.execute_streaming_sql(caller.sql_request(sql, resume_token=first.resume_token))
+    assert [message.values for message in resumed] == [message.values for message in rest] != []
+
+
 def test_a_limit_does_not_make_a_scan_look_as_cheap_as_a_seek(server, world):
     database = world.database(
         "CREATE TABLE Task (id INT64 NOT NULL, owner INT64, body STRING(MAX)) PRIMARY KEY (id)",

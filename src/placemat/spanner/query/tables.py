@@ -33,7 +33,7 @@ class Paths(IntEnum):
 
 
 class SqlTable:
-    """A `catalog.Table`, a `catalog.UpsertTable` and a `SampledTable`."""
+    """A `catalog.Table` with a sample, and a `catalog.UpsertTable`."""
 
     def __init__(
         self,

@@ -18,7 +18,6 @@ class Estimates:
 
     def meet(self, scan: Scan) -> Sample | None:
         """Remember where a scan's slots come from, and return its table's sample."""
-        # A `SampledTable`, but testing for a protocol takes a tenth of the time of planning a small query.
         sample: Sample | None = scan.table.sample() if hasattr(scan.table, "sample") else None
         if sample is not None:
             for slot, read in zip(scan.slots, scan.reads, strict=True):
