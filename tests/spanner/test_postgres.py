@@ -11,6 +11,7 @@ from google.cloud.spanner_v1 import param_types
 from google.cloud.spanner_v1.data_types import JsonObject
 
 import placemat
+from placemat.spanner.information_schema.pg_columns import COLUMNS
 from tests.spanner.admin.clients import Admin
 from tests.spanner.world import EUROPE, PLACEMENTS, Caller, query, read, update, write
 
@@ -134,3 +135,76 @@ def test_the_dialect_survives_a_restart(tmp_path):
         empty = instance.database("empty")
         empty.reload()
         assert empty.database_dialect == DatabaseDialect.POSTGRESQL
+
+
+def test_a_stored_nan_equals_itself_and_is_the_greatest_numeric(shop):
+    write(shop, "insert", "items", "id price", (1, "NaN"), (2, "7"), (3, "NaN"), (4, None))
+    assert query(shop, "SELECT id FROM items WHERE price > 9 AND price = doubled ORDER BY id") == [(1,), (3,)]
+    grouped = "SELECT price::text, count(*) FROM items GROUP BY price ORDER BY items.price"
+    assert query(shop, grouped) == [("7", 1), ("NaN", 2), (None, 1)]
+
+
+def test_an_oid_travels_with_its_annotation(shop):
+    with shop.snapshot() as snapshot:
+        sql = "SELECT oid, typname FROM pg_type WHERE oid = $1"
+        result = snapshot.execute_sql(sql, {"p1": 20}, {"p1": param_types.PG_OID})
+        assert list(result) == [[20, "int8"]]
+    assert result.fields[0].type_ == param_types.PG_OID
+    with pytest.raises(exceptions.GoogleAPICallError, match="oid"):
+        shop.update_ddl(["CREATE TABLE t (id bigint PRIMARY KEY, o oid)"]).result()
+
+
+@pytest.fixture
+def depot(shop):
+    statements = [
+        "CREATE SCHEMA depot",
+        "CREATE SEQUENCE depot.tickets BIT_REVERSED_POSITIVE START COUNTER WITH 5",
+        "CREATE TABLE depot.bins (id bigint DEFAULT nextval('depot.tickets') PRIMARY KEY, tags text[], item bigint, "
+        "CONSTRAINT holds FOREIGN KEY (item) REFERENCES items (id) ON DELETE CASCADE)",
+        "CREATE VIEW depot.used SQL SECURITY INVOKER AS SELECT bins.item FROM depot.bins",
+        "CREATE CHANGE STREAM news FOR ALL",
+    ]
+    shop.update_ddl(statements).result()
+    return shop
+
+
+def test_a_named_schema_is_read_and_written(depot):
+    update(depot, "INSERT INTO public.items (id) VALUES (1)")
+    update(depot, "INSERT INTO depot.bins (item) VALUES (1)")
+    assert update(depot, "UPDATE depot.bins SET tags = '{a}' WHERE depot.bins.item = 1") == 1
+    assert query(depot, "SELECT bins.tags, u.item FROM depot.bins JOIN depot.used u USING (item)") == [(["a"], 1)]
+    with pytest.raises(exceptions.InvalidArgument, match="Table not found: bins"):
+        query(depot, "SELECT 1 FROM bins")
+
+
+def test_pg_catalog_describes_the_schema(depot):
+    classes = "pg_catalog.pg_class c JOIN pg_namespace n ON n.oid = c.relnamespace"
+    assert query(depot, f"SELECT relname, relkind FROM {classes} WHERE nspname = 'depot' AND relkind <> 'i'") == [
+        ("bins", "r"),
+        ("used", "v"),
+        ("tickets", "S"),
+    ]
+    columns = f"{classes} JOIN pg_attribute ON attrelid = c.oid JOIN pg_type t ON t.oid = atttypid"
+    assert query(
+        depot, f"SELECT attname, typname, atthasdef FROM {columns} WHERE relname = 'bins' ORDER BY attnum"
+    ) == [
+        ("id", "int8", True),
+        ("tags", "_varchar", False),
+        ("item", "int8", False),
+    ]
+    keys = (
+        "SELECT conname, conkey, relname, confkey, confdeltype FROM pg_constraint JOIN pg_class c ON c.oid = confrelid"
+    )
+    assert query(depot, keys) == [("holds", [3], "items", [1], "c")]
+    indexes = "SELECT indkey, indisprimary FROM pg_index JOIN pg_class ON oid = indexrelid WHERE relname = 'by_name'"
+    assert query(depot, indexes) == [([2], False)]
+    assert query(depot, "SELECT sequencename, start_value, last_value FROM pg_sequences") == [("tickets", 5, None)]
+    assert query(depot, "SELECT proname FROM pg_proc") == [("read_json_news",)]
+
+
+def test_every_table_of_pg_catalog_can_be_read_and_none_written(depot):
+    filled = {name for name in COLUMNS if query(depot, f"SELECT * FROM {name}")}
+    assert filled == set(itertools.takewhile(lambda name: not name.startswith("pg_available"), COLUMNS))
+    assert query(depot, "WITH pg_class AS (SELECT 1) SELECT * FROM pg_class") == [(1,)]
+    with pytest.raises(exceptions.InvalidArgument, match="can only be read"):
+        update(depot, "DELETE FROM pg_class")

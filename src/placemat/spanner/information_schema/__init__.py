@@ -4,12 +4,21 @@
 """
 
 from placemat.runtime.errors import InvalidArgument, Unimplemented
-from placemat.spanner.information_schema import constraints, database, privileges, streams, tables
+from placemat.spanner.information_schema import (
+    constraints,
+    database,
+    pg_catalog,
+    pg_columns,
+    privileges,
+    streams,
+    tables,
+)
 from placemat.spanner.information_schema.declaration import NAME, InformationTable, view_names
 from placemat.spanner.information_schema.visibility import Visible
 from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.rights import Rights
 from placemat.sql import catalog
+from placemat.sql.dialect import Dialect
 
 __all__ = ["InformationTable", "constraints", "database", "find_table", "privileges", "streams", "tables"]
 
@@ -21,15 +30,18 @@ _UNBUILT = """
 
 def find_table(
     schema: Schema, reference: catalog.TableReference, rights: Rights | None = None
-) -> InformationTable | None:
+) -> InformationTable | pg_catalog.CatalogTable | None:
     """Return the table that `reference` names, if it names one of these, with only the rows that a role may see."""
     *namespace, name = (part.upper() for part in reference.path)
-    if namespace != [NAME]:
-        return None
-    if name in _UNBUILT.split():
+    table: InformationTable | pg_catalog.CatalogTable
+    if namespace == [NAME] and name in _UNBUILT.split():
         raise Unimplemented(f"{NAME}.{name} is not implemented")
-    if name not in view_names(schema):
+    if namespace == [NAME] and name in view_names(schema):
+        table = InformationTable(name, Visible(schema, rights))
+    elif namespace == ["PG_CATALOG"] and schema.dialect is Dialect.POSTGRESQL and name.lower() in pg_columns.COLUMNS:
+        table = pg_catalog.CatalogTable(name.lower(), Visible(schema, rights))
+    else:
         return None
     if reference.written or reference.hints:
-        raise InvalidArgument(f"{NAME}.{name} can only be read, and takes no hints")
-    return InformationTable(name, Visible(schema, rights))
+        raise InvalidArgument(f"{namespace[0]}.{name} can only be read, and takes no hints")
+    return table

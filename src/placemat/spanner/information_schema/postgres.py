@@ -9,6 +9,7 @@ GOOGLESQL_NAMES = {"ENABLED_ROLES": "ROLES", "APPLICABLE_ROLES": "ROLE_GRANTEES"
 
 _SIZES = ("CHARACTER_MAXIMUM_LENGTH", "NUMERIC_PRECISION", "NUMERIC_PRECISION_RADIX", "NUMERIC_SCALE")
 _SEQUENCE_NUMBERS = ("COUNTER_START_VALUE", "SKIP_RANGE_MIN", "SKIP_RANGE_MAX")
+_SEQUENCE_BOUNDS = ("START_VALUE", "MINIMUM_VALUE", "MAXIMUM_VALUE", "INCREMENT")
 _PRECISIONS = {
     "bigint": (64, 2, 0),
     "double precision": (53, 2, None),
@@ -32,8 +33,29 @@ def _grants(target: str) -> str:
 
 
 _COLUMNS = {
-    "SCHEMATA": "CATALOG_NAME SCHEMA_NAME SCHEMA_OWNER",
-    "SEQUENCES": f"{_named('SEQUENCE')} DATA_TYPE CYCLE_OPTION SEQUENCE_KIND {' '.join(_SEQUENCE_NUMBERS)}",
+    "COLUMNS": f"""
+        {_named("TABLE")} COLUMN_NAME ORDINAL_POSITION COLUMN_DEFAULT IS_NULLABLE DATA_TYPE CHARACTER_MAXIMUM_LENGTH
+        CHARACTER_OCTET_LENGTH NUMERIC_PRECISION NUMERIC_PRECISION_RADIX NUMERIC_SCALE DATETIME_PRECISION INTERVAL_TYPE
+        INTERVAL_PRECISION {_named("CHARACTER_SET", "COLLATION", "DOMAIN", "UDT", "SCOPE")} MAXIMUM_CARDINALITY
+        DTD_IDENTIFIER IS_SELF_REFERENCING IS_IDENTITY IDENTITY_GENERATION IDENTITY_START IDENTITY_INCREMENT
+        IDENTITY_MAXIMUM IDENTITY_MINIMUM IDENTITY_CYCLE IS_GENERATED GENERATION_EXPRESSION IS_UPDATABLE SPANNER_TYPE
+        IS_STORED SPANNER_STATE ON_UPDATE_EXPRESSION IS_HIDDEN IDENTITY_KIND IDENTITY_START_WITH_COUNTER
+        IDENTITY_SKIP_RANGE_MIN IDENTITY_SKIP_RANGE_MAX
+    """,
+    "TABLES": f"""
+        {_named("TABLE")} TABLE_TYPE SELF_REFERENCING_COLUMN_NAME REFERENCE_GENERATION {_named("USER_DEFINED_TYPE")}
+        IS_INSERTABLE_INTO IS_TYPED COMMIT_ACTION PARENT_TABLE_NAME ON_DELETE_ACTION SPANNER_STATE INTERLEAVE_TYPE
+        ROW_DELETION_POLICY_EXPRESSION
+    """,
+    "VIEWS": f"""
+        {_named("TABLE")} VIEW_DEFINITION CHECK_OPTION IS_UPDATABLE IS_INSERTABLE_INTO IS_TRIGGER_UPDATABLE
+        IS_TRIGGER_DELETABLE IS_TRIGGER_INSERTABLE_INTO SECURITY_TYPE
+    """,
+    "SCHEMATA": f"CATALOG_NAME SCHEMA_NAME SCHEMA_OWNER {_named('DEFAULT_CHARACTER_SET')} SQL_PATH",
+    "SEQUENCES": f"""
+        {_named("SEQUENCE")} DATA_TYPE {" ".join((*_SIZES[1:], *_SEQUENCE_BOUNDS))} CYCLE_OPTION SEQUENCE_KIND
+        {" ".join(_SEQUENCE_NUMBERS)}
+    """,
     "ENABLED_ROLES": "ROLE_NAME SPANNER_IS_SYSTEM",
     "APPLICABLE_ROLES": "GRANTEE ROLE_NAME IS_GRANTABLE",
     **dict.fromkeys(("TABLE_PRIVILEGES", "ROLE_TABLE_GRANTS"), f"{_grants(_named('TABLE'))} WITH_HIERARCHY"),
@@ -50,7 +72,10 @@ _SOURCES = {
 _CONSTANTS = {"IS_GRANTABLE": "NO", "CYCLE_OPTION": "NO", "SEQUENCE_KIND": "bit_reversed_positive"}
 """Any other column that GoogleSQL lacks is NULL."""
 
-INTEGER_COLUMNS = (*_SIZES, *_SEQUENCE_NUMBERS)
+INTEGER_COLUMNS = (
+    *(*_SIZES, *_SEQUENCE_NUMBERS, *_SEQUENCE_BOUNDS),
+    *("CHARACTER_OCTET_LENGTH", "DATETIME_PRECISION", "INTERVAL_PRECISION", "MAXIMUM_CARDINALITY"),
+)
 
 
 def view_names(googlesql: Iterable[str]) -> list[str]:
@@ -59,9 +84,7 @@ def view_names(googlesql: Iterable[str]) -> list[str]:
 
 
 def column_names(view: str, googlesql: Iterable[str]) -> Sequence[str]:
-    if view in _COLUMNS:
-        return _COLUMNS[view].split()
-    return (*googlesql, *_SIZES) if view == "COLUMNS" else tuple(googlesql)
+    return _COLUMNS[view].split() if view in _COLUMNS else tuple(googlesql)
 
 
 def respelled(schema: Schema, view: str, row: dict[str, Any]) -> tuple[Any, ...]:
@@ -80,7 +103,7 @@ def respelled(schema: Schema, view: str, row: dict[str, Any]) -> tuple[Any, ...]
 
 
 def _value(schema: Schema, column: str, value: Any) -> Any:
-    if "CATALOG" in column:
+    if "CATALOG" in column and value is not None:
         return schema.database_id
     if "SCHEMA" in column and value in ("", "INFORMATION_SCHEMA"):
         return value.lower() or "public"

@@ -14,17 +14,17 @@ from placemat.sql.analysis.base import describe
 from placemat.sql.analysis.calls import COMMIT_TIMESTAMP
 from placemat.sql.analysis.changes import AnalysedChange, Analyser
 from placemat.sql.analysis.queries import is_name
-from placemat.sql.analysis.scope import Name, Range, Scope, find_column
+from placemat.sql.analysis.scope import Name, Range, Scope, fields_of, find_column
 from placemat.sql.analysis.sources import Sourced
 from placemat.sql.analysis.typed import Call, Coalesce, Constant, Expr, Function, Logical, Scan, Slot, SortKey
-from placemat.sql.catalog import Table
+from placemat.sql.catalog import Table, TableReference
 from placemat.sql.functions import registry
 from placemat.sql.functions.coercion import Argument, Source, supertype
 from placemat.sql.postgres import casts
-from placemat.sql.postgres.tree import NamedUnnest, Quantified, Renamed
+from placemat.sql.postgres.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Quantified, Renamed, SetCall
 from placemat.sql.postgres.typenames import TYPES
 from placemat.sql.syntax import tree
-from placemat.sql.types import BOOL, FLOAT32, FLOAT64, INT64, PG_NUMERIC, STRING, Kind, Type, array_of
+from placemat.sql.types import BOOL, FLOAT32, FLOAT64, INT64, PG_NUMERIC, STRING, Kind, Type, array_of, struct_of
 from placemat.sql.values.keys import float_rank
 
 _FLOATS = (FLOAT32, FLOAT64)
@@ -34,6 +34,7 @@ _SEQUENCE_FUNCTIONS = {
     "SPANNER.GET_INTERNAL_SEQUENCE_STATE": "GET_INTERNAL_SEQUENCE_STATE",
 }
 _RANK = Function("RANK", float_rank)
+_NUMBER = Function("WITH ORDINALITY", lambda array: [(each, n) for n, each in enumerate(array, 1)])
 
 
 class PostgresAnalyser(Analyser):
@@ -77,6 +78,8 @@ class PostgresAnalyser(Analyser):
 
     def table(self, node: tree.Table, *, written: bool = False) -> Sourced:
         views, name = len(self.views), node.path[-1]
+        if node.path[0].startswith("pg_") and self.catalog.find_table(TableReference(("pg_catalog", *node.path))):
+            node = replace(node, path=("pg_catalog", name))
         source = super().table(node, written=written)
         found = self.views[views] if self.views[views:] else self.scans[-1].table.name
         if found not in (name, ".".join(node.path)):
@@ -95,7 +98,8 @@ class PostgresAnalyser(Analyser):
 
     def element_range(self, node: tree.Unnest, element: Slot) -> Range:
         assert isinstance(node, NamedUnnest)
-        return Range([Name(node.column, element)])
+        values = [field.value for field in fields_of(element)] if node.columns[1:] else [element]
+        return Range(list(map(Name, node.columns, values)))
 
     def source(self, node: tree.Source, outer: Scope | None) -> Sourced:
         if not isinstance(node, Renamed):
@@ -169,6 +173,11 @@ class PostgresAnalyser(Analyser):
                 return forms.negation(self.let(node, operand, within), node.negated)
             case Quantified():
                 return self._quantified(node, *self.expressions((node.operand, node.array), scope))
+            case Numbered():
+                array = self.settled(node.array, scope)
+                if array.type.kind is not Kind.ARRAY:
+                    raise self.error(node, f"unnest needs an array, but this is {array.type}")
+                return Call(array_of(struct_of([("value", array.type.element), ("n", INT64)])), (array,), _NUMBER)
         return super().expression(node, scope)
 
     def convert(self, node: tree.Node, value: Expr, target: Type, *, safe: bool = False) -> Expr:
@@ -180,6 +189,8 @@ class PostgresAnalyser(Analyser):
     def call(self, node: tree.Call, scope: Scope) -> Expr:
         if node.name == f"SPANNER.{COMMIT_TIMESTAMP}":
             return super().call(replace(node, name=COMMIT_TIMESTAMP), scope)
+        if node.name in SET_FUNCTIONS and not isinstance(node, SetCall):
+            raise self.error(node, f"{node.name.lower()} can only be called in FROM")
         if node.name in _SEQUENCE_FUNCTIONS:
             return super().call(tree.Call(node.at, _SEQUENCE_FUNCTIONS[node.name], (self._sequence(node),)), scope)
         if node.name not in ("COALESCE", "NULLIF"):
@@ -188,7 +199,7 @@ class PostgresAnalyser(Analyser):
 
     def call_arguments(self, node: tree.Call, scope: Scope) -> list[Expr]:
         """None is a bare word."""
-        return self.expressions(node.arguments, scope)
+        return self.expressions([*node.arguments, *[each.value for each in node.named]], scope)
 
     def count(self, node: tree.Expression) -> Expr:
         if isinstance(node, tree.Binary | tree.Call | tree.Subquery):

@@ -9,9 +9,10 @@ from typing import Any
 from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.casts import Cast, find_cast, narrow, round_to_int64, unchanged
-from placemat.sql.postgres import jsonb, numerics, times
+from placemat.sql.postgres import intervals, jsonb, numerics, times
 from placemat.sql.types import Kind, Type
 from placemat.sql.values import numbers
+from placemat.sql.values.intervals import format_interval
 from placemat.sql.values.times import DAY_NANOS
 
 _NUMBERS = (Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.PG_NUMERIC)
@@ -30,8 +31,8 @@ def cast_between(source: Type, target: Type) -> Cast | None:
     if source.kind is Kind.STRING and target.kind is Kind.ARRAY:
         parse = cast_between(source, target.element) or unchanged
         return lambda text: [None if element is None else parse(element) for element in _elements(text)]
-    if target.kind is Kind.STRING and source.kind in (Kind.ARRAY, Kind.INTERVAL):
-        raise Unimplemented(f"A cast from {source.kind.value.lower()} to text is not implemented")
+    if target.kind is Kind.STRING and source.kind is Kind.ARRAY:
+        raise Unimplemented("A cast from an array to text is not implemented")
     if source.kind is Kind.PG_JSONB and target.kind in (*_NUMBERS, Kind.BOOL):
         convert = _CASTS.get((Kind.PG_NUMERIC, target.kind), unchanged)
         return lambda text: convert(_scalar(text, bool if target.kind is Kind.BOOL else Decimal))
@@ -60,7 +61,7 @@ def fitter(type_: Type, sizes: Sequence[int]) -> Cast:
 
 def _fit_numeric(value: Decimal, precision: int, scale: int) -> Decimal:
     value = numerics.rounded(value, scale)
-    if value and value.adjusted() >= precision - scale:
+    if value and not value.is_nan() and value.adjusted() >= precision - scale:
         raise OutOfRange("numeric field overflow")
     return value
 
@@ -151,7 +152,12 @@ _CASTS: dict[tuple[Kind, Kind], Cast] = {
     (Kind.STRING, Kind.BYTES): _parse_bytes,
     (Kind.STRING, Kind.DATE): times.parse_date,
     (Kind.STRING, Kind.TIMESTAMP): times.parse_timestamp,
-    (Kind.STRING, Kind.INTERVAL): times.parse_interval,
+    (Kind.STRING, Kind.INTERVAL): intervals.parse,
+    (Kind.INTERVAL, Kind.STRING): format_interval,
+    (Kind.INT64, Kind.PG_OID): numerics.to_oid,
+    (Kind.STRING, Kind.PG_OID): lambda text: numerics.to_oid(_parse_int(text)),
+    (Kind.PG_OID, Kind.INT64): unchanged,
+    (Kind.PG_OID, Kind.STRING): str,
     (Kind.STRING, Kind.PG_JSONB): jsonb.normalize,
     (Kind.DATE, Kind.TIMESTAMP): lambda days: times.from_local(days * DAY_NANOS, times.default_zone()),
     (Kind.PG_JSONB, Kind.STRING): unchanged,

@@ -6,8 +6,8 @@ from msgspec.structs import replace
 
 from placemat.runtime.errors import OutOfRange
 from placemat.sql import types
+from placemat.sql.postgres import intervals
 from placemat.sql.postgres.queries import PostgresQueries
-from placemat.sql.postgres.times import parse_interval
 from placemat.sql.postgres.typenames import TYPES
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax import tree
@@ -223,7 +223,7 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
         scalar = written.element if isinstance(written, tree.ArrayType) else written
         assert isinstance(scalar, tree.NamedType)
         type_, sizes = TYPES[scalar.name], scalar.parameters
-        if type_ == types.INTERVAL or len(sizes) > (type_ == types.STRING and scalar.name != "text"):
+        if type_ in (types.INTERVAL, types.PG_OID) or len(sizes) > (type_ == types.STRING and scalar.name != "text"):
             raise self.error(f"A column cannot have the type {self.text_since(written.at)}", written.at)
         self.refuse({"VECTOR LENGTH": "VECTOR LENGTH"})
         type_ = type_ if scalar is written else types.array_of(type_)
@@ -233,7 +233,7 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
         self.expect("INTERVAL")
         token = self.expect_kind(Kind.STRING)
         try:
-            months, days, nanos = parse_interval(token.value).parts
+            months, days, nanos = intervals.parse(token.value).parts
         except OutOfRange as error:
             raise self.error(error.message, token.at) from None
         days, rest = divmod((months * 30 + days) * DAY_NANOS + nanos, DAY_NANOS)

@@ -85,7 +85,7 @@ class PostgresExpressions(QueryParser):
             return self._named_operand()
         if key in self.grammar.prefix:
             return tree.Unary(at, self.advance().key, self.expression(self.grammar.prefix[key]))
-        if key in ("LEFT", "RIGHT", "CURRENT_SCHEMA") and self.peek().key == "(":
+        if key in ("LEFT", "RIGHT", "LIKE", "CURRENT_SCHEMA") and self.peek().key == "(":
             return self.call(at, (self.advance().key,))
         if key.startswith(_WITHOUT_PARENTHESES):
             return tree.Call(at, self.advance().key)
@@ -132,10 +132,12 @@ class PostgresExpressions(QueryParser):
         at, key = self.token.at, self.token.key
         if self.peek().kind is Kind.STRING or any(self.sees(*name.split()) for name in _LONG_TYPE_NAMES):
             type_ = self.type_name()
-            text = tree.Literal(at, self.expect_kind(Kind.STRING).value)
-            if key == "INTERVAL" and self.token.key in _INTERVAL_FIELDS:
-                raise self.unimplemented("A field after an interval literal")
-            return tree.Cast(at, text, type_)
+            text = self.expect_kind(Kind.STRING).value
+            if key == "INTERVAL" and (field := self.accept_any(*_INTERVAL_FIELDS)):
+                if self.sees("TO") or not text.strip().lstrip("+-").isdigit():
+                    raise self.unimplemented("A field after an interval literal that is not a whole number", at)
+                text += f" {field}"
+            return tree.Cast(at, tree.Literal(at, text), type_)
         if self.sees("EXISTS", "("):
             self.advance()
             return tree.Subquery(at, "EXISTS", self.parenthesized_query())
@@ -171,15 +173,15 @@ class PostgresExpressions(QueryParser):
         self.expect("(")
         distinct = self.accept_any("ALL", "DISTINCT") == "DISTINCT"
         star = not distinct and self.accept("*")
-        arguments = () if star or self.sees(")") else self.comma_list(self.expression)
-        if self.sees("=>"):
-            raise self.unimplemented("A named argument")
+        arguments, named = ((), ()) if star else self.arguments()
         order_by = self.order_by()
         self.expect(")")
         if self.sees("FILTER", "(") or self.sees("OVER") or self.sees("WITHIN", "GROUP"):
             raise self.unimplemented(f"A call with {self.token.key}")
         name = ".".join(path).removeprefix("pg_catalog.").upper()
-        return tree.Call(at, name, arguments, star=star, distinct=distinct, order_by=order_by, hints=self.hints())
+        return tree.Call(
+            at, name, arguments, named, star=star, distinct=distinct, order_by=order_by, hints=self.hints()
+        )
 
     # Types
 
@@ -194,7 +196,12 @@ class PostgresExpressions(QueryParser):
             raise tree.error_at(self.text, at, f"Type not found: {name}")
         sizes = self.parenthesized_list(lambda: int(self.expect_kind(Kind.INTEGER).value)) if self.sees("(") else ()
         scalar = tree.NamedType(at, name, sizes)
-        if not (self.accept("[", "]") or self.accept("ARRAY")):
+        is_array = self.accept("ARRAY")
+        if self.accept("["):
+            if self.token.kind is Kind.INTEGER:  # PostgreSQL does not enforce a size.
+                self.advance()
+            self.expect("]")
+        elif not is_array:
             return scalar
         if self.sees("["):
             raise self.unimplemented("An array of several dimensions")

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from placemat.sql.postgres.expressions import PostgresExpressions
-from placemat.sql.postgres.tree import NamedUnnest, Renamed
+from placemat.sql.postgres.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Renamed, SetCall
 from placemat.sql.postgres.typenames import catalog_name
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.lexer import Kind
@@ -11,10 +11,6 @@ from placemat.sql.syntax.queries import without_parentheses
 
 _ALL_ROWS = 2**62
 _UNNAMED = "?column?"
-_CATALOG_TABLES = """
-    pg_attribute pg_class pg_constraint pg_database pg_index pg_indexes pg_namespace pg_proc pg_sequences pg_settings
-    pg_tables pg_type pg_views
-"""
 
 
 class PostgresQueries(PostgresExpressions):
@@ -130,18 +126,12 @@ class PostgresQueries(PostgresExpressions):
             raise self.unimplemented(self.token.key)
         if self.sees("("):
             source = self.parenthesized_source()
-        elif self.accept("UNNEST", "("):
-            array = self.expression()
-            if not self.accept(")") or self.sees("WITH"):
-                raise self.unimplemented("unnest of several arrays, or WITH ORDINALITY,")
-            name = self.alias() or "unnest"
-            columns = self.parenthesized_list(self.identifier) if self.sees("(") else (name,)
-            if columns[1:]:
-                raise self.error("unnest has one column")
-            source = NamedUnnest(at, array, name, column=columns[0])
         else:
             path = self.table_path()
-            if self.sees("("):
+            function = ".".join(path).removeprefix("pg_catalog.")
+            if self.sees("(") and function.upper() in ("UNNEST", *SET_FUNCTIONS):
+                source = self._rows_of(at, function)
+            elif self.sees("("):
                 source = self.table_function(at, path)
             else:
                 source = tree.Table(at, path, hints=self.hints())
@@ -152,10 +142,22 @@ class PostgresQueries(PostgresExpressions):
             raise self.unimplemented("TABLESAMPLE")
         return source
 
+    def _rows_of(self, at: int, function: str) -> NamedUnnest:
+        arguments = self.parenthesized_list(self.expression)
+        if function == "unnest" and arguments[1:]:
+            raise self.unimplemented("unnest of several arrays", at)
+        array = arguments[0] if function == "unnest" else SetCall(at, function.upper(), arguments)
+        is_numbered, hints = self.accept("WITH", "ORDINALITY"), self.hints()
+        alias = self.alias() or function
+        columns = (alias, "ordinality") if is_numbered else (alias,)
+        named = self.parenthesized_list(self.identifier) if self.sees("(") else ()
+        if len(named) > len(columns):
+            raise self.error(f"{alias} has fewer columns than are named")
+        array = Numbered(at, array) if is_numbered else array
+        return NamedUnnest(at, array, alias, hints=hints, columns=(*named, *columns[len(named) :]))
+
     def table_path(self) -> tuple[str, ...]:
-        at, path = self.token.at, self.path()
-        if path[0] in _CATALOG_TABLES.split() or path[:-1] == ("pg_catalog",):
-            raise self.unimplemented("pg_catalog", at)
+        path = self.path()
         return path[1:] if path[1:] and path[0] == "public" else path
 
 

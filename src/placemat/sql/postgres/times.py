@@ -1,42 +1,49 @@
-"""Dates, timestamps and intervals as PostgreSQL reads and adds them. Of its many forms of text, ISO 8601 is built."""
+"""Dates and timestamps as PostgreSQL reads and adds them. Of its many forms of text, Spanner's documented are built."""
 
 import re
 from calendar import monthrange
-from datetime import UTC, tzinfo
+from datetime import date, timedelta, timezone, tzinfo
 from decimal import Decimal
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
 from placemat.sql.dialect import Dialect
-from placemat.sql.values import intervals, times
+from placemat.sql.values import times
 from placemat.sql.values.intervals import Interval
 from placemat.sql.values.times import DAY_NANOS, HOUR_NANOS
 
-_MOMENT = re.compile(
-    r"(\d{4})-(\d\d?)-(\d\d?)(?:(?: ++|T)(\d\d?):(\d\d?)(?::(\d\d?)(\.\d{1,30})?)?)?"
-    r"(?: *+([+-]\d\d?(?::?\d\d)?|Z|UTC|GMT)| ++([A-Za-z_]++/[A-Za-z_/-]++))?",
-    re.ASCII | re.IGNORECASE,
+JULIAN_EPOCH = 2_440_588
+"""The Julian day of 1970-01-01."""
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
 )
-_STEP = r"([+-]?\d{1,18}) *+([a-z]++) *+"
-_CLOCK = r"([+-]?)(\d{1,9}):([0-5]\d)(?::([0-5]\d(?:\.\d{1,6})?))?"
-_UNITS = {
-    word: intervals.UNITS[unit]
-    for unit, words in {
-        "YEAR": "y yr yrs year years",
-        "MONTH": "mon mons month months",
-        "WEEK": "w week weeks",
-        "DAY": "d day days",
-        "HOUR": "h hr hrs hour hours",
-        "MINUTE": "m min mins minute minutes",
-        "SECOND": "s sec secs second seconds",
-        "MILLISECOND": "ms millisecond milliseconds",
-        "MICROSECOND": "us microsecond microseconds",
-    }.items()
-    for word in words.split()
-}
+
+# They are kept as text, since most servers never need them, and `re` caches what it compiles.
+_MONTH = f"(?P<month>{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in MONTHS)})"
+_DAY, _YEAR = r"(?P<day>\d\d?)", r"(?P<year>\d{4}|\d\d)"
+_DATES = (
+    rf"(?P<year>\d{{4}})[-/.](?P<month>\d\d?)[-/.]{_DAY}",
+    rf"(?P<month>\d\d?)[-/]{_DAY}[-/]{_YEAR}",
+    rf"(?P<year>\d{{4}})[- ]{_MONTH}[- ]{_DAY}",
+    rf"{_MONTH}[- ]{_DAY}(?:-|,? ++){_YEAR}",
+    rf"{_DAY}[- ]{_MONTH}(?:-|,? ++){_YEAR}",
+    rf"{_YEAR}(?P<month>\d\d)(?P<day>\d\d)",
+    r"(?P<year>\d{4})[-.](?P<day_of_year>\d{3})",
+    r"J(?P<julian>\d{1,7})",
+)
+_TIME_AND_ZONE = (
+    r"(?!\d)(?:(?: ++|T)(?P<clock>\d\d?:\d\d?(?::\d\d?)?|\d{6})(?P<fraction>\.\d{1,30})?(?: *+(?P<half>[AP])M(?!\S))?)?"
+    r" *+(?:(?P<sign>[+-])(?P<offset>\d\d?(?::\d\d){1,2}|\d{1,4})|(?P<zone>[A-Z][A-Z_/-]*+))?"
+)
+_ZONE_HOURS = {"Z": 0, "ZULU": 0, "UTC": 0, "GMT": 0, "WET": 0, "CET": 1, "EET": 2}
 
 
 def default_zone() -> tzinfo:
     return times.default_zone(Dialect.POSTGRESQL)
+
+
+def calendar_day(days: int) -> date:
+    return date.fromordinal(times.to_date(days) - times.DATE_MIN + 1)
 
 
 def from_local(local: int, zone: tzinfo) -> int:
@@ -45,6 +52,13 @@ def from_local(local: int, zone: tzinfo) -> int:
     later_offset = times.to_local(first + 2 * HOUR_NANOS, zone) - first - 2 * HOUR_NANOS
     second = local - later_offset
     return second if second > first and times.to_local(second, zone) == local else first
+
+
+def hour_of_day(hour: int, is_afternoon: bool) -> int:
+    """From a clock of twelve hours."""
+    if not 1 <= hour <= 12:
+        raise ValueError
+    return hour % 12 + 12 * is_afternoon
 
 
 def parse_date(text: str) -> int:
@@ -57,36 +71,58 @@ def parse_timestamp(text: str) -> int:
 
 
 def _read(text: str, type_name: str) -> tuple[int, int, tzinfo]:
-    match = _MOMENT.fullmatch(text.strip())
+    matches = (re.fullmatch(form + _TIME_AND_ZONE, text.strip(), re.ASCII | re.IGNORECASE) for form in _DATES)
+    match = next(filter(None, matches), None)
     if match is None and re.search("[0-9]", text):
-        raise Unimplemented(f'A {type_name} in a form other than ISO 8601 is not implemented: "{text[:100]}"')
+        raise Unimplemented(f'A {type_name} in this form is not implemented: "{text[:100]}"')
     try:
         if match:
-            year, month, day, hour, minute, second = (int(digits or 0) for digits in match.groups()[:6])
-            nanos = round(Decimal(match[7] or 0).scaleb(6)) * 1000
-            is_midnight = (hour, minute, second, nanos) == (24, 0, 0, 0)
-            nanos += DAY_NANOS if is_midnight else times.time_of_day(hour, minute, second, None)
-            named = match[8] or match[9]
-            zone = default_zone() if not named else UTC if named.isalpha() else times.find_zone(named)
-            return times.days_of(year, month, day), nanos, zone
+            fields = match.groupdict("")
+            return _days(fields), _nanos(fields), _zone(fields)
     except ValueError:
         pass
     raise OutOfRange(f'invalid input syntax for type {type_name}: "{text[:100]}"')
 
 
-def parse_interval(text: str) -> Interval:
-    """Read ISO 8601, or whole numbers of units and then perhaps a clock: `1 year 2 days 03:00`."""
-    bare = text.strip().lower()
-    if bare.startswith("p"):
-        return intervals.parse_interval(text.strip())
-    match = re.fullmatch(f"((?:{_STEP})*+)(?:{_CLOCK})?", bare, re.ASCII) if bare else None
-    steps = re.findall(_STEP, match[1]) if match else []
-    if match is None or any(unit not in _UNITS for _, unit in steps):
-        raise Unimplemented(f'An interval in this form is not implemented: "{text[:100]}"')
-    total = sum((Interval(*(int(count) * part for part in _UNITS[unit])) for count, unit in steps), Interval())
-    sign, hours, minutes, seconds = match.groups()[3:]
-    nanos = (int(hours or 0) * 60 + int(minutes or 0)) * times.MINUTE_NANOS + int(Decimal(seconds or 0).scaleb(9))
-    return total + Interval(nanos=-nanos if sign == "-" else nanos)
+def _days(fields: dict[str, str]) -> int:
+    if "julian" in fields:
+        return int(fields["julian"]) - JULIAN_EPOCH
+    year = int(fields["year"])
+    if len(fields["year"]) == 2:
+        year += 2000 if year < 70 else 1900
+    if "day_of_year" in fields:
+        if not 1 <= int(fields["day_of_year"]) <= 366:
+            raise ValueError
+        return times.days_of(year, 1, 1) + int(fields["day_of_year"]) - 1
+    month = fields["month"]
+    number = int(month) if month.isdigit() else [name[:3] for name in MONTHS].index(month[:3].title()) + 1
+    return times.days_of(year, number, int(fields["day"]))
+
+
+def _nanos(fields: dict[str, str]) -> int:
+    hour, minute, second, *_ = *map(int, re.findall(r"\d\d?", fields["clock"])), 0, 0, 0
+    nanos = round(Decimal(fields["fraction"] or 0).scaleb(6)) * 1000
+    if fields["half"]:
+        hour = hour_of_day(hour or 12, fields["half"] in "Pp")
+    is_midnight = (hour, minute, second, nanos) == (24, 0, 0, 0)
+    return DAY_NANOS if is_midnight else nanos + times.time_of_day(hour, minute, second, None)
+
+
+def _zone(fields: dict[str, str]) -> tzinfo:
+    name, offset = fields["zone"], fields["offset"]
+    if "/" in name:
+        return times.find_zone(name)
+    if name:
+        if name.upper() not in _ZONE_HOURS:
+            raise ValueError
+        return timezone(timedelta(hours=_ZONE_HOURS[name.upper()]))
+    if not offset:
+        return default_zone()
+    parts = [offset[:-2], offset[-2:]] if offset.isdigit() and offset[2:] else offset.split(":")
+    hours, minutes, seconds, *_ = *map(int, parts), 0, 0
+    if hours > 15 or max(minutes, seconds) > 59:
+        raise ValueError
+    return timezone(timedelta(hours=hours, minutes=minutes, seconds=seconds) * int(f"{fields['sign']}1"))
 
 
 def shift(timestamp: int, interval: Interval) -> int:

@@ -13,9 +13,22 @@ class Quantified(tree.Expression, frozen=True):
 
 
 class NamedUnnest(tree.Unnest, frozen=True):
-    """`unnest(array) AS alias (column)`."""
+    """`unnest(array) AS alias (column)`, or a function that returns a set. WITH ORDINALITY, it has two columns."""
 
-    column: str = ""
+    columns: tuple[str, ...] = ()
+
+
+SET_FUNCTIONS = ("GENERATE_SERIES", "JSONB_ARRAY_ELEMENTS", "JSONB_OBJECT_KEYS")
+
+
+class SetCall(tree.Call, frozen=True):
+    """A call in FROM of one of `SET_FUNCTIONS`, which give their rows as an array."""
+
+
+class Numbered(tree.Expression, frozen=True):
+    """An array with each element paired with its position, for WITH ORDINALITY."""
+
+    array: tree.Expression
 
 
 class Renamed(tree.Source, frozen=True):

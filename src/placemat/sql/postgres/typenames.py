@@ -13,6 +13,7 @@ _NAMES = {
     types.INTERVAL: ("interval",),
     types.PG_JSONB: ("jsonb",),
     types.PG_NUMERIC: ("numeric", "decimal", "numeric"),
+    types.PG_OID: ("oid",),
     types.STRING: ("varchar", "text", "character varying"),
     types.TIMESTAMP: ("timestamptz", "timestamp with time zone"),
     types.UUID: ("uuid",),
@@ -21,7 +22,7 @@ _NAMES = {
 
 TYPES = {name: type_ for type_, names in _NAMES.items() for name in names}
 UNBUILT_TYPES = """
-    bit bpchar char character cidr inet int2 int4 json money name oid regclass smallint time timestamp timetz
+    bit bpchar char character cidr inet int2 int4 json money name regclass smallint time timestamp timetz
     spanner.tokenlist xml
 """
 

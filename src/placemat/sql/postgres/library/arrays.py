@@ -1,12 +1,19 @@
 """Arrays, which count from 1."""
 
+from decimal import Decimal
 from typing import Any
 
+from placemat.runtime.errors import OutOfRange
+from placemat.sql.functions.limits import check_size
 from placemat.sql.functions.signatures import Implementation, Site
 from placemat.sql.postgres.library.family import PostgresFamily
 from placemat.sql.postgres.library.operators import rank_of
+from placemat.sql.postgres.numerics import EXACT, checked
 
 family = PostgresFamily()
+
+_MAX_SERIES = 1_000_000
+_MAX_SERIES_DIGITS = 100_000_000
 
 family.borrow("[]", "ARRAY<T>, INT64 -> T", called="[SAFE_ORDINAL]")
 # In Spanner, unlike PostgreSQL, a NULL argument makes these NULL.
@@ -20,6 +27,28 @@ family.add("CARDINALITY", "ARRAY<T> -> INT64", len)
 def _length(array: list[Any], dimension: int) -> int | None:
     """An empty array has no dimensions."""
     return len(array) if array and dimension == 1 else None
+
+
+def _series_length(first: Decimal, last: Decimal, step: Decimal) -> int:
+    if not step or any(value.is_nan() for value in (first, last, step)):
+        raise OutOfRange("generate_series cannot take NaN, or a step of zero")
+    if first != last and (last < first) == (step > 0):
+        return 0
+    length = int(EXACT.divide_int(EXACT.subtract(last, first), step)) + 1
+    check_size(length, "generate_series", _MAX_SERIES)
+    return length
+
+
+@family.function("GENERATE_SERIES", "INT64, INT64, [INT64] -> ARRAY<INT64>")
+def _integer_series(first: int, last: int, step: int = 1) -> list[int]:
+    return list(range(first, first + step * _series_length(*map(Decimal, (first, last, step))), step))
+
+
+@family.function("GENERATE_SERIES", "PG_NUMERIC, PG_NUMERIC, [PG_NUMERIC] -> ARRAY<PG_NUMERIC>")
+def _numeric_series(first: Decimal, last: Decimal, step: Decimal = Decimal(1)) -> list[Decimal]:
+    length = _series_length(first, last, step)
+    check_size(length * len(f"{first:f}{last:f}{step:f}"), "generate_series", _MAX_SERIES_DIGITS)
+    return [checked(EXACT.fma(step, count, first)) if count else first for count in range(length)]
 
 
 @family.builder("@>, <@, &&", "ARRAY<ORDERED>, ARRAY<ORDERED> -> BOOL")

@@ -1,19 +1,18 @@
-"""Dates, timestamps and intervals."""
+"""Dates and timestamps."""
 
 from collections.abc import Callable
-from datetime import date
+from datetime import date, tzinfo
 from decimal import Decimal
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
-from placemat.sql.postgres import times
+from placemat.sql.postgres import intervals, times
 from placemat.sql.postgres.library.family import PostgresFamily
+from placemat.sql.postgres.library.intervals import clock_field, field_named
 from placemat.sql.postgres.numerics import EXACT
-from placemat.sql.values.intervals import UNITS, Interval
+from placemat.sql.values.intervals import UNITS, split
 from placemat.sql.values.times import (
-    DATE_MIN,
     DAY_NANOS,
-    HOUR_NANOS,
-    MINUTE_NANOS,
+    SECOND_NANOS,
     date_at,
     days_of,
     find_zone,
@@ -25,6 +24,9 @@ from placemat.sql.values.times import (
 family = PostgresFamily()
 
 _DATE_FIELDS: dict[str, Callable[[date], int]] = {
+    "millennium": lambda day: (day.year + 999) // 1000,
+    "century": lambda day: (day.year + 99) // 100,
+    "decade": lambda day: day.year // 10,
     "year": lambda day: day.year,
     "quarter": lambda day: (day.month + 2) // 3,
     "month": lambda day: day.month,
@@ -35,6 +37,11 @@ _DATE_FIELDS: dict[str, Callable[[date], int]] = {
     "isodow": date.isoweekday,
     "isoyear": lambda day: day.isocalendar().year,
 }
+_FIRST_YEARS: dict[str, Callable[[int], int]] = {
+    "millennium": lambda year: year - (year - 1) % 1000,
+    "century": lambda year: year - (year - 1) % 100,
+    "decade": lambda year: year - year % 10,
+}
 
 family.borrow("NOW, CURRENT_TIMESTAMP", "-> TIMESTAMP", called="CURRENT_TIMESTAMP")
 family.add(
@@ -44,27 +51,17 @@ family.add("+", "DATE, INT64 -> DATE", lambda day, count: to_date(day + count))
 family.add("+", "INT64, DATE -> DATE", lambda count, day: to_date(day + count))
 family.add("-", "DATE, DATE -> INT64", lambda end, start: end - start)
 family.add("-", "DATE, INT64 -> DATE", lambda day, count: to_date(day - count))
-family.add("+", "TIMESTAMP, INTERVAL -> TIMESTAMP", times.shift)
-family.add("+", "INTERVAL, TIMESTAMP -> TIMESTAMP", lambda interval, at: times.shift(at, interval))
-family.borrow("+, -", "INTERVAL, INTERVAL -> INTERVAL")
-family.borrow("-", "INTERVAL -> INTERVAL")
-family.borrow("*", "INTERVAL, INT64 -> INTERVAL", "INT64, INTERVAL -> INTERVAL")
-family.lack("+, -", "DATE, INTERVAL -> TIMESTAMP")
-family.lack("+", "INTERVAL, DATE -> TIMESTAMP")
-family.lack("*, /", "INTERVAL, FLOAT64 -> INTERVAL")
-family.lack("EXTRACT", "STRING, INTERVAL -> PG_NUMERIC")
-family.add("TO_TIMESTAMP", "INT64 -> TIMESTAMP", lambda seconds: to_timestamp(seconds * 10**9))
-family.lack("TO_TIMESTAMP", "FLOAT64 -> TIMESTAMP")
-family.lack("TO_TIMESTAMP", "STRING, STRING -> TIMESTAMP")
+family.add("TO_TIMESTAMP", "INT64 -> TIMESTAMP", lambda seconds: to_timestamp(seconds * SECOND_NANOS))
+family.add("TO_TIMESTAMP", "FLOAT64 -> TIMESTAMP", lambda at: to_timestamp(round(intervals.exact(at) * 10**6) * 1000))
 
 
-@family.function("-", "TIMESTAMP, TIMESTAMP -> INTERVAL")
-def _elapsed(end: int, start: int) -> Interval:
-    days, nanos = divmod(abs(end - start), DAY_NANOS)
-    return Interval(0, days, nanos) * (1 if end > start else -1)
+def _zone_named(name: str) -> tzinfo:
+    if not name.replace("/", "").replace("_", "").replace("-", "").isalpha():
+        raise Unimplemented("A time zone that is given as an offset is not supported")
+    return find_zone(name)
 
 
-family.add("-", "TIMESTAMP, INTERVAL -> TIMESTAMP", lambda at, interval: times.shift(at, interval * -1))
+family.add("SPANNER.DATE", "TIMESTAMP, STRING -> DATE", lambda at, zone_name: date_at(at, _zone_named(zone_name)))
 
 
 @family.function("MAKE_DATE", "INT64, INT64, INT64 -> DATE")
@@ -75,48 +72,46 @@ def _make_date(year: int, month: int, day: int) -> int:
         raise OutOfRange(f"date field value out of range: {year}-{month}-{day}") from None
 
 
-def _calendar_day(days: int) -> date:
-    return date.fromordinal(to_date(days) - DATE_MIN + 1)
-
-
 @family.function("EXTRACT", "STRING, DATE -> PG_NUMERIC")
-def _field_of_date(field: str, days: int) -> Decimal:
-    if field.lower() == "epoch":
-        return Decimal(days * 86_400)
-    if field.lower() not in _DATE_FIELDS:
-        raise Unimplemented(f"extract of the field {field[:100]} is not supported")
-    return Decimal(_DATE_FIELDS[field.lower()](_calendar_day(days)))
+def _field_of_date(written: str, days: int) -> Decimal:
+    field = field_named(written)
+    if field in ("epoch", "julian"):
+        return Decimal(days * 86_400 if field == "epoch" else days + times.JULIAN_EPOCH)
+    if field not in _DATE_FIELDS:
+        raise Unimplemented(f"extract of the field {written[:100]} is not supported")
+    return Decimal(_DATE_FIELDS[field](times.calendar_day(days)))
 
 
 @family.function("EXTRACT", "STRING, TIMESTAMP -> PG_NUMERIC")
-def _field_of_timestamp(field: str, timestamp: int) -> Decimal:
-    days, nanos = divmod(to_local(timestamp, times.default_zone()), DAY_NANOS)
-    match field.lower():
+def _field_of_timestamp(written: str, timestamp: int) -> Decimal:
+    field, local = field_named(written), to_local(timestamp, times.default_zone())
+    days, nanos = divmod(local, DAY_NANOS)
+    offset_seconds = (local - timestamp) // SECOND_NANOS
+    match field:
         case "epoch":
             return Decimal(timestamp // 1000).scaleb(-6, EXACT)
-        case "hour":
-            return Decimal(nanos // HOUR_NANOS)
-        case "minute":
-            return Decimal(nanos // MINUTE_NANOS % 60)
-        case "second":
-            return Decimal(nanos % MINUTE_NANOS // 1000).scaleb(-6, EXACT)
-    return _field_of_date(field, days)
+        case "timezone":
+            return Decimal(offset_seconds)
+        case "timezone_hour" | "timezone_minute":
+            return Decimal(split(split(offset_seconds, 60)[0], 60)[field == "timezone_minute"])
+        case "julian":
+            raise Unimplemented("extract of the field julian from a timestamptz is not supported")
+    value = clock_field(field, nanos)
+    return _field_of_date(written, days) if value is None else value
 
 
 @family.function("DATE_TRUNC", "STRING, TIMESTAMP, [STRING] -> TIMESTAMP")
-def _truncate(field: str, timestamp: int, zone_name: str | None = None) -> int:
-    if zone_name is not None and not zone_name.replace("/", "").replace("_", "").isalpha():
-        raise Unimplemented("date_trunc in a zone that is given as an offset is not supported")
-    zone = times.default_zone() if zone_name is None else find_zone(zone_name)
-    local, unit = to_local(timestamp, zone), UNITS.get(field.upper().removesuffix("S"))
+def _truncate(written: str, timestamp: int, zone_name: str | None = None) -> int:
+    field, zone = field_named(written), times.default_zone() if zone_name is None else _zone_named(zone_name)
+    local, unit = to_local(timestamp, zone), UNITS.get("YEAR" if field in _FIRST_YEARS else field.upper())
     if unit is None:
-        raise Unimplemented(f"date_trunc to the field {field[:100]} is not supported")
+        raise Unimplemented(f"date_trunc to the field {written[:100]} is not supported")
     months, days, nanos = unit
     if nanos:
         return to_timestamp(timestamp - local % nanos)
-    day = _calendar_day(local // DAY_NANOS)
+    day = times.calendar_day(local // DAY_NANOS)
     if months:
-        first = days_of(day.year, day.month - (day.month - 1) % months, 1)
+        first = days_of(_FIRST_YEARS.get(field, int)(day.year), day.month - (day.month - 1) % months, 1)
     else:
         first = local // DAY_NANOS - day.weekday() % days
     return times.from_local(first * DAY_NANOS, zone)

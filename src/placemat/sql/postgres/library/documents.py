@@ -7,14 +7,14 @@ from math import isfinite
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
-from placemat.sql.functions.casts import unchanged
+from placemat.sql.functions.casts import round_to_int64, unchanged
 from placemat.sql.functions.json_paths import MISSING
 from placemat.sql.functions.signatures import Implementation, Site
 from placemat.sql.postgres import numerics
 from placemat.sql.postgres.casts import cast_between
 from placemat.sql.postgres.jsonb import parse, write
 from placemat.sql.postgres.library.family import PostgresFamily
-from placemat.sql.types import STRING, Kind, Type
+from placemat.sql.types import BOOL, FLOAT32, FLOAT64, INT64, PG_JSONB, PG_NUMERIC, STRING, Kind, Type
 from placemat.sql.values.numbers import format_float32
 from placemat.sql.values.times import format_rfc3339
 
@@ -115,6 +115,34 @@ def _without(text: str, unwanted: Any) -> str:
     return write(node)
 
 
+def _of_kind(node: Any, wanted: type) -> Any:
+    if not isinstance(node, wanted):
+        raise OutOfRange(f"A jsonb {_TYPE_NAMES[wanted]} is needed, and this is of type {_TYPE_NAMES[type(node)]}")
+    return node
+
+
+def _whole(value: Decimal) -> int:
+    if value != value.to_integral_value():
+        raise OutOfRange("A jsonb number with a fraction is not a bigint")
+    return round_to_int64(value)
+
+
+def _add_array_reader(name: str, element: Type, wanted: type, convert: Callable[[Any], Any] | None) -> None:
+    def read(text: str) -> list[Any]:
+        return [(convert or unchanged)(_of_kind(node, wanted)) for node in _of_kind(parse(text), list)]
+
+    family.add(name, f"PG_JSONB -> ARRAY<{element}>", read)
+
+
+_add_array_reader("SPANNER.JSONB_QUERY_ARRAY, JSONB_ARRAY_ELEMENTS", PG_JSONB, object, write)
+_add_array_reader("SPANNER.BOOL_ARRAY", BOOL, bool, None)
+_add_array_reader("SPANNER.STRING_ARRAY", STRING, str, None)
+_add_array_reader("SPANNER.INT64_ARRAY", INT64, Decimal, _whole)
+_add_array_reader("SPANNER.FLOAT32_ARRAY", FLOAT32, Decimal, cast_between(PG_NUMERIC, FLOAT32))
+_add_array_reader("SPANNER.FLOAT64_ARRAY", FLOAT64, Decimal, cast_between(PG_NUMERIC, FLOAT64))
+family.add("JSONB_OBJECT_KEYS", "PG_JSONB -> ARRAY<STRING>", lambda text: list(_of_kind(parse(text), dict)))
+
+
 def _timestamp_text(timestamp: int) -> str:
     return format_rfc3339(timestamp).replace("Z", "+00:00")
 
@@ -137,8 +165,10 @@ def _to_node(type_: Type) -> Callable[[Any], Any]:
     """Return what makes a value of the type, or NULL, a part of a document."""
     convert: Callable[[Any], Any]
     match type_.kind:
-        case Kind.BOOL | Kind.STRING | Kind.PG_NUMERIC:
+        case Kind.BOOL | Kind.STRING:
             return unchanged
+        case Kind.PG_NUMERIC:
+            return lambda value: "NaN" if value == numerics.NAN else value
         case Kind.ARRAY:
             element = _to_node(type_.element)
             return lambda array: None if array is None else list(map(element, array))

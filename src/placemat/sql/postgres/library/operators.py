@@ -53,7 +53,6 @@ family.borrow("#", "INT64, INT64 -> INT64", called="^")
 family.borrow("~", "INT64 -> INT64")
 family.borrow("<<", "INT64, INT64 -> INT64")
 family.borrow(">>", "INT64, INT64 -> INT64")
-family.lack("~", "STRING, STRING -> BOOL")
 
 _REALS = "FLOAT32, FLOAT32 -> FLOAT32"
 family.add("+", _REALS, lambda left, right: narrow(left + right))

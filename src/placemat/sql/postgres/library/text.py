@@ -1,14 +1,17 @@
 """Functions of text and bytea."""
 
 import hashlib
+import re
 from functools import lru_cache
 from typing import AnyStr
 
 from placemat.runtime.errors import OutOfRange
+from placemat.sql.dialect import Dialect
 from placemat.sql.functions import like
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.functions.signatures import Implementation, Site
 from placemat.sql.postgres.library.family import PostgresFamily
+from placemat.sql.syntax.dialect import GRAMMARS
 
 family = PostgresFamily()
 
@@ -25,6 +28,8 @@ family.borrow("STRPOS, POSITION", "STRING, STRING -> INT64", called="STRPOS")
 family.borrow("SHA256, SHA512", "BYTES -> BYTES")
 family.borrow("SPANNER.FARM_FINGERPRINT", "STRING -> INT64", "BYTES -> INT64", called="FARM_FINGERPRINT")
 family.borrow("SPANNER.GENERATE_UUID", "-> STRING", called="GENERATE_UUID")
+family.borrow("SPANNER.SOUNDEX", "STRING -> STRING", called="SOUNDEX")
+family.borrow("SPANNER.SPLIT_SUBSTR", "STRING, STRING, INT64, [INT64] -> STRING", called="SPLIT_SUBSTR")
 family.borrow("GEN_RANDOM_UUID", "-> UUID", called="NEW_UUID")
 family.add("||", "STRING, INT64 -> STRING", "{}{}".format)
 family.add("||", "INT64, STRING -> STRING", "{}{}".format)
@@ -52,7 +57,13 @@ def _substring(text: AnyStr, position: int, length: int | None = None) -> AnyStr
     return text[max(position - 1, 0) : None if length is None else max(position - 1 + length, 0)]
 
 
-family.lack("SUBSTRING", "STRING, STRING, [STRING] -> STRING")
+family.lack("SUBSTRING", "STRING, STRING, STRING -> STRING")
+
+
+@family.function("QUOTE_IDENT", "STRING -> STRING")
+def _quote_identifier(name: str) -> str:
+    is_plain = re.fullmatch("[a-z_][a-z0-9_]*", name) and name.upper() not in GRAMMARS[Dialect.POSTGRESQL].reserved
+    return name if is_plain else '"{}"'.format(name.replace('"', '""'))
 
 
 @family.function("REPEAT", "STRING, INT64 -> STRING")
