@@ -110,6 +110,19 @@ def test_predicates_on_the_key_are_seeks(library):
         assert traffic.entries_read <= min(len(rows), 2)  # Blocks, of which the index has a dozen.
 
 
+@pytest.mark.usefixtures("_little_memory")
+def test_a_backfill_of_many_saves_leaves_one_run_to_look_in(library):
+    server, clients, traffic, books = library
+    # Every save holds every year, and the last is too small to set off a merge by its weight.
+    write(clients, books, {f"{number:04}": {"f:year": str(number % 500)} for number in range(2700)})
+    index = create_index(clients, BY_YEAR)
+    server.settle()
+    server.settle()  # Each waits for one merge, and the last may follow one that was under way.
+    traffic.reset()
+    assert len(select(clients, f"SELECT isbn FROM {index} WHERE year = 0")) == 6
+    assert traffic.entries_read == 1
+
+
 @pytest.mark.parametrize("order", ["second, first", "2, 1"])
 def test_of_two_equal_columns_the_one_named_leads_the_key(library, order):
     server, clients, traffic, books = library

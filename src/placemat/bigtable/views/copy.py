@@ -82,6 +82,7 @@ class Copy:
         self._saving: fibers.Future[None] | None = None
         self._merging: fibers.Fiber | None = None
         self._merges_ended = 0
+        self._save_ends_backfill = False
         self._frozen_position = self.upkeep.position
         self._saves_begun = self._saves_ended = self._saves_wanted = 0
         self._worked_at = self._saved_at = monotonic()
@@ -283,7 +284,8 @@ class Copy:
     def _start_saving(self) -> None:
         self._frozen_position, self._saved_at = self.upkeep.position, monotonic()
         self._saves_begun += 1
-        self.buffer.freeze(partial(self._make_durable, self._has_just_filled()))
+        self._save_ends_backfill = self._has_just_filled()
+        self.buffer.freeze(self._make_durable)
         self._saving = fibers.start(self._drain)
 
     def _drain(self) -> None:
@@ -292,12 +294,12 @@ class Copy:
         finally:
             self.wake()
 
-    def _make_durable(self, ends_backfill: bool, batch: Batch) -> None:
+    def _make_durable(self, batch: Batch) -> None:
         if self._frozen_position is None:
             self.replica.store.commit(batch)
         else:
             self._log.advance(self._follower, self._frozen_position, batch)
-        if ends_backfill:
+        if self._save_ends_backfill:
             self.is_filled = True
             self.wake()
 
@@ -308,6 +310,8 @@ class Copy:
         self.buffer.drain()  # Whatever a failure left.
         if self._saves_ended < self._saves_begun:
             self._saves_ended = self._saves_begun
+            if self._save_ends_backfill:  # A new view starts as one run, so its lookups cost the same at any size.
+                self.buffer.runs.merge_all_next()
             if self._merging is None and self.buffer.runs.needs_merging:
                 self._merging = fibers.spawn(self._merge)
 

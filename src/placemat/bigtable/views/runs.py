@@ -65,6 +65,7 @@ class Runs:
     def __init__(self, store: Store, prefix: bytes) -> None:
         self._store = store
         self._prefix = prefix
+        self._merges_all = False
         self._next_number: int = 0
         self._unused: list[Part] = []
         # Each list is oldest first, and is replaced rather than changed.
@@ -117,11 +118,16 @@ class Runs:
 
     @property
     def needs_merging(self) -> bool:
-        return bool(self._unused) or any(_due(runs) for runs in self._sections.values())
+        return bool(self._unused) or any(_due(runs, self._merges_all) for runs in self._sections.values())
+
+    def merge_all_next(self) -> None:
+        """Have the next merge leave one run in each section."""
+        self._merges_all = any(len(runs) > 1 for runs in self._sections.values())
 
     def merge(self) -> None:
         """Merge the runs that are due, and delete the parts that are in none."""
-        due = {section: _due(runs) for section, runs in self._sections.items()}
+        due = {section: _due(runs, self._merges_all) for section, runs in self._sections.items()}
+        self._merges_all = False
         output = _Output(self._store, self._new_part)
         made: dict[int, _Run] = {}
         replaced: list[Part] = []
@@ -255,8 +261,10 @@ def _find(runs: list[_Run], keys: list[bytes]) -> dict[bytes, bytes | None]:
     return found
 
 
-def _due(runs: list[_Run]) -> list[_Run]:
+def _due(runs: list[_Run], merges_all: bool) -> list[_Run]:
     """The newest few runs of a section, if it is time to merge them."""
+    if merges_all and len(runs) > 1:
+        return runs
     first, weight = len(runs), 0
     for place in range(len(runs) - 2, -1, -1):
         weight += runs[place + 1].weight
