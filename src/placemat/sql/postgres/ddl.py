@@ -308,6 +308,10 @@ class PostgresDdlParser(PostgresQueries, DdlParser):
 
     # Sequences
 
+    def sequence_changes(self) -> ddl.Options:
+        is_idle = any(self.sees(*words.split()) for words in _NO_EFFECT)
+        return self.sequence_clauses("RESTART") if is_idle else super().sequence_changes()
+
     def sequence_clauses(self, start_word: str = "START") -> ddl.Options:
         options: ddl.Options = {}
         while True:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from datetime import date, timedelta, timezone, tzinfo
 from functools import lru_cache
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -184,7 +185,7 @@ def _scan(text: str, items: list[_Item]) -> Iterator[tuple[str, int]]:
         return at - start
 
     spare = 0  # How many more characters were skipped than the template has had, since the last field.
-    for item, following in zip(items, [*items[1:], _Item("")], strict=True):
+    for item, following in pairwise([*items, _Item("")]):
         name = item.name
         if not is_exact and (name or item is items[0]):
             spare += skip(str.isspace)
