@@ -23,7 +23,8 @@ from bench.servers import Contender, Server, wait_until_idle
 from bench.tools import BUILD_FOLDER, BenchmarkError, Job, Outcome, run_job
 from bench.workloads import Workload
 
-# Fifty steps of the CPU clock. A read job repeats until it has cost this much; a write job cannot, so it is large.
+# Fifty steps of the CPU clock. A job that reads, or runs for a fixed time, repeats until it has cost this much.
+# Any other cannot, so it is large.
 MIN_SAMPLE_CPU_SECONDS = 0.5
 MAX_REPEATS = 30
 WARM_UP_DIVISOR = 50
@@ -152,11 +153,11 @@ def sample(workload: Workload, table: Table) -> Sample:
     connecting_seconds = _cost_of_connecting(workload, table)
     cpu_before = server.cpu_seconds()
     outcomes = [table.perform(workload)]
-    for _ in range(0 if workload.writes else MAX_REPEATS):
+    for _ in range(0 if workload.writes and not workload.job.seconds else MAX_REPEATS):
         if server.cpu_seconds() - cpu_before - connecting_seconds * len(outcomes) >= MIN_SAMPLE_CPU_SECONDS:
             break
         outcomes.append(table.perform(workload))
-    wait_until_idle(server)
+    wait_until_idle(server, has_written=workload.writes)
     cpu_seconds = server.cpu_seconds() - cpu_before - connecting_seconds * len(outcomes)
     if cpu_seconds <= 0:
         raise BenchmarkError(f"{workload.name}: process {server.process.pid} used no measurable CPU")
@@ -175,5 +176,5 @@ def _cost_of_connecting(workload: Workload, table: Table) -> float:
         return 0.0
     cpu_before = table.server.cpu_seconds()
     table.run(vary(workload.job, operation="connect"))
-    wait_until_idle(table.server)
+    wait_until_idle(table.server, has_written=False)
     return table.server.cpu_seconds() - cpu_before

@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import tempfile
@@ -43,15 +44,16 @@ class Server:
         return seconds
 
 
-def wait_until_idle(*servers: Server) -> None:
-    """Return once none of the servers has used CPU for `IDLE_SECONDS`."""
+def wait_until_idle(*servers: Server, has_written: bool = True) -> None:
+    """Return once none of the servers has used CPU for `IDLE_SECONDS`, or sooner if they have no writes to finish."""
+    idle_seconds = IDLE_SECONDS if has_written else IDLE_SECONDS / 5
     last_used: list[float] = []
     busy_at = time.monotonic()
     for now in _poll("a server to go idle"):
         used = [server.cpu_seconds() for server in servers]
         if used != last_used:
             last_used, busy_at = used, now
-        elif now - busy_at >= IDLE_SECONDS:
+        elif now - busy_at >= idle_seconds:
             return
 
 
@@ -162,7 +164,11 @@ class Postgres:
             command = [str(self.program), "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
             with _running(command, user) as child:
                 child.wait_for("ready to accept connections")
-                yield Server(f"127.0.0.1:{port}", child.process, api="postgres")
+                try:
+                    yield Server(f"127.0.0.1:{port}", child.process, api="postgres")
+                finally:
+                    child.process.send_signal(signal.SIGQUIT)  # Being killed would leave its shared memory behind.
+                    child.process.wait()
 
 
 def spanner_peers() -> Iterator[Contender]:
