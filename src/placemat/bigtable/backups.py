@@ -41,6 +41,7 @@ admin = Package("google.bigtable.admin.v2")
 
 MAX_STANDARD_BACKUPS = 150
 MAX_HOT_BACKUPS = 10
+_ANY_INSTANCE = "projects/"
 
 
 class _Backup(Struct, frozen=True):
@@ -52,6 +53,8 @@ class _Backup(Struct, frozen=True):
     """The one that is making it. Empty once it is ready."""
     schema: TableSchema | None = None
     """That of a table restored from it."""
+    source_info: bytes = b""
+    """For a copy, the BackupInfo of its source."""
 
 
 class _Restore(Struct, frozen=True):
@@ -105,8 +108,10 @@ class Backups:
                 self._remove(batch, backup.name, expired)
             operation = self._operations.new_name(backup.name)
             record = _Backup(self._catalog.new_id(), cluster.store, backup.SerializeToString(), operation)
+            if backup.source_backup:
+                record = replace(record, source_info=self._info(backup.source_backup).SerializeToString())
             self._records.put(batch, backup.name, record)
-            self._operations.record(batch, operation, self._backup_metadata(backup), None)
+            self._operations.record(batch, operation, self._backup_metadata(backup, record), None)
             self._catalog.commit(batch)
             self._start_backup(backup.name, record)
         return self._jobs.wait_briefly(operation)
@@ -196,11 +201,11 @@ class Backups:
         return is_due and not record.operation and not self._is_being_read(backup.name)
 
     def _is_being_read(self, name: str) -> bool:
-        return any(restore.backup == name for _, restore in self._restores.items()) or any(
-            backup.source_backup == name for backup in self._unfinished()
+        return any(restore.backup == name for _, restore in self._restores.items(_ANY_INSTANCE)) or any(
+            backup.source_backup == name for backup in self._unfinished(_ANY_INSTANCE)
         )
 
-    def _unfinished(self, prefix: str = "") -> Iterator[Message]:
+    def _unfinished(self, prefix: str) -> Iterator[Message]:
         return (self._describe(record) for _, record in self._records.items(prefix) if record.operation)
 
     def _cluster(self, cluster_name: str) -> Cluster:
@@ -262,7 +267,7 @@ class Backups:
         backup = admin.Backup.FromString(record.description)
         if backup.source_backup:
             source = self._record(backup.source_backup)
-            schema, backup.size_bytes = source.schema, copies.copy(self._area(source), self._area(record))
+            schema, backup.size_bytes = source.schema, self._copy_out(backup.source_backup, source, self._area(record))
         else:
             schema, backup.size_bytes = self._take(backup, record)
         with self._tables.membership:
@@ -270,8 +275,17 @@ class Backups:
             ready = replace(record, description=backup.SerializeToString(), operation="", schema=schema)
             batch = Batch()
             self._records.put(batch, name, ready)
-            self._operations.record(batch, record.operation, self._backup_metadata(backup), self._describe(ready))
+            self._operations.record(
+                batch, record.operation, self._backup_metadata(backup, record), self._describe(ready)
+            )
             self._catalog.commit(batch)
+
+    def _copy_out(self, name: str, source: _Backup, target: Area) -> int:
+        """Another instance's server may delete the backup just as it begins to be read, and its keys then vanish."""
+        size_bytes = copies.copy(self._area(source), target)
+        if self._record(name).id != source.id:
+            raise NotFound(f"Backup {name} was deleted while it was being read.")
+        return size_bytes
 
     def _take(self, backup: Message, record: _Backup) -> tuple[TableSchema, int]:
         table = self._tables.get(backup.source_table)
@@ -298,17 +312,17 @@ class Backups:
 
     def _abandon_backup(self, name: str, record: _Backup, error: StatusError) -> None:
         batch = Batch()
-        metadata = self._backup_metadata(admin.Backup.FromString(record.description))
+        metadata = self._backup_metadata(admin.Backup.FromString(record.description), record)
         self._remove(batch, name, record)
         self._operations.record(batch, record.operation, metadata, error)
         self._catalog.commit(batch)
 
-    def _backup_metadata(self, backup: Message) -> Message:
+    def _backup_metadata(self, backup: Message, record: _Backup) -> Message:
         times = {"start_time": backup.start_time, "end_time": backup.end_time if backup.HasField("end_time") else None}
         if not backup.source_backup:
             return admin.CreateBackupMetadata(name=backup.name, source_table=backup.source_table, **times)
         progress = admin.OperationProgress(progress_percent=100 if backup.HasField("end_time") else 0, **times)
-        info = self._info(backup.source_backup)
+        info = admin.BackupInfo.FromString(record.source_info)
         return admin.CopyBackupMetadata(name=backup.name, source_backup_info=info, progress=progress)
 
     def _area(self, record: _Backup) -> Area:
@@ -324,7 +338,7 @@ class Backups:
     def _fill(self, name: str, restore: _Restore) -> None:
         """Give every cluster the rows, any that is added meanwhile too, and then create the table."""
         instance_name, table_id = names.split_name(name, "tables")
-        instance, source = self._instances.get(instance_name), self._area(self._record(restore.backup))
+        instance, source = self._instances.get(instance_name), self._record(restore.backup)
         filled: set[int] = set()
         while True:
             with self._tables.membership:
@@ -337,7 +351,7 @@ class Backups:
                     self._tables.add(batch, name, replace(restore.schema, retiring={}))
                     return
             rows = Rows(self._catalog.stores.open(cluster.store), restore.schema.id)
-            copies.copy(source, Area(rows.store, rows.prefix))
+            self._copy_out(restore.backup, source, Area(rows.store, rows.prefix))
             if restore.schema.retiring:  # Before any call can write, or the original's rules would collect that too.
                 Replica(restore.schema, cluster, rows.store, self.clock, CommitClock()).sweep()
             batch = Batch()

@@ -29,9 +29,10 @@ def migrate(source: Home, target: Home, place_stores: Mapping[str, StoreUrl], pr
                 if isinstance(home, Path):
                     return at_end.enter_context(closing(DataFolder(home)))
                 from placemat.server.fleet.member import open_engines
+                from placemat.storage.postgres.servers import SERVES_NOTHING
 
                 settings = Settings(data=None, store=home, place_stores=places)
-                engines = at_end.enter_context(closing(open_engines(settings, "placemat migrate")))
+                engines = at_end.enter_context(closing(open_engines(settings, SERVES_NOTHING)))
                 checks.append(engines.servers.sole_use())
                 return engines
 

@@ -48,6 +48,12 @@ class Records(Generic[T]):
         stored = self._store.get(self._key(name))
         return None if stored is None else self._decoder.decode(stored)
 
+    def hold(self, batch: Batch, name: str) -> T | None:
+        """Like `get`, and `batch` is refused if the record has changed by then, as another server may change it."""
+        stored = self._store.get(self._key(name))
+        batch.expect(self._key(name), stored)
+        return None if stored is None else self._decoder.decode(stored)
+
     def existing(self, names: list[str]) -> list[str]:
         found = self._store.get_many([self._key(name) for name in names])
         return [name for name, stored in zip(names, found, strict=True) if stored is not None]
@@ -93,6 +99,8 @@ class Catalog:
         self.changing: Callable[[], AbstractContextManager[object]] = nullcontext
         """A block in which no other server works from a copy of the scope's records. Each commit is made in one."""
         self.changed = fibers.Signal()
+        self.commits = 0
+        """Tells whoever has read a record whether it may have changed since."""
         batch = Batch()
         for name, store_name in self._unrecorded.items():
             self._unrecorded.delete(batch, name)
@@ -111,7 +119,10 @@ class Catalog:
 
     def commit(self, batch: Batch) -> None:
         with self.changing():
-            self.store.commit(batch)
+            try:
+                self.store.commit(batch)
+            finally:
+                self.commits += 1
         self._may_have_discarded = True
         self.changed.notify_all()
 

@@ -69,6 +69,15 @@ class Caller:
         request = {"table_name": TABLE, "row_key": key, "false_mutations": [{"set_cell": cell}]}
         return not self.rows.check_and_mutate_row(request, **ONCE).predicate_matched
 
+    def swap(self, key, old, new):
+        """Return whether the row's newest value was `old`, and so is now `new`."""
+        newest_is_old = {"chain": {"filters": [{"cells_per_row_limit_filter": 1}, {"value_regex_filter": old}]}}
+        cell = {"family_name": "f", "column_qualifier": b"q", "value": new, "timestamp_micros": -1}
+        request = {"table_name": TABLE, "row_key": key, "predicate_filter": newest_is_old}
+        return self.rows.check_and_mutate_row(
+            request | {"true_mutations": [{"set_cell": cell}]}, **ONCE
+        ).predicate_matched
+
     def latest(self):
         request = {"table_name": TABLE, "filter": {"cells_per_row_limit_filter": 1}}
         return {chunk.row_key: chunk.value for part in self.rows.read_rows(request, **ONCE) for chunk in part.chunks}

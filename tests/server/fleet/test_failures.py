@@ -1,6 +1,6 @@
 """Three server processes take increments, conditional writes and transfers while they and their engine fail.
 
-PLACEMAT_FLEET_ROUNDS repeats the failures. With PLACEMAT_TEST_CITUS the run is also made on Citus, where
+PLACEMAT_FLEET_ROUNDS repeats the failures. With PLACEMAT_TEST_CITUS the run is also made on Citus, if
 PLACEMAT_TEST_CITUS_WORKER (host:port) names a further worker to add meanwhile.
 """
 
@@ -219,6 +219,7 @@ def fail_over(standbys):
     standbys[behind].execute("SELECT pg_reload_conf()")
 
 
+@pytest.mark.skipif("PLACEMAT_TEST_CITUS_WORKER" not in os.environ, reason="there is no Citus worker to add")
 @pytest.mark.parametrize("engine_url", ["citus"], indirect=True)
 def test_nothing_is_lost_or_doubled_on_citus_while_its_shards_are_rebalanced(tmp_path, engine_url):
     holders = """
@@ -232,12 +233,11 @@ def test_nothing_is_lost_or_doubled_on_citus_while_its_shards_are_rebalanced(tmp
                 kill_and_pause(fleet, workload, pair)
             workers = len(postgres.execute(engine_url, holders))
             assert workers >= 2
-            if spare := os.environ.get("PLACEMAT_TEST_CITUS_WORKER"):
-                host, port = spare.split(":")
-                postgres.execute(engine_url, f"SELECT citus_add_node('{host}', {port})")
-                postgres.execute(engine_url, "SELECT rebalance_table_shards(rebalance_strategy => 'by_shard_count')")
-                workload.wait_for_progress()
-                assert len(postgres.execute(engine_url, holders)) == workers + 1
+            host, port = os.environ["PLACEMAT_TEST_CITUS_WORKER"].split(":")
+            postgres.execute(engine_url, f"SELECT citus_add_node('{host}', {port})")
+            postgres.execute(engine_url, "SELECT rebalance_table_shards(rebalance_strategy => 'by_shard_count')")
+            workload.wait_for_progress()
+            assert len(postgres.execute(engine_url, holders)) == workers + 1
         for caller in fleet.callers.values():
             until_available(Caller.latest, caller)
         workload.verify()

@@ -1,11 +1,12 @@
 """Three servers on one engine, with nothing going wrong."""
 
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
+from datetime import UTC, datetime, timedelta
 from functools import partial
 
 import pytest
-from google.api_core.exceptions import NotFound, ServiceUnavailable
+from google.api_core.exceptions import Aborted, AlreadyExists, BadRequest, NotFound, ServiceUnavailable
 from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import placemat
@@ -14,7 +15,7 @@ from placemat.storage.postgres.stores import PostgresStores
 from placemat.storage.store import Batch
 from tests import postgres
 from tests.harness import on_fiber
-from tests.server.fleet.rig import INSTANCE, ONCE, PROJECT, TABLE, Caller, until_available
+from tests.server.fleet.rig import DATABASE, INSTANCE, ONCE, PROJECT, TABLE, Caller, until_available
 
 PEOPLE = "CREATE TABLE People (Id INT64, Home STRING(MAX) NOT NULL PLACEMENT KEY, Bio STRING(MAX)) PRIMARY KEY (Id)"
 
@@ -230,10 +231,74 @@ def test_a_server_that_has_been_replaced_commits_in_no_engine(engine_url, postgr
             postgres.execute(engine_url, f"SELECT placemat.replace({former.tenure.server_id}, 1000)")
             assert successor.servers.claim(place).address == "successor"
             assert successor.open(place).get(b"key") is None
-            with pytest.raises(Unavailable, match=r"taken over|may or may not"):
-                store.commit(batch)
-            assert not former.tenure.is_good()
+            while former.tenure.is_good():  # It may first find that its connections have been ended.
+                with pytest.raises(Unavailable):
+                    store.commit(batch)
             assert successor.open(place).get(b"key") is None
 
     replace_a_server_that_has_not_noticed("default")
     replace_a_server_that_has_not_noticed("europe")
+
+
+def test_a_lock_made_of_conditional_writes_at_the_servers_time_has_one_holder(fleet):
+    fleet.callers[0].create_table()
+    fleet.callers[0].put(b"lock", b"free")
+
+    def take_turns(number):
+        caller, name = fleet.callers[number % 3], b"holder%d" % number
+        for _ in range(8):
+            while not caller.swap(b"lock", b"free", name):
+                pass
+            assert caller.swap(b"lock", name, b"free")
+
+    with ThreadPoolExecutor(3) as threads:
+        list(threads.map(take_turns, range(3)))
+
+
+def test_a_backup_is_restored_and_copied_by_another_instances_home(fleet):
+    first, second, third = fleet.callers
+    first.create_table()
+    first.put(b"key", b"value")
+    other = f"{PROJECT}/instances/other"
+    second.tables.create_table(parent=other, table_id="first", table={})
+    expiry = datetime.now(UTC) + timedelta(days=1)
+    backup = third.tables.create_backup(
+        parent=f"{INSTANCE}/clusters/wide-c1", backup_id="b", backup={"source_table": TABLE, "expire_time": expiry}
+    ).result()
+    restored = third.tables.restore_table({"parent": other, "table_id": "again", "backup": backup.name}).result()
+    copy = third.tables.copy_backup(
+        parent=f"{other}/clusters/other-c1", backup_id="c", source_backup=backup.name, expire_time=expiry
+    ).result()
+    assert copy.size_bytes == backup.size_bytes > 0
+    assert [part.chunks[0].value for part in first.rows.read_rows(table_name=restored.name)] == [b"value"]
+
+
+def test_calls_about_a_whole_project_leave_each_instance_to_its_home(fleet):
+    fleet.callers[0].create_database(PEOPLE)
+    [partition] = fleet.callers[1].instances.list_instance_partitions(parent=f"{PROJECT}/instances/-")
+    assert partition.referencing_databases == [DATABASE]
+
+    base = fleet.callers[0].instances.get_instance_config(name=f"{PROJECT}/instanceConfigs/nam3")
+    config = {
+        "name": f"{PROJECT}/instanceConfigs/custom-wide",
+        "base_config": base.name,
+        "replicas": [*base.replicas, base.optional_replicas[0]],
+    }
+
+    def create(caller):
+        with suppress(Aborted, AlreadyExists):
+            request = {"parent": PROJECT, "instance_config_id": "custom-wide", "instance_config": config}
+            return caller.instances.create_instance_config(request).result()
+
+    with ThreadPoolExecutor(6) as threads:
+        assert len(list(filter(None, threads.map(create, fleet.callers * 2)))) == 1
+
+
+def test_a_name_that_the_engine_cannot_hold_is_refused_and_disturbs_nothing(fleet):
+    caller = fleet.callers[0]
+    session = caller.create_database(PEOPLE)
+    commit = caller.prepare(session, "INSERT People (Id, Home) VALUES (1, 'eu')")
+    for instance_id in ("a\0b", "x" * 5000):
+        with pytest.raises(BadRequest, match="instance name"):
+            caller.tables.get_table({"name": f"{PROJECT}/instances/{instance_id}/tables/t"}, **ONCE)
+    caller.spanner.commit(commit, **ONCE)

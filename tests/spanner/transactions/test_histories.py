@@ -37,7 +37,9 @@ def test_repeatable_read_loses_no_write_and_shows_none_early(callers):
 )
 def test_the_checker_notices_broken_concurrency_control(callers, monkeypatch, kind, broken):
     monkeypatch.setattr(*broken, lambda *_: None)
-    assert violation(*record_history(callers, [kind], 0, refusals=("ABORTED", "ALREADY_EXISTS"))) is not None
+    assert (
+        violation(*record_history(callers, [kind], 0, refusals=("ABORTED", "ALREADY_EXISTS", "NOT_FOUND"))) is not None
+    )
 
 
 def test_the_checker_notices_write_skew(callers):

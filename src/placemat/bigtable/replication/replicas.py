@@ -28,6 +28,7 @@ from placemat.storage.stores import Stores
 Point = dict[int, int]
 
 _FOLD_EVERY_SECONDS = 1.0
+_LOOK_AGAIN_SECONDS = 60.0  # A link may move while the marks are being looked for.
 
 _log = logging.getLogger(__name__)
 
@@ -239,7 +240,7 @@ class Replicas:
     def _fold_forever(self) -> None:
         while True:
             while not self._have_marks():
-                self.moved.wait()
+                self.moved.wait(_LOOK_AGAIN_SECONDS)
             fibers.sleep(_FOLD_EVERY_SECONDS)
             try:
                 self.fold_step()

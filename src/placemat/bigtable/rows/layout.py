@@ -133,7 +133,7 @@ class Rows:
 
     def check_exists(self) -> None:
         if self.gone is not None:
-            raise self.gone
+            raise self.gone.with_traceback(None)
 
     def cells(self, row_key: bytes, stored: bytes, columns: list[Span] | None = None) -> list[Cell]:
         """The cells of a row whose entry holds `stored`. Of a wide row, those outside `columns` may be left out.

@@ -50,6 +50,7 @@ class Mutation(Cell):
         self.has_raw_timestamp = False
         self.input_field: i64 = 0
         self._holds_state = False
+        self._takes_server_time = False
 
     def check(self, rules: TableRules) -> None:
         if self.kind == SET_CELL:
@@ -81,8 +82,11 @@ class Mutation(Cell):
 
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64, token: bytes, index: i64) -> None:
         if self.kind == SET_CELL:
-            if self.timestamp == SERVER_TIME or self.timestamp_is_automatic:
-                self.timestamp = rules.rounded(now_micros if self.timestamp == SERVER_TIME else self.timestamp)
+            if self.timestamp == SERVER_TIME or self._takes_server_time:
+                self._takes_server_time = True  # A write that is tried again is made at the later time.
+                self.timestamp = rules.rounded(now_micros)
+            elif self.timestamp_is_automatic:
+                self.timestamp = rules.rounded(self.timestamp)
             _set(draft, self)
         elif self.kind == DELETE_FROM_COLUMN:
             newest: i64 = self.end_timestamp - 1 if self.end_timestamp else MAX_TIMESTAMP

@@ -74,8 +74,7 @@ class Writer:
 
     def write(self, writes: list[RowWrite]) -> None:
         """Apply each write atomically. One that is refused gets its `error`, and does not affect the others."""
-        if self.refusal is not None:
-            raise self.refusal
+        self._check_not_refused()
         self._submit(_Request(writes, None))
 
     def write_one(self, write: RowWrite) -> None:
@@ -85,8 +84,7 @@ class Writer:
 
     def drop(self, span: Span, stamp: bytes = b"") -> None:
         """Delete a span of rows. A drop that another cluster made comes with its stamp."""
-        if self.refusal is not None:
-            raise self.refusal
+        self._check_not_refused()
         self.exclusively(partial(self._commit_drop, span, stamp))
 
     def resume_drop(self) -> None:
@@ -115,6 +113,10 @@ class Writer:
 
     def wait_for_earlier_writes(self) -> None:
         self._requests.submit(_Request([], None))
+
+    def _check_not_refused(self) -> None:
+        if self.refusal is not None:
+            raise self.refusal.with_traceback(None)  # Its traceback would otherwise keep every refused request.
 
     def _submit(self, request: _Request) -> None:
         self._rows.check_exists()
@@ -166,9 +168,9 @@ class Writer:
         if not writes:
             return
         rules, marks = self.rules, self.marks
-        now_micros = self._clock.now_micros()
-        commit_micros = self._commit_clock.next(now_micros)
         drafts = self._open_drafts(writes)
+        now_micros = self._clock.now_micros()  # After the read, so that no cell that it found is from a later time.
+        commit_micros = self._commit_clock.next(now_micros)
         commit = self._begin(commit_micros, rules)
         if commit is not None:
             for draft in drafts.values():

@@ -12,16 +12,22 @@ from google.protobuf.message import DecodeError
 
 from placemat.rpc.messages import pool
 from placemat.runtime import wire
+from placemat.runtime.errors import InvalidArgument
 
 # The id "-" stands for every instance of a project.
 _INSTANCE = re.compile(rb"(?:operations/)?(projects/[^/]+/instances/(?!-(?:/|$))[^/]+)")
+_MAX_NAME_BYTES = 1100
 _NAMES = ("table_name", "authorized_view_name", "materialized_view_name", "instance_name", "session")
 _NAMES_OF_ADMIN_CALLS = ("parent", "database", "name", "resource")
 
 
 def instance_in(name: bytes) -> str | None:
     match = _INSTANCE.match(name)
-    return None if match is None else match[1].decode(errors="replace")
+    if match is None:
+        return None
+    if len(match[1]) > _MAX_NAME_BYTES or b"\0" in match[1]:
+        raise InvalidArgument("Invalid instance name: it is too long, or holds a NUL character.")
+    return match[1].decode(errors="replace")
 
 
 def instance_of_control(request: msgspec.Struct) -> str | None:

@@ -68,7 +68,8 @@ class Backups:
 
     def copying(self, name: str) -> list[str]:
         """Return the backups that are being copied from one."""
-        return [each for each, backup in self._records.items() if backup.operation and backup.source_backup == name]
+        backups = self._records.items("projects/")
+        return [each for each, backup in backups if backup.operation and backup.source_backup == name]
 
     def schema_of(self, backup: BackupRecord) -> Schema:
         """Read it after the rows. Another instance's server may delete a backup at any time, and this then fails."""

@@ -27,6 +27,8 @@ class Config(Struct, frozen=True):
     """The region of each read-only replica that the base lacks."""
     labels: dict[str, str] = {}
     update_micros: int = 0
+    uses: int = 0
+    """Counts the instances and partitions made with it, so that making one conflicts with deleting the config."""
 
     @property
     def is_custom(self) -> bool:
@@ -55,8 +57,15 @@ class Configs:
             return config
         raise NotFound(f"Instance config not found: {name}. Examples are nam3, eur3 and regional-europe-west1.")
 
-    def get_custom(self, name: str, etag: str) -> Config:
-        """Return a config that is about to be updated or deleted."""
+    def use(self, change: Change, name: str) -> None:
+        if (config := self._custom.hold(change.batch, name)) is not None:
+            self._custom.put(change.batch, name, replace(config, uses=config.uses + 1))
+        else:
+            self.get(name)
+
+    def get_custom(self, change: Change, name: str, etag: str) -> Config:
+        """Return a config that is about to be updated or deleted. It is in no instance, so any server may do that."""
+        self._custom.hold(change.batch, name)
         config = self.get(name)
         if not config.is_custom:
             raise InvalidArgument(f"{name} is managed by Google. Only a custom config can be updated or deleted.")
@@ -74,12 +83,12 @@ class Configs:
         yield from self._custom.items(prefix, after)
 
     def create(self, change: Change, config: Config) -> Config:
-        if self._custom.get(config.name):
+        if self._custom.hold(change.batch, config.name):
             raise AlreadyExists(f"Instance config already exists: {config.name}")
         return self._put(change, config)
 
     def update(self, change: Change, name: str, etag: str, fields: Mapping[str, Any]) -> Config:
-        return self._put(change, replace(self.get_custom(name, etag), **fields))
+        return self._put(change, replace(self.get_custom(change, name, etag), **fields))
 
     def delete(self, change: Change, config: Config) -> None:
         """No instance or partition may be using it."""

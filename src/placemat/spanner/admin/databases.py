@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from placemat.rpc.operations import Operations
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, StatusError
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition, Internal, InvalidArgument, NotFound, StatusError
 from placemat.spanner.admin import migrations, names
 from placemat.spanner.admin.changes import Change, Changes
 from placemat.spanner.admin.descriptions import describe_migration
@@ -91,6 +91,8 @@ class Databases:
         """Holding a change keeps others from opening or dropping the database meanwhile."""
         if name not in self._open:
             record, migration = self.get(name), self._migrations.get(name)
+            if self._catalog.scope not in (None, names.parent(name)):
+                raise Internal(f"Database {name} may be opened only at its instance's home.")
             database = self._new_database(record)
             if first_schema := self._first_schemas.get(name):
                 self._finish_creating(database, first_schema)

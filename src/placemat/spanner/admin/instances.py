@@ -79,7 +79,7 @@ class Instances:
     def create(self, change: Change, instance: InstanceRecord) -> InstanceRecord:
         if self.find(instance.name):
             raise AlreadyExists(f"Instance already exists: {instance.name}")
-        self._config_of(instance)
+        self._configs.use(change, instance.config_name)
         _check_instance(instance)
         instance = self._with_new_store(change, instance, names.partition(instance.name, DEFAULT_PARTITION))
         self._instances.put(change.batch, instance.name, instance)
@@ -132,6 +132,7 @@ class Instances:
             raise AlreadyExists(f"Instance partition already exists: {partition.name}")
         _check_partition(partition)
         _check_room(self._config_of(partition), configs)
+        self._configs.use(change, partition.config_name)
         partition = self._with_new_store(change, partition, partition.name)
         self._partitions.put(change.batch, partition.name, partition)
         if opened := self._open.get(instance.name):

@@ -1,5 +1,7 @@
 """The way in to the admin resources, and the deletions that concern more than one kind of them."""
 
+from msgspec import Struct
+
 from placemat.rpc.control_requests import ClockMoved
 from placemat.rpc.host import Host
 from placemat.runtime import fibers
@@ -17,6 +19,10 @@ from placemat.spanner.admin.schedules import Schedules
 _TENDING_SECONDS = 30.0
 
 
+class PartitionUsers(Struct):
+    partition: str
+
+
 class Registry:
     """Deleting an instance or a database that is not there succeeds, which set-up scripts rely on."""
 
@@ -29,12 +35,25 @@ class Registry:
         self.backups = Backups(host, self.changes, self.instances, self.databases)
         self.restores = Restores(host, self.changes, self.instances, self.databases, self.backups)
         self.schedules = Schedules(host, self.changes, self.databases, self.backups)
+        if host.others is not None:
+            host.control.on(PartitionUsers, self._tell_users)
         host.control.on(ClockMoved, lambda _: self._tend_backups())
         fibers.spawn(self._tend_backups_forever)
 
+    def users_of_partition(self, change: Change, name: str) -> list[str]:
+        """A list of a project's partitions may reach into an instance whose databases only another server may open."""
+        others = self._host.others
+        if others is None or names.parent(name) == self._host.catalog.scope:
+            return self.databases.using_partition(change, name)
+        return others.ask_home(PartitionUsers(name), list[str])[0]
+
+    def _tell_users(self, request: PartitionUsers) -> list[str]:
+        with self.changes.begin() as change:
+            return self.databases.using_partition(change, request.partition)
+
     def delete_config(self, name: str, etag: str, validate_only: bool) -> None:
         with self.changes.begin(validate_only) as change:
-            config = self.configs.get_custom(name, etag)
+            config = self.configs.get_custom(change, name, etag)
             if users := self.instances.using_config(name):
                 raise FailedPrecondition(f"Instance config {name} is used by: {', '.join(users)}.")
             self.configs.delete(change, config)

@@ -71,7 +71,7 @@ class Restores:
         return restore.operation
 
     def _restoring_from(self, backup_name: str) -> list[str]:
-        return [name for name, restore in self._records.items() if restore.backup.name == backup_name]
+        return [name for name, restore in self._records.items("projects/") if restore.backup.name == backup_name]
 
     def _resume(self) -> None:
         with self._changes.begin():

@@ -109,7 +109,7 @@ class InstanceAdmin(ConfigAdmin):
         )
 
     def _partition_in_use(self, change: Change, record: PartitionRecord) -> Message:
-        return _partition(record, self._registry.databases.using_partition(change, record.name))
+        return _partition(record, self._registry.users_of_partition(change, record.name))
 
     def _done(self, change: Change, metadata: Message, resource: Message) -> Message:
         metadata.start_time.CopyFrom(resource.update_time)

@@ -63,7 +63,8 @@ class Engine:
         self._pool: AsyncConnectionPool | None = None
         # The pool has one more, so that the server's beat never waits for a turn.
         self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
-        self._running: set[AsyncConnection] = set()
+        self._running: dict[AsyncConnection, object] = {}
+        """The connections in use, each with a token of its statement."""
         self._is_main = False
         self._deployment = ""
         self._fenced = ""
@@ -75,7 +76,7 @@ class Engine:
         self._deployment, server_id = self._directly(partial(self._join, address))
         return self._deployment, Tenure(server_id)
 
-    def open(self, deployment: str, tenure: Tenure) -> None:
+    def open(self, deployment: str, tenure: Tenure, patience_seconds: float) -> None:
         self._deployment = deployment
         self.tenure = tenure
         self._pool = AsyncConnectionPool(
@@ -88,6 +89,7 @@ class Engine:
             reconnect_failed=self._note_failed_connect,
         )
         fibers.wait_for(self._pool.open())
+        self._watcher = fibers.spawn(partial(self._watch, patience_seconds))
 
     def read(self, statement: str, *arguments: object) -> Rows:
         """Return what was stored at a moment when this server's tenure was good."""
@@ -119,7 +121,22 @@ class Engine:
 
     def close(self) -> None:
         if self._pool is not None:
+            self._watcher.cancel()
             fibers.wait_for(self._pool.close())
+
+    def _watch(self, patience_seconds: float) -> None:
+        """An engine that has frozen answers nothing and hangs up on nobody. One that is only busy takes connections."""
+        try:
+            while True:
+                running = set(self._running.items())
+                fibers.sleep(patience_seconds)
+                if running & self._running.items():
+                    try:
+                        self._directly(partial(_rows, statement="SELECT"))
+                    except StatusError:
+                        self.hang_up()
+        finally:  # The server is stopping, and waits this long for its commits.
+            fibers.current().scheduler.loop.call_later(patience_seconds, self.hang_up)
 
     def _fence(self) -> None:
         """Before this server relies on what is here, shut out those that it knows to have been replaced."""
@@ -128,7 +145,16 @@ class Engine:
             if not self.buckets:
                 self._directly(self._set_up)
             self.attempt("SELECT placemat.fence($1::text::int8multirange)", gone)
+            if len(self.buckets) > 1:
+                self._finish_commits_on_shards()
             self._fenced = gone
+
+    def _finish_commits_on_shards(self) -> None:
+        """A crash of Citus can leave a commit decided, but invisible on some shards until it is recovered."""
+        warnings = self._warnings
+        self.attempt("SELECT recover_prepared_transactions()")
+        if warnings != self._warnings:
+            raise Unavailable(f"A worker of the engine of {self.label} does not answer.")
 
     async def _in_turn(self, statement: str, arguments: Sequence[object], writes: bool) -> Rows:
         async with self._turns:
@@ -137,7 +163,7 @@ class Engine:
     async def _run(self, statement: str, arguments: Sequence[object], writes: bool) -> Rows:
         assert self._pool is not None
         connection = await self._connection()
-        self._running.add(connection)
+        self._running[connection] = object()
         try:
             while True:
                 warnings = self._warnings
@@ -147,11 +173,11 @@ class Engine:
         except psycopg.Error as error:
             if error.sqlstate == _REPLACED:
                 raise self._end_tenure("Another server has taken over from this one.") from None
-            if error.diag.severity_nonlocalized == "ERROR":
+            if not connection.broken and error.diag.severity_nonlocalized in ("ERROR", None):
                 raise self._translate(error) from None
             raise self._unknown_outcome() if writes else self._lost() from None
         finally:
-            self._running.discard(connection)
+            del self._running[connection]
             await self._pool.putconn(connection)
         # This is how an engine says that a commit has not reached a standby, or a shard.
         if writes and warnings != self._warnings:

@@ -20,6 +20,9 @@ from placemat.runtime.errors import FailedPrecondition, StatusError
 from placemat.storage.postgres.engine import Engine
 from placemat.storage.postgres.tenure import Tenure
 
+SERVES_NOTHING = "a command"
+"""The address of a member that takes no calls."""
+
 _BEATS_PER_LEASE = 5
 _CLOCK_RATE_MARGIN = 1.1
 
@@ -59,20 +62,23 @@ class Servers:
 
     def others(self) -> list[Server]:
         """Any server that is left out can no longer commit, in any engine that this one goes on to use."""
+        return [server for server in self._everyone_else() if server.address != SERVES_NOTHING]
+
+    def _everyone_else(self) -> list[Server]:
         return [server for server in self._read_servers(_ALL) if server.id != self._tenure.server_id]
 
     def sole_use(self) -> Callable[[], None]:
         """Raise if another server is running. Return a check that none has joined since."""
         # One that has crashed is replaced within this time.
         give_up_at = monotonic() + self._lease_seconds * _CLOCK_RATE_MARGIN + 3 * self.beat_seconds
-        while others := self.others():
+        while others := self._everyone_else():
             if monotonic() > give_up_at:
-                raise FailedPrecondition(f"The database is in use by the Placemat server at {others[0].address}.")
+                raise FailedPrecondition(f"The database is in use by Placemat: {others[0].address}.")
             fibers.sleep(self.beat_seconds)
         gone = self._tenure.gone
 
         def check() -> None:
-            if self.others() or self._tenure.gone != gone:
+            if self._everyone_else() or self._tenure.gone != gone:
                 raise FailedPrecondition("A Placemat server has used the database meanwhile. Stop it, and try again.")
 
         return check
@@ -121,12 +127,11 @@ class Servers:
                 self._beat()
 
     def _watch(self) -> None:
-        """An engine that has frozen answers nothing and hangs up on nobody."""
+        """End the tenure when it lapses, even if no call comes to notice."""
         while self._tenure.is_good():
             fibers.sleep(self.beat_seconds)
         with suppress(StatusError):
             self._tenure.check()
-        self._engine.hang_up()
 
     def _beat(self) -> None:
         sent_at = monotonic()

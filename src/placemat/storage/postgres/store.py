@@ -100,7 +100,7 @@ class PostgresStore:
 
     def commit(self, batch: Batch) -> None:
         if self._refusal is not None:
-            raise self._refusal
+            raise self._refusal.with_traceback(None)
         commit = _Commit(batch)
         self._commits.submit(commit)
         if commit.error is not None:

@@ -26,7 +26,7 @@ class PostgresStores:
         self._main = self._engines[_MAIN]
         deployment, self.tenure = self._main.join(address)
         for engine in self._engines.values():
-            engine.open(deployment, self.tenure)
+            engine.open(deployment, self.tenure, lease_seconds)
         self.servers = Servers(self._main, self.tenure, lease_seconds)
 
     def names(self) -> list[str]:
