@@ -20,7 +20,9 @@ class Crash(Exception):
 
 
 class Faulty:
-    """A store whose commits pass through `intercept(store, batch)`."""
+    """A shared store whose commits pass through `intercept(store, batch)`."""
+
+    is_shared = True
 
     def __init__(self, store, intercept):
         self._store, self._intercept = store, intercept

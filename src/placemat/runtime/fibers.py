@@ -13,7 +13,7 @@ import logging
 from asyncio import AbstractEventLoop, ensure_future
 from collections import deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from time import monotonic
 from typing import Any, Final, Generic, TypeVar, cast
 
@@ -32,7 +32,7 @@ _log: Final = logging.getLogger(__name__)
 
 
 class Fiber:
-    """One task. `deadline` is on the `time.monotonic` scale."""
+    """One task. `deadline` is on the scale of its scheduler's `now`."""
 
     def __init__(self, scheduler: "Scheduler", task: Callable[[], object], deadline: float) -> None:
         self.scheduler = scheduler
@@ -63,14 +63,16 @@ class Fiber:
         self.slice_end = 0.0
 
     def park_interruptibly(self, until: float) -> None:
-        self.raise_if_interrupted(monotonic())
+        scheduler = self.scheduler
+        now = scheduler.now()
+        self.raise_if_interrupted(now)
         alarm_at = min(until, self.deadline)
         # The loop's timers count whole milliseconds and may otherwise fire just short of the time.
-        alarm = self.scheduler.loop.call_later(alarm_at - monotonic() + 0.001, self.wake) if alarm_at < NEVER else None
+        alarm = scheduler.loop.call_later(alarm_at - now + 0.001, self.wake) if alarm_at < NEVER else None
         self.park()
         if alarm is not None:
             alarm.cancel()
-        self.raise_if_interrupted(monotonic())
+        self.raise_if_interrupted(scheduler.now())
 
     def raise_if_interrupted(self, now: float) -> None:
         if self.interruption is not None:
@@ -80,22 +82,23 @@ class Fiber:
 
 
 class Scheduler:
-    """Runs fibers on one event loop."""
+    """Runs fibers on one event loop. A simulation hands in its own loop, time in seconds, and threads."""
 
-    def __init__(self, loop: AbstractEventLoop) -> None:
+    def __init__(self, loop: AbstractEventLoop, now: Callable[[], float], threads: Executor) -> None:
         self.loop = loop
-        self.threads = ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="placemat")
+        self.now = now
+        self.threads = threads
         self._ready: deque[Fiber] = deque()
         self._run_is_due = False
         self._idle_runners: list[Any] = []
-        self._live: set[Fiber] = set()
+        self._live: dict[Fiber, None] = {}  # In order of birth, so that a simulation can be replayed.
         self._stopping: StatusError | None = None
         self._fiber_ended = Signal()
 
     def spawn(self, task: Callable[[], object], deadline: float = NEVER) -> Fiber:
         fiber = Fiber(self, task, deadline)
         fiber.interruption = self._stopping
-        self._live.add(fiber)
+        self._live[fiber] = None
         self.enqueue(fiber)
         return fiber
 
@@ -108,7 +111,7 @@ class Scheduler:
     def stop_others(self, error: StatusError) -> None:
         """Cancel every other fiber, present and future, and wait until all have ended."""
         self._stopping = error
-        for fiber in self._live - {current()}:
+        for fiber in [fiber for fiber in self._live if fiber is not current()]:
             fiber.cancel(error)
         while len(self._live) > 1:
             self._fiber_ended.wait_uninterrupted()
@@ -129,8 +132,8 @@ class Scheduler:
 
     def _run_ready(self) -> None:
         # Fibers that keep waking each other must still let the loop look at its sockets.
-        stop_at = monotonic() + _TIME_SLICE_SECONDS
-        while self._ready and monotonic() < stop_at:
+        stop_at = self.now() + _TIME_SLICE_SECONDS
+        while self._ready and self.now() < stop_at:
             for _ in range(len(self._ready)):
                 fiber = self._ready.popleft()
                 if fiber.runner is None:
@@ -161,7 +164,7 @@ class Scheduler:
                 _log.exception("A background job failed")
         # A task often refers back to its fiber; breaking the cycle spares the garbage collector.
         fiber.task = _nothing
-        self._live.discard(fiber)
+        del self._live[fiber]
         self._fiber_ended.notify_all()
 
 
@@ -198,13 +201,13 @@ def share_time() -> None:
 
 
 def _share_time(fiber: Fiber) -> float:
-    now = monotonic()
+    now = fiber.scheduler.now()
     if fiber.slice_end == 0.0:
         fiber.slice_end = now + _TIME_SLICE_SECONDS
     elif now >= fiber.slice_end:
         fiber.scheduler.loop.call_soon(fiber.wake)
         fiber.park()
-        now = monotonic()
+        now = fiber.scheduler.now()
         fiber.slice_end = now + _TIME_SLICE_SECONDS
     return now
 
@@ -254,11 +257,11 @@ class Signal:
     def wait(self, timeout_seconds: float | None = None) -> bool:
         """Wait for the next notification. Return False if the timeout came first."""
         fiber = current()
-        until = NEVER if timeout_seconds is None else monotonic() + timeout_seconds
+        until = NEVER if timeout_seconds is None else fiber.scheduler.now() + timeout_seconds
         seen = self._notifications
         self._waiters.append(fiber)
         try:
-            while self._notifications == seen and monotonic() < until:
+            while self._notifications == seen and fiber.scheduler.now() < until:
                 fiber.park_interruptibly(until)
         finally:
             if self._notifications == seen:
@@ -348,9 +351,14 @@ def start(task: Callable[[], T]) -> Future[T]:
     return outcome
 
 
-def run(loop: AbstractEventLoop, main: Callable[[], T]) -> T:
+def run(
+    loop: AbstractEventLoop,
+    main: Callable[[], T],
+    now: Callable[[], float] = monotonic,
+    threads: Executor | None = None,
+) -> T:
     """Run `main` as the first fiber on `loop`, and return its result once every other fiber has been stopped."""
-    scheduler = Scheduler(loop)
+    scheduler = Scheduler(loop, now, threads or ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="placemat"))
     outcome = loop.create_future()
 
     def run_main() -> None:

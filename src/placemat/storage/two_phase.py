@@ -92,8 +92,9 @@ class TwoPhaseCommit:
         try:
             coordinator.commit(self._decision(coordinator, commit_id, shares[coordinator]))
         except StatusError:
-            # A commit that reports failure may still have reached the disk, so only the record can say.
-            if not _persist(partial(self._settle, coordinator, commit_id)):
+            # On a shared store a commit that reports failure may still have landed, so only the record can say.
+            # An embedded one knows, and so need not wait to write that record on a disk that is full.
+            if not coordinator.is_shared or not _persist(partial(self._settle, coordinator, commit_id)):
                 self._withdraw(commit_id, participants)
                 raise
         fibers.gather(

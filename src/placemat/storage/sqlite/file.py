@@ -4,6 +4,7 @@ The `Writer` blocks on the disk, so it is called on other threads. The `Reader` 
 """
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
 from typing import Any, Final
 
@@ -26,13 +27,24 @@ _SCHEMA: Final = f"""
 _CACHE_KIB: Final = 32 * 1024
 _PAGE_BYTES: Final = 16 << 10  # SQLite writes a page at a time, and a quarter of this makes bulk loads a third dearer.
 _CHECKPOINT_PAGES: Final = (16 << 20) // _PAGE_BYTES
+_MAX_HELD_BACK_PAGES: Final = (8 << 30) // _PAGE_BYTES
 _BUSY_TIMEOUT_MS: Final = 10_000
+# A file keeps this much free, as the log would soon take it again. It starts to shrink at twice as much.
+_SPARE_PAGES: Final = (4 << 20) // _PAGE_BYTES
+_MAX_FREE_SHARE: Final = 1 / 16
+_PAGES_PER_SHRINK_STEP: Final = (2 << 20) // _PAGE_BYTES
 
 _PUT: Final = "INSERT INTO entries VALUES {} ON CONFLICT DO UPDATE SET value = excluded.value"
 _DELETE: Final = "DELETE FROM entries WHERE key IN ({})"
 _GET_MANY: Final = "SELECT key, value FROM (VALUES {}) CROSS JOIN entries ON key = column1"
 _SCAN: Final = "SELECT key, value FROM entries WHERE key >= ? AND key < ? ORDER BY key"
 _SCAN_REVERSE: Final = _SCAN + " DESC"
+_KEY_AFTER: Final = "SELECT key FROM entries WHERE key >= ? AND key < ? ORDER BY key LIMIT 1 OFFSET ?"
+# The index gives the order. ORDER BY inside the aggregate would sort the values again.
+_JOINED: Final = """
+    SELECT count(*), CAST(group_concat(value, '') AS BLOB) FROM entries INDEXED BY sqlite_autoindex_entries_1
+    WHERE key >= ? AND key < ? AND length(value) <= 1024
+"""
 _STATEMENT_ROWS: Final = (2048, 256, 32, 8, 4, 3, 2, 1)
 
 _LOG_RECORD: Final = msgspec.msgpack.Decoder(dict[bytes, bytes | None])
@@ -67,18 +79,25 @@ class Writer:
 
     def initialise(self) -> None:
         self._connection.pragma("page_size", _PAGE_BYTES)
-        self._connection.pragma("journal_mode", "WAL")
+        self._connection.pragma("auto_vacuum", "INCREMENTAL")
         with self._connection:
             self._connection.execute(_SCHEMA)
+        # Last, so that the file is whole without a write-ahead log, and can be renamed.
+        self._connection.pragma("journal_mode", "WAL")
 
     def check_format(self, store_name: str) -> None:
         if self._connection.pragma("application_id") != _APPLICATION_ID:
             raise DataLoss(f"Store {store_name} is damaged, or is not a Placemat store.")
         check_format(f"Store {store_name}", self._connection.pragma("user_version"))
 
-    def read_log(self) -> list[dict[bytes, bytes | None]]:
-        records: Any = self._connection.execute("SELECT writes FROM log ORDER BY position")
-        return [_LOG_RECORD.decode(record) for (record,) in records]
+    def sync_recovered(self) -> None:
+        """A process that was killed may have left a commit unsynced, which must not be read until it is durable."""
+        with suppress(apsw.FullError):  # A checkpoint syncs the write-ahead log before it needs any space.
+            self.checkpoint(True)
+
+    def overwrite_failed_commit(self) -> None:
+        """Commit a page that changes nothing, which takes the failed commit's place in the write-ahead log."""
+        self._connection.pragma("user_version", FORMAT_VERSION)
 
     def append_to_log(self, writes: dict[bytes, bytes | None]) -> None:
         self._connection.execute("INSERT INTO log (writes) VALUES (?)", (msgspec.msgpack.encode(writes),))
@@ -109,9 +128,25 @@ class Writer:
     def checkpoint_is_due(self) -> bool:
         return self._wal_pages >= _CHECKPOINT_PAGES
 
-    def checkpoint(self) -> None:
+    def checkpoint_is_overdue(self) -> bool:
+        return self._wal_pages >= _MAX_HELD_BACK_PAGES
+
+    def checkpoint(self, truncates: bool) -> None:
         self._wal_pages = 0
-        self._connection.wal_checkpoint(mode=apsw.SQLITE_CHECKPOINT_RESTART)
+        mode = apsw.SQLITE_CHECKPOINT_TRUNCATE if truncates else apsw.SQLITE_CHECKPOINT_RESTART
+        self._connection.wal_checkpoint(mode=mode)
+
+    def shrink(self) -> bool:
+        """Move a few pages from the end of the file into free ones. Return whether to go on."""
+        before: int = self._connection.pragma("freelist_count")
+        self._connection.execute(f"PRAGMA incremental_vacuum({_PAGES_PER_SHRINK_STEP})").fetchall()
+        after: int = self._connection.pragma("freelist_count")
+        return _SPARE_PAGES < after < before
+
+    def copy_in_memory(self) -> apsw.Connection:
+        copy = apsw.Connection(":memory:")
+        copy.deserialize("main", self._connection.serialize("main"))
+        return copy
 
     def close(self) -> None:
         self._connection.close()
@@ -135,6 +170,20 @@ class Reader:
         if self._connection.in_transaction:
             self._cursor.execute("COMMIT")
 
+    def read_log(self) -> list[dict[bytes, bytes | None]]:
+        records: Any = self._connection.execute("SELECT writes FROM log ORDER BY position")
+        try:
+            return [_LOG_RECORD.decode(record) for (record,) in records]
+        except msgspec.DecodeError as error:
+            raise apsw.CorruptError(f"a record of its log cannot be read ({error})") from error
+
+    def has_much_free_space(self) -> bool:
+        pragma = self._connection.pragma
+        free_pages: int = pragma("freelist_count")
+        if free_pages <= 2 * _SPARE_PAGES or not pragma("auto_vacuum"):
+            return False
+        return bool(free_pages > pragma("page_count") * _MAX_FREE_SHARE)
+
     def get(self, key: bytes) -> bytes | None:
         value: bytes | None = self._cursor.execute("SELECT value FROM entries WHERE key = ?", (key,)).get
         return value
@@ -157,6 +206,13 @@ class Reader:
                 cursor.close()
                 return Page(entries, entry[0] if reverse else successor(entry[0]))
         return Page(entries, None)
+
+    def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
+        rest: bytes | None = self._cursor.execute(_KEY_AFTER, (start, end, count)).get
+        if rest is None:
+            return None
+        found, values = self._cursor.execute(_JOINED, (start, rest)).get
+        return (rest, values) if found == count else None
 
     def close(self) -> None:
         self._connection.close()

@@ -2,10 +2,14 @@
 
 import fcntl
 import os
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import DataLoss, FailedPrecondition, ResourceExhausted
+from placemat.runtime.errors import DataLoss, FailedPrecondition, ResourceExhausted, Unavailable
+from placemat.storage.sqlite.doubts import Doubts
+from placemat.storage.sqlite.frozen import FrozenStore
 from placemat.storage.sqlite.store import SqliteStore
 from placemat.storage.store import Store
 
@@ -19,7 +23,8 @@ class DataFolder:
     def __init__(self, folder: Path | None, vfs: str | None = None) -> None:
         self._folder = folder
         self._vfs = vfs
-        self._open: dict[str, Store] = {}
+        self._open: dict[str, SqliteStore] = {}
+        self._doubts = Doubts()
         self._changing = fibers.Lock()
         self._ownership = None
         if folder is not None:
@@ -35,9 +40,7 @@ class DataFolder:
     def sizes_bytes(self) -> dict[str, int]:
         if self._folder is None:
             return {}
-        return {
-            name: sum(path.stat().st_size for path in self._folder.glob(f"{name}{_SUFFIX}*")) for name in self.names()
-        }
+        return {name: sum(map(_size_bytes, _files_of(self._path(name)))) for name in self.names()}
 
     def create(self, name: str, place: str = "") -> Store:
         with self._changing:
@@ -53,18 +56,35 @@ class DataFolder:
     def open(self, name: str) -> Store:
         if name not in self._open:
             with self._changing:
-                if name not in self._open:
-                    if self._folder is None or not self._path(name).exists():
-                        raise DataLoss(f"Store {name} is missing from the data folder.")
-                    self._open[name] = SqliteStore(name, str(self._path(name)), create=False, vfs=self._vfs)
+                return self._open_while_changing(name)
         return self._open[name]
+
+    @contextmanager
+    def frozen(self) -> Iterator[list[FrozenStore]]:
+        """Give every store as it is at one moment, which is a state that a crash could leave. Commits go on."""
+        with ExitStack() as at_end:
+            with self._changing:
+                stores = [self._open_while_changing(name) for name in self.names()]
+                for store in stores:
+                    at_end.callback(store.end_backup)
+                    store.begin_backup()
+                # Nothing waits from here on, so no commit that one store shows can follow one that another lacks.
+                frozen = []
+                for store in stores:
+                    frozen.append(store.freeze())
+                    at_end.callback(frozen[-1].close)
+            yield frozen
 
     def remove(self, name: str) -> None:
         with self._changing:
             if store := self._open.pop(name, None):
                 store.close()
             if self._folder is not None:
-                fibers.in_thread(lambda: _remove_files(self._path(name)))
+                try:
+                    fibers.in_thread(lambda: _remove_files(self._path(name)))
+                    fibers.in_thread(self._sync_folder)
+                except OSError as error:
+                    raise Unavailable(f"Store {name} cannot be removed: {error.strerror}.") from error
 
     def close(self) -> None:
         for store in self._open.values():
@@ -73,7 +93,18 @@ class DataFolder:
         if self._ownership is not None:
             os.close(self._ownership)
 
+    def _open_while_changing(self, name: str) -> SqliteStore:
+        if name not in self._open:
+            if self._folder is None or not self._path(name).exists():
+                raise DataLoss(f"Store {name} is missing from the data folder.")
+            self._open[name] = SqliteStore(name, str(self._path(name)), False, self._vfs, self._doubts)
+        return self._open[name]
+
     def _create_file(self, name: str) -> None:
+        if left := [path.name for path in _files_of(self._path(name)) if path.exists()]:
+            raise DataLoss(
+                f"Store {name} is not whole, or not of this data folder: {left[0]} is in the way of a new one."
+            )
         # Built under another name, so that a crash cannot leave a store without its format.
         draft = self._path(name).with_suffix(_DRAFT_SUFFIX)
         _remove_files(draft)
@@ -87,14 +118,28 @@ class DataFolder:
         return self._folder / f"{name}{_SUFFIX}"
 
     def _sync_folder(self) -> None:
-        assert self._ownership is not None
-        os.fsync(self._ownership)
+        assert self._folder is not None
+        sync_folder(self._folder)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the names in a folder durable."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)
 
 
 def _take_ownership(folder: Path) -> int:
     """Lock the folder itself. The system releases the lock when this process ends, however it ends."""
     try:
+        missing = [path for path in (folder, *folder.parents) if not path.exists()]
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        for path in missing:
+            sync_folder(path.parent)
+        if not missing:
+            sync_folder(folder)  # A process that was killed may have left a store's name unsynced.
         descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
     except OSError as error:
         raise FailedPrecondition(f"Cannot use {folder} as the data folder: {error.strerror}.") from error
@@ -106,6 +151,16 @@ def _take_ownership(folder: Path) -> int:
     return descriptor
 
 
+def _files_of(database: Path) -> list[Path]:
+    return [Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm", "-journal")]
+
+
+def _size_bytes(path: Path) -> int:
+    with suppress(FileNotFoundError):
+        return path.stat().st_size
+    return 0
+
+
 def _remove_files(database: Path) -> None:
-    for suffix in ("", "-wal", "-shm", "-journal"):
-        Path(f"{database}{suffix}").unlink(missing_ok=True)
+    for path in _files_of(database):
+        path.unlink(missing_ok=True)

@@ -49,6 +49,10 @@ class RecentWrites:
                 size_bytes += len(value)
         return Page(entries, rest)
 
+    def has_any(self, start: bytes, end: bytes) -> bool:
+        keys = self._keys_in_order()
+        return bisect_left(keys, start) < bisect_left(keys, end)
+
     def _keys_in_order(self) -> list[bytes]:
         keys = self._sorted_keys
         missing = len(self.values) - len(keys)

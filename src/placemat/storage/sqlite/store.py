@@ -12,23 +12,28 @@ or deletes a range, goes straight into such a transaction.
 Two rules keep readers right. Writes join the dictionary only once they are synced. And readers keep one snapshot of
 the table, which moves on in the same step that empties the dictionary, so no commit is ever seen in part.
 
+Pages that deletes set free are used again. If there are many, the file shrinks, a step at a time between commits.
+
 Everything that syncs runs on another thread. Reads run on the caller's, and are bounded by the page size.
 """
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 from functools import partial
 from typing import Final, TypeVar
 
 import apsw
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import StatusError
+from placemat.runtime.errors import ResourceExhausted, StatusError
 from placemat.storage.errors import ConditionFailed, StoreClosed
 from placemat.storage.group import GroupCommit
+from placemat.storage.sqlite.doubts import Doubts
 from placemat.storage.sqlite.file import Reader, Writer, connect, translate
+from placemat.storage.sqlite.frozen import FrozenStore
 from placemat.storage.sqlite.recent import RecentWrites
-from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, Page
+from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, Entry, Page
 
 T = TypeVar("T")
 
@@ -36,46 +41,63 @@ T = TypeVar("T")
 _MAX_LOGGED_BYTES: Final = 4 << 20
 _MAX_LOGGED_KEYS: Final = 32_768
 _IDLE_SECONDS: Final = 0.1
+_SHRINK_PAUSE_SECONDS: Final = 0.01
 
 _log: Final = logging.getLogger(__name__)
 
 
 class _Commit:
-    def __init__(self, batch: Batch, empties_log: bool) -> None:
+    """A `chore` runs before the group is written, with the file to itself. It reports its own failure."""
+
+    def __init__(self, batch: Batch, chore: Callable[[], None] | None) -> None:
         self.batch = batch
-        self.empties_log = empties_log
+        self.chore = chore
         self.refused = False
 
 
 class SqliteStore:
     """A store in the file at `path`, or in memory if that is None. `vfs` names a SQLite file system to use."""
 
-    def __init__(self, name: str, path: str | None, create: bool, vfs: str | None = None) -> None:
+    def __init__(
+        self, name: str, path: str | None, create: bool, vfs: str | None = None, doubts: Doubts | None = None
+    ) -> None:
         self.name = name
         self.is_shared = False
+        self._path = path
+        self._vfs = vfs
+        self._doubts = doubts or Doubts()
         self._durable = path is not None
         self._recent = RecentWrites()
         self._commits: GroupCommit[_Commit] = GroupCommit(self._write_group, self._checkpoint_if_due)
         self._groups_written = 0
         self._closed = False
         self._idle_watcher: fibers.Fiber | None = None
-        self._writer, self._reader = self._on_disk(partial(self._open, path, create, vfs))
+        self._shrinker: fibers.Fiber | None = None
+        self._has_space_to_give = False
+        self._has_shrunk = False
+        self._backups = 0
+        self._frozen: list[FrozenStore] = []
+        self._writer, self._reader = self._on_disk(partial(self._open, create))
+        self._look_at_table()
 
-    def _open(self, path: str | None, create: bool, vfs: str | None) -> tuple[Writer, Reader]:
-        connection = connect(path or ":memory:", create, vfs)
-        writer = Writer(connection)
-        if create:
-            writer.initialise()
-        writer.check_format(self.name)
-        if path is None:
-            return writer, Reader(connection)
-        logged = Batch()
-        for writes in writer.read_log():
-            logged.writes = writes
-            self._recent.add(writes, logged.size_bytes())
-        reader = Reader(connect(path, False, vfs))
-        reader.hold_snapshot()
-        return writer, reader
+    def _open(self, create: bool) -> tuple[Writer, Reader]:
+        connection = connect(self._path or ":memory:", create, self._vfs)
+        try:
+            writer = Writer(connection)
+            if create:
+                writer.initialise()
+            writer.check_format(self.name)
+            if self._path is None:
+                return writer, Reader(connection)
+            writer.sync_recovered()
+            logged = Batch()
+            for writes in Reader(connection).read_log():
+                logged.writes = writes
+                self._recent.add(writes, logged.size_bytes())
+            return writer, Reader(connect(self._path, False, self._vfs))
+        except Exception:
+            connection.close()
+            raise
 
     def get(self, key: bytes) -> bytes | None:
         recent = self._recent.values
@@ -103,28 +125,59 @@ class SqliteStore:
             raise translate(error, self.name) from error
         return self._recent.overlay(page, start, end, reverse, limit, max_bytes) if self._recent.values else page
 
+    def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
+        """As `JoiningStore` says."""
+        try:
+            run = self._reader.scan_joined(start, end, count)
+        except apsw.Error as error:
+            raise translate(error, self.name) from error
+        return None if run is None or self._recent.has_any(start, run[0]) else run
+
     def commit(self, batch: Batch) -> None:
         if self._closed:
             raise StoreClosed(f"Store {self.name} has been removed.")
-        commit = _Commit(batch, False)
+        commit = _Commit(batch, None)
         self._commits.submit(commit)
         if commit.refused:
             raise ConditionFailed(f"A concurrent change to store {self.name} came first.")
 
+    def begin_backup(self) -> None:
+        """Put checkpoints off, as each would wait for the backup's snapshot and hold up the commits behind it."""
+        self._backups += 1
+        self._commits.submit(_Commit(Batch(), None))  # One may be under way.
+
+    def freeze(self) -> FrozenStore:
+        """Return the store as it is now, without waiting. Call it between `begin_backup` and `end_backup`."""
+        try:
+            if self._path is None:
+                return FrozenStore(self.name, Reader(self._writer.copy_in_memory()), self._recent.values.copy())
+            reader = Reader(connect(self._path, False, self._vfs))
+            reader.hold_snapshot()
+        except apsw.Error as error:
+            raise translate(error, self.name) from error
+        self._frozen.append(FrozenStore(self.name, reader, {}))
+        return self._frozen[-1]
+
+    def end_backup(self) -> None:
+        self._backups -= 1
+        self._frozen = [frozen for frozen in self._frozen if not frozen.is_closed]
+
     def close(self) -> None:
         self._closed = True
         self._commits.wait_until_idle()
-        if self._idle_watcher is not None:
-            self._idle_watcher.cancel()
+        self._doubts.forget(self.name)
+        for job in (self._idle_watcher, self._shrinker):
+            if job is not None:
+                job.cancel()
         self._recent = RecentWrites()
         self._reader.close()
         self._on_disk(self._writer.close)
 
     def _write_group(self, commits: list[_Commit]) -> None:
         group = Batch()
-        empties_log = False
         for commit in commits:
-            empties_log = empties_log or commit.empties_log
+            if commit.chore is not None:
+                commit.chore()
             if commit.batch.conditions and not self._conditions_hold(commit.batch, group):
                 commit.refused = True
             else:
@@ -132,15 +185,14 @@ class SqliteStore:
         recent = self._recent
         size_bytes = group.size_bytes()
         if (
-            empties_log
-            or group.cleared
+            group.cleared
             or recent.logged_bytes + size_bytes > _MAX_LOGGED_BYTES
             or len(recent.values) + len(group.writes) > _MAX_LOGGED_KEYS
         ):
             self._move_to_table(group)
         elif group.writes:
             if self._durable:
-                self._on_disk(partial(self._writer.append_to_log, group.writes))
+                self._write(partial(self._writer.append_to_log, group.writes))
             recent.add(group.writes, size_bytes)
             if self._idle_watcher is None:
                 self._idle_watcher = fibers.spawn(self._empty_log_when_idle)
@@ -157,10 +209,25 @@ class SqliteStore:
         everything = Batch()
         everything.writes = self._recent.values.copy()
         everything.extend(group)
-        self._on_disk(partial(self._writer.replace_log, everything))
+        try:
+            self._hold_snapshot()  # A read that failed has let it go.
+        except apsw.Error as error:
+            raise translate(error, self.name) from error
+        self._write(partial(self._writer.replace_log, everything))
         self._recent = RecentWrites()
+        self._look_at_table()
+
+    def _hold_snapshot(self) -> None:
         if self._durable:
             self._reader.hold_snapshot()
+
+    def _look_at_table(self) -> None:
+        # The table has changed, so this must not fail. Without a snapshot, reads see it as it is.
+        with suppress(apsw.Error):
+            self._hold_snapshot()
+            if self._shrinker is None and self._reader.has_much_free_space():
+                self._has_space_to_give = True
+                self._shrinker = fibers.spawn(self._shrink)
 
     def _empty_log_when_idle(self) -> None:
         seen = -1
@@ -168,21 +235,64 @@ class SqliteStore:
             seen = self._groups_written
             fibers.sleep(_IDLE_SECONDS)
         self._idle_watcher = None
-        if self._recent.values and not self._closed:
-            try:
-                self._commits.submit(_Commit(Batch(), True))
-            except StatusError as error:
-                _log.warning("Recent writes stay in the log for now. %s", error.message)
+        if self._recent.values:
+            self._do_chore(self._empty_log)
+
+    def _shrink(self) -> None:
+        while self._has_space_to_give and not self._closed:
+            fibers.sleep(_SHRINK_PAUSE_SECONDS)
+            if not self._backups:  # Each step would only add to the write-ahead log.
+                self._do_chore(self._shrink_a_step)
+        self._shrinker = None
+
+    def _do_chore(self, chore: Callable[[], None]) -> None:
+        if not self._closed:
+            with suppress(StatusError):  # That of a commit in the same group.
+                self._commits.submit(_Commit(Batch(), chore))
+
+    def _empty_log(self) -> None:
+        try:
+            self._move_to_table(Batch())
+        except StatusError as error:
+            _log.warning("Recent writes stay in the log for now. %s", error.message)
+
+    def _shrink_a_step(self) -> None:
+        try:
+            self._has_space_to_give = self._write(self._writer.shrink)
+            self._has_shrunk = self._durable and not self._has_space_to_give
+        except StatusError as error:
+            self._has_space_to_give = False
+            _log.warning("Free space stays in the file for now. %s", error.message)
 
     def _checkpoint_if_due(self) -> None:
-        if self._writer.checkpoint_is_due():
-            # No group is being written, so the table cannot change while readers go without their snapshot.
-            self._reader.release_snapshot()
-            try:
-                self._on_disk(self._writer.checkpoint)
-            except StatusError as error:
-                _log.warning("A checkpoint failed, and will be tried again. %s", error.message)
-            self._reader.hold_snapshot()
+        if not (self._has_shrunk or self._writer.checkpoint_is_due()) or self.name in self._doubts.by_store:
+            return
+        if self._backups:
+            if not self._writer.checkpoint_is_overdue():
+                return
+            for frozen in self._frozen:
+                frozen.close()
+        truncates, self._has_shrunk = self._has_shrunk, False
+        # No group is being written, so the table cannot change while readers go without their snapshot.
+        self._reader.release_snapshot()
+        try:
+            self._on_disk(partial(self._writer.checkpoint, truncates))
+        except StatusError as error:
+            _log.warning("A checkpoint failed, and will be tried again. %s", error.message)
+        self._look_at_table()
+
+    def _write(self, transaction: Callable[[], T]) -> T:
+        if self._doubts.by_store:
+            self._doubts.settle()
+        try:
+            return self._on_disk(transaction)
+        except StatusError as error:
+            # On a full disk it is a write that fails, before the commit is whole.
+            if self._durable and not isinstance(error, ResourceExhausted):
+                self._doubts.by_store[self.name] = partial(self._on_disk, self._writer.overwrite_failed_commit)
+                with suppress(StatusError):
+                    self._doubts.settle()
+            raise
 
     def _on_disk(self, work: Callable[[], T]) -> T:
         try:
