@@ -92,5 +92,5 @@ def test_stored_records_keep_every_value_and_widen_with_nulls(table):
     columns, rows = table
     stored = [records.encode(row, any(column.contains(Kind.NUMERIC) for column in columns)) for row in rows]
     widened = repr([(*row, None) for row in rows])
-    assert repr(records.decode_all(stored, len(columns) + 1)) == widened
+    assert repr(records.decode_joined(b"".join(stored), len(stored), len(columns) + 1)) == widened
     assert repr([records.decode(record, len(columns) + 1) for record in stored]) == widened

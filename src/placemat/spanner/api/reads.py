@@ -14,7 +14,6 @@ from placemat.spanner.api.scope import Scope
 from placemat.spanner.data import records
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.data.reader import Reader
-from placemat.spanner.data.spans import Page
 from placemat.spanner.schema.model import Column
 from placemat.spanner.transactions.read_write import LAST_STATEMENT, Purpose
 from placemat.spanner.transactions.snapshot import Snapshot
@@ -45,9 +44,9 @@ class _Prepared:
         self.shapes = [ReadShape(keyspace.table.name, index_name, parts) for parts in range(len(keyspace.key) + 1)]
         self._project = records.picker(self.column_ids)
 
-    def first_rows(self, pages: Iterator[Page], limit: int) -> Iterator[list[Row]]:
-        for _, rows in pages:
-            yield [self._project(row) for row in rows[:limit]]
+    def first_rows(self, batches: Iterator[list[Row]], limit: int) -> Iterator[list[Row]]:
+        for rows in batches:
+            yield list(map(self._project, rows[:limit]))
             limit -= len(rows)
             if limit <= 0:
                 return
@@ -89,8 +88,8 @@ def read(request: Message, scope: Scope) -> Result:
     keyspace, spans = prepared.keyspace, prepared.keys.spans_from(key_sets[0])
     scope.note(prepared.shapes[len(spans[0].prefix) if spans else 0])
     ordered = keyspace.placed and request.order_by != _NO_ORDER
-    pages = reader.read(keyspace, spans, prepared.columns, ordered, False, limit or PAGE_ENTRIES)
-    return Result(prepared.heading, prepared.first_rows(pages, limit or UNLIMITED))
+    batches = reader.rows(keyspace, spans, prepared.columns, ordered, False, limit or PAGE_ENTRIES)
+    return Result(prepared.heading, prepared.first_rows(batches, limit or UNLIMITED))
 
 
 def split(request: Message, scope: Scope, splitter: Reader) -> None:

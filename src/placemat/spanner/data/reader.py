@@ -9,7 +9,8 @@ come back on the same stream.
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain
-from typing import Protocol
+from operator import itemgetter
+from typing import Final, Protocol
 
 from placemat.geo.ledger import Ledger, ReadMode, Site
 from placemat.runtime import fibers
@@ -18,8 +19,11 @@ from placemat.spanner.data.journey import Journey, partitions_down
 from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard
 from placemat.spanner.data.records import EXISTENCE
 from placemat.spanner.data.spans import Page, Span
+from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES
+
+_ROWS_OF_PAGE: Final = itemgetter(1)
 
 Located = tuple[Home, Row]
 Probes = dict[object, tuple[int, int]]
@@ -82,6 +86,21 @@ class Reader:
         if len(streams) == 1:
             return streams[0]
         return spans.merge(streams, reverse, first_limit) if ordered else chain.from_iterable(streams)
+
+    def rows(
+        self, keyspace: Keyspace, wanted: list[Span], columns: int, ordered: bool, reverse: bool, first_limit: int
+    ) -> Iterator[list[Row]]:
+        """Like `read`, without the keys. One span of a snapshot, in one place, is read directly."""
+        source = self.source
+        is_direct = self.narrow is None and not (keyspace.placed or reverse or columns & ~keyspace.columns)
+        if not (is_direct and len(wanted) == 1 and isinstance(source, Snapshot)):
+            return map(_ROWS_OF_PAGE, self.read(keyspace, wanted, columns, ordered, reverse, first_limit))
+        shard, span = keyspace.shard_for(self.layout.default_home), wanted[0]
+        self._visit_one(shard.home.site)
+        if not span.is_point:
+            return source.scan_rows(shard, span.start, span.end, first_limit)
+        row = source.get(shard, [span.start], columns)[0]
+        return iter([] if row is None else [[row]])
 
     def streams(
         self,

@@ -66,8 +66,8 @@ def decode(record: bytes, width: int) -> Row:
     return row if len(row) >= width else row + (None,) * (width - len(row))
 
 
-def decode_all(records: list[bytes], width: int) -> list[Row]:
-    rows: list[Row] = _decode_many(b"".join([_ARRAY_32, len(records).to_bytes(4, "big"), *records]))
+def decode_joined(records: bytes, count: int, width: int) -> list[Row]:
+    rows: list[Row] = _decode_many(_ARRAY_32 + count.to_bytes(4, "big") + records)
     for at, row in enumerate(rows):
         if len(row) < width:
             rows[at] = row + (None,) * (width - len(row))

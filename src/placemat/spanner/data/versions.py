@@ -21,7 +21,7 @@ sees part of a commit, and never waits for one that does not concern it.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Final, Protocol
+from typing import Final, Protocol, runtime_checkable
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
@@ -59,8 +59,16 @@ def scan_latest(
     space = shard.prefix + _CURRENT
     skip = len(space)
     for entries in pages(shard.store, space + start, space + end, reverse, first_limit):
-        rows = records.decode_all([record for _, record in entries], shard.keyspace.width)
+        rows = records.decode_joined(b"".join([record for _, record in entries]), len(entries), shard.keyspace.width)
         yield [key[skip:] for key, _ in entries], rows
+
+
+@runtime_checkable
+class JoiningStore(Protocol):
+    """What a store also is, if it can hand over many small values at once, without an object for each."""
+
+    def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
+        """Return the key that follows the first `count` entries, and their values end to end. It may decline."""
 
 
 class Witness(Protocol):
@@ -129,6 +137,27 @@ class Versions:
                 yield from self._rewind(shard, page, start, page[0][-1] + AFTER, reverse, micros)
                 start = page[0][-1] + AFTER
         yield from self._rewind(shard, ([], []), start, end, reverse, micros)
+
+    def scan_rows(self, shard: Shard, start: bytes, end: bytes, first_limit: int, micros: int) -> Iterator[list[Row]]:
+        """Scan forwards without the keys. A long range that needs no rewinding then costs about a third less."""
+        store, space = shard.store, shard.prefix + _CURRENT
+        for keys, rows in self.scan(shard, start, end, False, first_limit, micros):
+            yield rows
+            if len(rows) == PAGE_ENTRIES and not self._is_written_since(shard, micros):
+                start = keys[-1] + AFTER
+                break
+        else:
+            return
+        if isinstance(store, JoiningStore):
+            while True:
+                fibers.checkpoint()
+                run = store.scan_joined(space + start, space + end, PAGE_ENTRIES)
+                if run is None or self._is_written_since(shard, micros):
+                    break
+                start = run[0][len(space) :]
+                yield records.decode_joined(run[1], PAGE_ENTRIES, shard.keyspace.width)
+        for _, rows in self.scan(shard, start, end, False, PAGE_ENTRIES, micros):
+            yield rows
 
     def wait_for_commits(self) -> None:
         """Wait for all that are pending now."""
@@ -200,6 +229,9 @@ class Versions:
             return []
         return [each for each, edits in commits.items() if each.micros <= micros and _has_any(edits, keys)]
 
+    def _is_written_since(self, shard: Shard, micros: int) -> bool:
+        return self._last_write_micros.get(shard.prefix, self._opened_micros) > micros
+
     def _has_deleted_since(self, shard: Shard, micros: int) -> bool:
         return self._last_delete_micros.get(shard.prefix, self._opened_micros) > micros
 
@@ -211,8 +243,7 @@ class Versions:
         """Turn the current rows of a range into those that it held at an earlier time."""
         keys, rows = page
         rewound: Iterator[Page] = iter([page] if rows else [])
-        is_written_since = self._last_write_micros.get(shard.prefix, self._opened_micros) > micros
-        if is_written_since and any(row[0] > micros for row in rows):
+        if self._is_written_since(shard, micros) and any(row[0] > micros for row in rows):
             rewound = spans.page_of(
                 (key, row if row[0] <= micros else _old_version(shard, key, micros))
                 for key, row in zip(keys, rows, strict=True)

@@ -198,8 +198,7 @@ class PathChooser:
             wanted = to_spans(ranges)
             if keyspace.late_null_parts:
                 wanted.sort(key=attrgetter("start"))
-            for _, found in reader.read(keyspace, wanted, columns, ordered, reverse, hint or PAGE_ENTRIES):
-                yield found
+            yield from reader.rows(keyspace, wanted, columns, ordered, reverse, hint or PAGE_ENTRIES)
 
         is_sorted = ordered or not keyspace.placed
         visit = self._visit(keyspace, reach, match.equal + match.ranged)
