@@ -11,29 +11,23 @@ This gives atomicity and no isolation. Until `commit` returns, the caller keeps 
 keeps readers from seeing one store's share without the others'.
 """
 
-import logging
-from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
 
 import msgspec
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
 from placemat.storage import keys
-from placemat.storage.errors import ConditionFailed, StoreClosed
+from placemat.storage.errors import ConditionFailed
+from placemat.storage.persistence import persist
 from placemat.storage.store import Batch, Entry, Store, pages
-
-T = TypeVar("T")
 
 _PREPARED = b"p"
 _DECISION = b"d"
 _COMMITTED = b"committed"
 _ABORTED = b"aborted"
-_RETRY_SECONDS = 0.5
-
-_log = logging.getLogger(__name__)
+_SUBJECT = "A commit across stores"
 
 
 class _Prepared(msgspec.Struct, array_like=True):
@@ -94,12 +88,12 @@ class TwoPhaseCommit:
         except StatusError:
             # On a shared store a commit that reports failure may still have landed, so only the record can say.
             # An embedded one knows, and so need not wait to write that record on a disk that is full.
-            if not coordinator.is_shared or not _persist(partial(self._settle, coordinator, commit_id)):
+            if not coordinator.is_shared or not persist(_SUBJECT, partial(self._settle, coordinator, commit_id)):
                 self._withdraw(commit_id, participants)
                 raise
         fibers.gather(
             [
-                partial(_persist, partial(store.commit, self._conclusion(commit_id, shares[store])))
+                partial(persist, _SUBJECT, partial(store.commit, self._conclusion(commit_id, shares[store])))
                 for store in participants
             ]
         )
@@ -141,18 +135,6 @@ class TwoPhaseCommit:
         for store in participants:
             with suppress(StatusError):  # A record left behind is harmless: recovery finds no decision to apply it.
                 store.commit(self._conclusion(commit_id, Batch()))
-
-
-def _persist(step: Callable[[], T]) -> T | None:
-    """Repeat a step that must happen for the outcome to be whole, unless its store has been removed."""
-    while True:
-        try:
-            return step()
-        except StoreClosed:
-            return None
-        except StatusError as error:
-            _log.warning("A commit across stores is waiting to finish. %s", error.message)
-            fibers.sleep(_RETRY_SECONDS)
 
 
 def _entries_under(store: Store, prefix: bytes) -> list[Entry]:
