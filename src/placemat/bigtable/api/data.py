@@ -37,6 +37,8 @@ from placemat.runtime.errors import InvalidArgument
 
 bigtable: Final = Package("google.bigtable.v2")
 
+UNPARSED_METHODS: Final = frozenset({"MutateRow", "MutateRows"})
+"""Those whose handlers take the bytes of their request."""
 MAX_READ_REQUEST_BYTES: Final = 512 << 10
 _REQUEST_STATS_FULL: Final = 2
 _PASS_ALL: Final = Filter()
