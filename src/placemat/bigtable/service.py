@@ -8,7 +8,7 @@ from placemat.bigtable.api.app_profiles import AppProfileApi
 from placemat.bigtable.api.authorized_view_admin import AuthorizedViewAdminApi
 from placemat.bigtable.api.backup_admin import BackupApi
 from placemat.bigtable.api.change_stream import ChangeStreamApi
-from placemat.bigtable.api.data import DataApi
+from placemat.bigtable.api.data import UNPARSED_METHODS, DataApi
 from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.api.instance_admin import InstanceAdminApi
 from placemat.bigtable.api.table_admin import TableAdminApi
@@ -44,7 +44,7 @@ def add_bigtable(host: Host) -> None:
     add_status(host.control, instances, tables)
     view_reads = add_sql_and_views(host, instances, tables)
     data = DataApi(instances, tables, authorized_views, view_reads, FilterCompiler(host.random), faults)
-    host.router.add(_DATA, data, unparsed={"MutateRow", "MutateRows"})
+    host.router.add(_DATA, data, unparsed=UNPARSED_METHODS)
     host.router.add(_DATA, ChangeStreamApi(tables))
     host.router.add(_TABLE_ADMIN, BackupApi(backups))
     host.router.add(_TABLE_ADMIN, TableAdminApi(host, tables))
