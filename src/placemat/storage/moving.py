@@ -4,7 +4,8 @@ Until the copy has been read back, the target holds a marker store. No server st
 second attempt empties it first.
 """
 
-from collections.abc import Callable, Iterator
+import re
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from hashlib import sha256
 
@@ -22,6 +23,14 @@ Progress = Callable[[str, str, int], None]
 _PAGES_IN_FLIGHT = 8
 
 
+class Source(Struct, frozen=True):
+    """A store to be copied. `place` is the full name of its cluster or partition, if it has one."""
+
+    name: str
+    place: str
+    pages: Iterator[list[Entry]]
+
+
 class Copied(Struct, frozen=True):
     store: str
     entries: int
@@ -34,6 +43,11 @@ def copy_stores(source: Stores, target: Stores, progress: Progress) -> list[Copi
     if not names:
         raise FailedPrecondition("The source holds no Placemat data.")
     places = places_of_stores(open_catalog_store(source))
+    sources = (Source(name, places.get(name, ""), pages(source.open(name), b"", AFTER_EVERY_KEY)) for name in names)
+    return copy_into(target, sources, progress)
+
+
+def copy_into(target: Stores, sources: Iterable[Source], progress: Progress) -> list[Copied]:
     left = target.names()
     if left and UNFINISHED_COPY not in left:
         raise FailedPrecondition("The target already holds Placemat data. Give an empty folder or database.")
@@ -43,9 +57,12 @@ def copy_stores(source: Stores, target: Stores, progress: Progress) -> list[Copi
         target.remove(name)
 
     copies = []
-    for name in names:
-        copy = target.create(name, places.get(name, ""))
-        sent = _summarise(name, _sending(source.open(name), copy), "Copying", progress)
+    for source in sources:
+        name = source.name
+        if not re.fullmatch("[a-z0-9-]{1,200}", name):  # It becomes the name of a file.
+            raise DataLoss(f"The source is damaged: {name[:200]!r} is not the name of a store.")
+        copy = target.create(name, source.place)
+        sent = _summarise(name, _sending(source.pages, copy), "Copying", progress)
         if _summarise(name, pages(copy, b"", AFTER_EVERY_KEY), "Checking", progress) != sent:
             raise DataLoss(f"The copy of store {name} differs from the source. Nothing in the source was changed.")
         copies.append(sent)
@@ -56,10 +73,10 @@ def finish_copy(target: Stores) -> None:
     target.remove(UNFINISHED_COPY)
 
 
-def _sending(source: Store, target: Store) -> Iterator[list[Entry]]:
+def _sending(entries_by_page: Iterator[list[Entry]], target: Store) -> Iterator[list[Entry]]:
     """Commits overlap with the reading of later pages, and so share their syncs."""
     commits: list[fibers.Future[None]] = []
-    for entries in pages(source, b"", AFTER_EVERY_KEY):
+    for entries in entries_by_page:
         batch = Batch()
         batch.writes = dict(entries)
         commits.append(fibers.start(partial(target.commit, batch)))

@@ -210,7 +210,7 @@ class Replicas:
                 for target in self.all
                 if source is not target
             ]
-            for link in set(existing.values()) - set(self.links):
+            for link in [link for link in existing.values() if link not in self.links]:
                 self._stop_job(link)
             wanted = {follower_name(replica.cluster.number) for replica in self.all}
             for replica in self.all:
@@ -252,7 +252,7 @@ class Replicas:
         tasks: dict[Link | None, Callable[[], None]] = {link: link.run for link in self.links}
         if self.links:
             tasks[None] = self._fold_forever
-        for owner in tasks.keys() - self._jobs.keys():
+        for owner in [owner for owner in tasks if owner not in self._jobs]:
             ended: fibers.Future[None] = fibers.Future()
             self._jobs[owner] = fibers.spawn(partial(_run, tasks[owner], ended)), ended
 
