@@ -21,7 +21,7 @@ from placemat.sql.catalog import Table, TableReference
 from placemat.sql.functions import registry
 from placemat.sql.functions.coercion import Argument, Source, supertype
 from placemat.sql.postgres import casts
-from placemat.sql.postgres.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Quantified, Renamed, SetCall
+from placemat.sql.postgres.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Quantified, Renamed, Row, SetCall
 from placemat.sql.postgres.typenames import TYPES
 from placemat.sql.syntax import tree
 from placemat.sql.types import BOOL, FLOAT32, FLOAT64, INT64, PG_NUMERIC, STRING, Kind, Type, array_of, struct_of
@@ -173,6 +173,8 @@ class PostgresAnalyser(Analyser):
                 return forms.negation(self.let(node, operand, within), node.negated)
             case Quantified():
                 return self._quantified(node, *self.expressions((node.operand, node.array), scope))
+            case Row():
+                raise self.unimplemented(node, "A row constructor")
             case Numbered():
                 array = self.settled(node.array, scope)
                 if array.type.kind is not Kind.ARRAY:

@@ -1,6 +1,6 @@
 """PostgreSQL's operators, operands and type names. Its special forms, such as `position(a IN b)`, become calls."""
 
-from placemat.sql.postgres.tree import Quantified
+from placemat.sql.postgres.tree import Quantified, Row
 from placemat.sql.postgres.typenames import TYPES, UNBUILT_TYPES
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.dialect import Precedence
@@ -114,9 +114,7 @@ class PostgresExpressions(QueryParser):
         at, contents = self.token.at, self.query_or_list()
         if isinstance(contents, tree.Query):
             return tree.Subquery(at, "SCALAR", contents)
-        if len(contents) > 1:
-            raise self.unimplemented("A row constructor", at)
-        return contents[0]
+        return Row(at, tuple(contents)) if contents[1:] else contents[0]
 
     def _array_operand(self) -> tree.Expression:
         at = self.advance().at

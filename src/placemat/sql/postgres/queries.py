@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from placemat.sql.postgres.expressions import PostgresExpressions
-from placemat.sql.postgres.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Renamed, SetCall
+from placemat.sql.postgres.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Renamed, Row, SetCall
 from placemat.sql.postgres.typenames import catalog_name
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.lexer import Kind
@@ -90,6 +90,11 @@ class PostgresQueries(PostgresExpressions):
     def _values_as_select(self) -> tree.Select:
         at, values = self.token.at, self.parenthesized_list(self.expression)
         return tree.Select(at, tuple(tree.Aliased(each.at, each, f"column{n}") for n, each in enumerate(values, 1)))
+
+    def select(self) -> tree.Select:
+        select = super().select()
+        keys = [key for each in select.group_by for key in (each.fields if isinstance(each, Row) else (each,))]
+        return replace(select, group_by=tuple(keys))
 
     def select_items(self) -> tuple[tree.SelectItem, ...]:
         return self.comma_list(self.select_item)

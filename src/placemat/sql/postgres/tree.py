@@ -12,6 +12,12 @@ class Quantified(tree.Expression, frozen=True):
     every: bool
 
 
+class Row(tree.Expression, frozen=True):
+    """`(a, b)`, which only GROUP BY takes."""
+
+    fields: tuple[tree.Expression, ...]
+
+
 class NamedUnnest(tree.Unnest, frozen=True):
     """`unnest(array) AS alias (column)`, or a function that returns a set. WITH ORDINALITY, it has two columns."""
 
