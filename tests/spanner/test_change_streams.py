@@ -237,6 +237,19 @@ def test_bad_reads_are_refused(server, world):
     assert "ExecuteStreamingSql" in failure(caller.sql, f"SELECT * FROM READ_Feed({valid})")
 
 
+def test_a_query_of_a_stream_can_be_unnested_planned_and_advised_on(server, world):
+    database = world.database(PLANT, "CREATE CHANGE STREAM Feed FOR Plant")
+    caller, start = Caller(server.address, database.name), write(database, "insert", "Plant", "id", (1,))
+    token = next(records(database, "Feed", start))[1]["child_partitions"][0]["token"]
+    sql = f"""SELECT change.mod_type FROM READ_Feed('{start}', '{start}', '{token}', 1000) AS feed,
+              UNNEST(feed.ChangeRecord) AS kinds, UNNEST(kinds.data_change_record) AS change"""
+    for mode, expected in enumerate([["INSERT"], [], ["INSERT"]]):
+        messages = list(caller.stubs.execute_streaming_sql(caller.sql_request(sql, query_mode=mode), timeout=20))
+        assert [value for message in messages for value in message.values] == expected
+        assert bool(messages[-1].stats.query_plan.plan_nodes) == bool(mode)
+    assert not [each for each in server.advise(database.name) if "Feed" in str(each) and "INDEX" in str(each)]
+
+
 def test_records_survive_a_restart_and_a_failed_commit_leaves_none(tmp_path):
     with placemat.Server(data=tmp_path) as server:
         database = World().database(PLANT, "CREATE CHANGE STREAM Feed FOR Plant")

@@ -279,6 +279,8 @@ def _plan(request: Message, scope: Scope, layout: Layout) -> Result:
 
 def _add_advice(stats: Message, sql: str, statement: Query | Change, scope: Scope) -> None:
     """Each candidate index means planning the query again, so a very large one gets no advice."""
+    if scope.rights is not None:
+        return  # Advice could name tables and columns that the role may not see.
     if isinstance(statement, Query) and 0 < len(statement.tables) <= _MAX_ADVISED_TABLES and len(sql) <= MAX_SQL_CHARS:
         from placemat.spanner.advice.adviser import Adviser  # Most servers are never asked for a plan.
 

@@ -65,7 +65,7 @@ class Feeds:
         self, stream: ChangeStream, start_micros: int, end_micros: int, heartbeat_seconds: float, position: bytes
     ) -> Iterator[Step]:
         """Yield what is committed from the start to the end, both included, leaving out what is before `position`."""
-        if 0 < len(position) < _TIME_BYTES:
+        if 0 < len(position) < _TIME_BYTES or start_micros < 0:
             raise InvalidArgument("resume_token is not one that this server gave out.")
         shared, position = self._shared, max(position, time_bytes(start_micros))
         heartbeat_at = monotonic() + heartbeat_seconds

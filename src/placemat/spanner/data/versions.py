@@ -21,7 +21,7 @@ sees part of a commit, and never waits for one that does not concern it.
 """
 
 from collections.abc import Callable, Iterator
-from typing import Final, Protocol, runtime_checkable
+from typing import Final, Protocol
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
@@ -39,6 +39,7 @@ _CURRENT: Final = b"c"
 _DELETED: Final = b"d"
 _REPLACED: Final = b"h"
 _TIME_BYTES: Final = 8
+_JOINED_ROWS = 512
 
 
 def time_bytes(micros: int) -> bytes:
@@ -63,12 +64,11 @@ def scan_latest(
         yield [key[skip:] for key, _ in entries], rows
 
 
-@runtime_checkable
-class JoiningStore(Protocol):
-    """What a store also is, if it can hand over many small values at once, without an object for each."""
+_ScanJoined = Callable[[bytes, bytes, int], Entry | None]
+"""What a store may have as `scan_joined(start, end, count)`, to hand over many small values without an object for each.
 
-    def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
-        """Return the key that follows the first `count` entries, and their values end to end. It may decline."""
+It returns the key that follows the first `count` entries, and their values end to end. It may decline.
+"""
 
 
 class Witness(Protocol):
@@ -148,14 +148,15 @@ class Versions:
                 break
         else:
             return
-        if isinstance(store, JoiningStore):
+        scan_joined: _ScanJoined | None = getattr(store, "scan_joined", None)
+        if scan_joined is not None:
             while True:
                 fibers.checkpoint()
-                run = store.scan_joined(space + start, space + end, PAGE_ENTRIES)
+                run = scan_joined(space + start, space + end, _JOINED_ROWS)
                 if run is None or self._is_written_since(shard, micros):
                     break
                 start = run[0][len(space) :]
-                yield records.decode_joined(run[1], PAGE_ENTRIES, shard.keyspace.width)
+                yield records.decode_joined(run[1], _JOINED_ROWS, shard.keyspace.width)
         for _, rows in self.scan(shard, start, end, False, PAGE_ENTRIES, micros):
             yield rows
 

@@ -126,7 +126,7 @@ class SqliteStore:
         return self._recent.overlay(page, start, end, reverse, limit, max_bytes) if self._recent.values else page
 
     def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
-        """As `JoiningStore` says."""
+        """Return the key after the first `count` entries and their values end to end, if that is cheap."""
         try:
             run = self._reader.scan_joined(start, end, count)
         except apsw.Error as error:
