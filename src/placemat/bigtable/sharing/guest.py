@@ -6,7 +6,7 @@ from time import monotonic
 from typing import NoReturn
 
 from placemat.bigtable import names
-from placemat.bigtable.api.data import DataApi
+from placemat.bigtable.api.data import UNPARSED_METHODS, DataApi
 from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.edits import CommitClock
 from placemat.bigtable.faults import EntryFaults
@@ -32,7 +32,7 @@ def add_bigtable_guest(host: Host) -> None:
     borrowed, at_home = _Borrowed(host), _AtHome()
     instances = Instances(host.catalog, host.real_latency, 0)
     data = DataApi(instances, borrowed, at_home, at_home, FilterCompiler(host.random), EntryFaults(host))
-    host.router.add(_SERVICE, data, unparsed={"MutateRow", "MutateRows"}, only=_METHODS)
+    host.router.add(_SERVICE, data, unparsed=UNPARSED_METHODS, only=_METHODS)
     host.control.on(Recall, borrowed.give_back)
 
 
