@@ -14,6 +14,7 @@ WORKDIR /data
 VOLUME /data
 EXPOSE 8086 9010 9020
 HEALTHCHECK --interval=2s --start-period=5m \
-    CMD ["python", "-c", "import http.client as h; c = h.HTTPConnection('127.0.0.1', 9020); c.request('GET', '/healthz'); exit(c.getresponse().status != 200)"]
+    CMD ["python", "-c", "import os, ssl, urllib.request as u; s = 's' * ('PLACEMAT_TLS_KEY' in os.environ); u.build_opener(u.ProxyHandler({}), u.HTTPSHandler(context=ssl._create_unverified_context())).open(f'http{s}://127.0.0.1:9020/healthz')"]
 ENTRYPOINT ["placemat"]
-CMD ["serve"]
+# With TLS and tokens, replace this by plain `serve`. docs/security.md says how.
+CMD ["serve", "--allow-anonymous"]

@@ -26,6 +26,7 @@ COMPILED = [
     "storage/sqlite/store",
     "rpc/call",
     "rpc/connection",
+    "rpc/door",
     "rpc/framing",
     "rpc/router",
     "bigtable/api/data",

@@ -39,7 +39,7 @@ def test_a_cancelled_stream_cleans_up_at_once(by_closing):
             ended.append(True)
 
     router, method = serving(endless)
-    responses = LocalCall(router, "/Test/Run", []).responses(b"")
+    responses = LocalCall(router, "/Test/Run", [], None).responses(b"")
     next(responses)
     if by_closing:
         responses.close()
@@ -54,8 +54,8 @@ def test_a_cancelled_stream_cleans_up_at_once(by_closing):
 def test_a_bug_is_logged_and_told_as_internal(caplog):
     router, _ = serving(lambda request, call: 1 / 0)
     with pytest.raises(Internal, match="ZeroDivisionError"):
-        list(LocalCall(router, "/Test/Run", []).responses(b""))
+        list(LocalCall(router, "/Test/Run", [], None).responses(b""))
     assert "ZeroDivisionError" in caplog.text
     caplog.clear()
     with pytest.raises(Unimplemented, match="Test/Walk"):
-        list(LocalCall(router, "/Test/Walk", []).responses(b""))
+        list(LocalCall(router, "/Test/Walk", [], None).responses(b""))

@@ -40,6 +40,8 @@ def _last_call(instances: Instances, request: LastCall) -> CallTrace | None:
     if instance is None or instance.last_call is None:
         return None
     call, cluster = instance.last_call
+    if not request.means(call):
+        return None
     region = call.region or instance.record.clusters[0].region
     milliseconds = round_trip_ms(region, cluster.region)
     method = (call.header(b":path") or b"").rpartition(b"/")[2].decode()

@@ -9,6 +9,7 @@ from typing import Annotated, Any, get_type_hints
 
 from typer import Context, Option
 
+from placemat.rpc.limits import Limits
 from placemat.server.settings import Latency
 
 CONFIG_FILE = Path("placemat.toml")
@@ -24,7 +25,7 @@ def _read_config(context: Context, given: Path | None) -> None:
 
     kinds = {name.replace("_", "-"): kind for name, kind in get_type_hints(serve).items() if name not in _NOT_IN_FILE}
     file = TomlFile(given or CONFIG_FILE)
-    settings = file.convert_table(kinds | {"stores": dict[str, str]}, file.values)
+    settings = file.convert_table(kinds | {"stores": dict[str, str], "limits": Limits}, file.values)
     context.default_map = {key.replace("-", "_"): value for key, value in settings.items()}
 
 

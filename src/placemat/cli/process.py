@@ -4,9 +4,19 @@ import gc
 import logging
 import resource
 import sys
+import traceback
 from pathlib import Path
+from typing import Any
 
 _OPEN_FILES = 10_240
+
+
+class DiscreetFormatter(logging.Formatter):
+    """Shows where an exception was raised and its type, but not its message, which may quote stored values."""
+
+    def formatException(self, exc_info: Any) -> str:  # noqa: N802
+        error_type, _, trace = exc_info
+        return f"Traceback (most recent call last):\n{''.join(traceback.format_tb(trace))}{error_type.__name__}"
 
 
 def prepare_process(round_trips: Path | None, verbose: bool) -> None:
@@ -16,7 +26,9 @@ def prepare_process(round_trips: Path | None, verbose: bool) -> None:
         from placemat.geo.round_trips import read_round_trips
 
         use_round_trips(read_round_trips(round_trips))
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    handler = logging.StreamHandler()
+    handler.setFormatter(DiscreetFormatter("%(asctime)s %(levelname)s %(message)s"))
+    logging.basicConfig(handlers=[handler])
     if verbose:
         logging.getLogger("placemat").setLevel(logging.INFO)
     _allow_many_files()

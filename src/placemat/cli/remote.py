@@ -1,9 +1,12 @@
 """A running server, as the commands reach it."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TypeVar
 
+import grpc
 import msgspec
 
 from placemat.cli.wording import printable
@@ -11,11 +14,27 @@ from placemat.client.channel import Caller
 from placemat.client.grpc_channel import GrpcChannel
 from placemat.client.session import Session, open_session
 from placemat.client.targets import resolve
-from placemat.runtime.errors import StatusError
+from placemat.runtime.errors import InvalidArgument, StatusError
+from placemat.server.files import read_text
+from placemat.server.security import is_loopback
 from placemat.sql.dialect import Dialect
 from placemat.testing.controls import Controls
 
 T = TypeVar("T")
+
+
+def channel_to(endpoint: str) -> GrpcChannel:
+    """The token comes from a variable, as other users of a machine can see flags."""
+    address, token = endpoint.removeprefix("https://"), os.environ.get("PLACEMAT_TOKEN", "").strip() or None
+    if token and not (token.isascii() and token.isprintable()):
+        raise InvalidArgument("PLACEMAT_TOKEN must be printable ASCII.")
+    if address != endpoint:
+        authority = os.environ.get("PLACEMAT_TLS_CA")
+        roots = read_text(Path(authority)).encode() if authority else None
+        return GrpcChannel(address.rstrip("/"), token, grpc.ssl_channel_credentials(roots))
+    if token and not is_loopback(address.rpartition(":")[0].strip("[]")):
+        raise InvalidArgument(f"PLACEMAT_TOKEN is not sent to another machine without TLS. Use https://{address}.")
+    return GrpcChannel(address, token)
 
 
 class Remote(Controls):
@@ -23,7 +42,7 @@ class Remote(Controls):
         self._address = address
 
     def _ask(self, request: msgspec.Struct, answer_type: type[T]) -> list[T]:
-        with GrpcChannel(self._address) as channel:
+        with channel_to(self._address) as channel:
             return Caller(channel).ask(request, answer_type)
 
 
@@ -33,7 +52,7 @@ def session_with(
 ) -> Iterator[Session]:
     try:
         with (
-            GrpcChannel(address) as channel,
+            channel_to(address) as channel,
             open_session(channel, resolve(channel, target, create), region) as session,
         ):
             yield session

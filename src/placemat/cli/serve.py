@@ -9,6 +9,7 @@ from typing import Annotated
 from typer import Context, Option
 
 from placemat.cli import options
+from placemat.rpc.limits import Limits
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.server.settings import (
     DEFAULT_DATA_FOLDER,
@@ -55,6 +56,19 @@ def serve(
     allow_host: Annotated[
         list[str] | None, Option(metavar="NAME", help="Answer HTTP under this host name too. May be repeated.")
     ] = None,
+    tls_certificate: Annotated[
+        Path | None, Option(metavar="FILE", help="Serve every port over TLS, with this PEM certificate chain.")
+    ] = None,
+    tls_key: Annotated[Path | None, Option(metavar="FILE", help="The certificate's private key.")] = None,
+    tls_ca: Annotated[
+        Path | None, Option(metavar="FILE", help="The authority that vouches for the other servers on the store.")
+    ] = None,
+    tokens: Annotated[
+        Path | None, Option(metavar="FILE", help="Admit only the holders of these tokens, and enforce IAM policies.")
+    ] = None,
+    allow_anonymous: Annotated[
+        bool, Option(show_default=False, help="Listen beyond loopback without TLS and tokens, open to anyone.")
+    ] = False,
     region: Annotated[
         list[str] | None,
         Option(
@@ -104,6 +118,12 @@ def serve(
         ports=ports,
         http_port=(0 if port == 0 else DEFAULT_HTTP_PORT) if http_port is None else http_port,
         http_hosts=tuple(allow_host or ()),
+        tls_certificate=tls_certificate,
+        tls_key=tls_key,
+        tls_ca=tls_ca,
+        tokens=tokens,
+        allow_anonymous=allow_anonymous,
+        limits=options.file_setting(context, "limits") or Limits(),
         region_ports=_region_ports(region or [], ports[0]),
         real_latency=latency == "real",
         strict=strict,
@@ -161,11 +181,14 @@ def _write_ready_file(path: Path, addresses: Addresses) -> None:
 
 
 def _greeting(settings: Settings, addresses: Addresses) -> str:
+    # Under the emulator variables, Google's clients use neither TLS nor a token.
+    ways_in = {"BIGTABLE_EMULATOR_HOST": addresses.grpc[-1], "SPANNER_EMULATOR_HOST": addresses.grpc[0]}
+    if settings.tls_certificate or settings.tokens:
+        ways_in = {"PLACEMAT_ENDPOINT": settings.endpoint(addresses.grpc[0])}
     return "\n".join(
         [
             f"Placemat is ready, with its data in {settings.data or ('PostgreSQL' if settings.store else 'memory')}.",
-            f"  export BIGTABLE_EMULATOR_HOST={addresses.grpc[-1]}",
-            f"  export SPANNER_EMULATOR_HOST={addresses.grpc[0]}",
+            *(f"  export {variable}={address}" for variable, address in ways_in.items()),
             *(f"Callers of {address} are in {name}." for name, address in addresses.regions.items()),
             f"Console: {addresses.http}",
         ]

@@ -1,5 +1,6 @@
 """A channel to a server's gRPC port. Several threads may share one."""
 
+import re
 from collections.abc import Generator, Mapping
 from typing import Self
 
@@ -8,12 +9,14 @@ import grpc
 from placemat.runtime.errors import Unavailable, error_of
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
+_TLS_FAILURE = re.compile("(ssl|tls) handshake|verification", re.IGNORECASE)
 
 
 class GrpcChannel:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, token: str | None = None, tls: grpc.ChannelCredentials | None = None) -> None:
         self._address = address
-        self._channel = grpc.insecure_channel(address, _OPTIONS)
+        self._credentials = [("authorization", f"Bearer {token}")] if token else []
+        self._channel = grpc.secure_channel(address, tls, _OPTIONS) if tls else grpc.insecure_channel(address, _OPTIONS)
 
     def __enter__(self) -> Self:
         return self
@@ -22,13 +25,16 @@ class GrpcChannel:
         self._channel.close()
 
     def call(self, path: str, request: bytes, headers: Mapping[str, str]) -> Generator[bytes, None, Mapping[str, str]]:
-        responses = self._channel.unary_stream(path)(request, metadata=tuple(headers.items()))
+        responses = self._channel.unary_stream(path)(request, metadata=(*headers.items(), *self._credentials))
         try:
             yield from responses
             return dict(responses.trailing_metadata())
         except grpc.RpcError as error:
             if error.code() == grpc.StatusCode.UNAVAILABLE and "failed to connect" in error.details():
-                raise Unavailable(f"No Placemat server answers at {self._address}.") from None
+                hint = (
+                    " Its certificate is not trusted, or it has no TLS." if _TLS_FAILURE.search(error.details()) else ""
+                )
+                raise Unavailable(f"No Placemat server answers at {self._address}.{hint}") from None
             raise error_of(error.code().name, error.details()) from None
         finally:
             responses.cancel()

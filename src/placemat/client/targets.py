@@ -9,7 +9,7 @@ from placemat.client.channel import DATABASE_ADMIN, SPANNER_INSTANCE_ADMIN, Call
 from placemat.client.statements import quote
 from placemat.rpc import control_requests
 from placemat.rpc.control import find_target
-from placemat.runtime.errors import AlreadyExists, NotFound
+from placemat.runtime.errors import AlreadyExists, NotFound, PermissionDenied
 from placemat.sql.dialect import Dialect
 
 DIALECTS = {"googlesql": Dialect.SPANNER, "postgresql": Dialect.POSTGRESQL, "bigtable": Dialect.BIGTABLE}
@@ -54,6 +54,10 @@ def resolve(channel: Channel, name: str, create: Dialect | None = None) -> Targe
         return Target(name, Dialect.BIGTABLE)  # An instance springs up when it is first used.
     try:
         database = caller.call(DATABASE_ADMIN, "GetDatabase", name=name)
+    except PermissionDenied:  # Those who may run SQL in a database need not have the right to get it.
+        if listed := [target for target in list_targets(channel) if target.name == name]:
+            return listed[0]
+        raise
     except NotFound:
         if create is None:
             raise

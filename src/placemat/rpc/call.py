@@ -14,8 +14,10 @@ Header = tuple[bytes, bytes]
 
 @final
 class Call:
-    def __init__(self, headers: tuple[Any, ...], port_region: str | None) -> None:
+    def __init__(self, headers: tuple[Any, ...], port_region: str | None, principal: str | None = None) -> None:
         self.headers = headers
+        # Whose policies hold the call back, such as `user:ada@example.com`. With None, it has all rights.
+        self.principal = principal
         # Sent with the status, whether the call succeeds or fails.
         self.trailers: list[Header] = []
         # Told how many seconds the call took, and how it failed.
@@ -23,11 +25,6 @@ class Call:
         named_region = self.header(b"placemat-region")
         # Where the caller is, if it has said so or dialled a region's port. The name is not yet validated.
         self.region = port_region if named_region is None else named_region.decode("latin-1")
-
-    def principal(self) -> str | None:
-        """Who the caller says it is, such as `user:ada@example.com`."""
-        principal = self.header(b"placemat-principal")
-        return None if principal is None else principal.decode("latin-1")
 
     def header(self, name: bytes) -> bytes | None:
         # Searching a dozen names a few times costs less than hashing them all.

@@ -38,11 +38,14 @@ class Control:
         return [answer for answer in answers if answer is not None]
 
     def _serve(self, request_type: type[R], data: bytes, call: Call) -> bytes:
-        try:
-            request = msgspec.json.decode(data, type=request_type)
-        except msgspec.DecodeError as error:
-            raise InvalidArgument(f"Invalid {request_type.__name__} request: {error}") from None
-        return msgspec.json.encode(self.ask(request))
+        return msgspec.json.encode(self.ask(decode_request(request_type, data)))
+
+
+def decode_request(request_type: type[R], data: bytes) -> R:
+    try:
+        return msgspec.json.decode(data, type=request_type)
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
+        raise InvalidArgument(f"Invalid {request_type.__name__} request: {error}") from None
 
 
 def find_target(target: str, names: Iterable[str]) -> str | None:

@@ -54,17 +54,16 @@ def unframe(body: bytes) -> bytes:
     return body[PREFIX_BYTES:]
 
 
-def decompress(message: bytes, encoding: bytes) -> bytes:
+def decompress(message: bytes, encoding: bytes, limit_bytes: int) -> bytes:
+    """Stop one byte past the limit, and leave it to the caller to refuse that."""
     if encoding not in (b"gzip", b"deflate"):
         raise Unimplemented(f"The compression {encoding.decode('latin-1')!r} is not implemented. Use gzip or deflate.")
     decompressor = zlib.decompressobj(_GZIP_OR_ZLIB_HEADER)
     try:
-        plain = decompressor.decompress(message, MAX_REQUEST_BYTES + 1)
+        plain = decompressor.decompress(message, limit_bytes + 1)
     except zlib.error as error:
         raise InvalidArgument(f"The request cannot be decompressed: {error}") from error
-    if len(plain) > MAX_REQUEST_BYTES:
-        raise too_large()
-    if not decompressor.eof:
+    if len(plain) <= limit_bytes and not decompressor.eof:
         raise InvalidArgument("The request cannot be decompressed: it is cut short.")
     return plain
 

@@ -4,12 +4,13 @@ from collections.abc import Callable, Iterator
 
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, Package
-from placemat.rpc.router import Router
+from placemat.rpc.router import Router, allow_anyone
 from placemat.runtime import fibers
 from placemat.runtime.errors import NotFound
 
 health = Package("grpc.health.v1")
 
+_SERVICE = "grpc.health.v1.Health"
 _WATCH_SECONDS = 1.0
 
 
@@ -17,7 +18,9 @@ class Health:
     def __init__(self, router: Router, is_well: Callable[[], bool]) -> None:
         self._is_well = is_well
         self._router = router
-        router.add("grpc.health.v1.Health", self)
+        router.add(_SERVICE, self)
+        for method in ("Check", "Watch"):
+            router.guards[f"/{_SERVICE}/{method}".encode()] = allow_anyone
 
     def check(self, request: Message, call: Call) -> Message:
         if not self._serves(request.service):

@@ -1,21 +1,22 @@
 """IAM policies, and the one place where a call's permissions are checked.
 
-A call that names its caller in the `placemat-principal` header may do only what the policies on its resource, and on
-that resource's ancestors, grant to that caller. A call that names nobody may do anything. So this lets a team test
-its policies; it does not protect a server, as the header is taken on trust.
+A call that has a principal may do only what the policies on its resource, and on that resource's ancestors, grant to
+that principal. `door.py` says where a call gets one. Each product has policies of its own, as the two products'
+instances can have the same name.
+
+What has been granted is remembered until the catalog next changes, so a check is usually one look-up in a set.
 """
 
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from hashlib import blake2b
-
-from google.protobuf import message_factory
+from operator import attrgetter
 
 from placemat.rpc.call import Call
 from placemat.rpc.conditions import parse_condition
-from placemat.rpc.messages import Message, Package, pool, refuse_unbuilt
+from placemat.rpc.messages import Message, Package, pool, refuse_unbuilt, texts_parser
 from placemat.rpc.router import Router
 from placemat.runtime import fibers
 from placemat.runtime.errors import Aborted, InvalidArgument, NotFound, PermissionDenied
@@ -26,38 +27,88 @@ iam = Package("google.iam.v1")
 
 Needs = Callable[[Message], Iterable[tuple[str, str]]]
 """Yields each permission that a request needs, with the resource on which it is needed."""
+Allows = Callable[[str, str, str], bool]
+"""Takes a principal, a permission and a resource."""
 
 _MEMBER = re.compile(r"(user|serviceAccount|group|domain|principal|principalSet):.+")
 # No call defines a custom role, so one is known by its id, which is the one permission that it holds.
 _CUSTOM_ROLE = re.compile(r"projects/[^/]+/roles/([a-z]+\.[a-zA-Z]+\.[a-zA-Z]+)")
 _MAX_NAME_PARTS = 8
+_MAX_NAME_LENGTH = 2048  # Far more than that of any resource.
+_REMEMBERED_GRANTS = 8192
 _MAX_MEMBERS = 1500
 _UNSET_ETAG = b"\x00\x20\x01"  # What Google gives for a policy that was never set.
 
 
+def needs_from(product: str, text: str) -> Needs:
+    """Read needs such as `tables.create@parent backups.restore@backup`: a permission, and the field that names where.
+
+    In a permission, `*` stands for that resource's collection. A field that ends in `/..` means the resource's parent.
+    Of fields joined by `|`, each that is set counts.
+    """
+    needs = [
+        (f"{product}.{permission}", [attrgetter(name) for name in fields.removesuffix("/..").split("|")], fields)
+        for permission, fields in (need.split("@") for need in text.split())
+    ]
+
+    def of_request(request: Message) -> Iterator[tuple[str, str]]:
+        for permission, getters, fields in needs:
+            for name in [name for get in getters if (name := get(request))] or [""]:
+                resource = parent_of(name) if fields.endswith("/..") else name
+                yield permission.replace("*", collection_of(resource)), resource
+
+    return of_request
+
+
+def collection_of(resource: str) -> str:
+    return resource.rpartition("/")[0].rpartition("/")[2][:64]
+
+
+def parent_of(resource: str) -> str:
+    return resource.rsplit("/", 2)[0]
+
+
 class Iam:
-    def __init__(self, catalog: Catalog, router: Router) -> None:
+    def __init__(self, catalog: Catalog, router: Router, product: str) -> None:
         self._catalog = catalog
         self._router = router
-        self._policies = catalog.records("iam policy", bytes)
+        self._policies = catalog.records(f"{product} policy", bytes)
         self._roles: dict[str, Sequence[str]] = {"roles/owner": ["*"]}
+        self._granted: set[tuple[str, str, str]] = set()
+        self._granted_at_commit = catalog.commits
+        self.operation_permission: Callable[[str, str], str] = lambda verb, collection: f"{product}.operations.{verb}"
+        """Gives what it takes to get, list, cancel or delete the operations of a resource in a collection."""
 
     def define_roles(self, roles: Mapping[str, Sequence[str]]) -> None:
         """Give each role its permissions, as patterns such as `bigtable.tables.*`."""
         self._roles.update(roles)
 
-    def protect(self, service_name: str, needs: Mapping[str, Needs]) -> None:
+    def protect(self, service_name: str, needs: Mapping[str, Needs], allows: Allows | None = None) -> None:
         """Check a service's calls, by method name. The router refuses a principal any method that is left out."""
         for method in pool.FindServiceByName(service_name).methods:
             if method.name in needs:
-                guard = partial(self._authorize, method.input_type, needs[method.name])
+                guard = partial(_guard, method.input_type, needs[method.name], allows or self.allows)
                 self._router.guards[f"/{service_name}/{method.name}".encode()] = guard
 
     def allows(self, principal: str | None, permission: str, resource: str) -> bool:
         if principal is None:
             return True
+        if self._granted_at_commit != self._catalog.commits or len(self._granted) > _REMEMBERED_GRANTS:
+            self._granted, self._granted_at_commit = set(), self._catalog.commits
+        # If the catalog changes while the policies are being read, the answer goes into a set that is then dropped.
+        granted, grant = self._granted, (principal, permission, resource)
+        if grant in granted:
+            return True
+        is_granted = self._is_granted(principal, permission, resource)
+        scope = self._catalog.scope
+        # Another instance's policies are changed by its own home, unknown to this catalog.
+        if is_granted and len(resource) <= _MAX_NAME_LENGTH and f"{resource}/".startswith(f"{scope}/" if scope else ""):
+            granted.add(grant)
+        return is_granted
+
+    def _is_granted(self, principal: str, permission: str, resource: str) -> bool:
         identities = {principal, f"domain:{principal.rpartition('@')[2]}"}
-        parts = resource.split("/", _MAX_NAME_PARTS)
+        parts = resource[:_MAX_NAME_LENGTH].split("/", _MAX_NAME_PARTS)
         return any(
             fnmatchcase(permission, pattern)
             for length in range(2, len(parts) + 1, 2)
@@ -95,13 +146,6 @@ class Iam:
         self._policies.delete(batch, resource)
         for name, _ in self._policies.items(f"{resource}/"):
             self._policies.delete(batch, name)
-
-    def _authorize(self, request_type: Message, needs: Needs, principal: str, data: bytes) -> None:
-        for permission, resource in needs(message_factory.GetMessageClass(request_type).FromString(data)):
-            if not self.allows(principal, permission, resource):
-                raise PermissionDenied(
-                    f"Access denied. {principal[:200]} is missing IAM permission {permission} on {resource[:500]}."
-                )
 
     def _patterns(self, role: str) -> Sequence[str]:
         custom = _CUSTOM_ROLE.fullmatch(role)
@@ -154,14 +198,26 @@ class IamApi:
             self._check_exists(request.resource)
         except NotFound:  # Anyone may ask, so the answer must not tell what exists.
             return iam.TestIamPermissionsResponse()
-        held = [name for name in request.permissions if self._iam.allows(call.principal(), name, request.resource)]
+        held = [name for name in request.permissions if self._iam.allows(call.principal, name, request.resource)]
         return iam.TestIamPermissionsResponse(permissions=held)
+
+
+def denial(principal: str, permission: str, resource: str) -> PermissionDenied:
+    return PermissionDenied(
+        f"Access denied. {principal[:200]} is missing IAM permission {permission} on {resource[:500]}."
+    )
+
+
+def _guard(request_type: Message, needs: Needs, allows: Allows, principal: str, request: Message) -> None:
+    for permission, resource in needs(texts_parser(request_type)(request) if isinstance(request, bytes) else request):
+        if not allows(principal, permission, resource):
+            raise denial(principal, permission, resource)
 
 
 def _is_in_force(binding: Message, permission: str, resource: str) -> bool:
     if not binding.HasField("condition"):
         return True
-    service, collection = permission.partition(".")[0], resource.rpartition("/")[0].rpartition("/")[2]
+    service, collection = permission.partition(".")[0], collection_of(resource)
     host = "bigtableadmin" if service == "bigtable" else service
     resource_type = f"{host}.googleapis.com/{collection[:1].upper()}{collection[1:-1]}"
     return parse_condition(binding.condition.expression)(resource, resource_type)

@@ -3,10 +3,13 @@
 import os
 import socket
 from asyncio import Server
+from collections.abc import Callable
 from functools import partial
+from ssl import SSLContext
 from typing import Any
 
 from placemat.rpc.connection import Connection
+from placemat.rpc.door import HANDSHAKE_SECONDS, Door
 from placemat.rpc.router import Router
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
@@ -23,21 +26,30 @@ def bind(host: str, port: int) -> tuple[socket.socket, str]:
     except OSError as error:
         cause = os.strerror(error.errno) if error.errno and error.errno > 0 else "the host name is unknown"
         raise FailedPrecondition(f"Cannot listen on {shown_host}:{port}: {cause}.") from error
+    # Connections inherit this, by which the system notices in the end that a client's machine has gone.
+    bound.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
     return bound, f"{shown_host}:{bound.getsockname()[1]}"
 
 
+def accept(bound: socket.socket, connect: Callable[[], Any], tls: SSLContext | None) -> Server:
+    """Give each client of a listening socket a protocol that `connect` makes."""
+    loop, patience = fibers.current().scheduler.loop, None if tls is None else HANDSHAKE_SECONDS
+    return fibers.wait_for(
+        loop.create_server(connect, sock=bound, backlog=_BACKLOG, ssl=tls, ssl_handshake_timeout=patience)
+    )
+
+
 class Listeners:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, door: Door) -> None:
         self._router = router
+        self._door = door
         self._servers: list[Server] = []
-        self._connections: set[Connection] = set()
 
     def listen(self, host: str, port: int, region: str | None = None) -> str:
         """Accept calls on `port`, or on a free one if that is 0, and return the address as `host:port`."""
         bound, address = bind(host, port)
-        scheduler = fibers.current().scheduler
-        connect: Any = partial(Connection, self._router, scheduler, region, self._connections)
-        self._servers.append(fibers.wait_for(scheduler.loop.create_server(connect, sock=bound, backlog=_BACKLOG)))
+        connect = partial(Connection, self._router, self._door, fibers.current().scheduler, region)
+        self._servers.append(accept(bound, connect, self._door.tls.for_grpc if self._door.tls else None))
         return address
 
     def stop_accepting(self) -> None:
@@ -45,5 +57,6 @@ class Listeners:
             server.close()
 
     def hang_up(self) -> None:
-        for connection in list(self._connections):
-            connection.close()
+        for connection in list(self._door.connections):
+            if isinstance(connection, Connection):
+                connection.close()

@@ -14,12 +14,12 @@ from placemat.runtime.errors import Cancelled
 
 
 class LocalCall:
-    """One call of a method, such as `/google.spanner.v1.Spanner/Commit`."""
+    """One call of a method, such as `/google.spanner.v1.Spanner/Commit`. With no `principal` it has all rights."""
 
-    def __init__(self, router: Router, path: str, headers: Iterable[Header]) -> None:
+    def __init__(self, router: Router, path: str, headers: Iterable[Header], principal: str | None) -> None:
         self._router = router
         self._path = path.encode()
-        self._call = Call(((b":path", self._path), *headers), None)
+        self._call = Call(((b":path", self._path), *headers), None, principal)
 
     @property
     def trailers(self) -> dict[str, str]:
@@ -53,10 +53,12 @@ class LocalCall:
 class LocalChannel:
     """What `placemat.client` takes in place of a connection."""
 
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, principal: str | None = None) -> None:
         self._router = router
+        self._principal = principal
 
     def call(self, path: str, request: bytes, headers: Mapping[str, str]) -> Generator[bytes, None, Mapping[str, str]]:
-        call = LocalCall(self._router, path, [(name.encode(), value.encode()) for name, value in headers.items()])
+        pairs = [(name.encode(), value.encode()) for name, value in headers.items()]
+        call = LocalCall(self._router, path, pairs, self._principal)
         yield from call.responses(request)
         return call.trailers

@@ -6,11 +6,13 @@
 They live in a pool of their own, so a server embedded in a client's process does not clash with the client's classes.
 """
 
+from collections.abc import Callable
+from functools import cache
 from importlib.resources import files
 from typing import Any
 
 from google.protobuf import descriptor_pool, message_factory
-from google.protobuf.descriptor_pb2 import FileDescriptorSet
+from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
 
 from placemat.runtime.errors import StatusError, Unimplemented
@@ -44,6 +46,18 @@ class Package:
 
 protobuf = Package("google.protobuf")
 google_rpc = Package("google.rpc")
+
+
+@cache
+def texts_parser(message_type: Any) -> Callable[[bytes], Message]:
+    """Return what reads only a message's own text fields, such as names, and passes over all that is nested."""
+    file = FileDescriptorProto(name="texts.proto", syntax="proto3")
+    texts = file.message_type.add(name="Texts")
+    for field in message_type.fields:
+        if field.type == field.TYPE_STRING:
+            texts.field.add(name=field.name, number=field.number, type=field.type)
+    parse: Callable[[bytes], Message] = message_factory.GetMessages([file])["Texts"].FromString
+    return parse
 
 
 def pack(message: Message) -> Message:

@@ -1,6 +1,6 @@
 """Long-running operations: their durable records, and the `google.longrunning.Operations` service."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from heapq import merge
 from operator import itemgetter
 from time import monotonic
@@ -8,14 +8,16 @@ from time import monotonic
 from placemat.rpc import paging
 from placemat.rpc.call import Call
 from placemat.rpc.filters import parse_filter
+from placemat.rpc.iam import Iam, collection_of, denial, parent_of
 from placemat.rpc.messages import Message, Package, micros_of, pack, protobuf, status_of
-from placemat.rpc.router import Router
+from placemat.rpc.router import Router, allow_anyone
 from placemat.runtime.errors import NotFound, StatusError, Unimplemented
 from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch
 
 longrunning = Package("google.longrunning")
 
+_SERVICE = "google.longrunning.Operations"
 _BRIEF_WAIT_SECONDS = 0.5
 _DEFAULT_WAIT_SECONDS = 60.0
 
@@ -72,9 +74,12 @@ class Operations:
     def wait(self, name: str, timeout_seconds: float) -> Message:
         """Return the operation once it is done, or as it stands after the timeout."""
         give_up_at = monotonic() + timeout_seconds
-        while not (operation := self.get(name)).done and monotonic() < give_up_at:
-            self._catalog.changed.wait(give_up_at - monotonic())
-        return operation
+        while True:
+            commits, operation = self._catalog.commits, self.get(name)
+            if operation.done or monotonic() >= give_up_at:
+                return operation
+            if commits == self._catalog.commits:  # Reading may have let a commit pass.
+                self._catalog.changed.wait(give_up_at - monotonic())
 
     def wait_briefly(self, name: str) -> Message:
         """Clients poll an unfinished operation only after a second or more, so short work is worth waiting for."""
@@ -100,32 +105,59 @@ def page_of_operations(request: Message, after: Callable[[str], Iterator[tuple[s
 
 
 class OperationsApi:
-    """One service answers for the operations of every product."""
+    """One service answers for the operations of every product, each under that product's policies.
 
-    def __init__(self, router: Router, products: list[Operations]) -> None:
+    An operation's name extends that of the resource that it changes, and rights on it are granted there.
+    """
+
+    def __init__(self, router: Router, products: Mapping[Operations, Iam]) -> None:
         self._products = products
-        router.add("google.longrunning.Operations", self)
+        router.add(_SERVICE, self)
+        for verb in ("Get", "Wait", "Cancel", "Delete"):
+            router.guards[f"/{_SERVICE}/{verb}Operation".encode()] = allow_anyone
+        router.guards[f"/{_SERVICE}/ListOperations".encode()] = allow_anyone
 
     def get_operation(self, request: Message, call: Call) -> Message:
-        return self._owner(request.name).get(request.name)
+        return self._owner(request.name, "get", call).get(request.name)
 
     def list_operations(self, request: Message, call: Call) -> Message:
+        # Spanner's clients name the collection, and Bigtable's the resource.
+        resource = request.name.removesuffix("/operations") if request.name.count("/") % 2 == 0 else request.name
+        products = self._allowing("list", resource, call)
+
+        def visible(product: Operations, last: str) -> Iterator[tuple[str, Message]]:
+            found = product.under(f"{request.name}/", last)
+            return (named for named in found if self._allows(product, "list", parent_of(named[0]), call))
+
         def after(last: str) -> Iterator[tuple[str, Message]]:
-            return merge(*(each.under(f"{request.name}/", last) for each in self._products), key=itemgetter(0))
+            return merge(*(visible(each, last) for each in products), key=itemgetter(0))
 
         return longrunning.ListOperationsResponse(**page_of_operations(request, after))
 
     def wait_operation(self, request: Message, call: Call) -> Message:
-        return self._owner(request.name).wait(request.name, micros_of(request.timeout) / 1e6 or _DEFAULT_WAIT_SECONDS)
+        timeout_seconds = micros_of(request.timeout) / 1e6 or _DEFAULT_WAIT_SECONDS
+        return self._owner(request.name, "get", call).wait(request.name, timeout_seconds)
 
     def cancel_operation(self, request: Message, call: Call) -> Message:
-        self._owner(request.name).cancel(request.name)
+        self._owner(request.name, "cancel", call).cancel(request.name)
         return protobuf.Empty()
 
     def delete_operation(self, request: Message, call: Call) -> Message:
-        self._owner(request.name).delete(request.name)
+        self._owner(request.name, "delete", call).delete(request.name)
         return protobuf.Empty()
 
-    def _owner(self, name: str) -> Operations:
+    def _owner(self, name: str, verb: str, call: Call) -> Operations:
         """If there is none, any product will say so."""
-        return next((each for each in self._products if each.find(name) is not None), self._products[0])
+        products = self._allowing(verb, parent_of(name), call)
+        return next((each for each in products if each.find(name) is not None), products[0])
+
+    def _allowing(self, verb: str, resource: str, call: Call) -> list[Operations]:
+        products = [each for each in self._products if self._allows(each, verb, resource, call)]
+        if not products:
+            needed = [iam.operation_permission(verb, collection_of(resource)) for iam in self._products.values()]
+            raise denial(call.principal or "", " or ".join(needed), resource)
+        return products
+
+    def _allows(self, product: Operations, verb: str, resource: str, call: Call) -> bool:
+        iam = self._products[product]
+        return iam.allows(call.principal, iam.operation_permission(verb, collection_of(resource)), resource)

@@ -7,6 +7,7 @@ import asyncio
 from collections import deque
 from collections.abc import Iterator
 from contextlib import suppress
+from ssl import SSLCertVerificationError, SSLContext
 from typing import Any
 
 import ngh2
@@ -15,7 +16,7 @@ from placemat.rpc import framing
 from placemat.rpc.call import Header
 from placemat.rpc.connection import MAX_CONCURRENT_STREAMS
 from placemat.runtime import fibers
-from placemat.runtime.errors import Unavailable
+from placemat.runtime.errors import FailedPrecondition, Unavailable
 
 _CONNECT_SECONDS = 2.0
 _STREAM_WINDOW_BYTES = 2 << 20
@@ -28,8 +29,9 @@ class NotDelivered(Unavailable):
 
 
 class Peer:
-    def __init__(self, address: str) -> None:
+    def __init__(self, address: str, tls: SSLContext | None) -> None:
         self._address = address
+        self._tls = tls
         self._connections: list[_Connection] = []
         self._connecting = fibers.Lock()
 
@@ -37,7 +39,7 @@ class Peer:
         """Yield each response, then add the call's own trailers to `trailers`, and raise its status unless OK."""
         start = [
             (b":method", b"POST"),
-            (b":scheme", b"http"),
+            (b":scheme", b"http" if self._tls is None else b"https"),
             (b":authority", self._address.encode()),
             (b":path", path),
         ]
@@ -56,9 +58,14 @@ class Peer:
                     return connection
             host, _, port = self._address.rpartition(":")
             connection = _Connection(self._address)
-            opening = asyncio.get_running_loop().create_connection(lambda: connection, host.strip("[]"), int(port))
+            loop = asyncio.get_running_loop()
+            opening = loop.create_connection(lambda: connection, host.strip("[]"), int(port), ssl=self._tls)
             try:
                 fibers.wait_for(asyncio.wait_for(opening, _CONNECT_SECONDS))
+            except SSLCertVerificationError as error:
+                raise FailedPrecondition(
+                    f"This server does not trust the certificate of the one at {self._address}: {error.verify_message}"
+                ) from None
             except OSError:
                 raise NotDelivered(f"The Placemat server at {self._address} does not answer.") from None
             self._connections.append(connection)

@@ -12,12 +12,20 @@ from google.protobuf.message import DecodeError
 from placemat.rpc.call import Call
 from placemat.rpc.messages import pool
 from placemat.runtime import wire
-from placemat.runtime.errors import Code, Internal, StatusError, Unavailable, Unimplemented
+from placemat.runtime.errors import Code, Internal, PermissionDenied, StatusError, Unavailable, Unimplemented
 
 # Upper bounds of the classes in which the durations of calls are counted.
 DURATION_BOUNDS_SECONDS: Final = [0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]
 
 _log: Final = logging.getLogger(__name__)
+
+
+def allow_anyone(principal: str, request: Any) -> None:
+    """The guard of a method that tells nothing, or that checks rights by itself."""
+
+
+def only_administrators(deed: str) -> PermissionDenied:
+    return PermissionDenied(f"Access denied. Only an administrator of the server may {deed}.")
 
 
 class Method:
@@ -53,8 +61,9 @@ class Method:
 class Router:
     def __init__(self) -> None:
         self.methods: dict[bytes, Method] = {}
-        # By path: `guard(principal, request bytes)` raises unless that caller may make the call.
-        self.guards: dict[bytes, Callable[[str, bytes], None]] = {}
+        # By path: `guard(principal, request)` raises unless that caller may make the call. It gets the request as the
+        # handler does. A method without one is for administrators alone.
+        self.guards: dict[bytes, Callable[[str, Any], None]] = {}
         self.service_names: set[str] = set()
         self.on_request: Callable[[Call, bytes], None] | None = None
 
@@ -75,19 +84,19 @@ class Router:
         if self.on_request is not None:
             self.on_request(call, message)
         parse = method.parse
-        principal = call.principal()
+        principal = call.principal
         try:
-            if principal is not None:
-                self.authorize(path or call.header(b":path") or b"", principal, message)
             request = message if parse is None else parse(message)
+            if principal is not None:
+                self._authorize(path or call.header(b":path") or b"", principal, request)
         except DecodeError:
             raise wire.malformed() from None
         return method.handle(request, call)
 
-    def authorize(self, path: bytes, principal: str, request: bytes) -> None:
+    def _authorize(self, path: bytes, principal: str, request: Any) -> None:
         guard = self.guards.get(path)
         if guard is None:
-            raise Unimplemented(f"Permission checks are not implemented for {path.decode().lstrip('/')}.")
+            raise only_administrators(f"call {path.decode().lstrip('/')}")
         guard(principal, request)
 
     def add(

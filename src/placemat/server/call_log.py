@@ -26,6 +26,8 @@ def log_call(call: Call, request: bytes) -> None:
 
 def _log_end(subject: str, call: Call, seconds: float, error: StatusError | None) -> None:
     words = [subject, "OK" if error is None else error.code.name, f"{seconds * 1000:.1f} ms"]
+    if call.principal is not None:
+        words.append(f"principal={_shown(call.principal)}")
     if call.region is not None:
         words.append(f"region={_shown(call.region)}")
     trailers = dict(call.trailers)

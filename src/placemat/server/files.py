@@ -30,8 +30,11 @@ def read_text(path: Path) -> str:
 
 
 class TomlFile:
-    def __init__(self, path: Path) -> None:
+    """If it `is_secret`, errors name no keys."""
+
+    def __init__(self, path: Path, is_secret: bool = False) -> None:
         self.path = path
+        self._is_secret = is_secret
         self._text = read_text(path)
         try:
             self.values = tomllib.loads(self._text)
@@ -93,4 +96,4 @@ class TomlFile:
                 depth = min(len(parts), len(keys))
                 if depth > best_depth and parts[:depth] == list(keys[:depth]):
                     best_depth, best_line = depth, number
-        return f"{self.path}:{best_line}: {'.'.join(keys)}"
+        return f"{self.path}:{best_line}" + ("" if self._is_secret else f": {'.'.join(keys)}")

@@ -27,7 +27,10 @@ from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import StatusError, Unavailable
 from placemat.server.alone import Alone
+from placemat.server.backup import add_backup
 from placemat.server.call_log import log_call
+from placemat.server.control_rights import open_control_requests
+from placemat.server.security import open_door
 from placemat.server.settings import Addresses, Settings
 from placemat.web.port import HttpPort
 
@@ -46,7 +49,8 @@ class Lifecycle:
         self._settings = settings
         self._clock = clock
         self._router = Router()
-        self._listeners = Listeners(self._router)
+        self._door = open_door(settings)
+        self._listeners = Listeners(self._router, self._door)
         self._region_addresses: dict[str, str] = {}
         self._grpc_addresses: list[str] = []
         self._is_open = False
@@ -89,7 +93,7 @@ class Lifecycle:
         self._scheduler = fibers.current().scheduler
         for region in settings.region_ports:
             check_region(region)
-        http = HttpPort(self._router, allowed_hosts=settings.http_hosts)
+        http = HttpPort(self._router, self._door, allowed_hosts=settings.http_hosts)
         with ExitStack() as at_stop:  # Its steps run from the last to the first.
             at_stop.callback(lambda: self._base.close() if self._is_open else None)
             at_stop.callback(listeners.hang_up)
@@ -133,7 +137,10 @@ class Lifecycle:
         from placemat.server.fleet.member import Member
 
         return Member(
-            self._settings, self._listen()[0], lambda why: self._give_to_main_fiber(partial(self._rejoin, why))
+            self._settings,
+            self._door,
+            self._listen()[0],
+            lambda why: self._give_to_main_fiber(partial(self._rejoin, why)),
         )
 
     def _stop_services(self, error: StatusError) -> None:
@@ -161,8 +168,10 @@ class Lifecycle:
             router.on_request = log_call
         self._control = base.serve(router, self._clock, adopts_sessions)
         Health(router, base.is_well)
+        add_backup(router, base.stores)
         Injection(router, self._control, Random())
         self._control.on(ListStores, lambda _: [StoreStatus(*size) for size in base.stores.sizes_bytes().items()])
+        open_control_requests(router)
 
     def _apply_init(self) -> None:
         """It runs on a fiber of its own, so that a stop need not wait for a long load."""

@@ -25,18 +25,19 @@ def add_products(
     catalog: Catalog,
     adopts_sessions: bool = False,
 ) -> None:
-    iam, random = Iam(catalog, router), Random()
-    products = {add_bigtable: Operations(catalog, "bigtable"), add_spanner: Operations(catalog, "spanner")}
-    OperationsApi(router, list(products.values()))
-    manner = (settings.real_latency, settings.strict, adopts_sessions, others)
-    for add, operations in products.items():
+    random, manner = Random(), (settings.real_latency, settings.strict, adopts_sessions, others)
+    policies: dict[Operations, Iam] = {}
+    for product, add in {"bigtable": add_bigtable, "spanner": add_spanner}.items():
+        operations, iam = Operations(catalog, product), Iam(catalog, router, product)
+        policies[operations] = iam
         add(Host(router, control, catalog, operations, iam, clock, random, *manner))
+    OperationsApi(router, policies)
 
 
 def add_guest(
     settings: Settings, clock: Clock, others: Others, router: Router, control: Control, catalog: Catalog
 ) -> None:
     """Serve what a server may of the instances whose home is elsewhere."""
-    operations, iam = Operations(catalog, "bigtable"), Iam(catalog, router)
+    operations, iam = Operations(catalog, "bigtable"), Iam(catalog, router, "bigtable")
     manner = (settings.real_latency, settings.strict, False, others)
     add_bigtable_guest(Host(router, control, catalog, operations, iam, clock, Random(), *manner))

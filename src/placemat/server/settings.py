@@ -6,6 +6,8 @@ from typing import Literal
 
 import msgspec
 
+from placemat.rpc.limits import Limits
+
 DEFAULT_DATA_FOLDER = Path("placemat-data")
 DEFAULT_HOST = "127.0.0.1"
 # The ports of Google's Spanner and Bigtable emulators. The first is the one that the ready file names.
@@ -36,12 +38,22 @@ class Settings(msgspec.Struct, frozen=True, kw_only=True):
     ports: tuple[int, ...] = DEFAULT_PORTS  # 0 takes a free one.
     http_port: int = DEFAULT_HTTP_PORT
     http_hosts: tuple[str, ...] = ()  # Further names by which the HTTP port may be reached.
+    tls_certificate: Path | None = None
+    tls_key: Path | None = None
+    tls_ca: Path | None = None  # Vouches for the other servers on `store`.
+    tokens: Path | None = None
+    allow_anonymous: bool = False  # Whether `host` may be other than loopback without TLS and tokens.
+    limits: Limits = Limits()
     region_ports: Mapping[str, int] = {}
     real_latency: bool = False
     strict: bool = False
     init: tuple[Path, ...] = ()
     logs_calls: bool = False
     sqlite_vfs: str | None = None  # A registered SQLite file system, such as one that injects faults.
+
+    def endpoint(self, address: str) -> str:
+        """A gRPC port's address, as the commands take it."""
+        return address if self.tls_certificate is None else f"https://{address}"
 
 
 class Addresses(msgspec.Struct, frozen=True):

@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from placemat.rpc import control_requests as requests
 from placemat.rpc.control_requests import Advice, Checked, ViewStatus
+from placemat.rpc.status_requests import EndFault
 from placemat.runtime.errors import InvalidArgument, NotFound
 
 T = TypeVar("T")
@@ -86,6 +87,8 @@ class Controls(ABC):
         answers = self._ask(requests.Residency(database), list[requests.ColumnResidency])
         if not answers:
             raise NotFound(f"There is no Spanner database {database!r}.")
+        if len(answers) > 1:
+            raise InvalidArgument(f"{database!r} is ambiguous. Name the database in full.")
         return answers[0]
 
     def views(self) -> list[ViewStatus]:
@@ -96,4 +99,9 @@ class Controls(ABC):
         names = self._ask(requests.Fault(kind, target), str)
         if not names:
             raise NotFound(f"There is no {_TARGETS[kind]} {target!r}.")
+        # On a shared engine each instance answers by itself, so none has seen that another has a namesake.
+        if len({tuple(name.split("/")[:4]) for name in names}) > 1:
+            for name in names:
+                self._ask(EndFault(kind, name), object)
+            raise InvalidArgument(f"{target!r} is ambiguous. Name one of: {', '.join(sorted(names))}.")
         return " and ".join(names)

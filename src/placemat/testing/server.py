@@ -14,6 +14,7 @@ from msgspec import Struct, convert
 from msgspec.structs import replace
 
 from placemat.rpc.control_requests import ClockMoved, Departure, EndGuard, StartGuard
+from placemat.rpc.limits import Limits
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition
 from placemat.server.lifecycle import Lifecycle
@@ -49,6 +50,11 @@ class Server(Controls):
         init: PathLike | Iterable[PathLike] = (),
         strict: bool = False,
         verbose: bool = False,
+        tls_certificate: PathLike | None = None,
+        tls_key: PathLike | None = None,
+        tls_ca: PathLike | None = None,
+        tokens: PathLike | None = None,
+        limits: Mapping[str, float] | None = None,
         sqlite_vfs: str | None = None,
     ) -> None:
         if data is not None and store is not None:
@@ -56,11 +62,16 @@ class Server(Controls):
         if place_stores and store is None:
             raise ValueError("place_stores needs a store as well.")
         fixed = Settings(
-            data=None if data is None else Path(data),
+            data=_path(data),
             store=None if store is None else StoreUrl(store),
             place_stores={place: StoreUrl(url) for place, url in (place_stores or {}).items()},
             ports=(0,),
             http_port=0,
+            tls_certificate=_path(tls_certificate),
+            tls_key=_path(tls_key),
+            tls_ca=_path(tls_ca),
+            tokens=_path(tokens),
+            limits=convert(limits or {}, Limits),
             logs_calls=verbose,
             sqlite_vfs=sqlite_vfs,
         )
@@ -116,7 +127,8 @@ class Server(Controls):
         address = self.address if region is None else self.regions[region]
         # gRPC would send even loopback calls to a proxy that the environment names.
         unproxied = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
-        return dict.fromkeys((*EMULATOR_VARIABLES, "PLACEMAT_ENDPOINT"), address) | {
+        return dict.fromkeys(EMULATOR_VARIABLES, address) | {
+            "PLACEMAT_ENDPOINT": self._settings.endpoint(address),
             "PLACEMAT_URL": self.http,
             "no_grpc_proxy": f"{unproxied},{DEFAULT_HOST}" if unproxied else DEFAULT_HOST,
         }
@@ -153,7 +165,7 @@ class Server(Controls):
         try:
             yield
         finally:
-            [departures] = self._ask(EndGuard(), list[Departure])
+            departures = [each for answer in self._ask(EndGuard(), list[Departure]) for each in answer]
         if departures:
             raise AssertionError("\n".join([f"These calls did not stay in {region}:", *map(_described, departures)]))
 
@@ -168,6 +180,10 @@ class Server(Controls):
             if ready.done():
                 raise
             ready.set_exception(error)
+
+
+def _path(given: PathLike | None) -> Path | None:
+    return None if given is None else Path(given)
 
 
 def _described(departure: Departure) -> str:

@@ -10,25 +10,30 @@ from starlette.routing import Route
 from starlette.types import ASGIApp
 
 from placemat.client.channel import Caller
+from placemat.rpc.door import Door
 from placemat.rpc.local import LocalChannel
 from placemat.rpc.router import Router
-from placemat.web.console.site import console_routes
+from placemat.web.admission import REST_PREFIXES, Admission
+from placemat.web.console.site import OPEN_PATHS, console_routes
 from placemat.web.endpoints import Endpoint
 from placemat.web.guard import Guard
 from placemat.web.metrics import Metrics
 from placemat.web.rest.api import RestApi
 
 
-def create_app(router: Router, allowed_hosts: Iterable[str]) -> ASGIApp:
-    rest = Endpoint(RestApi(router).serve)
-    routes = [
-        Route("/v1/{path:path}", rest),
-        Route("/v2/{path:path}", rest),
+def create_app(router: Router, door: Door, allowed_hosts: Iterable[str]) -> ASGIApp:
+    app = Starlette(routes=all_routes(router, door))
+    return Guard(Admission(app, door, {"/healthz", *OPEN_PATHS}), allowed_hosts)
+
+
+def all_routes(router: Router, door: Door) -> list[Route]:
+    rest = Endpoint(RestApi(router, door).serve)
+    return [
+        *(Route(prefix + "{path:path}", rest) for prefix in REST_PREFIXES),
         Route("/healthz", Endpoint(partial(_health, Caller(LocalChannel(router)))), methods=["GET"]),
-        Route("/metrics", Endpoint(Metrics(router).serve), methods=["GET"]),
-        *console_routes(router),
+        Route("/metrics", Endpoint(Metrics(router, door).serve), methods=["GET"]),
+        *console_routes(router, door.tokens),
     ]
-    return Guard(Starlette(routes=routes), allowed_hosts)
 
 
 def _health(caller: Caller, request: Request, body: bytes) -> Response:

@@ -42,8 +42,8 @@ class Endpoint:
             body = await _read_body(request)
         except ClientDisconnect:
             return
-        if body is None:
-            await error_response(BodyTooLarge(MAX_BODY_BYTES))(scope, receive, send)
+        except StatusError as error:
+            await error_response(error)(scope, receive, send)
             return
 
         outcome: asyncio.Future[Response | None] = self._scheduler.loop.create_future()
@@ -80,15 +80,14 @@ class Endpoint:
         return None
 
 
-async def _read_body(request: Request) -> bytes | None:
-    """None if it is too large."""
+async def _read_body(request: Request) -> bytes:
     if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        return None
+        raise BodyTooLarge(MAX_BODY_BYTES)
     body = bytearray()
     async for chunk in request.stream():
         body += chunk
         if len(body) > MAX_BODY_BYTES:
-            return None
+            raise BodyTooLarge(MAX_BODY_BYTES)
     return bytes(body)
 
 

@@ -1,6 +1,7 @@
 """Keeps other sites in the user's browser from reading or changing anything.
 
-The server has no passwords, and any page can make a browser send requests to 127.0.0.1. Each way in has its check:
+A server without tokens admits anyone, a signed-in browser adds its cookie by itself, and any page can make a browser
+send requests to 127.0.0.1. Each way in has its check:
 
     DNS rebinding: a site points its own name at this machine      Host must be one of our names
     a form or a script posts from another origin                   Origin must be our own

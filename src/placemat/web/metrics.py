@@ -11,10 +11,12 @@ from starlette.responses import Response
 
 from placemat.client.channel import Caller
 from placemat.rpc.control_requests import CONTROL_SERVICE, ListViews, ViewStatus
+from placemat.rpc.door import Door
 from placemat.rpc.local import LocalChannel
-from placemat.rpc.router import DURATION_BOUNDS_SECONDS, Router
+from placemat.rpc.router import DURATION_BOUNDS_SECONDS, Router, only_administrators
 from placemat.rpc.status_requests import LinkStatus, ListLinks, ListStores, StoreStatus
 from placemat.runtime.errors import Code
+from placemat.web.admission import identity_of
 from placemat.web.controls import gather
 
 _VIEW_FIGURES = {
@@ -26,8 +28,9 @@ _VIEW_FIGURES = {
 
 
 class Metrics:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, door: Door) -> None:
         self._router = router
+        self._door = door
         self._caller = Caller(LocalChannel(router))
         self._registry = CollectorRegistry()
         self._registry.register(self)
@@ -35,11 +38,15 @@ class Metrics:
             collector(registry=self._registry)
 
     def serve(self, request: Request, body: bytes) -> Response:
+        identity = identity_of(request)
+        if not (identity.is_administrator or identity.is_monitor):
+            raise only_administrators("read the metrics, or one of its monitors")
         encode, content_type = choose_encoder(request.headers.get("accept", ""))
         return Response(encode(self._registry), headers={"content-type": content_type})
 
     def collect(self) -> Iterator[Metric]:
         yield from self._calls()
+        yield from self._load()
         yield from self._views()
         yield self._replication()
         yield self._stores()
@@ -58,6 +65,12 @@ class Metrics:
                 buckets = list(zip(bounds, accumulate(method.calls_by_duration), strict=True))
                 durations.add_metric(names, buckets, method.total_seconds)
         yield from (calls, durations)
+
+    def _load(self) -> Iterator[Metric]:
+        door = self._door
+        yield GaugeMetricFamily("placemat_connections", "Open connections.", len(door.connections))
+        yield GaugeMetricFamily("placemat_calls_in_flight", "Calls that have begun and not ended.", door.calls)
+        yield GaugeMetricFamily("placemat_buffered_bytes", "Requests, and unsent responses.", door.buffered_bytes)
 
     def _views(self) -> Iterator[Metric]:
         views = gather(self._caller, ListViews(), ViewStatus)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from socket import socket
 from typing import TYPE_CHECKING
 
+from placemat.rpc.door import Door
 from placemat.rpc.listeners import bind
 from placemat.rpc.router import Router
 from placemat.runtime import fibers
@@ -17,8 +18,9 @@ if TYPE_CHECKING:
 class HttpPort:
     """`allowed_hosts` are names that clients may use for this server, besides its own addresses and `localhost`."""
 
-    def __init__(self, router: Router, allowed_hosts: Iterable[str] = ()) -> None:
+    def __init__(self, router: Router, door: Door, allowed_hosts: Iterable[str] = ()) -> None:
         self._router = router
+        self._door = door
         self._allowed_hosts = list(allowed_hosts)
         self._scheduler = fibers.current().scheduler
         self._waiting_socket: socket | None = None
@@ -29,7 +31,7 @@ class HttpPort:
         self._allowed_hosts.append(host)
         self._waiting_socket, address = bind(host, port)
         self._scheduler.loop.add_reader(self._waiting_socket.fileno(), self._on_first_client, self._waiting_socket)
-        return f"http://{address}"
+        return f"{'http' if self._door.tls is None else 'https'}://{address}"
 
     def stop_accepting(self) -> None:
         if self._waiting_socket is not None:
@@ -51,4 +53,4 @@ class HttpPort:
         serving = fibers.in_thread(lambda: importlib.import_module("placemat.web.serving"))
         bound, self._waiting_socket = self._waiting_socket, None
         if bound is not None:  # Otherwise the server has begun to stop.
-            self._server = serving.HttpServer(self._router, self._allowed_hosts, bound)
+            self._server = serving.HttpServer(self._router, self._door, self._allowed_hosts, bound)

@@ -1,11 +1,10 @@
 """The IAM permissions that each Bigtable call needs, and the predefined roles that hold them."""
 
-from collections.abc import Callable, Iterator, Mapping
-from operator import attrgetter
+from collections.abc import Callable, Mapping
+from weakref import WeakKeyDictionary
 
 from placemat.rpc.host import Host
-from placemat.rpc.iam import IamApi, Needs
-from placemat.rpc.messages import Message
+from placemat.rpc.iam import IamApi, Needs, collection_of, needs_from
 from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument, NotFound
 
@@ -19,16 +18,19 @@ _ROLE_VERBS = {
     "editor": (*_USING, "getIamPolicy", "create", "update", "delete", "undelete", "read", "restore"),
     "admin": ("*",),
 }
+_ROLES = {f"roles/bigtable.{role}": [f"bigtable.*.{verb}" for verb in verbs] for role, verbs in _ROLE_VERBS.items()}
 
-# Each need is `permission@field`: the request's field names the resource. In a permission, `*` stands for that
-# resource's collection. The field `target` is whichever table or view a data call names.
+# `needs_from` explains these tables.
+_DATA_SERVICE = "google.bigtable.v2.Bigtable"
+_WRITTEN = "table_name|authorized_view_name"
+_READ = f"{_WRITTEN}|materialized_view_name"
 _DATA = {
-    "ReadRows": "*.readRows@target",
-    "SampleRowKeys": "*.sampleRowKeys@target",
-    "MutateRow": "*.mutateRows@target",
-    "MutateRows": "*.mutateRows@target",
-    "CheckAndMutateRow": "*.mutateRows@target *.readRows@target",
-    "ReadModifyWriteRow": "*.mutateRows@target *.readRows@target",
+    "ReadRows": f"*.readRows@{_READ}",
+    "SampleRowKeys": f"*.sampleRowKeys@{_READ}",
+    "MutateRow": f"*.mutateRows@{_WRITTEN}",
+    "MutateRows": f"*.mutateRows@{_WRITTEN}",
+    "CheckAndMutateRow": f"*.mutateRows@{_WRITTEN} *.readRows@{_WRITTEN}",
+    "ReadModifyWriteRow": f"*.mutateRows@{_WRITTEN} *.readRows@{_WRITTEN}",
     "GenerateInitialChangeStreamPartitions": "tables.readRows@table_name",
     "ReadChangeStream": "tables.readRows@table_name",
     "PingAndWarm": "instances.ping@name",
@@ -40,7 +42,7 @@ _POLICIES = {
     "SetIamPolicy": "*.setIamPolicy@resource",
     "TestIamPermissions": "",
 }
-# Whoever defines a view needs the rights that it can pass on. `/..` is the resource's parent.
+# Whoever defines a view needs the rights that it can pass on.
 _TABLE_ADMIN = {
     "CreateTable": "tables.create@parent",
     "GetTable": "tables.get@name",
@@ -95,58 +97,47 @@ _INSTANCE_ADMIN = {
     "UpdateMaterializedView": "materializedViews.update@materialized_view.name",
     "DeleteMaterializedView": "materializedViews.delete@name",
 }
-# An operation's name extends that of the resource that it changes.
-_OPERATIONS = {
-    "GetOperation": "*.get@name/..",
-    "WaitOperation": "*.get@name/..",
-    "ListOperations": "*.get@name",
-    "CancelOperation": "*.update@name/..",
-    "DeleteOperation": "*.update@name/..",
-}
-
-_TARGET_FIELDS = ("table_name", "authorized_view_name", "materialized_view_name")
+_OPERATION_VERBS = {"get": "get", "list": "get", "cancel": "update", "delete": "update"}
 
 
 def protect_bigtable(host: Host, finders: Mapping[str, Callable[[str], object]], membership: fibers.Lock) -> None:
     """Check every call, and serve the policy calls. `finders` look up what can have a policy, by its collection."""
 
     def check_exists(resource: str) -> None:
-        find = finders.get(_collection(resource))
+        find = finders.get(collection_of(resource))
         if find is None:
             raise InvalidArgument(f"Invalid resource {resource[:200]!r}: only {', '.join(finders)} have policies.")
         if find(resource) is None:
             raise NotFound(f"Resource not found: {resource[:500]}")
 
-    host.iam.define_roles(
-        {f"roles/bigtable.{role}": [f"bigtable.*.{verb}" for verb in verbs] for role, verbs in _ROLE_VERBS.items()}
-    )
+    host.iam.define_roles(_ROLES)
+    host.iam.operation_permission = lambda verb, collection: f"bigtable.{collection}.{_OPERATION_VERBS[verb]}"
     for service, methods in {
-        "google.bigtable.v2.Bigtable": _DATA,
+        _DATA_SERVICE: _DATA,
         "google.bigtable.admin.v2.BigtableTableAdmin": _TABLE_ADMIN | _POLICIES,
         "google.bigtable.admin.v2.BigtableInstanceAdmin": _INSTANCE_ADMIN | _POLICIES,
-        "google.longrunning.Operations": _OPERATIONS,
     }.items():
-        host.iam.protect(service, {method: _needs(text) for method, text in methods.items()})
+        host.iam.protect(service, _needs(methods))
         if _POLICIES.keys() <= methods.keys():
             host.router.add(service, IamApi(host.iam, check_exists, membership))
 
 
-def _needs(text: str) -> Needs:
-    def needs(request: Message) -> Iterator[tuple[str, str]]:
-        for need in text.split():
-            permission, field = need.split("@")
-            for resource in _resources(request, field):
-                yield f"bigtable.{permission.replace('*', _collection(resource))}", resource
+def protect_borrowed_tables(host: Host, borrow: Callable[[str], object]) -> None:
+    """Check a guest's row calls. A change of policy ends every loan, so a grant holds for as long as its loan does.
 
-    return needs
+    `borrow` returns the same object for the length of a loan, and raises GoHome for what is not lent.
+    """
+    granted: WeakKeyDictionary[object, set[tuple[str, str]]] = WeakKeyDictionary()
+
+    def allows(principal: str, permission: str, table_name: str) -> bool:
+        under_loan = granted.setdefault(borrow(table_name), set())
+        if (principal, permission) not in under_loan and host.iam.allows(principal, permission, table_name):
+            under_loan.add((principal, permission))
+        return (principal, permission) in under_loan
+
+    host.iam.define_roles(_ROLES)
+    host.iam.protect(_DATA_SERVICE, _needs(_DATA), allows)
 
 
-def _resources(request: Message, field: str) -> list[str]:
-    if field == "target":
-        return [given for target in _TARGET_FIELDS if (given := getattr(request, target, ""))] or [""]
-    name: str = attrgetter(field.removesuffix("/.."))(request)
-    return [name.rsplit("/", 2)[0] if field.endswith("/..") else name]
-
-
-def _collection(resource: str) -> str:
-    return resource.rpartition("/")[0].rpartition("/")[2][:64]
+def _needs(methods: Mapping[str, str]) -> dict[str, Needs]:
+    return {method: needs_from("bigtable", text) for method, text in methods.items()}

@@ -6,6 +6,7 @@ from time import monotonic
 from typing import NoReturn
 
 from placemat.bigtable import names
+from placemat.bigtable.access.permissions import protect_borrowed_tables
 from placemat.bigtable.api.data import UNPARSED_METHODS, DataApi
 from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.edits import CommitClock
@@ -33,6 +34,7 @@ def add_bigtable_guest(host: Host) -> None:
     instances = Instances(host.catalog, host.real_latency, 0)
     data = DataApi(instances, borrowed, at_home, at_home, FilterCompiler(host.random), EntryFaults(host))
     host.router.add(_SERVICE, data, unparsed=UNPARSED_METHODS, only=_METHODS)
+    protect_borrowed_tables(host, borrowed.get)
     host.control.on(Recall, borrowed.give_back)
 
 

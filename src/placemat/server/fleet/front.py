@@ -12,15 +12,17 @@ from msgspec import Struct
 
 from placemat.rpc.call import Call
 from placemat.rpc.control import Control
-from placemat.rpc.control_requests import CONTROL_SERVICE, method_path
+from placemat.rpc.control_requests import CONTROL_SERVICE, ClearFaults, EndGuard, FailEntries, StartGuard, method_path
+from placemat.rpc.door import PEER_PATH, Door
 from placemat.rpc.peer import NotDelivered
-from placemat.rpc.router import Method, Router
+from placemat.rpc.router import Method, Router, allow_anyone
 from placemat.rpc.sharing import GoHome, Others
+from placemat.rpc.status_requests import EndFault
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError, Unavailable
 from placemat.server.fleet import subjects
 from placemat.server.fleet.homes import NO_INSTANCE, Homes, OwnStores, Tenant
-from placemat.server.fleet.relay import PEER_PATH, Relay, not_here
+from placemat.server.fleet.relay import Relay, not_here
 from placemat.storage.catalog import Catalog
 from placemat.storage.postgres.servers import Server
 from placemat.storage.postgres.stores import PostgresStores
@@ -39,12 +41,16 @@ _log = logging.getLogger(__name__)
 class Front(Control):
     """Serves, on `router`, every method and control request that `build_products` would. It is the server's control."""
 
-    def __init__(self, router: Router, stores: PostgresStores, build_products: Build, build_guest: Build) -> None:
+    def __init__(
+        self, router: Router, door: Door, stores: PostgresStores, build_products: Build, build_guest: Build
+    ) -> None:
         super().__init__(router)
         self._stores, self._servers, self._tenure = stores, stores.servers, stores.tenure
         self._build = partial(build_products, self)
-        self._homes = Homes(stores, self._build)
-        self._relay = Relay(self._servers, self._tenure.server_id)
+        # The requests that hold for every instance until they are ended, by type.
+        self._standing: dict[type, Struct] = {}
+        self._homes = Homes(stores, self._build_at_home)
+        self._relay = Relay(self._servers, self._tenure.server_id, door)
         self._guest = Tenant(stores, NO_INSTANCE, partial(build_guest, self))
         # It shows what there is to serve, and checks control requests even when there is no instance.
         self._model = self._new_outsider()
@@ -61,7 +67,7 @@ class Front(Control):
                     router.methods[prefix + path] = Method(
                         handle if method.streams else partial(_only, handle), None, method.streams
                     )
-                    router.guards[prefix + path] = lambda principal, request: None  # The tenant checks.
+                    router.guards[prefix + path] = allow_anyone  # The tenant checks.
         fibers.spawn(self._tend_forever)
 
     def close(self) -> None:
@@ -107,7 +113,7 @@ class Front(Control):
             if isinstance(home, Tenant):
                 yield from _serve(home, path, request, call)
                 return
-            if path in self._guest.router.methods and call.principal() is None:
+            if path in self._guest.router.methods:
                 with closing(_serve(self._guest, path, request, call)) as responses:
                     try:
                         first = list(islice(responses, 1))
@@ -129,6 +135,19 @@ class Front(Control):
     ) -> Iterator[Any]:
         self._admit(call)
         return _serve(self._tenant_for_peer(find(request) or NO_INSTANCE, call), path, request, call)
+
+    def _build_at_home(self, router: Router, control: Control, catalog: Catalog) -> None:
+        self._build(router, control, catalog)
+        for request in list(self._standing.values()):
+            control.ask(request)
+
+    def _note_standing(self, request: Struct) -> None:
+        if isinstance(request, FailEntries | StartGuard):
+            self._standing[type(request)] = request
+        elif isinstance(request, EndGuard):
+            self._standing.pop(StartGuard, None)
+        elif isinstance(request, ClearFaults) or (isinstance(request, EndFault) and request.kind == "entries"):
+            self._standing.pop(FailEntries, None)
 
     def _new_outsider(self) -> Tenant:
         return Tenant(OwnStores(self._stores, NO_INSTANCE), NO_INSTANCE, self._build)
@@ -155,14 +174,13 @@ class Front(Control):
     def _ask_here(self, request: Struct, peer_call: Call | None) -> list[Any]:
         self._tenure.check()
         if (instance := subjects.instance_of_control(request)) is not None:
-            tenants = [self._tenant_for_peer(instance, peer_call or Call((), None))]
-        else:
-            self._homes.adopt()
-            tenants = [self._model, *self._homes.tenants.values()]
-        answers = super().ask(request)
-        for tenant in tenants:
-            with tenant.serving():
-                answers += tenant.control.ask(request)
+            tenant = self._tenant_for_peer(instance, peer_call or Call((), None))
+            return super().ask(request) + _ask_tenant(tenant, request)
+        self._homes.adopt()
+        answers = super().ask(request) + _ask_tenant(self._model, request)
+        self._note_standing(request)  # The model has found it valid.
+        for tenant in list(self._homes.tenants.values()):
+            answers += _ask_tenant(tenant, request)
         return answers
 
     def _ask(self, server: Server, prefix: bytes, request: Struct) -> list[Any]:
@@ -205,6 +223,11 @@ def _serve(tenant: Tenant, path: bytes, request: bytes, call: Call) -> Generator
     with tenant.serving():
         response = tenant.router.invoke(method, request, call, path)
         yield from response if method.streams else [response]
+
+
+def _ask_tenant(tenant: Tenant, request: Struct) -> list[Any]:
+    with tenant.serving():
+        return tenant.control.ask(request)
 
 
 def _only(handle: Callable[[bytes, Call], Iterator[Any]], request: bytes, call: Call) -> Any:

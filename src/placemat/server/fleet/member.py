@@ -7,6 +7,7 @@ from functools import partial
 from ipaddress import ip_address
 
 from placemat.rpc.control import Control
+from placemat.rpc.door import Door
 from placemat.rpc.router import Router
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
@@ -21,16 +22,17 @@ _INIT_LEASE = "init"
 
 
 class Member:
-    def __init__(self, settings: Settings, listening_at: str, on_over: Callable[[str], None]) -> None:
+    def __init__(self, settings: Settings, door: Door, listening_at: str, on_over: Callable[[str], None]) -> None:
         """`on_over` is told why the tenure has ended, if it ends before `close`."""
         self._settings = settings
+        self._door = door
         self._front: Front | None = None
         self.stores = open_engines(settings, settings.advertise or _reachable(listening_at))
         fibers.spawn(partial(self._watch_tenure, on_over))
 
     def serve(self, router: Router, clock: Clock, adopts_sessions: bool) -> Control:
         products, guest = partial(add_products, self._settings, clock), partial(add_guest, self._settings, clock)
-        self._front = Front(router, self.stores, products, guest)
+        self._front = Front(router, self._door, self.stores, products, guest)
         return self._front
 
     def is_well(self) -> bool:

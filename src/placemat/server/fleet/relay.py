@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from time import monotonic
 
 from placemat.rpc.call import Call, Header
+from placemat.rpc.door import PEER_PATH, PRINCIPAL_HEADER, Door
 from placemat.rpc.peer import NotDelivered, Peer
 from placemat.runtime import fibers
-from placemat.runtime.errors import Unavailable
+from placemat.runtime.errors import FailedPrecondition, Unauthenticated, Unavailable
 from placemat.storage.postgres.servers import Server, Servers
-
-PEER_PATH = b"/placemat.Peer"
 
 _NOT_HERE: Header = (b"placemat-not-here", b"1")
 _SERVER_HEADER = b"placemat-server"
-_OF_ONE_HOP = (b":", b"grpc-", b"content-type", b"placemat-region", _SERVER_HEADER)
+# The caller's headers that the products read. Its token, above all, goes no further than this server.
+_PASSED_ON = (b"bigtable-", b"placemat-tag", b"user-agent")
 _MAX_TIMEOUT_MS = 99_999_999
 
 
@@ -24,25 +24,32 @@ def not_here(call: Call) -> Unavailable:
 
 
 class Relay:
-    def __init__(self, servers: Servers, server_id: int) -> None:
+    def __init__(self, servers: Servers, server_id: int, door: Door) -> None:
         self._servers = servers
         self._own_id = b"%d" % server_id
         self._peers: dict[Server, Peer] = {}
+        self._tls = door.tls.for_peers if door.tls else None
+        token = door.tokens.of_servers if door.tokens else None
+        self._credentials = [(b"authorization", b"Bearer " + token)] if token else []
 
     def is_for_this_server(self, call: Call) -> bool:
         """It may be for an earlier server at the same address."""
         return call.header(_SERVER_HEADER) == self._own_id
 
     def send(self, server: Server, path: bytes, request: bytes, call: Call) -> Iterator[bytes]:
-        headers = [(name, value) for name, value in call.headers if name != b"te" and not name.startswith(_OF_ONE_HOP)]
-        headers.append((_SERVER_HEADER, b"%d" % server.id))
+        headers = [(name, value) for name, value in call.headers if name.startswith(_PASSED_ON)]
+        headers += [*self._credentials, (_SERVER_HEADER, b"%d" % server.id)]
+        if call.principal is not None:
+            headers.append((PRINCIPAL_HEADER, call.principal.encode("latin-1")))
         if call.region is not None:
             headers.append((b"placemat-region", call.region.encode("latin-1")))
         if (left_ms := (fibers.current().deadline - monotonic()) * 1000) < _MAX_TIMEOUT_MS:
             headers.append((b"grpc-timeout", b"%dm" % max(left_ms + 1, 1)))
-        peer = self._peers.get(server) or self._peers.setdefault(server, Peer(server.address))
+        peer = self._peers.get(server) or self._peers.setdefault(server, Peer(server.address, self._tls))
         try:
             yield from peer.call(PEER_PATH + path, headers, request, call.trailers)
+        except Unauthenticated:  # The caller's own token was good, and it must not be led to doubt that.
+            raise FailedPrecondition(f"The server at {server.address} does not know the servers' token.") from None
         except Unavailable as error:
             if _NOT_HERE not in call.trailers:
                 raise

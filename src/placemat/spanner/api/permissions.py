@@ -1,15 +1,18 @@
 """The IAM permissions that each Spanner call needs, and the predefined roles that hold them."""
 
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from operator import attrgetter
+
+import msgspec
 
 from placemat.rpc.host import Host
-from placemat.rpc.iam import IamApi, Needs
+from placemat.rpc.iam import IamApi, Needs, collection_of, needs_from
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.admin import names
 from placemat.spanner.admin.registry import Registry
+from placemat.spanner.transactions.identity import TransactionId
 
 _READING = (
     "instances.get sessions.* databases.getDdl databases.select databases.read databases.beginReadOnlyTransaction "
@@ -32,7 +35,7 @@ _ROLES = {
     "backups.get backups.list backups.restoreDatabase",
 }
 
-# Each need is `permission@field`: the request's field names the resource, and `*` stands for its collection.
+# `needs_from` explains these tables.
 # Nothing is written until a commit, so the right to write is checked there, and where partitioned DML begins.
 _DATA = {
     **dict.fromkeys(("CreateSession", "BatchCreateSessions"), "sessions.create@database"),
@@ -46,7 +49,21 @@ _DATA = {
     "PartitionQuery": "databases.partitionQuery@session",
     "PartitionRead": "databases.partitionRead@session",
 }
-_BEGINNINGS = {"read_write": "beginOrRollbackReadWriteTransaction", "partitioned_dml": "beginPartitionedDmlTransaction"}
+_SELECTING = (
+    "ExecuteSql",
+    "ExecuteStreamingSql",
+    "ExecuteBatchDml",
+    "Read",
+    "StreamingRead",
+    "PartitionQuery",
+    "PartitionRead",
+)
+_BEGINNINGS = {
+    "read_write": "spanner.databases.beginOrRollbackReadWriteTransaction",
+    "partitioned_dml": "spanner.databases.beginPartitionedDmlTransaction",
+}
+_BEGIN_READ_ONLY = "spanner.databases.beginReadOnlyTransaction"
+_ID_DECODER = msgspec.msgpack.Decoder(TransactionId)
 _POLICIES = {
     "GetIamPolicy": "*.getIamPolicy@resource",
     "SetIamPolicy": "*.setIamPolicy@resource",
@@ -91,7 +108,9 @@ def protect_spanner(host: Host, registry: Registry) -> None:
     host.iam.define_roles(
         {f"roles/spanner.{role}": [f"spanner.{each}" for each in text.split()] for role, text in _ROLES.items()}
     )
-    data = {method: _needs(text) for method, text in _DATA.items()} | {"BeginTransaction": _beginning}
+    host.iam.operation_permission = lambda verb, collection: f"spanner.{collection[:-1]}Operations.{verb}"
+    data = {method: needs_from("spanner", text) for method, text in _DATA.items()} | {"BeginTransaction": _beginning}
+    data |= {method: partial(_selecting, data[method]) for method in _SELECTING}
     by_role = {method: partial(_data_needs, registry, needs) for method, needs in data.items()}
     host.iam.protect("google.spanner.v1.Spanner", by_role)
     in_databases = {
@@ -104,13 +123,15 @@ def protect_spanner(host: Host, registry: Registry) -> None:
         ("google.spanner.admin.database.v1.DatabaseAdmin", _DATABASE_ADMIN, dict(in_databases)),
     ]
     for service, methods, getters in services:
-        host.iam.protect(service, {method: _needs(text) for method, text in (methods | _POLICIES).items()})
+        host.iam.protect(
+            service, {method: needs_from("spanner", text) for method, text in (methods | _POLICIES).items()}
+        )
         host.router.add(service, IamApi(host.iam, _existence_check(getters), registry.changes.lock))
 
 
 def _existence_check(getters: dict[str, Callable[[str], object]]) -> Callable[[str], object]:
     def check_exists(resource: str) -> object:
-        if get := getters.get(_collection(resource)):
+        if get := getters.get(collection_of(resource)):
             return get(resource)
         raise InvalidArgument(
             f"Invalid resource {resource[:200]!r}: this service has policies of {', '.join(getters)}."
@@ -119,20 +140,10 @@ def _existence_check(getters: dict[str, Callable[[str], object]]) -> Callable[[s
     return check_exists
 
 
-def _needs(text: str) -> Needs:
-    def needs(request: Message) -> Iterator[tuple[str, str]]:
-        for need in text.split():
-            permission, field = need.split("@")
-            resource = attrgetter(field)(request)
-            yield f"spanner.{permission.replace('*', _collection(resource))}", resource
-
-    return needs
-
-
 def _data_needs(registry: Registry, ordinary: Needs, request: Message) -> Iterator[tuple[str, str]]:
     """A session with a database role needs only the right to take that role, whose grants decide the rest."""
     for permission, resource in ordinary(request):
-        is_session = _collection(resource) == "sessions"
+        is_session = collection_of(resource) == "sessions"
         database = names.parent(resource) if is_session else resource
         if role := _session_role(registry, resource) if is_session else _requested_role(request):
             yield "spanner.databases.useRoleBasedAccess", database
@@ -155,9 +166,17 @@ def _requested_role(request: Message) -> str:
 
 
 def _beginning(request: Message) -> Iterator[tuple[str, str]]:
-    verb = _BEGINNINGS.get(request.options.WhichOneof("mode"), "beginReadOnlyTransaction")
-    yield f"spanner.databases.{verb}", request.session
+    yield _BEGINNINGS.get(request.options.WhichOneof("mode"), _BEGIN_READ_ONLY), request.session
 
 
-def _collection(resource: str) -> str:
-    return resource.rpartition("/")[0].rpartition("/")[2][:64]
+def _selecting(ordinary: Needs, request: Message) -> Iterator[tuple[str, str]]:
+    """Anyone can make up a transaction's id, so to use one that locks or writes takes what beginning it does."""
+    yield from ordinary(request)
+    selector = request.transaction
+    if selector.id:
+        with suppress(msgspec.DecodeError):  # The call says so.
+            mode = _ID_DECODER.decode(selector.id).kind.name.lower()
+            if mode in _BEGINNINGS:
+                yield _BEGINNINGS[mode], request.session
+    elif selector.begin.HasField("read_write"):
+        yield _BEGINNINGS["read_write"], request.session

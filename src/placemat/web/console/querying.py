@@ -1,5 +1,6 @@
 """Running SQL from a chosen region."""
 
+import secrets
 from collections.abc import Generator, Mapping
 from contextlib import suppress
 from time import perf_counter
@@ -14,7 +15,7 @@ from placemat.client.session import Session
 from placemat.client.statements import Statement, leading_words, quote_if_needed, split_all
 from placemat.geo.regions import REGIONS
 from placemat.rpc.control_requests import PlanStep
-from placemat.rpc.status_requests import CallTrace, LastCall
+from placemat.rpc.status_requests import TAG_HEADER, CallTrace, LastCall
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.web.console import regions
 from placemat.web.console.grids import Grid, first_rows, grid_of
@@ -40,11 +41,11 @@ class Answer(Struct, frozen=True):
 
 
 class _Tracer:
-    """A channel that asks for the hops of each call as it ends, before the server has run another."""
+    """A channel that asks for the hops of each call as it ends. A tag tells its calls from other clients'."""
 
     def __init__(self, caller: Caller, target_name: str) -> None:
         self._caller = caller
-        self._last_call = LastCall(target_name)
+        self._last_call = LastCall(target_name, secrets.token_hex(16))
         self.traces: dict[str, CallTrace] = {}
         """By method, so that a retry takes the place of the attempt before it."""
 
@@ -53,7 +54,7 @@ class _Tracer:
         if method not in _TRAVELLING_METHODS:
             return (yield from self._caller.channel.call(path, request, headers))
         try:
-            return (yield from self._caller.channel.call(path, request, headers))
+            return (yield from self._caller.channel.call(path, request, {**headers, TAG_HEADER: self._last_call.tag}))
         finally:
             with suppress(StatusError):  # The browser has left.
                 for trace in self._caller.ask(self._last_call, CallTrace):

@@ -30,7 +30,8 @@ def show(visit: Visit) -> Response:
         with visit.session() as session:
             stored = [relation for relation in session.relations() if relation.kind != "view"]
         objects = [Whereabouts(relation.name, relation.kind, relation.name, holders) for relation in stored]
-    journey = journey_of(visit.caller.ask(LastCall(visit.target.name), CallTrace), places)
+    traces = visit.caller.ask(LastCall(visit.target.name), CallTrace) if visit.identity.is_administrator else []
+    journey = journey_of(traces, places)
     return visit.render(
         "regions",
         journey=journey,

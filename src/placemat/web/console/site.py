@@ -8,10 +8,11 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
-from placemat.rpc.local import LocalChannel
 from placemat.rpc.router import Router
+from placemat.rpc.tokens import Tokens
 from placemat.runtime.errors import NotFound, StatusError
-from placemat.web.console import browsing, faults, querying, regions, reports
+from placemat.web.admission import SIGN_IN_PATH
+from placemat.web.console import browsing, faults, querying, regions, reports, sign_in
 from placemat.web.console.visit import Visit
 from placemat.web.endpoints import Endpoint
 
@@ -36,19 +37,22 @@ _PAGES: list[tuple[str, str, Page]] = [
     *((method, target + path, page) for target in (_DATABASE, _INSTANCE) for method, path, page in _TARGET_PAGES),
 ]
 _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg": "image/svg+xml"}
+OPEN_PATHS = [SIGN_IN_PATH, *(f"/console/{name}" for name in _ASSETS)]
 
 
-def console_routes(router: Router) -> list[Route]:
-    channel = LocalChannel(router)
-    pages = [*_PAGES, ("GET", "/{path:path}", _missing)]
+def console_routes(router: Router, tokens: Tokens | None) -> list[Route]:
+    pages = [*_PAGES]
+    if tokens is not None:
+        pages += [("GET", SIGN_IN_PATH, sign_in.show), ("POST", SIGN_IN_PATH, partial(sign_in.change, tokens))]
+    pages.append(("GET", "/{path:path}", _missing))
     return [
         *(Route(f"/console/{name}", Endpoint(partial(_asset, name)), methods=["GET"]) for name in _ASSETS),
-        *(Route(path, Endpoint(partial(_serve, channel, page)), methods=[method]) for method, path, page in pages),
+        *(Route(path, Endpoint(partial(_serve, router, page)), methods=[method]) for method, path, page in pages),
     ]
 
 
-def _serve(channel: LocalChannel, page: Page, request: Request, body: bytes) -> Response:
-    visit = Visit(channel, request, body)
+def _serve(router: Router, page: Page, request: Request, body: bytes) -> Response:
+    visit = Visit(router, request, body)
     try:
         return page(visit)
     except StatusError as error:

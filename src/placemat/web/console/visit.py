@@ -11,21 +11,26 @@ from starlette.responses import HTMLResponse, Response
 from placemat.client.channel import Caller, Channel
 from placemat.client.session import Session, open_session
 from placemat.client.targets import Target, list_targets
+from placemat.rpc.local import LocalChannel
+from placemat.rpc.router import Router
 from placemat.rpc.status_requests import ActiveFault, ListFaults
+from placemat.rpc.tokens import NOBODY
 from placemat.runtime import fibers
-from placemat.runtime.errors import NotFound, StatusError
+from placemat.runtime.errors import NotFound, PermissionDenied, StatusError
+from placemat.web.admission import TICKET_COOKIE, identity_of
 from placemat.web.console.formats import templates
 from placemat.web.controls import gather
 from placemat.web.errors import http_status
 
 
 class Visit:
-    def __init__(self, channel: Channel, request: Request, body: bytes) -> None:
+    def __init__(self, router: Router, request: Request, body: bytes) -> None:
         self.request = request
         self.form = dict(parse_qsl(body.decode(errors="replace"), keep_blank_values=True))
-        self.caller = Caller(channel)
-        self.targets = list_targets(channel)
-        self.faults = gather(self.caller, ListFaults(), ActiveFault)
+        self.identity = identity = identity_of(request)
+        self.caller = Caller(LocalChannel(router, identity.principal))
+        self.targets = [] if identity is NOBODY else list_targets(self.caller.channel)
+        self.faults = gather(self.caller, ListFaults(), ActiveFault) if identity.is_administrator else []
         parts = request.path_params
         self._target_name = "/".join(
             f"{kind}s/{parts[kind]}" for kind in ("project", "instance", "database") if kind in parts
@@ -37,6 +42,8 @@ class Visit:
     def target(self) -> Target:
         """The database or instance that the path names."""
         if self._target is None:
+            if not self.identity.is_administrator:
+                raise PermissionDenied(f"{self._target_name} does not exist, or you have no rights on it.")
             raise NotFound(f"This server has no {self._target_name}. It may have been deleted.")
         return self._target
 
@@ -52,6 +59,10 @@ class Visit:
     def render(self, template: str, error: StatusError | None = None, **values: Any) -> Response:
         frame = {
             "request": self.request,
+            "identity": self.identity,
+            "is_signed_in": self.identity.name
+            and self.identity is not NOBODY
+            and TICKET_COOKIE in self.request.cookies,
             "targets": self.targets,
             "target": self._target,
             "faults": self.faults,

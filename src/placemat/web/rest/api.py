@@ -17,11 +17,12 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from placemat.rpc import framing
+from placemat.rpc.door import Door
 from placemat.rpc.local import LocalCall
 from placemat.rpc.messages import Message, pool
 from placemat.rpc.router import Router
-from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError, Unimplemented
+from placemat.web.admission import count_buffered, identity_of
 from placemat.web.endpoints import MAX_BODY_BYTES, Stream
 from placemat.web.errors import BodyTooLarge, error_json, error_response
 from placemat.web.rest.requests import build_request
@@ -34,15 +35,16 @@ HELD_BYTES = 4 << 20
 # Converting more than this takes long enough to keep other calls waiting.
 _INLINE_BYTES = 16 << 10
 _ENDLESS_METHODS = {"ReadChangeStream"}
-# Every Google API takes these. With no quotas or credentials here, only the first two have anything to act on.
+# Every Google API takes these. Only the first two are acted on: there are no quotas, and a token belongs in a header.
 _SYSTEM_PARAMETERS = {"alt", "prettyPrint", "key", "access_token", "oauth_token", "quotaUser", "userProject", ".xgafv"}
 # Bigtable's routes, and so its clients, know an operation only by a name that starts with this.
 _BIGTABLE_OPERATIONS = "operations/"
 
 
 class RestApi:
-    def __init__(self, router: Router) -> None:
+    def __init__(self, router: Router, door: Door) -> None:
         self._router = router
+        self._door = door
         self._routes = Routes()
 
     def serve(self, request: Request, body: bytes) -> Response | Stream:
@@ -54,11 +56,14 @@ class RestApi:
         operation_prefix = _BIGTABLE_OPERATIONS if raw_path.startswith("/v2/") else ""
         variables = {name: value.removeprefix(operation_prefix) for name, value in variables.items()}
         system, query = _split_query(request)
-        body = _decompressed(body, request.headers.get("content-encoding", "identity"))
-        message = _convert(partial(build_request, route, variables, query, body), len(body))
 
-        call = LocalCall(self._router, route.grpc_path, request.headers.raw)
-        texts = _Printer(route, system, operation_prefix).texts(call.responses(message.SerializeToString()))
+        def translate(text: bytes) -> bytes:
+            return bytes(build_request(route, variables, query, text).SerializeToString())
+
+        message = self._read(body, request.headers.get("content-encoding", "identity"), translate)
+        count_buffered(request, max(len(message) - len(body), 0))
+        call = LocalCall(self._router, route.grpc_path, request.headers.raw, identity_of(request).principal)
+        texts = _Printer(self._door, route, system, operation_prefix).texts(call.responses(message))
         held: list[bytes] = []
         held_bytes = 0
         try:
@@ -73,9 +78,15 @@ class RestApi:
         text = b"[%b]" % b",\n".join(held) if route.method.server_streaming else held[0] + b"\n"
         return Response(text, headers=call.trailers, media_type="application/json")
 
+    def _read(self, body: bytes, encoding: str, translate: Callable[[bytes], bytes]) -> bytes:
+        if encoding == "identity":
+            return _convert(self._door, partial(translate, body), len(body))
+        return self._door.expand(lambda: translate(_decompressed(body, encoding)))
+
 
 class _Printer:
-    def __init__(self, route: Route, system: dict[str, str], operation_prefix: str) -> None:
+    def __init__(self, door: Door, route: Route, system: dict[str, str], operation_prefix: str) -> None:
+        self._door = door
         self._parse = message_factory.GetMessageClass(route.method.output_type).FromString
         self._operation_prefix = operation_prefix
         self._numbers_enums = "enum-encoding=int" in system.get("alt", "")
@@ -84,7 +95,7 @@ class _Printer:
     def texts(self, responses: Generator[bytes, None, None]) -> Generator[bytes, None, None]:
         with closing(responses):
             for response in responses:
-                yield _convert(partial(self._text, response), len(response))
+                yield _convert(self._door, partial(self._text, response), len(response))
 
     def _text(self, response: bytes) -> bytes:
         message = self._parse(response)
@@ -128,12 +139,11 @@ def _split_query(request: Request) -> tuple[dict[str, str], list[tuple[str, str]
 
 
 def _decompressed(body: bytes, encoding: str) -> bytes:
-    if encoding != "identity":
-        body = fibers.in_thread(partial(framing.decompress, body, encoding.encode("latin-1")))
-        if len(body) > MAX_BODY_BYTES:
-            raise BodyTooLarge(MAX_BODY_BYTES)
+    body = framing.decompress(body, encoding.encode("latin-1"), MAX_BODY_BYTES)
+    if len(body) > MAX_BODY_BYTES:
+        raise BodyTooLarge(MAX_BODY_BYTES)
     return body
 
 
-def _convert(work: Callable[[], T], size_bytes: int) -> T:
-    return work() if size_bytes <= _INLINE_BYTES else fibers.in_thread(work)
+def _convert(door: Door, work: Callable[[], T], size_bytes: int) -> T:
+    return work() if size_bytes <= _INLINE_BYTES else door.expand(work)
