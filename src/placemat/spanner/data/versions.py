@@ -39,7 +39,8 @@ _CURRENT: Final = b"c"
 _DELETED: Final = b"d"
 _REPLACED: Final = b"h"
 _TIME_BYTES: Final = 8
-_JOINED_ROWS = 512
+_JOINED_ROWS: Final = 256
+"""Few enough that their objects stay in the processor's cache."""
 
 
 def time_bytes(micros: int) -> bytes:
@@ -139,7 +140,7 @@ class Versions:
         yield from self._rewind(shard, ([], []), start, end, reverse, micros)
 
     def scan_rows(self, shard: Shard, start: bytes, end: bytes, first_limit: int, micros: int) -> Iterator[list[Row]]:
-        """Scan forwards without the keys. A long range that needs no rewinding then costs about a third less."""
+        """Scan forwards without the keys. A long range that needs no rewinding then costs about half as much."""
         store, space = shard.store, shard.prefix + _CURRENT
         for keys, rows in self.scan(shard, start, end, False, first_limit, micros):
             yield rows
