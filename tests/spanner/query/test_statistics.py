@@ -119,3 +119,34 @@ def test_reports_agree_with_sqlite_and_read_no_more_than_a_few_passes_over_their
         query = trade.prepare(sql).profiled()
         assert trade.run(query) == [pytest.approx(row) for row in trade.referee.execute(sql)], name
         assert work(query.explain()) <= few_rows.get(name, 3 * lines), f"{name}\n{query.explain()}"
+
+
+def test_a_sample_of_strings_is_not_used_once_they_are_bytes(server, world):
+    database = world.database("CREATE TABLE Tag (id INT64 NOT NULL, name STRING(MAX)) PRIMARY KEY (id)")
+    write(database, "insert", "Tag", "id name", *[(n, f"t{n % 50}") for n in range(1000)])
+    server.settle()
+    caller = Caller(server.address, database.name)
+    assert caller.sql("SELECT COUNT(*) FROM Tag WHERE name = 't1'").rows == [(20,)]
+    database.update_ddl(["ALTER TABLE Tag ALTER COLUMN name BYTES(MAX)"]).result()
+    assert caller.sql("SELECT COUNT(*) FROM Tag WHERE name = b't1'").rows == [(20,)]
+
+
+def test_a_role_learns_nothing_of_the_rows_behind_a_view_from_errors_or_advice(server, world):
+    database = world.database(
+        "CREATE TABLE Note (id INT64 NOT NULL, topic INT64, body STRING(MAX)) PRIMARY KEY (id)",
+        "CREATE TABLE Topic (topic INT64 NOT NULL, is_open BOOL) PRIMARY KEY (topic)",
+        "CREATE VIEW Open SQL SECURITY DEFINER AS SELECT id, body FROM Note JOIN Topic USING (topic) WHERE is_open",
+        "CREATE ROLE reader",
+        "GRANT SELECT ON VIEW Open TO ROLE reader",
+    )
+    write(database, "insert", "Note", "id topic body", (1, 1, "1"), (2, 2, "hidden"))
+    write(database, "insert", "Topic", "topic is_open", (1, True), (2, False))
+    owner, reader = Caller(server.address, database.name), Caller(server.address, database.name, role="reader")
+    assert reader.sql("SELECT id FROM Open JOIN UNNEST([1]) AS n ON n = CAST(body AS INT64)").rows == [(1,)]
+
+    def advice(caller):
+        answer = caller.sql("SELECT id FROM Open WHERE body = 'hidden'", query_mode="PLAN")
+        return answer.response.stats.query_plan.query_advice.index_advice
+
+    assert advice(owner)
+    assert not advice(reader)

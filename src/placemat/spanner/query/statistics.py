@@ -26,6 +26,7 @@ from placemat.spanner.data.versions import current_key
 from placemat.spanner.schema.model import Table
 from placemat.sql.catalog import Row
 from placemat.sql.sample import Sample
+from placemat.sql.types import Kind
 from placemat.storage.store import pages
 
 LARGE_ROWS: Final = 1000
@@ -39,24 +40,27 @@ _QUIET_SECONDS: Final = 0.2
 _MAX_DELAY_SECONDS: Final = 10.0
 _EDITIONS_KEPT: Final = 16
 
+_Column = tuple[int, Kind]
+"""Its id, and its kind, as a sample of strings is of no use once they have become bytes."""
+
 
 class Survey:
     """One reading of one table."""
 
-    def __init__(self, rows_by_placement: Mapping[str, int], values: Mapping[int, list[Any]]) -> None:
-        """`values` has the sampled ones, by column id."""
+    def __init__(self, rows_by_placement: Mapping[str, int], values: Mapping[_Column, list[Any]]) -> None:
+        """`values` has the sampled ones."""
         self.rows_by_placement = rows_by_placement
         self.rows = sum(rows_by_placement.values())
         self._values = values if self.rows >= _LEAST_ROWS else {}
-        self._samples: dict[tuple[int, ...], Sample] = {}
+        self._samples: dict[tuple[_Column, ...], Sample] = {}
 
     def sample(self, table: Table) -> Sample:
         """Number the columns as this version of the table does."""
-        ids = tuple(table.positions)
-        if ids not in self._samples:
-            values = {at: self._values[id_] for id_, at in table.positions.items() if id_ in self._values}
-            self._samples[ids] = Sample(max(self.rows, _LEAST_ROWS), values)
-        return self._samples[ids]
+        columns = tuple([(each.id, each.type.kind) for each in table.columns])
+        if columns not in self._samples:
+            values = {at: self._values[each] for at, each in enumerate(columns) if each in self._values}
+            self._samples[columns] = Sample(max(self.rows, _LEAST_ROWS), values)
+        return self._samples[columns]
 
 
 _EMPTY: Final = Survey({}, {})
@@ -166,8 +170,8 @@ class Statistics:
 def _survey(layout: Layout, table: Table) -> Survey:
     """Every row has the same chance. Whenever too many have been drawn, that chance and the sample are halved."""
     keyspace, random = layout.rows(table), Random(0)
-    column_ids = [each.id for each in table.columns if each.type.is_orderable]
-    room = min(_MAX_SAMPLE_ROWS, max(_MAX_SAMPLE_CELLS // (len(column_ids) or 1), 2 * _LEAST_ROWS))
+    columns = [(each.id, each.type.kind) for each in table.columns if each.type.is_orderable]
+    room = min(_MAX_SAMPLE_ROWS, max(_MAX_SAMPLE_CELLS // (len(columns) or 1), 2 * _LEAST_ROWS))
     counts: Counter[str] = Counter()
     drawn: list[Row] = []
     chance = 1.0
@@ -176,14 +180,14 @@ def _survey(layout: Layout, table: Table) -> Survey:
         for entries in pages(shard.store, start, start + AFTER):
             for _, record in random.sample(entries, int(len(entries) * chance + random.random())):
                 row = records.decode(record, keyspace.width)
-                drawn.append(tuple([_shortened(row[column_id]) for column_id in column_ids]))
+                drawn.append(tuple([_shortened(row[column_id]) for column_id, _ in columns]))
                 fibers.checkpoint()
             while len(drawn) > room:
                 drawn, chance = random.sample(drawn, len(drawn) // 2), chance / 2
             counts[home.name] += len(entries)
             if counts[home.name] >= _MAX_ROWS_READ:
                 break
-    return Survey(counts, dict(zip(column_ids, map(list, zip(*drawn, strict=True)), strict=False)))
+    return Survey(counts, dict(zip(columns, map(list, zip(*drawn, strict=True)), strict=False)))
 
 
 def _shortened(value: Any) -> Any:

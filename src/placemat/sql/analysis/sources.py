@@ -19,6 +19,7 @@ from placemat.sql.analysis.typed import (
     CommonTable,
     Constant,
     Expr,
+    Fence,
     Join,
     Limit,
     Logical,
@@ -234,7 +235,9 @@ class SourceAnalyser(WindowAnalyser):
             raise tree.error_at(enclosing[0], node.at, f"In view {view.name}: ({error.message})", type(error)) from None
         self.open_views.pop()
         self.text, self.catalog, self.features, self.common_tables = enclosing
-        return self._derived(relation, slots, selection, node.alias or node.path[-1])
+        return self._derived(
+            Fence(relation) if view.catalog else relation, slots, selection, node.alias or node.path[-1]
+        )
 
     def parse_view(self) -> tree.Query:
         node = parse_statement(self.text, self.dialect)

@@ -212,6 +212,10 @@ class Filter(Step, frozen=True):
     """All must be true."""
 
 
+class Fence(Step, frozen=True):
+    """The edge of a view that runs with its definer's rights. No error may show the caller a row that it drops."""
+
+
 class Compute(Step, frozen=True):
     slots: tuple[Slot, ...]
     values: tuple[Expr, ...]

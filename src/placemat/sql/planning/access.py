@@ -22,6 +22,7 @@ from placemat.sql.analysis.typed import (
     Compute,
     Constant,
     Expr,
+    Fence,
     Filter,
     Group,
     Join,
@@ -49,7 +50,8 @@ from placemat.sql.planning.constraints import Conditions
 from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
 from placemat.sql.planning.join_order import Outcome, reorder
 from placemat.sql.planning.physical import HashJoin, PathScan, Test
-from placemat.sql.planning.rewrites import Output, equated, has_subquery
+from placemat.sql.planning.rewrites import Output, as_scan, equated, has_subquery
+from placemat.sql.planning.screens import may_fail
 from placemat.sql.types import BOOL, INT64, Kind, array_of, struct_of
 
 # What things cost, in rows scanned.
@@ -141,6 +143,8 @@ class _Placer:
         return self._placed[id(relation)][1]
 
     def _place_afresh(self, relation: Relation, wish: _Wish) -> _Placed:
+        if isinstance(relation, Fence):
+            return self._place(relation.input, wish)
         if self._seeks and isinstance(relation, Join):
             # The first table may yield its rows in order, and so let a LIMIT stop the whole join early.
             needed = None
@@ -148,7 +152,7 @@ class _Placer:
                 needed = _needed_rows(wish.rows)
             relation = reorder(relation, self._start, self._extend, needed)
         relation = map_children(relation, self._subqueries)
-        if scanned := _as_scan(relation):
+        if scanned := as_scan(relation):
             return self._scan(*scanned, wish)
         if isinstance(relation, Step):
             return self._step(relation, wish)
@@ -257,7 +261,7 @@ class _Placer:
 
     def _row_by_row(self, join: Join, best: _Way) -> Expr | None:
         """Return a subquery, if that is cheaper. It stops at a row's first match, and can seek on any condition."""
-        if (scanned := _as_scan(join.right)) is None:
+        if (scanned := as_scan(join.right)) is None:
             return None
         (scan, own), one = scanned, Constant(INT64, 1)
         matches, left = self._scan(scan, [*own, *join.conditions], _Wish((), one)), best.streamed
@@ -321,15 +325,9 @@ def _leads_order(relation: Relation, slot: Slot) -> bool:
     return _leads_order(relation.left, slot) if isinstance(relation, Join) else slot in local_slots(relation)
 
 
-def _as_scan(relation: Relation) -> tuple[Scan, Sequence[Expr]] | None:
-    if isinstance(relation, Filter) and isinstance(relation.input, Scan):
-        return relation.input, relation.conditions
-    return (relation, ()) if isinstance(relation, Scan) else None
-
-
 def _plain_scan(relation: Relation) -> tuple[Scan, Sequence[Expr]] | None:
     """One with no subquery to place, so that it can be tried in several ways."""
-    scanned = _as_scan(relation)
+    scanned = as_scan(relation)
     return None if scanned is None or has_subquery(relation) else scanned
 
 
@@ -362,7 +360,10 @@ def _join_keys(
     for condition in conditions:
         for first, second in equated(condition):
             is_mixed = free_slots(second) - right if left is None else free_slots(second) & left
-            if not (free_slots(first) & right or is_mixed or is_volatile(condition)):
+            # A key is worked out for every row of its side, whether or not the row has a match.
+            is_lone = not (free_slots(first) and free_slots(second) & right)
+            is_risky = is_lone and may_fail(condition, free_slots(condition))
+            if not (free_slots(first) & right or is_mixed or is_risky or is_volatile(condition)):
                 pairs.append((first, second))
                 break
         else:

@@ -8,6 +8,7 @@ from placemat.sql.catalog import AccessPath, Constraint, KeyPart, KeyRange
 from placemat.sql.functions import like
 from placemat.sql.planning.physical import Seek, Test, Tests, tests_in
 from placemat.sql.planning.ranges import range_builder
+from placemat.sql.planning.screens import Screen
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _PREFIXES = ("STARTS_WITH", "LIKE")
@@ -80,6 +81,8 @@ class Conditions:
         match condition:
             case Logical():
                 return _combine(condition.operator, [self._seek(argument) for argument in condition.arguments])
+            case Screen():
+                return self._seek(condition.arguments[0])
             case Slot():
                 return self._test((condition,), "=", TRUE)
             case In(arguments=(operand, array)):
@@ -104,6 +107,8 @@ class Conditions:
 
 def never_null(condition: Expr) -> frozenset[Slot]:
     """Return the slots that cannot be NULL where the condition is true."""
+    if isinstance(condition, Screen):
+        return never_null(condition.arguments[0])
     if isinstance(condition, Logical):
         first, *rest = map(never_null, condition.arguments)
         return first.union(*rest) if condition.operator == "AND" else first.intersection(*rest)
@@ -123,6 +128,8 @@ def _nullifying(value: Expr) -> frozenset[Slot]:
 
 
 def _count_predicates(condition: Expr) -> int:
+    if isinstance(condition, Screen):
+        return _count_predicates(condition.arguments[0])
     return sum(map(_count_predicates, condition.arguments)) if isinstance(condition, Logical) else 1
 
 

@@ -25,6 +25,7 @@ from placemat.sql.analysis.typed import (
     rewrite,
 )
 from placemat.sql.planning.rewrites import Output, has_subquery
+from placemat.sql.planning.screens import may_fail, screen
 from placemat.sql.types import BOOL
 
 _MAX_PARTS = 256
@@ -48,7 +49,10 @@ def _factors(condition: Expr, join: Join) -> Iterator[Expr]:
     if not 0 < sum(map(len, arms)) <= _MAX_PARTS or is_volatile(condition) or has_subquery(condition):
         yield condition
         return
-    common = [part for part in arms[0] if all(part in arm for arm in arms)]
+    # Only the very first part is sure to be worked out for every row.
+    slots = local_slots(join)
+    shared = [part for part in arms[0] if all(part in arm for arm in arms)]
+    common = [part for part in shared if part is arms[0][0] or not may_fail(part, slots)]
     yield from common
     arms = [tuple(part for part in arm if part not in common) for arm in arms]
     if not all(arms):
@@ -56,7 +60,7 @@ def _factors(condition: Expr, join: Join) -> Iterator[Expr]:
     for own in map(local_slots, _tables(join)):
         shares = [tuple(part for part in arm if (used := free_slots(part)) and used <= own) for arm in arms]
         if all(shares) and shares != arms:
-            yield _any_of(shares)
+            yield screen(implied) if may_fail(implied := _any_of(shares), own) else implied
     yield _any_of(arms)
 
 

@@ -10,6 +10,7 @@ from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Relation, Term
 from placemat.sql.catalog import AccessPath
 from placemat.sql.planning import physical
+from placemat.sql.planning.screens import Screen
 
 _INFIX = ("LIKE", "IS DISTINCT FROM")
 
@@ -152,6 +153,8 @@ def _text(value: typed.Expr) -> str:
             name in _INFIX or not name[0].isalpha()
         ):
             return f"({_text(left)} {name} {_text(right)})"
+        case Screen():
+            return f"SCREEN({_text(value.arguments[0])})"
     assert isinstance(value, typed.Operation)
     name = value.function.name if isinstance(value, typed.Call) else type(value).__name__.upper()
     return f"{name}({_list(value.arguments)})"

@@ -14,6 +14,7 @@ from placemat.sql.analysis.typed import (
     Compute,
     Constant,
     Expr,
+    Fence,
     Filter,
     Group,
     Join,
@@ -40,6 +41,7 @@ from placemat.sql.analysis.typed import (
 from placemat.sql.catalog import Read
 from placemat.sql.planning.constraints import never_null
 from placemat.sql.planning.physical import Probe
+from placemat.sql.planning.screens import may_fail, screen, without_repeats
 
 _MAP_SUBSCRIPTS = ("[]", "[KEY]", "[SAFE_KEY]")
 # Plans are cached, so a short statement must not leave a large value in one.
@@ -105,6 +107,8 @@ def push_filters(root: Output, _: Slots) -> Any:
     def push(term: Term) -> Term:
         if isinstance(term, Filter):
             return _sink(term.input, term.conditions)
+        if isinstance(term, Fence) and as_scan(term.input):
+            return term.input  # One table's conditions are checked in order, so the view's own come first.
         return _sink(term, ()) if isinstance(term, Join) else term
 
     return rewrite(root, push)
@@ -116,9 +120,15 @@ def _sink(relation: Relation, conditions: Sequence[Expr]) -> Relation:
     if not conditions:
         return relation
     if isinstance(relation, Filter):
-        return _sink(relation.input, (*relation.conditions, *conditions))
-    if isinstance(relation, Compute | Unnest | Sort) or (isinstance(relation, Group) and relation.keys):
-        below, above = _split(conditions, set(relation.defines))
+        return _sink(relation.input, without_repeats([*relation.conditions, *conditions]))
+    if isinstance(relation, Compute | Unnest | Sort | Fence) or (isinstance(relation, Group) and relation.keys):
+        below, above = _split(
+            conditions,
+            set(relation.defines),
+            relation.input,
+            meets_more_rows=isinstance(relation, Unnest | Fence),
+            makes_joins=not isinstance(relation, Fence),
+        )
         return filtered(replace(relation, input=_sink(relation.input, below)), above)
     if isinstance(relation, SetOperation) and relation.operator == "UNION":
         return _sink_into_union(relation, conditions)
@@ -137,9 +147,8 @@ def _sink_into_union(union: SetOperation, conditions: Sequence[Expr]) -> Relatio
     staying: list[Expr] = []
     for condition in conditions:
         is_small = sum(1 for _ in walk(condition)) * len(union.operands) <= _MAX_COPIED_TERMS
-        (moving if is_small and not has_subquery(condition) and not is_volatile(condition) else staying).append(
-            condition
-        )
+        is_stuck = has_subquery(condition) or is_volatile(condition) or (staying and may_fail(condition, union.slots))
+        (moving if is_small and not is_stuck else staying).append(condition)
     operands = []
     for operand, columns in zip(union.operands, union.columns, strict=True):
         own = dict(zip(union.slots, columns, strict=True))
@@ -154,23 +163,56 @@ def _sink_into_join(join: Join, conditions: Sequence[Expr]) -> Relation:
     if join.kind == "LEFT" and any(never_null(condition) & right_slots for condition in conditions):
         join = replace(join, kind="INNER")  # Its rows of NULLs would all be dropped.
     if join.kind == "INNER":
-        left, on = _split((*join.conditions, *conditions), right_slots)
-        above: Sequence[Expr] = ()
+        joining, above = _split(conditions, set(), join)
+        left, on = _split(without_repeats([*join.conditions, *joining]), right_slots, join.left)
     else:
-        left, above = _split(conditions, right_slots)
+        left, above = _split(conditions, right_slots, join.left)
         on = join.conditions
-    right, on = _split(on, left_slots)
+    right, on = _split(on, left_slots, join.right)
     sides = [_sink(side, moved) if moved else side for side, moved in ((join.left, left), (join.right, right))]
     return filtered(replace(join, left=sides[0], right=sides[1], conditions=on), above)
 
 
-def _split(conditions: Sequence[Expr], barred: set[Slot]) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
-    """Return the conditions that can move to where the barred slots do not exist, and those that must stay."""
+def _split(
+    conditions: Sequence[Expr],
+    barred: set[Slot],
+    target: Relation,
+    *,
+    meets_more_rows: bool = True,
+    makes_joins: bool = True,
+) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
+    """Return the conditions that can move to a target that lacks the barred slots, and those that must stay.
+
+    One that may fail is screened if it would meet more rows there, unless a join needs it for a key.
+    """
     moving: list[Expr] = []
     staying: list[Expr] = []
+    slots = local_slots(target) if conditions else set()
     for condition in conditions:
-        (staying if barred & free_slots(condition) or is_volatile(condition) else moving).append(condition)
+        if barred & free_slots(condition) or is_volatile(condition):
+            staying.append(condition)
+        elif (
+            (meets_more_rows or staying)
+            and may_fail(condition, slots)
+            and not (makes_joins and _ties_tables(condition, target))
+        ):
+            staying.append(condition)
+            moving += [] if has_subquery(condition) else [screen(condition)]
+        else:
+            moving.append(condition)
     return tuple(moving), tuple(staying)
+
+
+def _ties_tables(condition: Expr, relation: Relation) -> bool:
+    """Whether it equates values from the two sides of some join."""
+    pending, sides = [relation], [(free_slots(first), free_slots(second)) for first, second in equated(condition)]
+    while sides and pending:
+        if isinstance(below := pending.pop(), Join):
+            left, right = map(local_slots, below.inputs)
+            if any(first & left and second & right for first, second in sides):
+                return True
+        pending += below.inputs
+    return False
 
 
 def read_map_entries(root: Output, slots: Slots) -> Any:
@@ -253,7 +295,7 @@ def hash_correlated_filters(root: Output, _: Slots) -> Any:
                 rest.append(condition)
         if not pairs or free_slots(term.input) or is_volatile(term):
             return term
-        below, above = _split(rest, free_slots(*rest) - local)
+        below, above = _split(rest, free_slots(*rest) - local, term.input)
         return filtered(Probe(filtered(term.input, below), tuple(pairs), tuple(pairs.values())), above)
 
     return rewrite(root, probe)
@@ -263,6 +305,12 @@ def equated(condition: Expr) -> list[tuple[Expr, Expr]]:
     """Return the sides of an equality both ways round, if a hash table can decide it."""
     sides = forms.arguments_of(condition, "=")
     return [(sides[0], sides[1]), (sides[1], sides[0])] if sides and sides[0].type.is_orderable else []
+
+
+def as_scan(relation: Relation) -> tuple[Scan, Sequence[Expr]] | None:
+    if isinstance(relation, Filter) and isinstance(relation.input, Scan):
+        return relation.input, relation.conditions
+    return (relation, ()) if isinstance(relation, Scan) else None
 
 
 def has_subquery(term: Term) -> bool:

@@ -44,16 +44,17 @@ def join_subqueries(root: Output, _: Slots) -> Any:
         if not isinstance(term, Filter):
             return term
         joins: list[tuple[str, Relation, tuple[Expr, ...]]] = []
-        rest = []
+        before: list[Expr] = []
+        after: list[Expr] = []
         for condition in term.conditions:
             if len(joins) < _MAX_JOINS and (found := _as_join(condition, term.input)):
                 joins.append(found)
             else:
-                rest.append(condition)
-        relation = filtered(term.input, rest)
+                (after if joins else before).append(condition)
+        relation = filtered(term.input, before)
         for kind, right, conditions in joins:
             relation = Join(kind, relation, right, conditions)
-        return relation
+        return filtered(relation, after)
 
     return rewrite(root, join)
 
