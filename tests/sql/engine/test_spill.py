@@ -14,7 +14,7 @@ from placemat.runtime.errors import ResourceExhausted
 from placemat.sql.catalog import AccessPath, Column
 from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine, Memory
-from placemat.sql.execution import spill
+from placemat.sql.execution import operators, spill
 from placemat.sql.types import FLOAT64, INT64, NUMERIC, STRING, array_of
 from tests.sql.engine.memory import MemoryCatalog
 from tests.sql.engine.test_equivalence import FULL, run
@@ -114,3 +114,13 @@ def test_a_full_disk_is_reported_unless_a_limit_keeps_the_sort_small():
     assert run(engine, "SELECT id FROM t ORDER BY id DESC LIMIT 1", catalog) == [(14_999,)]
     with pytest.raises(ResourceExhausted, match="temporary file: No space left on device"):
         run(engine, "SELECT id FROM t ORDER BY id DESC", catalog)
+
+
+@pytest.mark.parametrize("order", ["k", "k DESC", "f DESC, s", "d, s DESC NULLS FIRST, f NULLS LAST", "id DESC"])
+def test_a_long_sort_is_stable_and_pauses_as_it_goes(order, monkeypatch):
+    sql, catalog, pauses = f"SELECT id FROM t ORDER BY {order}", MemoryCatalog(Numbers(2000)), []
+    in_one_run = run(FULL, sql, catalog)
+    monkeypatch.setattr(operators, "_RUN_ROWS", 64)
+    monkeypatch.setattr(operators, "checkpoint", lambda: pauses.append(None))
+    assert run(FULL, sql, catalog) == in_one_run
+    assert len(pauses) > 2 * 2000 / 64

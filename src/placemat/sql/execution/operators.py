@@ -1,7 +1,8 @@
 """What generated code calls: the state of an execution, and the operators that gain nothing from being generated."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, product
 from operator import itemgetter
 from typing import Any
 
@@ -19,6 +20,8 @@ from placemat.sql.values.keys import Key
 
 BATCH_ROWS = 1024
 _MAX_REMEMBERED = 1 << 16
+_RUN_ROWS = 1 << 14
+_SAMPLES_PER_RUN = 16
 Batches = Iterable[list[Row]]
 
 
@@ -101,21 +104,50 @@ class Ordering(Struct, frozen=True):
 
 
 def sort_rows(rows: list[Row], orderings: Sequence[Ordering]) -> list[Row]:
-    """Sort stably by each key, last first. NULLs and NaNs are set aside, so that all comparisons are native."""
+    """Sort stably by each key, last first. NULLs and NaNs are set aside, so that all comparisons are native.
+
+    Python cannot pause within a sort, so a long list is sorted in runs. To descend, it is reversed before and after.
+    """
     for ordering in reversed(orderings):
-        at = ordering.position
-        nulls = [row for row in rows if row[at] is None]
-        nans = [row for row in rows if row[at] != row[at]] if ordering.is_float else []
-        if nans:
-            rows = [row for row in rows if row[at] == row[at]]
-        if nulls:
-            rows = [row for row in rows if row[at] is not None]
-        rows = sorted(rows, key=_sort_key(at, ordering.key), reverse=ordering.descending)
-        if nulls or nans:
-            rows = rows + nans if ordering.descending else nans + rows
-            rows = nulls + rows if ordering.nulls_first else rows + nulls
-        checkpoint()
+        at, key = ordering.position, _sort_key(ordering.position, ordering.key)
+        rows = rows[::-1] if ordering.descending else rows
+        runs: list[list[Row]] = []
+        nulls: list[Row] = []
+        nans: list[Row] = []
+        for start in range(0, len(rows), _RUN_ROWS):
+            run = rows[start : start + _RUN_ROWS]
+            nulls += [row for row in run if row[at] is None]
+            nans += [row for row in run if row[at] != row[at]] if ordering.is_float else []
+            run = [row for row in run if row[at] == row[at]] if nans else run
+            run = [row for row in run if row[at] is not None] if nulls else run
+            run.sort(key=key)
+            runs.append(run)
+            checkpoint()
+        rows = runs[0] if len(runs) == 1 else _merged(runs, key)
+        rows[:0] = nans
+        rows = nulls + rows if ordering.nulls_first != ordering.descending else rows + nulls
+        if ordering.descending:
+            rows.reverse()
     return rows
+
+
+def _merged(runs: list[list[Row]], key: Key) -> list[Row]:
+    """Merge a run's worth at a time: what lies between two pivots, and then what equals the second."""
+    sample = sorted([key(row) for run in runs for row in run[:: _RUN_ROWS // _SAMPLES_PER_RUN]])
+    pivots = sample[_SAMPLES_PER_RUN::_SAMPLES_PER_RUN]
+    merged: list[Row] = []
+    starts = [0] * len(runs)
+    for pivot, find in [*product(pivots, (bisect_left, bisect_right)), (None, None)]:
+        piece: list[Row] = []
+        for number, run in enumerate(runs):
+            start = starts[number]
+            starts[number] = len(run) if find is None else find(run, pivot, start, key=key)
+            piece += run[start : starts[number]]
+        if find is not bisect_right:
+            piece.sort(key=key)
+        merged += piece
+        checkpoint()
+    return merged
 
 
 def _sort_key(position: int, key: Key | None) -> Key:
