@@ -1,6 +1,7 @@
 """Watches which partitions' stores a call really uses, below everything that keeps the ledger."""
 
 from placemat.spanner import database
+from placemat.spanner.data.latest import LatestRecords
 from placemat.storage import keys
 from placemat.storage.sqlite import folder
 from placemat.storage.sqlite.store import SqliteStore
@@ -15,6 +16,9 @@ class Spy:
     def __init__(self, patch):
         self.partitions = set()
         patch.setattr(folder, "SqliteStore", lambda *args, **options: _SpiedStore(SqliteStore(*args, **options), self))
+        # A record that a transaction finds in memory counts as a use of its store.
+        get = LatestRecords.get
+        patch.setattr(LatestRecords, "get", lambda kept, store, wanted: store.note(wanted) or get(kept, store, wanted))
         # Housekeeping reads every store, on behalf of no call.
         patch.setattr(database, "_HOUSEKEEPING_SECONDS", 3600)
 
@@ -32,21 +36,21 @@ class _SpiedStore:
         self._store, self._spy = store, spy
 
     def get(self, key):
-        self._note([key])
+        self.note([key])
         return self._store.get(key)
 
     def get_many(self, wanted):
-        self._note(wanted)
+        self.note(wanted)
         return self._store.get_many(wanted)
 
     def scan(self, start, *arguments, **options):
-        self._note([start])
+        self.note([start])
         return self._store.scan(start, *arguments, **options)
 
     def commit(self, batch):
-        self._note([*batch.writes, *batch.conditions, *(start for start, _ in batch.cleared)])
+        self.note([*batch.writes, *batch.conditions, *(start for start, _ in batch.cleared)])
         self._store.commit(batch)
 
-    def _note(self, used):
+    def note(self, used):
         if self.name.startswith("spanner-") and not all(key.startswith(_BOOKKEEPING) for key in used):
             self._spy.partitions.add(self.name.split("-")[-2])

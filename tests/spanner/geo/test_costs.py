@@ -5,6 +5,7 @@ Steps in sequence are separated by spaces, and the letters of one step are visit
 write is its commit, and any before it are the search for the row.
 """
 
+import grpc
 import pytest
 
 from tests.spanner.world import AMERICA, ASIA, EUROPE, MANAGED_ROOT, PLACEMENTS, Caller, mutation
@@ -125,12 +126,15 @@ def test_the_ledger_and_the_stores_follow_the_route(server, world, spy, design, 
     callers = [Caller(server.regions[region], name) for region in REGIONS]
     sql = f"SELECT note FROM Item WHERE {' AND '.join(map(CONDITIONS.get, given.split()))}"
 
+    def watch(*call):
+        answer = spy.watch(*call)
+        assert ",".join(sorted(spy.partitions)) == answer.partitions
+        return answer
+
     for at, caller in enumerate(callers):
         stale, locking = {"single_use": {"read_only": {"read_timestamp": written_at}}}, caller.begin()
         for mode, transaction in {"stale": stale, "strong": None, "locking": locking}.items():
-            answer = spy.watch(caller.sql, sql, transaction)
-            # A read-write transaction may find a record in memory, but a snapshot goes to each store that it names.
-            assert mode == "locking" or ",".join(sorted(spy.partitions)) == answer.partitions
+            answer = watch(caller.sql, sql, transaction)
             assert (answer.rows, answer[1:]) == ([("b",)], expected(mode, at, steps_from(read, at))), (
                 REGIONS[at],
                 mode,
@@ -139,6 +143,40 @@ def test_the_ledger_and_the_stores_follow_the_route(server, world, spy, design, 
 
     for at, caller in enumerate(callers):
         *search, commit = steps_from(write, at)
-        answer = spy.watch(caller.commit, mutation("update", "Item", "id home code", (2, "eu", 21 + at)))
+        answer = watch(caller.commit, mutation("update", "Item", "id home code", (2, "eu", 21 + at)))
         assert answer[1:] == expected("locking", at, search, commit), REGIONS[at]
-        assert spy.partitions
+
+
+@pytest.mark.parametrize(("design", "indexes", "given", "read", "write"), CASES)
+def test_just_the_calls_that_need_a_partition_fail_while_it_is_down(
+    request, server, world, spy, design, indexes, given, read, write
+):
+    """A caller beside the row searches nowhere, so its route is what all need. Only it can spare the global index."""
+    request.addfinalizer(server.clear_faults)
+    name, _ = create(server, world, design, indexes)
+    sql = f"SELECT note FROM Item WHERE {' AND '.join(map(CONDITIONS.get, given.split()))}"
+
+    def succeeds(partition, *call):
+        try:
+            spy.watch(*call)
+        except grpc.RpcError as error:
+            if error.code() is not grpc.StatusCode.UNAVAILABLE:
+                raise
+            return False
+        finally:
+            assert partition not in spy.partitions
+        return True
+
+    for letter, partition in PARTITIONS.items():
+        server.down(partition)
+        for at, region in enumerate((EUROPE, ASIA)):
+            caller = Caller(server.regions[region], name)
+            needed = steps_from(read, 0) + ["D"] * (at and "unique" in indexes and "home" not in given)
+            for transaction in (None, locking := caller.begin()):
+                assert succeeds(partition, caller.sql, sql, transaction) == (letter not in "".join(needed))
+            caller.rollback(locking)
+            is_written = succeeds(partition, caller.commit, mutation("update", "Item", "id home code", (2, "eu", 21)))
+            assert is_written == (letter not in "".join(steps_from(write, 0)))
+            if is_written:
+                caller.commit(mutation("update", "Item", "id home code", (2, "eu", 20)))
+        server.clear_faults()
