@@ -23,6 +23,7 @@ from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.ddl import parse_ddl
 from placemat.storage.catalog import Catalog
+from placemat.storage.persistence import persist
 from placemat.storage.store import Batch
 
 # A migration that ends within this time is answered as done, which spares the client its polling delay.
@@ -214,7 +215,7 @@ class Databases:
         def record(progressed: Migration, error: StatusError | None) -> None:
             batch = Batch()
             self._note(batch, progressed, error)
-            self._catalog.commit(batch)
+            persist(f"Operation {progressed.operation}", partial(self._catalog.commit, batch))
 
         def run() -> None:
             try:
