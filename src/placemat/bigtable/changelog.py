@@ -11,6 +11,7 @@ and later rebuilds from the table.
 """
 
 from bisect import bisect_left
+from contextlib import suppress
 
 import msgspec
 
@@ -18,6 +19,7 @@ from placemat.bigtable.edits import Effect
 from placemat.bigtable.handover import Handover, Written
 from placemat.bigtable.rows.layout import Span, table_prefix
 from placemat.runtime import fibers
+from placemat.runtime.errors import StatusError
 from placemat.storage import keys
 from placemat.storage.store import Batch, Store, delete_gradually, first_entry, pages
 
@@ -182,6 +184,10 @@ class ChangeLog:
         effect.put(self._cursor_prefix + follower.encode(), msgspec.msgpack.encode({_SERVER: position}))
         self._commit_and_trim(effect, min({**self._cursors, follower: position}.values()))
         self._cursors[follower] = position
+        if self._trimmed < self.end == min(self._cursors.values()):
+            # Followers that advanced side by side each left the records to the other, and no later change may come.
+            with suppress(StatusError):
+                self._commit_and_trim(Batch(), self.end)
 
     def _move_window(self, window: Window) -> None:
         batch = Batch()
