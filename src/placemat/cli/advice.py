@@ -45,7 +45,7 @@ def advise(
 
 def _lines(advice: "Advice") -> Iterator[str]:
     if advice.statement and not advice.costs:
-        yield f"Run {advice.executions:,} times:"
+        yield "Run once:" if advice.executions == 1 else f"Run {advice.executions:,} times:"
         yield indent(advice.statement, "    ")
     if advice.kind == "index":
         yield advice.reason

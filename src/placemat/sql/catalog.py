@@ -163,6 +163,8 @@ class AccessPath(Struct, frozen=True):
     """What each row begins with, if not just the request's `reads`: any superset in any order, as in stored rows."""
     row_cost: float = 1.0
     """How many times dearer a row is than in a plain scan, as when an index must fetch it from the table."""
+    trip_cost: float = 0.0
+    """In rows scanned, how much farther it goes than the caller's nearest data. Only a plan's longest trip counts."""
 
 
 class Table(Protocol):

@@ -208,6 +208,14 @@ def test_the_adviser_counts_rows_by_the_statistics(world, advise_on):
     assert (advice.costs[0].before_rows, advice.costs[0].after_rows) == (1500, 5)
 
 
+def test_a_joins_lookups_count_once_for_each_key(world, advise_on):
+    database = world.database("CREATE TABLE Room (id INT64 NOT NULL, rate INT64, wing INT64) PRIMARY KEY (id)")
+    write(database, "insert", "Room", "id rate wing", *[(n, n % 750, n) for n in range(1500)])
+    sql = "SELECT b.id FROM Room a JOIN Room b ON a.wing = b.rate WHERE a.id < 20"
+    [advice] = advise_on(database, statement(sql, region=AMERICA))
+    assert (advice.costs[0].before_rows, advice.costs[0].after_rows) == (20 + 1500, 20 + 20 * 2)
+
+
 def test_a_lease_is_offered_in_place_of_a_second_index(hotel, advise_on):
     database, _ = hotel()
     text = statement(BY_EMAIL, "placement = 'default'", region="us-east1") + statement(BY_EMAIL, region=ASIA)

@@ -68,3 +68,52 @@ def test_a_mutation_asks_a_central_routing_entry_before_it_commits(server, world
     europe = Caller(server.regions[EUROPE], database.name)
     assert europe.commit(mutation("update", "Guest", "id note", (2, "x")))[1:] == (81.3, "default,europe")
     assert europe.commit(mutation("update", "Guest", "id note", (1, "x")))[1:] == (91, "default")
+
+
+@pytest.mark.parametrize("shops", [6, 1200], ids=["without statistics", "with them"])
+def test_a_join_that_gives_the_location_stays_there(server, world, shops):
+    database = world.database(
+        *PLACEMENTS,
+        "CREATE TABLE Shop (shop INT64 NOT NULL, home STRING(MAX) NOT NULL PLACEMENT KEY) PRIMARY KEY (shop)",
+        """CREATE TABLE Sale (shop INT64 NOT NULL, sale INT64 NOT NULL, kind INT64) PRIMARY KEY (shop, sale),
+           INTERLEAVE IN PARENT Shop""",
+        """CREATE TABLE Part (shop INT64 NOT NULL, sale INT64 NOT NULL, part INT64 NOT NULL)
+           PRIMARY KEY (shop, sale, part), INTERLEAVE IN PARENT Sale""",
+        "CREATE INDEX ByKind ON Sale (kind)",
+    )
+    caller, numbers = Caller(server.regions[EUROPE], database.name), range(shops)
+    caller.commit(
+        mutation("insert", "Shop", "shop home", *[(n, ["default", "eu", "apac"][n % 3]) for n in numbers]),
+        mutation("insert", "Sale", "shop sale kind", *[(n, 1, n % 2) for n in numbers]),
+        mutation("insert", "Part", "shop sale part", *[(n, 1, 1) for n in numbers]),
+    )
+    server.settle()
+    for rest, count in [
+        ("JOIN Sale USING (shop) WHERE home = 'eu'", shops // 3),
+        ("LEFT JOIN Sale USING (shop) WHERE home = 'eu'", shops // 3),
+        ("JOIN Sale USING (shop) JOIN Part USING (shop, sale) WHERE home = 'eu'", shops // 3),
+        ("WHERE home = 'eu' AND EXISTS (SELECT 1 FROM Sale WHERE Sale.shop = s.shop AND kind = 1)", shops // 6),
+    ]:
+        answer = caller.sql(f"SELECT COUNT(*) FROM Shop AS s {rest}")
+        assert (answer.rows, answer.partitions) == ([(count,)], "europe"), rest
+
+
+def test_a_location_in_one_tables_key_holds_for_those_joined_on_it(server, world):
+    child = "CREATE TABLE {} (home STRING(MAX) NOT NULL, id INT64 NOT NULL, n INT64) PRIMARY KEY (home, id), {}"
+    database = world.database(
+        *PLACEMENTS,
+        "CREATE TABLE Area (home STRING(MAX) NOT NULL PLACEMENT KEY) PRIMARY KEY (home)",
+        *[child.format(name, "INTERLEAVE IN PARENT Area") for name in "AB"],
+    )
+    caller, rows = Caller(server.regions[EUROPE], database.name), [("eu", 1, 5), ("apac", 1, 5)]
+    children = [mutation("insert", name, "home id n", *rows) for name in "AB"]
+    caller.commit(mutation("insert", "Area", "home", ("eu",), ("apac",)), *children)
+    for rest in [
+        "A JOIN B USING (home, n) WHERE B.home = @home",
+        "A LEFT JOIN B USING (home, n) WHERE A.home IN ('eu')",
+        "Area, A, B WHERE Area.home = 'eu' AND A.home = Area.home AND B.home = A.home",
+        "Area, A, B WHERE B.home = 'eu' AND A.home = Area.home AND B.home = A.home",
+        "A WHERE home = 'eu' AND NOT EXISTS (SELECT 1 FROM B WHERE B.home = A.home AND B.n = A.id)",
+    ]:
+        answer = caller.sql(f"@{{join_method=hash_join}} SELECT COUNT(*) FROM {rest}", params={"home": "eu"})
+        assert (answer.rows, answer.partitions) == ([(1,)], "europe"), rest

@@ -102,7 +102,8 @@ class Design:
         placement = calls.placement or (shape.mutations[0].origin if isinstance(shape, CommitShape) else None)
         home = nearest if placement is None else self._home(placement)
         offered: list[Path] = []
-        paths, mutations = self._plan(shape, calls, offered) if isinstance(shape, SqlShape) else ((), ())
+        scans, mutations = self._plan(shape, calls, offered) if isinstance(shape, SqlShape) else ([], ())
+        paths = tuple(path for path, _ in scans)
         if isinstance(shape, CommitShape):
             mutations = shape.mutations
         source = Specimens(layout, ReadMode.LOCKING if mutations else calls.mode, home, self._before(mutations))
@@ -117,7 +118,7 @@ class Design:
             self._commit(mutations, source, scanning, home, is_dml=isinstance(shape, SqlShape))
         return Price(
             ledger.network_ms,
-            sum(path.rows_read for path in paths),
+            sum(path.rows_read * runs for path, runs in scans),
             sum(len(edits.by_key) for edits in source.edits.by_shard.values()),
             paths,
             tuple(offered),
@@ -149,18 +150,18 @@ class Design:
 
     def _plan(
         self, shape: SqlShape, calls: Calls, offered: list[Path]
-    ) -> tuple[tuple[Path, ...], Sequence[MutationShape]]:
+    ) -> tuple[list[tuple[Path, float]], Sequence[MutationShape]]:
         catalog = SqlCatalog(self.layout, calls.region, Paths.CHEAPEST, offered, self._statistics)
         statement = self._engine.prepare(shape.sql, catalog, dict(shape.types), infer_missing=True)
-        paths = tuple(_paths(statement.explain()))
+        scans = list(_scans(statement.explain()))
         if not isinstance(statement, Change):
             if calls.mode is not ReadMode.LOCKING:
                 check_read_only(statement)
-            return paths, ()
+            return scans, ()
         if calls.directions is not None:
             raise InvalidArgument("Only a query can include or exclude replicas.")
         names = tuple(statement.table.columns[position].name for position in statement.assigned)
-        return paths, [MutationShape(_KINDS.get(statement.kind, "insert"), statement.table.name, names)]
+        return scans, [MutationShape(_KINDS.get(statement.kind, "insert"), statement.table.name, names)]
 
     def _columns(self, mutation: MutationShape) -> list[Column]:
         """Those that a write gives a value, itself or through the schema."""
@@ -218,11 +219,11 @@ class Design:
         return Write(kind, table, columns, [tuple(row[column.id] for column in columns)])
 
 
-def _paths(node: PlanNode) -> Iterator[Path]:
+def _scans(node: PlanNode) -> Iterator[tuple[Path, float]]:
     if isinstance(node.path, Path):
-        yield node.path
+        yield node.path, node.expected_runs
     for child in node.children:
-        yield from _paths(child)
+        yield from _scans(child)
 
 
 def _scan(path: Path, reader: Reader, home: Home) -> None:

@@ -22,6 +22,7 @@ from statistics import fmean
 from typing import Final
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from placemat.geo.ledger import ReadMode, read_ms
 from placemat.runtime.errors import InvalidArgument
@@ -212,6 +213,7 @@ class PathChooser:
             rows=rows,
             layout=self._row_layout,
             row_cost=1 + fetch_ms / ROW_MS,
+            trip_cost=(trip_ms - min(self._trips_ms)) / ROW_MS,
             request=request,
             rows_read=rows_read,
             visit=visit,
@@ -254,6 +256,7 @@ class PathChooser:
             local_ids = [part.column_id for part in local.key[1 : len(unique_ids) + 1]]
             if local.placed and local.placement_at == 0 and {*local_ids} == {*unique_ids}:
                 path = self._local_first(local, unique, records.picker(list(map(unique_ids.index, local_ids))))
+                path = replace(path, trip_cost=(1 - _LOCAL_HIT_RATE) * fallback.path.trip_cost)
                 join_ms = SEEK_MS if self._columns & ~local.columns else 0
                 options.append(_Option(path, min(self._trips_ms) + join_ms + (1 - _LOCAL_HIT_RATE) * fallback.cost_ms))
         return options

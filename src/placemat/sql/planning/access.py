@@ -4,6 +4,8 @@ A wish for an order, and the size of any LIMIT, travel down through the relation
 reach a scan whose path grants the wish, the sort above is dropped. Estimates of rows travel back up, to decide between
 reading the whole right side of a join and looking up only the keys that the left side has.
 
+Distance counts too. A call pays for each site once, so a join costs the longer of its two sides' trips.
+
 The estimates rest on each table's statistics, if it has any (see `estimates`).
 
 Runs of inner joins are first put in the order that `join_order` picks. The two sides of one may still change places.
@@ -59,11 +61,15 @@ _GET_COST = 4
 _RANGE_COST = 12
 _SUBQUERY_COST = 40
 _SORT_COST = 2
+_DISTANCE_WEIGHT = 10
+"""A join that leaves its placement also fails when another is down, so it must be much faster to be worth it."""
 
 _KINDS_WITH_NAN = (Kind.FLOAT32, Kind.FLOAT64, Kind.PG_NUMERIC)
 """A NaN wins both MIN and MAX, wherever it sorts."""
 _UNKNOWN_ROWS = 1000.0
 _GUESSED_LIMIT = 10
+_GUESSED_ROWS_PER_KEY = 2
+"""Tables with no statistics are all taken to be of one size, so a row of one can have few matches in another."""
 
 
 class _Wish(Struct, frozen=True):
@@ -79,6 +85,8 @@ class _Placed(Struct, frozen=True):
     """Whether they come as wished."""
     rows_read: float = 0
     """For a table, the cost of reading it, in rows. Any other relation costs the same whichever way it is joined."""
+    trip_cost: float = 0
+    """The greatest of its paths'."""
 
 
 class _Lookup(Struct, frozen=True):
@@ -100,13 +108,17 @@ class _Way(Struct, frozen=True):
     sorting: float = 0
     """The cost of a sort that another way would save."""
 
+    @property
+    def trip_cost(self) -> float:
+        return max(self.streamed.trip_cost, self.held.trip_cost)
+
     def cost(self) -> float:
-        """Count the rows that are read from tables or hashed."""
+        """Count the rows that are read from tables or hashed, and the distance."""
         holding = self.held.rows_read + self.held.rows
         if self.wanted_keys:
             holding += _GET_COST if self.held.rows_read <= 1 else _RANGE_COST
             holding *= self.streamed.rows * self.share
-        return self.streamed.rows_read * self.share + holding + self.sorting
+        return self.streamed.rows_read * self.share + holding + self.sorting + self.trip_cost
 
 
 def choose_paths(root: Output, slots: Slots) -> Any:
@@ -161,7 +173,8 @@ class _Placer:
         if isinstance(relation, SetOperation):
             operands = [self._place(operand, _Wish()) for operand in relation.operands]
             placed = replace(relation, operands=tuple(operand.relation for operand in operands))
-            return _Placed(placed, sum(operand.rows for operand in operands))
+            trip_cost = max(operand.trip_cost for operand in operands)
+            return _Placed(placed, sum(operand.rows for operand in operands), trip_cost=trip_cost)
         return _Placed(relation, len(relation.rows) if isinstance(relation, Values) else _UNKNOWN_ROWS)
 
     def _step(self, step: Step, wish: _Wish) -> _Placed:
@@ -178,7 +191,7 @@ class _Placer:
         rows = below.rows
         match step:
             case Sort() if below.ordered:
-                return _Placed(below.relation, rows)
+                return _Placed(below.relation, rows, trip_cost=below.trip_cost)
             case Limit(stop=Constant(value=stop)):
                 rows = min(rows, stop)
             case Group(keys=()):
@@ -189,7 +202,7 @@ class _Placer:
                 rows *= FILTER_SHARE
             case Unnest():
                 rows *= 10
-        return _Placed(replace(step, input=below.relation), rows, keeps_order and below.ordered)
+        return _Placed(replace(step, input=below.relation), rows, keeps_order and below.ordered, 0, below.trip_cost)
 
     def _first_row(self, group: Group) -> Relation | None:
         """For a MIN or a MAX that a path has in order, read just one row."""
@@ -223,13 +236,15 @@ class _Placer:
         seek, remaining = known.split(path)
         hint = wish.rows if ordered else None
         reverse = ordered and direction == -1
-        placed = PathScan(scan.slots, scan.reads, scan.table, path, seek, reverse, hint, scan.arguments)
-        rows = path.rows
+        rows = path_rows = min(path.rows, _GUESSED_ROWS_PER_KEY) if lookup and sample is None else path.rows
+        runs = path_rows / path.rows if path.rows else 1
+        placed = PathScan(scan.slots, scan.reads, scan.table, path, seek, reverse, hint, scan.arguments, runs)
         if remaining and sample is None:
             rows *= FILTER_SHARE
         elif remaining and sample is not None:
             rows = min(rows, sample.rows * sample.share(known.constraints)) * (FILTER_SHARE if known.has_others else 1)
-        return _Placed(filtered(placed, remaining), max(rows, 1), ordered, path.rows * path.row_cost)
+        rows_read, trip_cost = path_rows * path.row_cost, path.trip_cost * _DISTANCE_WEIGHT
+        return _Placed(filtered(placed, remaining), max(rows, 1), ordered, rows_read, trip_cost)
 
     # Joins
 
@@ -253,11 +268,12 @@ class _Placer:
         rows = {"INNER": rows, "SEMI": min(rows, left.rows), "ANTI": left.rows / 2}.get(join.kind, max(rows, left.rows))
         ordered = join.kind != "FULL" and way.streamed is left and left.ordered
         if join.kind in ("SEMI", "ANTI") and self._seeks and (test := self._row_by_row(join, way)):
-            return _Placed(Filter(left.relation, (test,)), rows, ordered)
+            return _Placed(Filter(left.relation, (test,)), rows, ordered, trip_cost=way.trip_cost)
         streamed, left_keys = self._slots.compute(way.streamed.relation, [pair[0] for pair in way.pairs])
-        held, right_keys = self._slots.compute(way.held.relation, [pair[1] for pair in way.pairs])
+        held = _repeated(way.held.relation, way.streamed.rows * way.share) if way.wanted_keys else way.held.relation
+        held, right_keys = self._slots.compute(held, [pair[1] for pair in way.pairs])
         placed = HashJoin(join.kind, streamed, held, left_keys, right_keys, conditions, way.wanted_keys)
-        return _Placed(placed, rows, ordered)
+        return _Placed(placed, rows, ordered, trip_cost=way.trip_cost)
 
     def _row_by_row(self, join: Join, best: _Way) -> Expr | None:
         """Return a subquery, if that is cheaper. It stops at a row's first match, and can seek on any condition."""
@@ -266,9 +282,10 @@ class _Placer:
         (scan, own), one = scanned, Constant(INT64, 1)
         matches, left = self._scan(scan, [*own, *join.conditions], _Wish((), one)), best.streamed
         cost = left.rows_read + left.rows * (_SUBQUERY_COST + matches.rows_read / matches.rows)
-        if cost * best.share >= best.cost():
+        if cost * best.share + max(left.trip_cost, matches.trip_cost) >= best.cost():
             return None
-        return forms.negation(Subquery(BOOL, "EXISTS", Limit(matches.relation, one), ()), join.kind == "ANTI")
+        first = Limit(_repeated(matches.relation, left.rows * best.share), one)
+        return forms.negation(Subquery(BOOL, "EXISTS", first, ()), join.kind == "ANTI")
 
     def _joined_rows(self, way: _Way, held_rows: float, conditions: Sequence[Expr]) -> float:
         """`held_rows` are those of the whole side, even if only some are looked up."""
@@ -279,18 +296,18 @@ class _Placer:
 
     def _start(self, relation: Relation) -> Outcome:
         placed = self._place(relation, _Wish())
-        return Outcome(placed.rows_read, placed.rows)
+        return Outcome(placed.rows_read, placed.rows, placed.trip_cost)
 
-    def _extend(self, rows: float, relation: Relation, on: Sequence[Expr]) -> Outcome:
+    def _extend(self, so_far: Outcome, relation: Relation, on: Sequence[Expr]) -> Outcome:
         """Estimate a join whose left side has yet to be placed."""
-        left, right = _Placed(ONE_ROW, rows), self._place(relation, _Wish())
+        left, right = _Placed(ONE_ROW, so_far.rows, trip_cost=so_far.trip_cost), self._place(relation, _Wish())
         if (key := (id(relation), *map(id, on))) not in self._join_keys:
             self._join_keys[key] = on, *_join_keys(on, local_slots(relation))
         _, pairs, conditions = self._join_keys[key]
         ways = [_Way(left, right, pairs), _Way(right, left, [(second, first) for first, second in pairs])]
         way = min(filter(None, [*ways, self._as_lookup(ways[0], relation)]), key=_Way.cost)
         joined = self._joined_rows(way, (right if way.streamed is left else left).rows, conditions)
-        return Outcome(way.cost() + joined, joined)
+        return Outcome(so_far.work + way.cost() - way.trip_cost + joined, joined, way.trip_cost)
 
     def _as_lookup(self, way: _Way, held: Relation) -> _Way | None:
         """Seek the held side by the streamed side's keys, if it is a table and has a path for that."""
@@ -314,6 +331,13 @@ class _Placer:
         placed = self._scan(scan, conditions, _Wish(), Test(columns, "IN", wanted))
         # If it does not seek on the keys, it would repeat the same scan for every batch.
         return _Lookup(placed, wanted) if wanted in free_slots(placed.relation) else None
+
+
+def _repeated(scanned: Relation, runs: float) -> Relation:
+    if isinstance(scanned, Filter):
+        return replace(scanned, input=_repeated(scanned.input, runs))
+    assert isinstance(scanned, PathScan)
+    return replace(scanned, runs=scanned.runs * max(runs, 1))
 
 
 def _needed_rows(limit: Expr) -> float:

@@ -37,6 +37,8 @@ class PlanNode(Struct, frozen=True):
     """Of a scan."""
     seek: str = ""
     """What a scan seeks."""
+    expected_runs: float = 1
+    """Of a scan, as in `PathScan`."""
 
     def __str__(self) -> str:
         lines = [
@@ -61,7 +63,8 @@ def explain(relation: Relation, tallies: Tallies, shown: set[typed.CommonTable] 
     if tally := tallies.get(id(relation)):
         node = replace(node, rows=tally.rows, executions=tally.executions)
     if isinstance(relation, physical.PathScan):
-        node = replace(node, path=relation.path, seek=_seek(relation, relation.seek) if relation.seek else "")
+        seek = _seek(relation, relation.seek) if relation.seek else ""
+        node = replace(node, path=relation.path, seek=seek, expected_runs=relation.runs)
     return node
 
 

@@ -7,7 +7,6 @@ twenty still take little time.
 
 from collections.abc import Callable, Sequence
 from itertools import chain
-from operator import attrgetter
 
 from msgspec import Struct
 
@@ -18,22 +17,26 @@ _ORDERS_KEPT = 10
 
 
 class Outcome(Struct, frozen=True):
-    """Estimates of some work, both in rows."""
+    """Estimates of some joins, all in rows."""
 
-    cost: float
+    work: float
     rows: float
+    trip_cost: float
+
+    def cost(self, share: float = 1) -> float:
+        """The distance is the same even if only a share of the work is done."""
+        return self.work * share + self.trip_cost
 
 
 Start = Callable[[Relation], Outcome]
-Extend = Callable[[float, Relation, Sequence[Expr]], Outcome]
-"""Estimates the join of so many rows to a relation, on some conditions."""
+Extend = Callable[[Outcome, Relation, Sequence[Expr]], Outcome]
+"""Estimates some joins and one more, to a relation on some conditions."""
 
 
 class _Order(Struct, frozen=True):
     tree: Relation
     joined: frozenset[int]
-    cost: float
-    rows: float
+    outcome: Outcome
 
 
 def reorder(join: Join, start: Start, extend: Extend, needed_rows: float | None) -> Relation:
@@ -63,16 +66,15 @@ def reorder(join: Join, start: Start, extend: Extend, needed_rows: float | None)
         longer = []
         for n in equal or [n for n in ready if links[n]] or ready:
             on = tuple(conditions[at] for at in ready[n])
-            step = extend(order.rows, relations[n], on)
             tree = Join("INNER", order.tree, relations[n], on, nested_for_good=True)
-            longer.append(_Order(tree, order.joined | {n}, order.cost + step.cost, step.rows))
+            longer.append(_Order(tree, order.joined | {n}, extend(order.outcome, relations[n], on)))
         return longer
 
     def cheapest(firsts: Sequence[Relation]) -> _Order:
-        orders = [_Order(each, frozenset([n]), (own := start(each)).cost, own.rows) for n, each in enumerate(firsts)]
+        orders = [_Order(each, frozenset([n]), start(each)) for n, each in enumerate(firsts)]
         for _ in relations[1:]:
             best: dict[frozenset[int], _Order] = {}
-            for order in sorted(chain.from_iterable(map(successors, orders)), key=attrgetter("cost")):
+            for order in sorted(chain.from_iterable(map(successors, orders)), key=lambda each: each.outcome.cost()):
                 best.setdefault(order.joined, order)
             orders = list(best.values())[:_ORDERS_KEPT]
         return orders[0]
@@ -81,7 +83,8 @@ def reorder(join: Join, start: Start, extend: Extend, needed_rows: float | None)
     if needed_rows is None:
         return free.tree
     kept = cheapest(relations[:1])
-    return kept.tree if kept.cost * min(needed_rows / max(kept.rows, 1), 1) <= free.cost else free.tree
+    share = min(needed_rows / max(kept.outcome.rows, 1), 1)
+    return kept.tree if kept.outcome.cost(share) <= free.outcome.cost() else free.tree
 
 
 def _flatten(relation: Relation, relations: list[Relation], conditions: list[Expr]) -> None:

@@ -36,6 +36,8 @@ class PathScan(Source, frozen=True):
     reverse: bool
     rows_hint: Expr | None
     arguments: Expr | None
+    runs: float = 1
+    """An estimate of how many times its path's rows are read, as a join looks up its keys."""
 
 
 class HashJoin(Relation, frozen=True):

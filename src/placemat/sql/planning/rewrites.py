@@ -40,6 +40,7 @@ from placemat.sql.analysis.typed import (
 )
 from placemat.sql.catalog import Read
 from placemat.sql.planning.constraints import never_null
+from placemat.sql.planning.equalities import carried
 from placemat.sql.planning.physical import Probe
 from placemat.sql.planning.screens import may_fail, screen, without_repeats
 
@@ -169,8 +170,12 @@ def _sink_into_join(join: Join, conditions: Sequence[Expr]) -> Relation:
         left, above = _split(conditions, right_slots, join.left)
         on = join.conditions
     right, on = _split(on, left_slots, join.right)
-    sides = [_sink(side, moved) if moved else side for side, moved in ((join.left, left), (join.right, right))]
-    return filtered(replace(join, left=sides[0], right=sides[1], conditions=on), above)
+    first = _sink(join.left, left) if left else join.left
+    right += carried(on, first, join.right)
+    second = _sink(join.right, right) if right else join.right
+    if join.kind in ("INNER", "SEMI") and (left := carried(on, second, first)):
+        first = _sink(first, left)
+    return filtered(replace(join, left=first, right=second, conditions=on), above)
 
 
 def _split(
