@@ -13,6 +13,7 @@ from placemat.rpc.messages import Message
 from placemat.rpc.operations import Operations
 from placemat.runtime import fibers
 from placemat.runtime.errors import Cancelled, NotFound, StatusError
+from placemat.storage.persistence import persist
 
 # A call waits this long for its job, as an operation that is already done spares the client a poll.
 _WAIT_SECONDS = 1.0
@@ -53,11 +54,14 @@ class Jobs:
             task()
         except StatusError as error:
             fibers.checkpoint()  # Raises again if the job was stopped, or the server.
-            _log.warning("Operation %s failed. %s", operation, error.message)
-            with self._lock:
-                abandon(error)
+            _log.warning("Operation %s failed with %s.", operation, error.code.name)  # It records the message.
+            persist(f"Operation {operation}", partial(self._abandon, abandon, error))
         finally:
             self._running.pop(operation)[1].notify_all()
+
+    def _abandon(self, abandon: Callable[[StatusError], None], error: StatusError) -> None:
+        with self._lock:
+            abandon(error)
 
     def _cancel(self, operation: str, abandon: Callable[[StatusError], None]) -> None:
         with self._lock:

@@ -11,8 +11,11 @@ from placemat.rpc.filters import parse_filter
 from placemat.rpc.iam import Iam, collection_of, denial, parent_of
 from placemat.rpc.messages import Message, Package, micros_of, pack, protobuf, status_of
 from placemat.rpc.router import Router, allow_anyone
+from placemat.runtime import fibers
+from placemat.runtime.clock import Clock
 from placemat.runtime.errors import NotFound, StatusError, Unimplemented
 from placemat.storage.catalog import Catalog
+from placemat.storage.persistence import persist
 from placemat.storage.store import Batch
 
 longrunning = Package("google.longrunning")
@@ -20,17 +23,21 @@ longrunning = Package("google.longrunning")
 _SERVICE = "google.longrunning.Operations"
 _BRIEF_WAIT_SECONDS = 0.5
 _DEFAULT_WAIT_SECONDS = 60.0
+_KEPT_MICROS = 7 * 24 * 3600 * 1_000_000
+_EXPIRE_EVERY_SECONDS = 300.0
 
 
 class Operations:
     """One product's operations, kept apart because the two products' instances can have the same name.
 
-    An operation is recorded in the same catalog batch as the change that it reports.
+    An operation is recorded in the same catalog batch as the change that it reports, and kept for a week after it ends.
     """
 
-    def __init__(self, catalog: Catalog, product: str) -> None:
+    def __init__(self, catalog: Catalog, product: str, clock: Clock) -> None:
+        self._clock = clock
         self._catalog = catalog
         self._records = catalog.records(f"{product} operation", bytes)
+        self._end_micros = catalog.records(f"{product} operation end", int)
         self._cancellers: dict[str, Callable[[], None]] = {}
 
     def new_name(self, resource_name: str) -> str:
@@ -39,7 +46,10 @@ class Operations:
     def record(self, batch: Batch, name: str, metadata: Message, outcome: Message | StatusError | None) -> Message:
         """Add an operation's new state to `batch`, and return it. It is running until it has an `outcome`."""
         operation = longrunning.Operation(name=name, metadata=pack(metadata), done=outcome is not None)
-        if outcome is not None:
+        if outcome is None:
+            self._end_micros.delete(batch, name)  # That of an earlier operation with this name.
+        else:
+            self._end_micros.put(batch, name, self._clock.now_micros())
             self._cancellers.pop(name, None)
         if isinstance(outcome, StatusError):
             operation.error.CopyFrom(status_of(outcome))
@@ -95,6 +105,20 @@ class Operations:
         batch = Batch()
         self._records.delete(batch, self.get(name).name)
         self._catalog.commit(batch)
+
+    def expire_forever(self) -> None:
+        while True:
+            fibers.sleep(_EXPIRE_EVERY_SECONDS)
+            persist("The removal of old operations", self._expire)
+
+    def _expire(self) -> None:
+        batch, oldest_micros = Batch(), self._clock.now_micros() - _KEPT_MICROS
+        for name, end_micros in self._end_micros.items():
+            if end_micros < oldest_micros:
+                self._records.delete(batch, name)
+                self._end_micros.delete(batch, name)
+        if batch.writes:
+            self._catalog.commit(batch)
 
 
 def page_of_operations(request: Message, after: Callable[[str], Iterator[tuple[str, Message]]]) -> dict[str, object]:

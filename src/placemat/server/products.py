@@ -10,6 +10,7 @@ from placemat.rpc.iam import Iam
 from placemat.rpc.operations import Operations, OperationsApi
 from placemat.rpc.router import Router
 from placemat.rpc.sharing import Others
+from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.server.settings import Settings
 from placemat.spanner.service import add_spanner
@@ -28,7 +29,8 @@ def add_products(
     random, manner = Random(), (settings.real_latency, settings.strict, adopts_sessions, others)
     policies: dict[Operations, Iam] = {}
     for product, add in {"bigtable": add_bigtable, "spanner": add_spanner}.items():
-        operations, iam = Operations(catalog, product), Iam(catalog, router, product)
+        operations, iam = Operations(catalog, product, clock), Iam(catalog, router, product)
+        fibers.spawn(operations.expire_forever)
         policies[operations] = iam
         add(Host(router, control, catalog, operations, iam, clock, random, *manner))
     OperationsApi(router, policies)
@@ -38,6 +40,6 @@ def add_guest(
     settings: Settings, clock: Clock, others: Others, router: Router, control: Control, catalog: Catalog
 ) -> None:
     """Serve what a server may of the instances whose home is elsewhere."""
-    operations, iam = Operations(catalog, "bigtable"), Iam(catalog, router, "bigtable")
+    operations, iam = Operations(catalog, "bigtable", clock), Iam(catalog, router, "bigtable")
     manner = (settings.real_latency, settings.strict, False, others)
     add_bigtable_guest(Host(router, control, catalog, operations, iam, clock, Random(), *manner))
