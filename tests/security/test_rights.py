@@ -97,14 +97,18 @@ def test_a_reader_cannot_write_by_way_of_a_writers_session_or_a_made_up_transact
 
 
 def test_a_database_role_is_all_that_its_user_has(secured):
-    secured.sql("root", DATABASE, "CREATE ROLE Clerk", "GRANT SELECT(id) ON TABLE Item TO ROLE Clerk")
-    clerk = {"expression": 'resource.name.endsWith("/databaseRoles/Clerk")'}
+    secured.sql(
+        "root", DATABASE, "CREATE ROLE Boss", "CREATE ROLE Clerk", "GRANT SELECT(id) ON TABLE Item TO ROLE Clerk"
+    )
+    clerk = {"expression": '!resource.name.endsWith("/databaseRoles/Boss")'}
     bindings = [
         {"role": "roles/spanner.fineGrainedAccessUser", "members": ["user:ada"]},
         {"role": "roles/spanner.databaseRoleUser", "members": ["user:ada"], "condition": clerk},
     ]
     secured.root.call(DATABASE_ADMIN, "SetIamPolicy", resource=DATABASE, policy={"version": 3, "bindings": bindings})
     ada = secured.caller("ada")
+    with pytest.raises(PermissionDenied, match="databaseRoles/Boss"):
+        ada.call(SPANNER, "CreateSession", database=DATABASE, session={"creator_role": "BOSS"})
     own = ada.call(SPANNER, "CreateSession", database=DATABASE, session={"creator_role": "Clerk"}).name
     assert ada.call(SPANNER, "ExecuteSql", session=own, sql="SELECT id FROM Item").rows
     with pytest.raises(PermissionDenied):

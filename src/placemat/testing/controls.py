@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from msgspec import Struct
 
 from placemat.rpc import control_requests as requests
+from placemat.rpc.control import find_target
 from placemat.rpc.control_requests import Advice, Checked, ViewStatus
 from placemat.rpc.status_requests import EndFault
 from placemat.runtime.errors import InvalidArgument, NotFound
@@ -84,11 +85,10 @@ class Controls(ABC):
 
     def residency(self, database: str) -> list[requests.ColumnResidency]:
         """Report which partitions hold copies of each column of a Spanner database, and through what."""
-        answers = self._ask(requests.Residency(database), list[requests.ColumnResidency])
+        name = find_target(database, (target.name for target in self.targets() if target.dialect != "bigtable"))
+        answers = self._ask(requests.Residency(name or database), list[requests.ColumnResidency])
         if not answers:
             raise NotFound(f"There is no Spanner database {database!r}.")
-        if len(answers) > 1:
-            raise InvalidArgument(f"{database!r} is ambiguous. Name the database in full.")
         return answers[0]
 
     def views(self) -> list[ViewStatus]:

@@ -147,7 +147,7 @@ def _data_needs(registry: Registry, ordinary: Needs, request: Message) -> Iterat
         database = names.parent(resource) if is_session else resource
         if role := _session_role(registry, resource) if is_session else _requested_role(request):
             yield "spanner.databases.useRoleBasedAccess", database
-            yield "spanner.databaseRoles.use", f"{database}/databaseRoles/{role}"
+            yield "spanner.databaseRoles.use", f"{database}/databaseRoles/{_as_declared(registry, database, role)}"
         else:
             yield permission, database
 
@@ -158,6 +158,15 @@ def _session_role(registry: Registry, name: str) -> str:
     except (InvalidArgument, NotFound):  # The call says so, to a caller who may make it.
         return ""
     return session.role if session else ""
+
+
+def _as_declared(registry: Registry, database: str, role_name: str) -> str:
+    """Another spelling names the same role, and must not get past a condition that leaves that role out."""
+    try:
+        role = registry.databases.open(database).schema.find_role(role_name)
+    except (InvalidArgument, NotFound):
+        return role_name
+    return role.name if role else role_name
 
 
 def _requested_role(request: Message) -> str:
