@@ -124,3 +124,7 @@ def test_a_long_sort_is_stable_and_pauses_as_it_goes(order, monkeypatch):
     monkeypatch.setattr(operators, "checkpoint", lambda: pauses.append(None))
     assert run(FULL, sql, catalog) == in_one_run
     assert len(pauses) > 2 * 2000 / 64
+
+
+def test_a_sort_may_skip_as_many_rows_as_can_be_counted():
+    assert run(FULL, f"SELECT id FROM t ORDER BY s LIMIT 2 OFFSET {2**63 - 1}", MemoryCatalog(Numbers(50))) == []

@@ -22,7 +22,7 @@ from contextlib import contextmanager, suppress
 from io import SEEK_END
 from itertools import chain, count, groupby, islice
 from operator import eq, itemgetter
-from sys import getsizeof
+from sys import getsizeof, maxsize
 from typing import IO, Any, Final
 
 from placemat.runtime.errors import ResourceExhausted
@@ -109,7 +109,7 @@ class _Sorter:
     def __init__(self, memory: Memory, orderings: Sequence[Ordering], keep: int | None = None) -> None:
         self._memory = memory
         self._orderings = orderings
-        self._keep = keep
+        self._keep = None if keep is None else min(keep, maxsize)  # A LIMIT plus its OFFSET may pass it.
         self._rows: list[Row] = []
         self._held_bytes = 0
         self._file: _File | None = None
