@@ -29,6 +29,7 @@ def test_a_long_scan_gives_the_rows_of_its_snapshot(event):
         rig.put(expected[middle], table="Note")
     if event == "new column":
         rig.ddl("ALTER TABLE Note ADD COLUMN late BOOL")
+    rig.database.statistics.close()  # A survey would read the store too.
     snapshot = rig.database.transactions.strong_snapshot()
     keyspace, before = snapshot.layout.rows(snapshot.layout.schema.find_table("Note")), rig.default.records_read
     found = []
