@@ -49,9 +49,12 @@ class Timestamps:
         if (micros := self.now()) <= self._ceiling:
             return self._give(micros)
         while self.now() > self._ceiling + _MAX_LEAD_MICROS:
-            self._wait_for_ceiling()
+            self._raise_ceiling()
+            self._raised.wait()
+            if self._failure is not None:
+                break
         if self.now() > self._ceiling:
-            # Nothing has been committed above the ceiling, so a slow disk need not hold up a read.
+            # Nothing has been committed above the ceiling, so a slow or full disk need not hold up a read.
             self._raise_ceiling()
             self._raised.wait(_READ_PATIENCE_SECONDS)
         return self._give(min(self.now(), self._ceiling))
