@@ -1,3 +1,4 @@
+import os
 import shutil
 from functools import partial
 from random import Random
@@ -10,7 +11,7 @@ from placemat.runtime.errors import DataLoss, FailedPrecondition, Unavailable
 from placemat.storage.catalog import Catalog
 from placemat.storage.errors import StoreClosed
 from placemat.storage.sqlite.folder import DataFolder
-from placemat.storage.store import UNLIMITED, Batch
+from placemat.storage.store import UNLIMITED, Batch, delete_gradually
 from tests.harness import GatedDisk, on_fiber
 
 
@@ -171,4 +172,40 @@ def test_reclaiming_goes_on_after_a_store_has_failed(tmp_path, caplog):
         fibers.checkpoint()
     assert store.get(b"dropped") is None
     fibers.current().scheduler.stop_others(Unavailable("stopping"))
+    stores.close()
+
+
+@on_fiber
+def test_deleted_data_gives_its_space_back_while_commits_go_on(tmp_path):
+    stores = DataFolder(tmp_path)
+    store = stores.create("s")
+    store.commit(batch_of(**{f"dropped{n}": bytes(100_000) for n in range(300)}))
+    store.commit(batch_of(kept=b"last" * 100_000))
+    delete_gradually(store, b"d", b"e")
+    commits = 0
+    while sum(stores.sizes_bytes().values()) > 12 << 20:
+        commits += 1
+        store.commit(batch_of(count=b"%d" % commits))
+        fibers.sleep(0.005)
+    assert everything(store) == {b"count": b"%d" % commits, b"kept": b"last" * 100_000}
+    stores.close()
+
+
+@on_fiber
+def test_a_truncated_file_a_garbled_log_and_a_stray_log_are_refused_by_name(tmp_path):
+    stores = DataFolder(tmp_path)
+    for name in ("truncated", "garbled"):
+        stores.create(name)
+    stores.close()
+    os.truncate(tmp_path / "truncated.sqlite", 20_000)
+    apsw.Connection(str(tmp_path / "garbled.sqlite")).execute("INSERT INTO log VALUES (1, x'c1')").connection.close()
+    (tmp_path / "stray.sqlite-wal").write_bytes(b"all that is left of a store")
+
+    stores = DataFolder(tmp_path)
+    for name in ("truncated", "garbled"):
+        with pytest.raises(DataLoss, match=f"Store {name} is damaged"):
+            stores.open(name)
+    for name in ("stray", "garbled", "../outside"):
+        with pytest.raises(DataLoss, match=f"Store {name} "):
+            stores.create(name)
     stores.close()

@@ -36,7 +36,7 @@ class _Seal(msgspec.Struct, tag="seal"):
     sha256: bytes
 
 
-F = TypeVar("F", _Heading, _Entries, _Seal)
+F = TypeVar("F", _Heading, _Entries)
 
 
 def to_frames(sources: list[Source]) -> Iterator[bytes]:
@@ -65,8 +65,8 @@ def from_frames(frames: Iterator[bytes], subject: str) -> Iterator[Source]:
     check_format(subject, heading.format_version)
     for name, place in heading.places.items():
         yield Source(name, place, iter(lambda: take(_Entries).entries, []))
-    if digest.digest() != take(_Seal).sha256 or next(frames, None) is not None:
-        raise DataLoss(f"{subject} is damaged: its checksum does not match.")
+    if next(frames, None) != msgspec.msgpack.encode(_Seal(digest.digest())) or next(frames, None) is not None:
+        raise DataLoss(f"{subject} is damaged or cut short: its checksum does not match.")
 
 
 def written(frames: Iterable[bytes], file: BinaryIO) -> Iterator[bytes]:

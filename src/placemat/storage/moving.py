@@ -4,7 +4,6 @@ Until the copy has been read back, the target holds a marker store. No server st
 second attempt empties it first.
 """
 
-import re
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from hashlib import sha256
@@ -59,8 +58,6 @@ def copy_into(target: Stores, sources: Iterable[Source], progress: Progress) -> 
     copies = []
     for source in sources:
         name = source.name
-        if not re.fullmatch("[a-z0-9-]{1,200}", name):  # It becomes the name of a file.
-            raise DataLoss(f"The source is damaged: {name[:200]!r} is not the name of a store.")
         copy = target.create(name, source.place)
         sent = _summarise(name, _sending(source.pages, copy), "Copying", progress)
         if _summarise(name, pages(copy, b"", AFTER_EVERY_KEY), "Checking", progress) != sent:

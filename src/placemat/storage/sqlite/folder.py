@@ -115,6 +115,8 @@ class DataFolder:
 
     def _path(self, name: str) -> Path:
         assert self._folder is not None
+        if "/" in name or "\0" in name:  # It may come from a backup.
+            raise DataLoss(f"Store {name[:200]} has a name that Placemat never gives.")
         return self._folder / f"{name}{_SUFFIX}"
 
     def _sync_folder(self) -> None:

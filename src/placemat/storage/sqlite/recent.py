@@ -25,7 +25,7 @@ class RecentWrites:
         rest = page.rest
         if rest is not None:
             start, end = (rest, end) if reverse else (start, rest)
-        keys = self._keys_in_order()
+        keys = self.keys_in_order()
         low = bisect_left(keys, start)
         high = bisect_left(keys, end, low)
         if low == high:
@@ -50,10 +50,10 @@ class RecentWrites:
         return Page(entries, rest)
 
     def has_any(self, start: bytes, end: bytes) -> bool:
-        keys = self._keys_in_order()
+        keys = self.keys_in_order()
         return bisect_left(keys, start) < bisect_left(keys, end)
 
-    def _keys_in_order(self) -> list[bytes]:
+    def keys_in_order(self) -> list[bytes]:
         keys = self._sorted_keys
         missing = len(self.values) - len(keys)
         if missing:
