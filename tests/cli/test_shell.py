@@ -4,6 +4,7 @@ import json
 import os
 import pty
 import select
+import signal
 import stat
 import subprocess
 import sys
@@ -22,11 +23,15 @@ from placemat.cli.shell.completion import SqlCompleter
 from placemat.cli.shell.display import Display
 from placemat.cli.shell.interpreter import Interpreter
 from placemat.cli.shell.prompt import converse
+from placemat.client.transfer import exporting
+from placemat.client.transfer.spanner_loader import SpannerLoader
+from placemat.runtime.errors import Cancelled, NotFound
 from tests.client.targets import new_session, rows
 
 BIRDS = r"""
     CREATE TABLE Birds (Id INT64 NOT NULL, Name STRING(MAX), `Order` STRING(MAX)) PRIMARY KEY (Id);
     CREATE TABLE Nests (NestId INT64 NOT NULL) PRIMARY KEY (NestId);
+    CREATE SCHEMA vet; CREATE TABLE vet.Visits (Fee INT64) PRIMARY KEY (Fee);
     INSERT INTO Birds (Id, Name) VALUES (1, '雀'), (20, '\x1b[2J\u009b[red]\n'), (3, NULL)"""
 
 
@@ -98,15 +103,16 @@ def test_commands(birds):
         \\format records
         \\limit 1
         SELECT Id FROM Birds ORDER BY Id;
-        \\targets
+        show databases;
         \\use {birds.target.name}
-        \\help
-        \\quit
+        help
+        \\d `vet`.`Visits`
+        exit
         not SQL;"""
     result = run("sql", birds.target.name, script=script)
     assert result.exit_code == 0
     for expected in (
-        "│ Nests │ table │",
+        "│ Nests      │ table │",
         "│ Id     │ INT64       │ key 1, not null │",
         "└─ Scan  TableScan Birds  [1 row]",
         "from europe-west1",
@@ -123,7 +129,9 @@ def test_commands(birds):
     ("text", "expected"),
     [
         ("sel|", ["select"]),
-        ("SELECT * FROM |", ["Birds", "Nests"]),
+        ("SELECT * FROM |", ["Birds", "Nests", "vet.Visits"]),
+        ("SELECT * FROM vet.|", ["Visits"]),
+        ("SELECT v.| FROM vet.Visits v", ["Fee"]),
         ("SELECT Ne| FROM Birds", ["Nests", "NEW"]),
         ("SELECT b.| FROM Nests, Birds AS b", ["Id", "Name", "`Order`"]),
         ("\\re|", ["region"]),
@@ -140,10 +148,10 @@ def test_completion(birds, text, expected):
 def test_typing(birds, tmp_path, monkeypatch, capsys):
     monkeypatch.setenv("PLACEMAT_HISTORY", str(tmp_path / "history"))
     with create_pipe_input() as keys, create_app_session(keys, DummyOutput()):
-        keys.send_text("SELECT\r';'\r AS mark;\rthrown away\x03oops;\rBEGIN;\rDELETE FROM Birds WHERE TRUE;\r\x04")
+        keys.send_text("SELECT\r';'\r AS\rexit;\rthrown away\x03oops;\rBEGIN;\rDELETE FROM Birds WHERE TRUE;\r\x04")
         converse(Interpreter(birds, Display("csv")))
     shown = capsys.readouterr()
-    assert (shown.out, shown.err.count("INVALID_ARGUMENT")) == ('mark\n";"\n', 1)
+    assert (shown.out, shown.err.count("INVALID_ARGUMENT")) == ('exit\n";"\n', 1)
     assert rows(birds, "SELECT COUNT(*) FROM Birds") == [(3,)]
     assert "+SELECT\n+';'\n" in (tmp_path / "history").read_text()
     assert stat.S_IMODE((tmp_path / "history").stat().st_mode) == 0o600
@@ -185,3 +193,19 @@ def test_a_newcomer_imports_queries_and_exports(server, tmp_path):
     assert run("sql", "stock", "--format", "csv", "-c", "SELECT SUM(price) s FROM Prices").stdout == "s\n5.5\n"
     assert run("export", "stock", "Prices", tmp_path / "out.csv").stdout.startswith("Exported 2 rows")
     assert (tmp_path / "out.csv").read_text() == "shop,sku,price\nA,1,2.5\nB,1,3.0\n"
+
+
+def test_a_missing_file_makes_no_database(server, tmp_path):
+    with pytest.raises(NotFound, match="no file"):
+        run("import", "projects/newcomer/instances/first/databases/typo", "T", tmp_path / "in.csv")
+    assert not [target for target in server.targets() if target.name.endswith("/typo")]
+
+
+def test_being_killed_is_as_tidy_as_an_interrupt(birds, tmp_path, monkeypatch):
+    for owner, name in ((exporting, "_lines"), (SpannerLoader, "encode")):
+        monkeypatch.setattr(owner, name, lambda *_: signal.raise_signal(signal.SIGTERM))
+    assert run("export", birds.target.name, "Birds", tmp_path / "out.csv").exit_code == 130
+    assert list(tmp_path.iterdir()) == []
+    (tmp_path / "in.csv").write_text("id\n1\n")
+    with pytest.raises(Cancelled, match=r"created\. No rows were written"):
+        run("import", birds.target.name, "Eggs", tmp_path / "in.csv")

@@ -1,5 +1,7 @@
 """`placemat import` and `placemat export`."""
 
+import gc
+import signal
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,7 +13,7 @@ from typer import Argument, Option
 
 from placemat.cli.control import DEFAULT_ENDPOINT, Endpoint
 from placemat.cli.sql import Target
-from placemat.cli.wording import counted, printable
+from placemat.client.wording import counted, printable
 
 if TYPE_CHECKING:
     from placemat.client.transfer.loaders import Progress
@@ -43,14 +45,16 @@ def import_table(
     A missing table is created, and so is a missing database that is named in full.
     """
     from placemat.cli.remote import session_with
-    from placemat.client.transfer.importing import ImportOptions, import_file
+    from placemat.client.transfer.importing import ImportOptions, check_file, import_file
     from placemat.sql.dialect import Dialect
 
+    separator = "\t" if separator == "\\t" else separator
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise typer.BadParameter("Give one character, other than a quote or a line end.", param_hint="--separator")
     options = ImportOptions(_names(key), family, None, _names(skip), null, encoding, separator, decimal, dates)
+    check_file(file)  # Before a database is made for it.
     started = monotonic()
-    with session_with(endpoint, target, create=Dialect.SPANNER) as session, _progress() as progress:
+    with _long_job(), session_with(endpoint, target, create=Dialect.SPANNER) as session, _progress() as progress:
         imported = import_file(session, table, file, options, progress, overlap=True)
     summary = f"Imported {counted(imported.rows, 'row')} into {table} in {monotonic() - started:.1f} s."
     print(printable("\n".join(filter(None, [imported.created, *imported.notes, summary])), keep="\n"))
@@ -70,13 +74,25 @@ def export_table(
     from placemat.client.transfer.exporting import export_file
 
     started = monotonic()
-    with session_with(endpoint, target) as session, _progress() as progress:
+    with _long_job(), session_with(endpoint, target) as session, _progress() as progress:
         exported = export_file(session, table, file, latest, progress)
     print(f"Exported {counted(exported.count, exported.unit)} to {file} in {monotonic() - started:.1f} s.")
 
 
 def _names(lists: list[str] | None) -> list[str]:
     return [name for each in lists or () for name in each.split(",")]
+
+
+@contextmanager
+def _long_job() -> Iterator[None]:
+    """`kill` and `timeout` act as Ctrl-C does: an import says how far it got, and an export leaves nothing behind."""
+    handler, thresholds = signal.signal(signal.SIGTERM, signal.default_int_handler), gc.get_threshold()
+    gc.set_threshold(200_000)  # Batches hold many objects and no cycles. The default would double an export's time.
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, handler)
+        gc.set_threshold(*thresholds)
 
 
 @contextmanager

@@ -1,15 +1,3 @@
-"""Text on its way to a terminal."""
+from placemat.client.wording import printable
 
-import re
-
-# Control characters, those that reorder text, and bytes that did not decode.
-_UNPRINTABLE = re.compile(r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-
-
-def printable(text: str, keep: str = "") -> str:
-    """Write out, as escapes, the characters that a terminal would act on."""
-    return _UNPRINTABLE.sub(lambda match: match[0] if match[0] in keep else ascii(match[0])[1:-1], text)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+__all__ = ["printable"]

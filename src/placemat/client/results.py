@@ -1,6 +1,6 @@
 """What a statement gives back, and what a schema listing holds."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec import Struct, field
@@ -12,6 +12,8 @@ from placemat.sql.types import Field, Type
 Row = tuple[Any, ...]
 """Its values are those that `placemat.sql.types` describes."""
 
+Block = Sequence[Sequence[Any]]
+"""Some rows, as the values of each column."""
 
 Parameters = Mapping[str, tuple[Type, Any]]
 """The type and value of each, by name. They are scalars."""

@@ -5,6 +5,7 @@ from contextlib import closing
 from itertools import chain
 
 from placemat.client.results import Result, Row
+from placemat.client.wording import counted
 from placemat.rpc.control_requests import PlanStep
 from placemat.rpc.messages import Message
 from placemat.spanner.api.values import decoder, type_from
@@ -68,9 +69,8 @@ def _noting_statistics(responses: Iterable[Message], result: Result) -> Iterator
             stats = response.stats
             result.statistics = {name: str(value) for name, value in sorted(stats.query_stats.items())}
             result.statistics.pop("query_text", None)
-            if counted := stats.WhichOneof("row_count"):
-                count = getattr(stats, counted)
-                result.outcome = f"{count:,} {'row' if count == 1 else 'rows'} changed"
+            if kind := stats.WhichOneof("row_count"):
+                result.outcome = f"{counted(getattr(stats, kind), 'row')} changed"
             if nodes := stats.query_plan.plan_nodes:
                 result.plan = _step(nodes, nodes[0])
             result.advice = [ddl for each in stats.query_plan.query_advice.index_advice for ddl in each.ddl]

@@ -84,16 +84,23 @@ def leading_words(text: str, dialect: Dialect, count: int) -> list[Token]:
 
 
 def quote(name: str, dialect: Dialect) -> str:
-    """In Spanner, a dot can only follow the name of a schema."""
-    if dialect.is_spanner and "." in name:
-        return ".".join(quote(part, dialect) for part in name.split("."))
-    if dialect is Dialect.POSTGRESQL:
-        return '"' + name.replace('"', '""') + '"'
-    return "`" + name.replace("\\", "\\\\").replace("`", "\\`").replace("\n", "\\n").replace("\r", "\\r") + "`"
+    return ".".join(_quoted(part, dialect) for part in _parts(name, dialect))
 
 
 def quote_if_needed(name: str, dialect: Dialect) -> str:
     plain = "[a-z_][a-z_0-9]*" if dialect is Dialect.POSTGRESQL else "[A-Za-z_][A-Za-z_0-9]*"
-    return (
-        name if re.fullmatch(plain, name) and name.upper() not in GRAMMARS[dialect].reserved else quote(name, dialect)
+    return ".".join(
+        part if re.fullmatch(plain, part) and part.upper() not in GRAMMARS[dialect].reserved else _quoted(part, dialect)
+        for part in _parts(name, dialect)
     )
+
+
+def _parts(name: str, dialect: Dialect) -> list[str]:
+    """In Spanner, a dot can only follow the name of a schema or a package."""
+    return name.split(".") if dialect.is_spanner else [name]
+
+
+def _quoted(name: str, dialect: Dialect) -> str:
+    if dialect is Dialect.POSTGRESQL:
+        return '"' + name.replace('"', '""') + '"'
+    return "`" + name.replace("\\", "\\\\").replace("`", "\\`").replace("\n", "\\n").replace("\r", "\\r") + "`"

@@ -11,7 +11,7 @@ from typing import Any
 
 import msgspec
 
-from placemat.client.results import Row
+from placemat.client.results import Block
 from placemat.client.values import distinct_names, json_writer, text_writer
 from placemat.sql.dialect import Dialect
 from placemat.sql.types import Field, Kind
@@ -28,49 +28,54 @@ _PLAIN_KINDS = (Kind.BOOL, Kind.INT64, Kind.NUMERIC, Kind.DATE, Kind.TIMESTAMP, 
 
 
 def csv_lines(
-    columns: Sequence[Field], batches: Iterable[list[Row]], dialect: Dialect, separator: str = ","
+    columns: Sequence[Field], blocks: Iterable[Block], dialect: Dialect, separator: str = ","
 ) -> Iterator[list[str]]:
-    """Yield the header, and then each batch, as lines without their ends."""
+    """Yield the header, and then each block, as lines without their ends."""
     writers = [_field_writer(column, dialect) for column in columns]
     yield [separator.join(map(_text_field, distinct_names([column.name for column in columns])))]
-    for rows in batches:
-        yield list(map(separator.join, _written(columns, writers, rows, "")))
+    for block in blocks:
+        yield _lines(columns, writers, block, separator)
 
 
-def json_objects(columns: Sequence[Field], batches: Iterable[list[Row]], dialect: Dialect) -> Iterator[list[str]]:
+def json_objects(columns: Sequence[Field], blocks: Iterable[Block], dialect: Dialect) -> Iterator[list[str]]:
     names = distinct_names([column.name for column in columns])
-    writers = [json_writer(column.type, dialect) for column in columns]
-    for rows in batches:
-        objects = (dict(zip(names, row, strict=True)) for row in _written(columns, writers, rows, None))
-        yield [msgspec.json.encode(each).decode() for each in objects]
+    writers = [_member_writer(name, column, dialect) for name, column in zip(names, columns, strict=True)]
+    for block in blocks:
+        yield [f"{{{members}}}" for members in _lines(columns, writers, block, ",")]
 
 
-def _written(
-    columns: Sequence[Field], writers: list[Callable[[Any], Any]], rows: list[Row], null: Any
-) -> Iterator[Row]:
+def _lines(columns: Sequence[Field], writers: list[Callable[[Any], str]], block: Block, separator: str) -> list[str]:
     """Write a column at a time, and each distinct value of it once."""
-    written: list[Iterable[Any]] = []
-    for column, write, values in zip(columns, writers, zip(*rows, strict=True), strict=False):
+    written = []
+    for column, write, values in zip(columns, writers, block, strict=True):
         if column.type.kind in _WRITTEN_ONCE:
-            forms = {value: null if value is None else write(value) for value in set(values)}
-            written.append(map(forms.__getitem__, values))
+            written.append(map({value: write(value) for value in set(values)}.__getitem__, values))
         else:
-            written.append([null if value is None else write(value) for value in values])
-    return zip(*written, strict=True)
+            written.append(map(write, values))
+    return list(map(separator.join, zip(*written, strict=True)))
+
+
+def _member_writer(name: str, column: Field, dialect: Dialect) -> Callable[[Any], str]:
+    label, write = msgspec.json.encode(name).decode(), json_writer(column.type, dialect)
+    return lambda value: f"{label}:{msgspec.json.encode(write(value)).decode()}"
 
 
 def _field_writer(column: Field, dialect: Dialect) -> Callable[[Any], str]:
     write = text_writer(column.type, dialect)
     if column.type.kind in _PLAIN_KINDS:
-        return write
-    if column.type.kind is Kind.STRING:
-        return _text_field
-    return lambda value: text if _NEGATIVE_NUMBER.fullmatch(text := write(value)) else _text_field(text)
+        return lambda value: "" if value is None else write(value)
+    is_text = column.type.kind is Kind.STRING
+
+    def field(value: Any) -> str:
+        if value is None:
+            return ""
+        text = write(value)
+        return text if text.isalnum() or (not is_text and _NEGATIVE_NUMBER.fullmatch(text)) else _text_field(text)
+
+    return field
 
 
 def _text_field(text: str) -> str:
-    if text.isalnum():
-        return text
     if _FORMULA.match(text):
         text = f"'{text}"
     return '"' + text.replace('"', '""') + '"' if _NEEDS_QUOTES.search(text) else text

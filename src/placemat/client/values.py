@@ -30,10 +30,11 @@ _NOT_FINITE = {"nan": "NaN", "inf": "Infinity", "-inf": "-Infinity"}
 
 
 def escape_bytes(value: bytes) -> str:
-    def escaped(match: re.Match[str]) -> str:
-        return "".join(f"\\x{byte:02x}" for byte in match[0].encode(errors="surrogateescape"))
+    return _TO_ESCAPE.sub(_escaped, value.decode(errors="surrogateescape"))
 
-    return _TO_ESCAPE.sub(escaped, value.decode(errors="surrogateescape"))
+
+def _escaped(match: re.Match[str]) -> str:
+    return "".join(f"\\x{byte:02x}" for byte in match[0].encode(errors="surrogateescape"))
 
 
 def unescape_bytes(text: bytes) -> bytes:

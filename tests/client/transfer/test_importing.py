@@ -114,6 +114,32 @@ def test_options_settle_what_the_file_cannot(spanner, load):
     assert texts(spanner, "Bills") == [["1", "Zoë", "1.234", "2024-01-02"], ["2", None, "1234.0", None]]
 
 
+@pytest.mark.parametrize(
+    ("product", "name", "content", "options", "cause"),
+    [
+        ("spanner", "in.csv", "id,password\n1,x\n", {"skip": ["pasword"]}, "no column 'pasword' to skip"),
+        ("bigtable", "in.jsonl", '{"id": 1, "pin": 2}', {"skip": ["pin", "pn"]}, "no column 'pn' to skip"),
+        ("spanner", "in.jsonl", '{"id": 1}', {"separator": ";"}, "Leave out --separator"),
+        ("bigtable", "in.csv", "id,n\n1,2\n", {"decimal": "comma"}, "Leave out --decimal"),
+        ("bigtable", "in.csv", "_key,_family,_qualifier,_timestamp,_value\n", {"family": "f"}, "Leave out --family"),
+    ],
+)
+def test_an_option_that_would_do_nothing_is_refused(request, load, product, name, content, options, cause):
+    with pytest.raises(StatusError, match=f"{cause}.*\nNo rows were written.$"):
+        load(request.getfixturevalue(product), "Made", content, name, **options)
+
+
+def test_no_digit_is_lost_to_a_float(spanner, load):
+    row = ["1", "12345678901234567.89", "0.30000000000000004", "1.000000000000000056e-01", "2.50000000000000000000"]
+    load(spanner, "Made", f"id,a,b,c,d\n{','.join(row)}\n")
+    assert texts(spanner, "Made") == [[*row[:3], "0.1", "2.5"]]
+
+
+def test_an_unnamed_first_column_is_no_title(spanner, load):
+    load(spanner, "Made", ",id\n0,ada\n1,lin\n")
+    assert rows(spanner, "SELECT column_1, id FROM Made ORDER BY 1") == [(0, "ada"), (1, "lin")]
+
+
 def test_types_are_inferred_from_the_whole_file(spanner, load, monkeypatch):
     monkeypatch.setattr(csv_files, "BATCH_CELLS", 1)
     content = """Order,Zip,Größe (cm),2024,long,flag,at,nothing,note
@@ -180,10 +206,10 @@ def test_parquet_from_elsewhere(spanner, load, tmp_path):
 
 
 def test_bigtable_columns_become_cells(bigtable, load):
-    load(bigtable, "t", 'id,name,stats:n\na,"",1\nb,C:\\new,\n', family="info")
+    load(bigtable, "t", 'id,name,stats:n\na,"",1\nb,C:\\x64,\n', family="info")
     assert rows(bigtable, "SELECT * FROM t") == [
         (b"a", {b"name": b""}, {b"n": b"1"}),
-        (b"b", {b"name": b"C:\\new"}, {}),
+        (b"b", {b"name": b"C:\\x64"}, {}),
     ]
     with pytest.raises(StatusError, match="column 'name': name its family"):
         load(bigtable, "t", "id,name\nc,x\n")

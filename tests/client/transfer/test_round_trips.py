@@ -6,13 +6,14 @@ import pyarrow.parquet as pq
 import pytest
 
 from placemat.client.cells import read_rows
-from placemat.client.channel import BIGTABLE, TABLE_ADMIN
+from placemat.client.channel import BIGTABLE, DATABASE_ADMIN, TABLE_ADMIN
 from placemat.client.transfer.exporting import export_file
 from placemat.client.transfer.importing import import_file
 from placemat.runtime.errors import InvalidArgument, Unavailable
 from placemat.sql import types
 from placemat.sql.dialect import Dialect
 from tests.client.targets import add_table, new_session, rows
+from tests.spanner.schema.test_protos import descriptors
 
 ENDINGS = ["csv", "tsv", "jsonl", "parquet"]
 TEXTS = [
@@ -78,6 +79,22 @@ def test_parquet_brings_the_types_and_the_key(every_type, tmp_path):
     made, source = every_type.describe("Made"), every_type.describe("Src")
     assert ([each.type for each in made.columns], made.key) == ([each.type for each in source.columns], ["Id"])
     assert contents(every_type, "Made") == contents(every_type, "Src")
+
+
+def test_protos_and_enums_in_a_named_schema_under_a_null_key(server, tmp_path):
+    columns = "(id studio.Clay, pot studio.Pot, spares ARRAY<studio.Pot>, mix ARRAY<studio.Clay>) PRIMARY KEY (id)"
+    schema = ["CREATE PROTO BUNDLE (studio.Pot, studio.Clay)", "CREATE SCHEMA art"]
+    schema += [f"CREATE TABLE art.{name} {columns}" for name in ("src", "csv", "jsonl")]
+    with new_session(server) as session:
+        request = {"database": session.target.name, "statements": schema, "proto_descriptors": descriptors()}
+        session.caller.complete(DATABASE_ADMIN, "UpdateDatabaseDdl", **request)
+        session.execute("""INSERT INTO art.src (id, pot, spares, mix) VALUES (NULL, NULL, [], NULL),
+            ('RED', CAST('' AS studio.Pot), [CAST('' AS studio.Pot), NULL], [CAST('RED' AS studio.Clay), NULL]),
+            ('WHITE', CAST('height: 7' AS studio.Pot), [], [])""")
+        for ending in ("csv", "jsonl", "parquet"):
+            export_file(session, "art.src", tmp_path / f"out.{ending}")
+            import_file(session, f"art.{ending}", tmp_path / f"out.{ending}")
+            assert contents(session, f"art.{ending}") == contents(session, "art.src")
 
 
 def test_no_exported_text_is_a_formula(every_type, tmp_path):

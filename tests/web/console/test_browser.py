@@ -214,3 +214,12 @@ def test_a_page_of_another_site_can_neither_post_nor_read(page, site, server):
         page.get_by_text("Win").click()
     assert answer.value.status == 403
     assert "fault on" not in site.get("/console/faults").text
+
+
+def test_a_long_value_opens_and_control_characters_are_shown(page, go):
+    go(f"/console/{SHOP}/sql")
+    run(page, r"SELECT REPEAT('w', 400), 'a\x1b\u202eb\nc'")
+    long, marked = page.get_by_role("region", name="Rows").locator("tbody td").all()
+    expect(marked).to_have_text(r"a\x1b\u202eb\nc")
+    long.locator("summary").press("Enter")
+    expect(long.get_by_text("400 characters")).to_be_in_viewport(ratio=1)

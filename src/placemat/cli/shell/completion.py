@@ -73,14 +73,14 @@ class SqlCompleter(Completer):
 
         before = list(tokens(document.text_before_cursor.removesuffix(name[0]), dialect))
         if before and before[-1].word in _BEFORE_TABLE:
-            yield from names(schema, "table")
+            yield from names(_within(qualifier, schema) if qualifier else schema, "table")
             return
         words = [token.text.strip('`"').lower() for token in tokens(document.text, dialect) if token.word != "AS"]
-        mentioned = [table for table in schema if table.lower() in words]
+        mentioned = [table for table in schema if _own_name(table) in words]
         if qualifier:
             meant = {qualifier.lower(), *(word for word, alias in pairwise(words) if alias == qualifier.lower())}
             yield from names(
-                (column for table in mentioned if table.lower() in meant for column in schema[table]), "column"
+                (column for table in mentioned if _own_name(table) in meant for column in schema[table]), "column"
             )
             return
         if before:
@@ -88,6 +88,15 @@ class SqlCompleter(Completer):
             yield from names(schema, "table")
         keywords = sorted(GRAMMARS[dialect].reserved.union(_UNRESERVED_KEYWORDS.split()))
         yield from _matching(typed, map(str.lower, keywords) if typed.islower() else keywords, "keyword")
+
+
+def _within(schema_name: str, tables: Iterable[str]) -> list[str]:
+    return [table.partition(".")[2] for table in tables if table.lower().startswith(f"{schema_name.lower()}.")]
+
+
+def _own_name(table: str) -> str:
+    """Without its schema, in lower case."""
+    return table.rpartition(".")[2].lower()
 
 
 def _matching(typed: str, choices: Iterable[str], kind: str) -> Iterator[Completion]:

@@ -12,15 +12,15 @@ from rich.segment import Segment, Segments
 from rich.style import Style
 
 from placemat.cli.sql import Format
-from placemat.cli.wording import counted, printable
 from placemat.client.results import Row, plan_lines
 from placemat.client.text_output import csv_lines, json_objects
 from placemat.client.values import NUMBER_KINDS, text_writer
+from placemat.client.wording import counted, printable
 from placemat.rpc.control_requests import PlanStep
 from placemat.sql.dialect import Dialect
 from placemat.sql.types import STRING, Field
 
-_ROWS_PER_BATCH = 256
+_ROWS_PER_BLOCK = 256
 _ROWS_PER_BOX = 10_000
 _MIN_COLUMN_WIDTH = 24
 _DIM, _BOLD, _RED, _CYAN = map(Style.parse, ("dim", "bold", "red", "cyan"))
@@ -47,11 +47,11 @@ class Display:
                 yield row
 
         all_rows = counting()
-        batches = iter(lambda: list(islice(all_rows, _ROWS_PER_BATCH)), [])
+        blocks = iter(lambda: list(zip(*islice(all_rows, _ROWS_PER_BLOCK), strict=True)), [])
         if self.format == "csv":
-            self._data(f"{line}\n" for lines in csv_lines(columns, batches, dialect) for line in lines)
+            self._data(f"{line}\n" for lines in csv_lines(columns, blocks, dialect) for line in lines)
         elif self.format == "json":
-            objects = enumerate(chain.from_iterable(json_objects(columns, batches, dialect)))
+            objects = enumerate(chain.from_iterable(json_objects(columns, blocks, dialect)))
             self._data(chain("[", (f"{',' if at else ''}\n  {each}" for at, each in objects), ["\n]\n"]))
         else:
             writers = [text_writer(column.type, dialect) for column in columns]

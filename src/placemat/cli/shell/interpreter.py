@@ -10,19 +10,19 @@ from msgspec import Struct
 
 from placemat.cli.shell.display import Display
 from placemat.cli.sql import Format
-from placemat.cli.wording import counted
 from placemat.client.results import Result
 from placemat.client.session import Session, open_session
 from placemat.client.spanner import SpannerSession
 from placemat.client.statements import Statement, split, split_all
 from placemat.client.targets import list_targets, resolve
+from placemat.client.wording import counted
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 from placemat.sql.dialect import Dialect
 
-# As in psql, or as in DuckDB and SQLite.
-_COMMAND = re.compile(r"\s*[\\.]([A-Za-z]+|\?)(?:\s+(.*?))?[\s;]*")
+# As in psql, or as in DuckDB and SQLite. Someone who knows neither types a bare word.
+_COMMAND = re.compile(r"\s*(?:[\\.]|(?=(?i:help|quit|exit)[\s;]*$))([A-Za-z]+|\?)(?:\s+(.*?))?[\s;]*")
 
-_COMMANDS_AS_SQL = re.compile(r"SHOW\s+(TABLES)\s*|(?:DESCRIBE|DESC)\s+(\S+)\s*", re.IGNORECASE)
+_COMMANDS_AS_SQL = re.compile(r"SHOW\s+(TABLES|DATABASES)\s*|(?:DESCRIBE|DESC)\s+(\S+)\s*", re.IGNORECASE)
 _POSITION = re.compile(r" \[at (\d+):\d+\]")
 # Splitting at every semicolon in a string would read a long statement again and again.
 _LIKELY_END = re.compile(r";\s*(?:$|--|#|/\*)")
@@ -114,7 +114,7 @@ class Interpreter:
                 raise InvalidArgument(f"There is no command \\{name}. \\help lists them.")
             command.run(match[2] or "")
         elif match := _COMMANDS_AS_SQL.fullmatch(text):
-            self._describe(match[2] or "")
+            (self._targets if (match[1] or "").upper() == "DATABASES" else self._describe)(match[2] or "")
         else:
             self._execute(text)
 
@@ -150,7 +150,7 @@ class Interpreter:
         if not name:
             self._tables("")
             return
-        described = self.session.describe(name.strip('`"'))
+        described = self.session.describe(re.sub('[`"]', "", name))
         rows = []
         for column in described.columns:
             key = f"key {described.key.index(column.name) + 1}" if column.name in described.key else ""
@@ -206,7 +206,8 @@ class Interpreter:
 def is_complete(text: str, dialect: Dialect) -> bool:
     """Whether Enter should run what has been typed, rather than start another line."""
     before, _, last_line = text.rpartition("\n")
-    return split(before if _COMMAND.fullmatch(last_line) else text, dialect)[1] is None
+    is_command = _COMMAND.fullmatch(last_line) and split(before, dialect)[1] is None
+    return bool(is_command) or split(text, dialect)[1] is None
 
 
 def _explained(error: StatusError, statement: Statement, name_line: bool) -> str:

@@ -3,7 +3,8 @@
     _key,name,stats:visits                           a row on each line, and a column for each qualifier
     _key,_family,_qualifier,_timestamp,_value        a cell on each line, as an export writes them
 
-Bigtable has no types, so a value is stored as the text that the file has.
+Bigtable has no types, so a value is stored as the text that the file has. Only a file with the column `_key`, as every
+export has, holds escapes for bytes. In any other, a backslash is a backslash.
 """
 
 import re
@@ -52,6 +53,7 @@ class BigtableLoader(Loader):
         self._aggregates: set[str] = set()
         self._default_family = source.options.family
         self._has_micros = False
+        self._has_escapes = False
         self._key: list[str] = []
 
     def prepare(self, progress: Progress) -> None:
@@ -65,7 +67,10 @@ class BigtableLoader(Loader):
         first = next(batches, None)
         names = list(first.columns) if first else self.source.names
         self.merges_rows = set(names) == {field.name for field in CELL_LAYOUT}
-        if (names or first) and not self.merges_rows:
+        self._has_escapes = "_key" in names
+        if self.merges_rows:
+            self.source.options.refuse("Each line of this file names its own key and family.", "key", "family")
+        elif names or first:
             self._key = self.key_names(names, "the row key")
         if first is None:
             self._provide(set() if self.merges_rows or self._exists else {self._default_family or _DEFAULT_FAMILY})
@@ -110,7 +115,7 @@ class BigtableLoader(Loader):
     def _bytes(self, column: Array) -> Array:
         data = column.cast(pa.binary())
         text = data.buffers()[2]
-        if self.source.has_bytes or text is None or b"\\x" not in text.to_pybytes():
+        if self.source.has_bytes or not self._has_escapes or text is None or b"\\x" not in text.to_pybytes():
             return data
         return wire.for_each_distinct(data, unescape_bytes)
 
@@ -131,7 +136,8 @@ class BigtableLoader(Loader):
                 raise self.source.fault(None, name, f"{family} is an aggregate family, whose cells need timestamps.")
             families.add(family)
             values = self._bytes(column)
-            prefix = partial(_set_cell_prefix, family, qualifier, _SERVER_TIME if micros is None else micros)
+            spelt = unescape_bytes(qualifier.encode()) if self._has_escapes else qualifier.encode()
+            prefix = partial(_set_cell_prefix, family, spelt, _SERVER_TIME if micros is None else micros)
             parts += wire.prefixes(values, prefix), values
         return wire.joined(*parts)
 
@@ -173,12 +179,12 @@ class BigtableLoader(Loader):
                 "granularity": "MICROS" if self._has_micros else 0,
             }
             call("CreateTable", parent=self._session.target.name, table_id=self.table, table=table)
-            self.imported.created = f"Created table {self.table}, with the families {listed(missing)}."
+            self.imported.created = f"Created table {self.table}, with {_families(missing)}."
         elif missing:
             call(
                 "ModifyColumnFamilies", name=self._name, modifications=[{"id": name, "create": {}} for name in missing]
             )
-            self.source.notes.append(f"Added to {self.table} the families {listed(missing)}.")
+            self.source.notes.append(f"Added to {self.table} {_families(missing)}.")
         self._exists = True
         self._families.update(missing)
 
@@ -213,14 +219,18 @@ class BigtableLoader(Loader):
             raise type(first)(self.source.fault(spans[min(errors)][0], None, first.message).message)
 
 
+def _families(names: list[str]) -> str:
+    return f"the {'family' if len(names) == 1 else 'families'} {listed(names)}" if names else "no families"
+
+
 def _is_passing(error: StatusError) -> bool:
     return isinstance(error, Aborted | Unavailable)
 
 
 @lru_cache(1 << 14)
-def _set_cell_prefix(family: str, qualifier: str, micros: int, length: int) -> bytes:
+def _set_cell_prefix(family: str, qualifier: bytes, micros: int, length: int) -> bytes:
     """All of a SetCell mutation but its value."""
-    column = wire.blob(1, family.encode()) + wire.blob(2, unescape_bytes(qualifier.encode()))
+    column = wire.blob(1, family.encode()) + wire.blob(2, qualifier)
     prefix = column + wire.number(3, micros) + wire.opening(4, length)
     for field in (1, 2):
         prefix = wire.opening(field, len(prefix) + length) + prefix

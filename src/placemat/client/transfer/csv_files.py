@@ -61,7 +61,9 @@ class CsvSource(TextSource):
         width = max((span for span, (_, fields) in zip(spans, records, strict=True) if len(fields) == usual), default=1)
         first_full = next((at for at, count in enumerate(filled) if count >= width), 0)
         start = max((at for at in range(first_full) if not filled[at] and max(filled[: at + 1]) <= 2), default=0)
-        at = next((at for at in range(start, len(filled)) if filled[at] * 2 > width), filled.index(max(filled)))
+        # pandas and R leave the first column unnamed, which in a narrow table is half of it.
+        is_wide = [count * 2 > width or span == width == 2 for count, span in zip(filled, spans, strict=True)]
+        at = next((at for at in range(start, len(filled)) if is_wide[at]), filled.index(max(filled)))
         if any(filled[:at]):
             self.notes.append(f"Took line {records[at][0]} as the header, and passed over the text above it.")
         return records[at]

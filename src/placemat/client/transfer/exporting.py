@@ -3,13 +3,14 @@
 import os
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
+from operator import itemgetter
 from pathlib import Path
 from typing import IO
 
 from msgspec import Struct
 
-from placemat.client.cells import read_rows
-from placemat.client.results import Row
+from placemat.client.cells import Cell, read_rows
+from placemat.client.results import Block, Row
 from placemat.client.session import Session
 from placemat.client.statements import quote
 from placemat.client.text_output import csv_lines, json_objects
@@ -24,7 +25,7 @@ from placemat.sql.dialect import Dialect
 from placemat.sql.types import Field, Kind, Type
 
 _NEWEST = {"cells_per_column_limit_filter": 1}
-_SIZED_KINDS = (Kind.STRING, Kind.BYTES, Kind.JSON, Kind.PG_JSONB, Kind.ARRAY)
+_SIZED_KINDS = (Kind.STRING, Kind.BYTES, Kind.PROTO, Kind.JSON, Kind.PG_JSONB, Kind.ARRAY)
 _MAX_COLUMNS = 10_000
 _MAX_MICROS = 253_402_300_800_000_000
 
@@ -32,7 +33,7 @@ _MAX_MICROS = 253_402_300_800_000_000
 class _Table(Struct):
     columns: Sequence[Field]
     key: list[str]
-    rows: Generator[Row, None, None]
+    blocks: Generator[Block, None, None]
 
 
 class Exported(Struct):
@@ -49,12 +50,12 @@ def export_file(
         source = _read(session, table, latest)
         exported = Exported(unit="cell" if source.columns is CELL_LAYOUT else "row")
         try:
-            with closing(source.rows), _replacing(path) as file:
-                batches = _batches(source, exported, progress)
+            with closing(source.blocks), _replacing(path) as file:
+                blocks = _counting(source.blocks, exported, progress)
                 if file_format == "parquet":
-                    write_parquet(file, source.columns, source.key, batches, as_text, session.dialect)
+                    write_parquet(file, source.columns, source.key, blocks, as_text, session.dialect)
                 else:
-                    for lines in _lines(source.columns, batches, path, session.dialect):
+                    for lines in _lines(source.columns, blocks, path, session.dialect):
                         file.write("\n".join([*lines, ""]).encode())
             return exported
         except NeedsText as unfit:
@@ -74,17 +75,29 @@ def _read(session: Session, table: str, latest: bool) -> _Table:
     names = ", ".join(quote(column.name, session.dialect) for column in described.columns)
     source = quote(described.relation.name, session.dialect)
     result = session.execute(f"SELECT {names if session.dialect.is_spanner else '*'} FROM {source}")
-    return _Table(result.columns, described.key, result.rows)
+    return _Table(result.columns, described.key, _in_blocks(result.columns, result.rows))
 
 
-def _all_cells(session: Session, table_name: str) -> Generator[Row, None, None]:
+def _all_cells(session: Session, table_name: str) -> Generator[Block, None, None]:
+    keys: list[bytes] = []
+    gathered: list[Cell] = []
+    size = 0
     for key, cells in read_rows(session.caller, table_name=table_name):
-        for family, qualifier, micros, value in cells:
-            if micros >= _MAX_MICROS:
-                raise OutOfRange(
-                    f"A cell of row {key[:60]!r} has the timestamp {micros}, which is after the year 9999."
-                )
-            yield key, family, qualifier, micros * 1000, value
+        keys += [key] * len(cells)
+        gathered += cells
+        size += len(key) * len(cells) + sum(map(len, map(itemgetter(3), cells)))
+        if len(keys) >= BATCH_CELLS or size >= BATCH_BYTES:
+            yield _cell_block(keys, gathered)
+            keys, gathered, size = [], [], 0
+    yield _cell_block(keys, gathered)
+
+
+def _cell_block(keys: list[bytes], cells: list[Cell]) -> Block:
+    families, qualifiers, micros, values = _transposed(cells, 4)
+    if (latest := max(micros, default=0)) >= _MAX_MICROS:
+        key = keys[micros.index(latest)]
+        raise OutOfRange(f"A cell of row {key[:60]!r} has the timestamp {latest}, which is after the year 9999.")
+    return keys, families, qualifiers, [each * 1000 for each in micros], values
 
 
 def _newest_cells(session: Session, table_name: str) -> _Table:
@@ -104,8 +117,8 @@ def _newest_cells(session: Session, table_name: str) -> _Table:
                 raise Aborted("A column was added during the export. Run it again.")
             yield key, *map(values.get, names)
 
-    columns = [Field(_heading(*name), types.BYTES) for name in names]
-    return _Table([CELL_LAYOUT[0], *columns], ["_key"], rows())
+    columns = [CELL_LAYOUT[0], *(Field(_heading(*name), types.BYTES) for name in names)]
+    return _Table(columns, ["_key"], _in_blocks(columns, rows()))
 
 
 def _heading(family: str, qualifier: bytes) -> str:
@@ -115,31 +128,40 @@ def _heading(family: str, qualifier: bytes) -> str:
     return f"{family}:{text[:-1]}{last}"
 
 
-def _batches(source: _Table, exported: Exported, progress: Progress) -> Iterator[list[Row]]:
-    sized = [at for at, column in enumerate(source.columns) if column.type.kind in _SIZED_KINDS]
-    rows_per_batch = BATCH_CELLS // len(source.columns)
-    batch: list[Row] = []
+def _in_blocks(columns: Sequence[Field], rows: Generator[Row, None, None]) -> Generator[Block, None, None]:
+    sized = [at for at, column in enumerate(columns) if column.type.kind in _SIZED_KINDS]
+    rows_per_block = BATCH_CELLS // len(columns)
+    gathered: list[Row] = []
     size = 0
-    for row in source.rows:
-        batch.append(row)
-        for at in sized:
-            size += len(row[at] or "")
-        if len(batch) >= rows_per_batch or size >= BATCH_BYTES:
-            yield batch
-            exported.count += len(batch)
-            progress("Writing", exported.count, None)
-            batch, size = [], 0
-    yield batch
-    exported.count += len(batch)
+    with closing(rows):
+        for row in rows:
+            gathered.append(row)
+            for at in sized:
+                size += len(row[at] or "")
+            if len(gathered) >= rows_per_block or size >= BATCH_BYTES:
+                yield _transposed(gathered, len(columns))
+                gathered, size = [], 0
+    yield _transposed(gathered, len(columns))
 
 
-def _lines(columns: Sequence[Field], batches: Iterator[list[Row]], path: Path, dialect: Dialect) -> Iterator[list[str]]:
+def _transposed(rows: Sequence[Row], width: int) -> Block:
+    return [list(map(itemgetter(at), rows)) for at in range(width)]
+
+
+def _counting(blocks: Iterator[Block], exported: Exported, progress: Progress) -> Iterator[Block]:
+    for block in blocks:
+        yield block
+        exported.count += len(block[0])
+        progress("Writing", exported.count, None)
+
+
+def _lines(columns: Sequence[Field], blocks: Iterator[Block], path: Path, dialect: Dialect) -> Iterator[list[str]]:
     columns = [Field(column.name, _json_as_text(column.type)) for column in columns]
     if format_of(path) == "jsonl":
-        yield from json_objects(columns, batches, dialect)
+        yield from json_objects(columns, blocks, dialect)
         return
     separator = "\t" if path.suffix.lower() == ".tsv" else ","
-    for lines in csv_lines(columns, batches, dialect, separator):
+    for lines in csv_lines(columns, blocks, dialect, separator):
         if separator * (len(columns) - 1) in lines:
             raise InvalidArgument("A row is NULL in every column, so CSV would lose it. Export to .jsonl or .parquet.")
         yield lines

@@ -10,12 +10,12 @@ from placemat.client.statements import quote
 from placemat.client.transfer.bigtable_loader import BigtableLoader
 from placemat.client.transfer.csv_files import CsvSource
 from placemat.client.transfer.json_files import JsonLinesSource
-from placemat.client.transfer.loaders import Imported, Loader, Progress
-from placemat.client.transfer.sources import ImportOptions, Source, format_of
+from placemat.client.transfer.loaders import Imported, Loader, Progress, listed
+from placemat.client.transfer.sources import ImportOptions, Source, format_of, match_name, shown
 from placemat.client.transfer.spanner_loader import SpannerLoader
 from placemat.runtime.errors import Cancelled, InvalidArgument, NotFound, StatusError
 
-__all__ = ["ImportOptions", "Imported", "import_file"]
+__all__ = ["ImportOptions", "Imported", "check_file", "import_file"]
 
 
 def import_file(
@@ -34,11 +34,12 @@ def import_file(
     try:
         source = _open(path, options or ImportOptions())
         if isinstance(session, SpannerSession):
-            if source.options.family:
-                raise InvalidArgument("A Spanner table has no column families. Leave out --family.")
+            source.options.refuse("A Spanner table has no column families.", "family")
             loader = SpannerLoader(session, table, source)
         else:
+            source.options.refuse("Bigtable stores the file's text as it is.", "decimal", "dates")
             loader = BigtableLoader(session, table, source)
+        _check_skipped(source)
         loader.prepare(progress)
         _load(loader, progress, overlap)
     except (StatusError, OSError, UnicodeError, KeyboardInterrupt) as error:
@@ -57,15 +58,34 @@ def import_file(
     return imported
 
 
-def _open(path: Path, options: ImportOptions) -> Source:
+def check_file(path: Path) -> str:
+    """Return its format."""
     file_format = format_of(path)
     if not path.is_file():
         raise NotFound(f"{path} is not a regular file." if path.exists() else f"There is no file {path}.")
-    if file_format == "parquet":
-        from placemat.client.transfer.parquet_files import ParquetSource
+    return file_format
 
-        return ParquetSource(path, options)
-    return CsvSource(path, options) if file_format == "csv" else JsonLinesSource(path, options)
+
+def _open(path: Path, options: ImportOptions) -> Source:
+    if (file_format := check_file(path)) == "csv":
+        return CsvSource(path, options)
+    options.refuse("Only a CSV file has a separator.", "separator")
+    if file_format == "jsonl":
+        return JsonLinesSource(path, options)
+    from placemat.client.transfer.parquet_files import ParquetSource
+
+    options.refuse("Parquet's text is always UTF-8.", "encoding")
+    return ParquetSource(path, options)
+
+
+def _check_skipped(source: Source) -> None:
+    """A misspelt name would let in the very column that was to be kept out. Reading stops once all have been seen."""
+    names, batches = dict.fromkeys(source.names), source.batches()
+    for wanted in source.options.skip:
+        while match_name(wanted, list(names)) is None:
+            if (batch := next(batches, None)) is None:
+                raise source.fault(None, None, f"it has no column {shown(wanted)} to skip, only {listed(list(names))}.")
+            names |= dict.fromkeys(batch.columns)
 
 
 def _load(loader: Loader, progress: Progress, overlap: bool) -> None:

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from placemat.client.results import Row
+from placemat.client.results import Block
 from placemat.client.transfer.sources import BATCH_BYTES, BATCH_CELLS, Array, Batch, ImportOptions, Source
 from placemat.client.values import text_writer
 from placemat.sql import types
@@ -151,25 +151,25 @@ def write_parquet(
     file: IO[bytes],
     columns: Sequence[Field],
     key: list[str],
-    batches: Iterable[list[Row]],
+    blocks: Iterable[Block],
     as_text: set[str],
     dialect: Dialect,
 ) -> None:
     """The columns in `as_text`, and those of types that Parquet lacks, are written as text."""
     origin = _Origin({column.name: column.type for column in columns}, key)
 
-    def arrow_table(rows: list[Row]) -> Any:
+    def arrow_table(block: Block) -> Any:
         arrays = [
-            _array([row[at] for row in rows], column, column.name in as_text, dialect)
-            for at, column in enumerate(columns)
+            _array(values, column, column.name in as_text, dialect)
+            for values, column in zip(block, columns, strict=True)
         ]
         names = [column.name for column in columns]
         return pa.table(arrays, names=names, metadata={_METADATA_KEY: msgspec.json.encode(origin)})
 
-    group, group_bytes = [arrow_table([])], 0
+    group, group_bytes = [arrow_table([[] for _ in columns])], 0
     with pq.ParquetWriter(file, group[0].schema, compression="zstd") as writer:
-        for rows in batches:
-            group.append(arrow_table(rows))
+        for block in blocks:
+            group.append(arrow_table(block))
             if (group_bytes := group_bytes + group[-1].nbytes) >= _ROW_GROUP_BYTES:
                 writer.write_table(pa.concat_tables(group))
                 group, group_bytes = [], 0
@@ -177,7 +177,7 @@ def write_parquet(
             writer.write_table(pa.concat_tables(group))
 
 
-def _array(values: list[Any], column: Field, as_text: bool, dialect: Dialect) -> Array:
+def _array(values: Sequence[Any], column: Field, as_text: bool, dialect: Dialect) -> Array:
     if column.type.kind is Kind.ARRAY:
         flat = [element for each in values for element in each or ()]
         elements = _array(flat, Field(column.name, column.type.element), as_text, dialect)
@@ -187,7 +187,7 @@ def _array(values: list[Any], column: Field, as_text: bool, dialect: Dialect) ->
         write = text_writer(column.type, dialect)
         return pa.array([None if each is None else write(each) for each in values], pa.string())
     if column.type.kind is Kind.TIMESTAMP:
-        if any(nanos and nanos % 1000 for nanos in values):
+        if any(nanos and nanos % 1000 for nanos in set(values)):
             raise NeedsText(column.name)
         values = [nanos and nanos // 1000 for nanos in values]
     return pa.array(values, _ARROW_TYPES[column.type.kind])

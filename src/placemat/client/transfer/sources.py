@@ -40,6 +40,12 @@ class ImportOptions(Struct, frozen=True):
     decimal: Literal["point", "comma"] | None = None
     dates: Literal["day-first", "month-first"] | None = None
 
+    def refuse(self, reason: str, *names: str) -> None:
+        """An option that would have no effect is a mistake."""
+        for name in names:
+            if getattr(self, name):
+                raise InvalidArgument(f"{reason} Leave out --{name}.")
+
 
 class Batch(Struct):
     columns: dict[str, Array]

@@ -70,14 +70,17 @@ class SpannerLoader(Loader):
         surveys = self._survey(progress)
         found = {name: survey.conclude() for name, survey in surveys.items()}
         self._encoders = {name: _encoder(reading) for name, reading in found.items()}
-        needed = (
-            self._check_against(self._existing) if self._existing else self.key_names(list(found), "the primary key")
-        )
+        if self._existing:
+            key, needed = [], self._check_against(self._existing)
+        else:
+            needed = key = self.key_names(list(found), "the primary key")
+            if key == self.source.key and self._session.dialect is Dialect.SPANNER:  # An exported key may hold NULL.
+                needed = [name for name in key if surveys[name].first_null is None]
         for name in needed:
             if (place := surveys[name].first_null) is not None:
                 raise self.source.fault(place, name, "it needs a value.")
         if not self._existing:
-            self._create({name: reading.type for name, reading in found.items()}, needed)
+            self._create({name: reading.type for name, reading in found.items()}, key, needed)
 
     def _survey(self, progress: Progress) -> dict[str, ColumnSurvey]:
         surveys: dict[str, ColumnSurvey] = {}
@@ -129,11 +132,11 @@ class SpannerLoader(Loader):
                 raise self.source.fault(None, None, f"it has no column {shown(column.name)}, which {self.table} needs.")
         return [sources[each.name] for each in table.columns if not each.is_nullable and each.name in sources]
 
-    def _create(self, column_types: dict[str, Type], key: list[str]) -> None:
+    def _create(self, column_types: dict[str, Type], key: list[str], not_null: list[str]) -> None:
         dialect = self._session.dialect
         names = {name: quote_if_needed(target, dialect) for name, target in self._targets.items()}
         lines = [
-            f"  {names[name]} {_declared(each, dialect)}{' NOT NULL' if name in key else ''}"
+            f"  {names[name]} {_declared(each, dialect)}{' NOT NULL' if name in not_null else ''}"
             for name, each in column_types.items()
         ]
         body, primary_key = ",\n".join(lines), f"PRIMARY KEY ({', '.join(names[name] for name in key)})"
@@ -229,6 +232,8 @@ def _declared(value_type: Type, dialect: Dialect) -> str:
     if value_type.kind is Kind.ARRAY:
         element = _declared(value_type.element, dialect)
         return f"{element}[]" if is_postgresql else f"ARRAY<{element}>"
+    if value_type.kind in (Kind.PROTO, Kind.ENUM):
+        return quote_if_needed(value_type.name, dialect)
     if is_postgresql:
         return _POSTGRESQL_TYPES.get(value_type.kind, str(value_type).lower())
     return _GOOGLESQL_TYPES.get(value_type.kind, str(value_type))

@@ -61,8 +61,8 @@ class Reading(Struct, frozen=True):
     """What asks for this reading rather than its rival."""
 
     def read(self, text: str) -> Any:
-        """Outside text columns, spaces around a value mean nothing, and the usual words for NULL mean NULL."""
-        if self.type.kind not in (Kind.STRING, Kind.BYTES):
+        """Outside text and base64, spaces around a value mean nothing, and the usual words for NULL mean NULL."""
+        if self.type.kind not in (Kind.STRING, Kind.BYTES, Kind.PROTO):
             text = text.strip()
             if text.lower() in _NULLS and not (text == "null" and self.type.kind in (Kind.JSON, Kind.PG_JSONB)):
                 return None

@@ -25,7 +25,7 @@ _INFERRED = (types.BOOL, types.INT64, types.FLOAT64, types.DATE, types.TIMESTAMP
 _UNLIKE = {
     Kind.BOOL: re.compile(r"(?i)\s*(?:[01tfyn]|yes|no)\s*$"),
     Kind.INT64: re.compile(r"\s*(?:\+|-?0\d)|.*(?:[.,](?!\d{3}(?!\d))|\d[eE])"),
-    Kind.FLOAT64: re.compile(r"\s*(?:\+|-?0\d|-?\d{16,}\s*$)"),
+    Kind.FLOAT64: re.compile(r"\s*(?:\+|-?0\d|-?\d{16,}\s*$|[-0.,]*[1-9](?:\D?\d){16,}\D?[1-9]0*\s*$)"),
     Kind.DATE: re.compile(".*:"),
 }
 _HINTS = {
@@ -37,6 +37,8 @@ _HINTS = {
     Kind.DATE: "a date, such as 2024-02-29",
     Kind.TIMESTAMP: "a time, such as 2024-02-29T13:45:00Z",
     Kind.BYTES: "base64",
+    Kind.PROTO: "a serialised message in base64",
+    Kind.ENUM: "the value's number",
     Kind.ARRAY: "a JSON array",
 }
 
@@ -75,7 +77,7 @@ class ColumnSurvey:
         if column is None or self._live[0].type == types.STRING:
             return
         if pa.types.is_binary(column.type):
-            if self._live[0].type != types.BYTES:
+            if self._live[0].type.kind not in (Kind.BYTES, Kind.PROTO):
                 raise self._source.fault(None, self._name, f"it holds bytes, not {self._live[0].type}.")
             return
         distinct, fit_before = pc.unique(column).drop_null(), self._fit_count

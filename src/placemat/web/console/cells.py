@@ -8,10 +8,11 @@ from placemat.client.cells import read_rows
 from placemat.client.channel import TABLE_ADMIN
 from placemat.client.results import Description
 from placemat.client.values import escape_bytes, to_text, unescape_bytes
+from placemat.client.wording import counted
 from placemat.rpc.messages import Message
 from placemat.sql.dialect import Dialect
 from placemat.sql.types import BYTES, TIMESTAMP, Kind, Type
-from placemat.web.console.formats import counted, link
+from placemat.web.console.formats import link
 from placemat.web.console.grids import MAX_SHOWN_CHARACTERS, PAGE_ROWS, Grid, Heading, Shown
 from placemat.web.console.visit import Visit
 

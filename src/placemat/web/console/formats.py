@@ -7,8 +7,10 @@ from urllib.parse import quote, urlencode
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from placemat.client.targets import Target
+from placemat.client.wording import UNPRINTABLE, counted, printable
 from placemat.sql.dialect import Dialect
 
+_ESCAPES = re.compile(rf"((?:\\x[0-9a-f]{{2}}|{UNPRINTABLE.pattern})+)")
 _PRODUCTS = {
     Dialect.SPANNER: "Spanner database · GoogleSQL",
     Dialect.POSTGRESQL: "Spanner database · PostgreSQL",
@@ -30,10 +32,6 @@ def _owners(name: str) -> list[str]:
     return name.split("/")[1:-2:2]
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
-
-
 def _size(size_bytes: float) -> str:
     for unit in ("B", "KiB", "MiB"):
         if size_bytes < 1024:
@@ -46,6 +44,11 @@ def _duration(seconds: float) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:,.0f} min"
+
+
+def _pieces(text: str) -> list[str]:
+    """Alternately text and escapes, so that the two can look different. What a browser would act on is escaped too."""
+    return [printable(piece) for piece in _ESCAPES.split(text)]
 
 
 templates = Environment(
@@ -66,6 +69,5 @@ templates.filters.update(
     counted=counted,
     size=_size,
     duration=_duration,
-    # Alternately text and runs of escaped bytes, so that the two can look different.
-    split_escapes=re.compile(r"((?:\\x[0-9a-f]{2})+)").split,
+    pieces=_pieces,
 )
