@@ -241,6 +241,7 @@ class Connection:
             self._respond(stream)
         except Exception as error:
             status = stream.method.finish(call, started, error)
+            error.__traceback__ = None  # It leads back to this frame, and would keep the call's rows and files.
         else:
             status = stream.method.finish(call, started, None)
         if status is None:
