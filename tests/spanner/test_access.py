@@ -2,6 +2,7 @@
 
 import pytest
 from google.api_core import exceptions
+from google.cloud import spanner_v1
 
 from tests.spanner.world import Caller, deletion, failure, mutation, write
 
@@ -108,3 +109,84 @@ def test_grants_and_revocations_reach_open_sessions_and_old_snapshots(server, fi
     assert visitor.api.get_session(name=visitor.session).creator_role == "visitor"
     with pytest.raises(exceptions.PermissionDenied, match="Role not found: ghost"):
         Caller(server.address, firm.name, role="ghost")
+
+
+@pytest.fixture(scope="module")
+def vault(world):
+    database = world.database(
+        "CREATE TABLE Safe (id INT64, word STRING(MAX), code STRING(MAX), dial INT64 AS (CAST(code || word AS INT64)) "
+        "STORED) PRIMARY KEY (id)",
+        "CREATE UNIQUE INDEX ByWord ON Safe (word, code)",
+        "CREATE TABLE Opener (code STRING(MAX), safe INT64, CHECK (safe > 0), FOREIGN KEY (safe) REFERENCES Safe (id)) "
+        "PRIMARY KEY (code)",
+        "CREATE VIEW Codes SQL SECURITY INVOKER AS SELECT Safe.code FROM Safe",
+        "CREATE SCHEMA bank",
+        "CREATE FUNCTION bank.Master() RETURNS INT64 AS (777)",
+        "CREATE ROLE guard",
+        "GRANT SELECT(id, word), UPDATE(word), DELETE ON TABLE Safe TO ROLE guard",
+        "GRANT SELECT(safe), UPDATE(safe) ON TABLE Opener TO ROLE guard",
+        "GRANT SELECT ON VIEW Codes TO ROLE guard",
+    )
+    write(database, "insert", "Safe", "id word code", (1, "1", "777"), (2, "2", "777"))
+    write(database, "insert", "Opener", "code safe", ("777", 1))
+    return database
+
+
+@pytest.fixture
+def guard(server, vault):
+    return Caller(server.address, vault.name, role="guard")
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "UPDATE Safe SET word = '1' WHERE id = 2",
+        "UPDATE Safe SET word = 'x' WHERE id = 2",
+        "UPDATE Opener SET safe = 0 WHERE true",
+        "DELETE Safe WHERE id = 1",
+    ],
+)
+def test_errors_quote_only_what_the_role_can_read(server, vault, guard, sql):
+    def messages(caller):
+        transaction, batch = caller.begin(), {"session": caller.session, "statements": [{"sql": sql}], "seqno": 9}
+        yield failure(caller.sql, sql, transaction)
+        yield caller.api.execute_batch_dml({"transaction": {"id": transaction}, **batch}).status.message
+        caller.rollback(transaction)
+        yield failure(caller.sql, sql, caller.begin({"partitioned_dml": {}}))
+
+    for told, whole in zip(list(messages(guard)), messages(Caller(server.address, vault.name)), strict=True):
+        assert ("777" in told, "777" in whole, "privileges" in told) == (False, True, False)
+
+
+def test_errors_of_mutations_quote_only_what_the_role_can_read(guard):
+    clash, hidden = mutation("update", "Safe", "id word", (2, "1")), "on ByWord at index key [hidden]."
+    assert failure(guard.commit, clash).endswith(hidden)
+    [response] = guard.api.batch_write(session=guard.session, mutation_groups=[{"mutations": [clash]}])
+    assert response.status.message.endswith(hidden)
+
+
+def test_a_key_set_cannot_test_a_hidden_column(guard):
+    def within(*bounds):
+        key_set = spanner_v1.KeySet(ranges=[spanner_v1.KeyRange(start_closed=bounds[0], end_closed=bounds[-1])])
+        return {"index": "ByWord", "key_set": key_set._to_pb()}
+
+    assert guard.read("Opener", "safe").rows == guard.read("Safe", "id", **within(["1"])).rows == [(1,)]
+    assert failure(guard.read, "Opener", "safe", ["777"]).startswith("PERMISSION_DENIED")
+    assert failure(guard.read, "Safe", "id", **within(["1", "7"], ["1", "8"])).startswith("PERMISSION_DENIED")
+
+
+def test_a_view_lends_its_rights_only_if_it_did_then_and_does_now(vault, guard):
+    for security, value in (("DEFINER", "SUBSTR(Safe.code, 1, 1)"), ("INVOKER", "'none'")):
+        earlier = guard.begin({"read_only": {}})
+        view = f"CREATE OR REPLACE VIEW Codes SQL SECURITY {security} AS SELECT {value} AS code FROM Safe"
+        vault.update_ddl([view]).result()
+        assert len(guard.sql("SELECT code FROM Codes").rows) == 2
+        assert failure(guard.sql, "SELECT code FROM Codes", earlier).startswith("PERMISSION_DENIED")
+
+
+def test_a_function_needs_usage_on_its_schema(vault, guard):
+    listing = "SELECT routine_definition FROM information_schema.routines"
+    assert guard.sql(listing).rows == []
+    assert failure(guard.sql, "SELECT bank.Master()").startswith("PERMISSION_DENIED")
+    vault.update_ddl(["GRANT USAGE ON SCHEMA bank TO ROLE guard"]).result()
+    assert (guard.sql(listing).rows, guard.sql("SELECT bank.Master()").rows) == ([("777",)], [(777,)])

@@ -178,6 +178,18 @@ def test_a_reader_follows_concurrent_writers_in_commit_order_and_gets_heartbeats
         list(live)
 
 
+def test_a_revocation_ends_a_query_that_is_following_the_stream(world):
+    grants = ["GRANT SELECT ON CHANGE STREAM Feed TO ROLE r", "GRANT EXECUTE ON TABLE FUNCTION READ_Feed TO ROLE r"]
+    database = world.database(PLANT, "CREATE CHANGE STREAM Feed FOR Plant", "CREATE ROLE r", *grants)
+    restricted = world.admin.client.instance("main").database(database.database_id, database_role="r")
+    live = follow(restricted, "Feed", now(database))
+    assert next(live)[0] == "heartbeat_record"
+    database.update_ddl(["REVOKE SELECT ON CHANGE STREAM Feed FROM ROLE r"]).result()
+    write(database, "insert", "Plant", "id", (1,))
+    with pytest.raises(exceptions.PermissionDenied, match="change stream Feed"):
+        next(kind for kind, _ in live if kind != "heartbeat_record")
+
+
 def test_a_stream_resumes_after_the_records_that_the_client_has(server, world):
     database = world.database(PLANT, "CREATE CHANGE STREAM Feed FOR Plant")
     caller, start = Caller(server.address, database.name), write(database, "insert", "Plant", "id", (1,))
@@ -194,12 +206,12 @@ def test_a_stream_resumes_after_the_records_that_the_client_has(server, world):
 
 
 def test_postgresql_gets_each_record_as_jsonb(world):
-    ddl = ["CREATE TABLE plant (id bigint PRIMARY KEY, price numeric)", "CREATE CHANGE STREAM feed FOR ALL"]
+    ddl = ["CREATE TABLE plant (id bigint PRIMARY KEY, price numeric, n text)", "CREATE CHANGE STREAM feed FOR ALL"]
     database = world.admin.client.instance("main").database(
         "pg", ddl_statements=ddl, database_dialect=DatabaseDialect.POSTGRESQL
     )
     database.create().result()
-    committed = write(database, "insert", "plant", "id price", (1, "2.50"))
+    committed = write(database, "insert", "plant", "id price n", (1, "2.50", "\0"))
 
     def read(token):
         with database.snapshot() as snapshot:
@@ -209,7 +221,7 @@ def test_postgresql_gets_each_record_as_jsonb(world):
     (listing,) = read(None)
     (found,) = read(listing["child_partitions_record"]["child_partitions"][0]["token"])
     record = found["data_change_record"]
-    assert mods([record]) == [("INSERT", {"id": "1"}, {"price": "2.50"}, {})]
+    assert mods([record]) == [("INSERT", {"id": "1"}, {"price": "2.50", "n": "\0"}, {})]
     assert record["column_types"][1]["type"] == {"code": "NUMERIC", "type_annotation": "PG_NUMERIC"}
 
 

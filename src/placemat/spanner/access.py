@@ -4,9 +4,11 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
-from placemat.spanner.data.layout import Layout
+from placemat.spanner.data import spans
+from placemat.spanner.data.layout import Keyspace, Layout
+from placemat.spanner.data.spans import Span
 from placemat.spanner.data.writer import Delete, Mutation, WriteKind
-from placemat.spanner.schema.model import Schema, Sequence, Table
+from placemat.spanner.schema.model import ChangeStream, Schema, Sequence, Table
 from placemat.spanner.schema.rights import Rights
 from placemat.sql.catalog import Counter
 
@@ -51,7 +53,23 @@ def check_mutation(rights: Rights, mutation: Mutation) -> None:
         _check_write(rights, mutation.kind, mutation.table, [column.id for column in mutation.columns])
 
 
+def check_read(rights: Rights, keyspace: Keyspace, column_ids: list[int], wanted: list[Span]) -> None:
+    """A key set tests the columns that it gives values for, as a WHERE clause would."""
+    parts = 0
+    for span in wanted:
+        whole = spans.under(keyspace, span.prefix)
+        is_prefix = (span.start, span.end) == (whole.start, whole.end)
+        parts = max(parts, len(span.prefix) if is_prefix else len(keyspace.key))
+    rights.check("SELECT", keyspace.table, [*column_ids, *(part.column_id for part in keyspace.key[:parts])])
+
+
+def check_stream(rights: Rights, stream: ChangeStream) -> None:
+    rights.check("SELECT", stream)
+    rights.check("EXECUTE", stream)
+
+
 def check_statement(rights: Rights, schema: Schema, statement: "Statement") -> None:
+    """`schema` is the version that the statement was prepared under."""
     # These need the SQL engine, which is too slow to load while the server starts.
     from placemat.spanner.change_streams.function import StreamTable
     from placemat.spanner.query.tables import SqlTable
@@ -59,11 +77,10 @@ def check_statement(rights: Rights, schema: Schema, statement: "Statement") -> N
 
     target = statement.table if isinstance(statement, Change) else None
     for use in statement.tables:
-        if any(view is not None and view.security == "DEFINER" for view in map(schema.find_view, use.views)):
+        if any(map(rights.is_excused_by, map(schema.find_view, use.views))):
             continue
         if isinstance(use.table, StreamTable):
-            rights.check("SELECT", use.table.stream)
-            rights.check("EXECUTE", use.table.stream)
+            check_stream(rights, use.table.stream)
         elif isinstance(use.table, SqlTable) and (use.named or use.table is not target):
             rights.check("SELECT", use.table.table, _ids(use.table.table, use.named))
     if isinstance(statement, Change) and isinstance(target, SqlTable):

@@ -14,6 +14,7 @@ from placemat.geo.ledger import ReadMode
 from placemat.rpc.messages import Message
 from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument, OutOfRange
+from placemat.spanner.access import check_stream, rights_of
 from placemat.spanner.api.results import Heading, Result
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.values import spanner, type_message
@@ -82,6 +83,8 @@ class _Reader:
             return
         end_micros = (TIMESTAMP_MAX if end_nanos is None else end_nanos) // 1000
         for step in database.feeds.follow(stream, start_micros, end_micros, heartbeat_ms / 1000, self.position):
+            if self._scope.rights is not None:  # The query may run for days, so a revocation must reach it.
+                check_stream(rights_of(database.layout, self._scope.rights.role_name), stream)
             values = [self._write({"data_change_record": _data_change(change)}) for change in step.changes]
             self.position = step.position
             yield values or [self._write({"heartbeat_record": {"timestamp": _time(step.through_micros)}})]
@@ -143,7 +146,8 @@ def _sequence(number: int) -> str:
 
 
 def _as_jsonb(record: dict[str, Any]) -> str:
-    return jsonb.normalize(json.encode(record).decode())
+    """A text column can hold a NUL, which jsonb cannot. Refusing the record would block the stream for good."""
+    return jsonb.write(jsonb.parse(json.encode(record).decode()), allows_nul=True)
 
 
 def _as_structs(record: dict[str, Any]) -> Any:

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import Any, Final
 
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, micros_of, protobuf, status_of, timestamp
+from placemat.rpc.messages import Message, micros_of, protobuf, timestamp
 from placemat.rpc.router import Router
 from placemat.runtime.errors import (
     Aborted,
@@ -144,7 +144,7 @@ class DataApi:
                 except (Cancelled, DeadlineExceeded):
                     raise
                 except StatusError as error:
-                    yield spanner.BatchWriteResponse(indexes=[position], status=status_of(error))
+                    yield spanner.BatchWriteResponse(indexes=[position], status=scope.status_of(error))
                 else:
                     yield spanner.BatchWriteResponse(indexes=[position], status={}, commit_timestamp=commit_time)
 

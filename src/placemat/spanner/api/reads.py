@@ -5,6 +5,7 @@ from typing import Final, final
 
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
+from placemat.spanner.access import check_read
 from placemat.spanner.advice.workload import ReadShape
 from placemat.spanner.api.fields import contents, stretch
 from placemat.spanner.api.mutations import KeyReader, columns_named, table_named
@@ -58,8 +59,6 @@ def _prepare(request: Message, scope: Scope, layout: Layout) -> _Prepared:
     if prepared is None:
         prepared = _Prepared(layout, request)
         layout.keep_prepared(key, prepared, len(key))
-    if scope.rights is not None:
-        scope.rights.check("SELECT", prepared.keyspace.table, prepared.column_ids)
     return prepared
 
 
@@ -86,6 +85,8 @@ def read(request: Message, scope: Scope) -> Result:
         reader = Reader(transaction.source(purpose), scope.ledger)
     prepared = _prepare(request, scope, reader.layout)
     keyspace, spans = prepared.keyspace, prepared.keys.spans_from(key_sets[0])
+    if scope.rights is not None:
+        check_read(scope.rights, keyspace, prepared.column_ids, spans)
     scope.note(prepared.shapes[len(spans[0].prefix) if spans else 0])
     ordered = keyspace.placed and request.order_by != _NO_ORDER
     batches = reader.rows(keyspace, spans, prepared.columns, ordered, False, limit or PAGE_ENTRIES)
@@ -97,7 +98,10 @@ def split(request: Message, scope: Scope, splitter: Reader) -> None:
     if not request.HasField("key_set"):
         raise InvalidArgument("A read must have a key_set.")
     prepared = _prepare(request, scope, splitter.layout)
-    splitter.read(prepared.keyspace, prepared.keys.spans_from(request.key_set.SerializeToString()), 0)
+    spans = prepared.keys.spans_from(request.key_set.SerializeToString())
+    if scope.rights is not None:
+        check_read(scope.rights, prepared.keyspace, prepared.column_ids, spans)
+    splitter.read(prepared.keyspace, spans, 0)
 
 
 def _columns(keyspace: Keyspace, request: Message) -> list[Column]:

@@ -7,8 +7,8 @@ from placemat.geo.directions import Directions
 from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import check_region
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, google_rpc, micros_of, protobuf, timestamp
-from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound
+from placemat.rpc.messages import Message, google_rpc, micros_of, protobuf, status_of, timestamp
+from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, StatusError
 from placemat.spanner.access import rights_of
 from placemat.spanner.advice.guard import WatchedJourney
 from placemat.spanner.advice.traffic import Traffic
@@ -137,6 +137,14 @@ class Scope:
             self.transactions.retire(transaction)
         if isinstance(error, Aborted):
             error.details = (google_rpc.RetryInfo(retry_delay=protobuf.Duration(nanos=_RETRY_DELAY_NANOS)),)
+        elif self.rights is not None and isinstance(error, StatusError):
+            self.rights.censor(error)
+
+    def status_of(self, error: StatusError) -> Message:
+        """For the failure of one part of a batch."""
+        if self.rights is not None:
+            self.rights.censor(error)
+        return status_of(error)
 
     def begin_sending(self) -> None:
         """The sending of one message of a stream lasts until the client has room for more."""

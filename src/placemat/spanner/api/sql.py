@@ -5,7 +5,7 @@ from time import monotonic
 from typing import Any, Final, final
 
 from placemat.geo.ledger import Ledger
-from placemat.rpc.messages import Message, status_of
+from placemat.rpc.messages import Message
 from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
 from placemat.spanner.access import check_statement
 from placemat.spanner.advice.record import MAX_SQL_CHARS
@@ -58,7 +58,7 @@ class _Prepared:
         engine = scope.database.engine_for(scope.shuffle_seed)
         self.statement = statement = engine.prepare(sql, catalog, types, infer_missing=plans)
         if scope.rights is not None:
-            check_statement(scope.rights, scope.database.schema, statement)
+            check_statement(scope.rights, catalog.schema, statement)
         self.types = types
         self.names = [parameter.name for parameter in statement.parameters]
         self.decoders = [decoder(parameter.type) for parameter in statement.parameters]
@@ -176,7 +176,7 @@ def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> 
             transaction.owner.end(Aborted("The transaction was aborted because a batch of DML was interrupted."))
             raise
         except StatusError as error:
-            response.status.CopyFrom(status_of(error))
+            response.status.CopyFrom(scope.status_of(error))
             break
     else:
         if request.last_statements:

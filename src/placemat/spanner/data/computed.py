@@ -8,11 +8,12 @@ from typing import Any
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, OutOfRange
 from placemat.spanner.data import records
-from placemat.spanner.data.constraints import describe_key
+from placemat.spanner.data.constraints import quoting_key
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP
 from placemat.spanner.data.layout import Layout
 from placemat.spanner.schema.expressions import sql_column
 from placemat.spanner.schema.model import PENDING_COMMIT_TIMESTAMP, Check, Column, Expression, Table
+from placemat.spanner.schema.rights import Quotation
 from placemat.sql import types
 from placemat.sql.catalog import Row
 
@@ -100,8 +101,8 @@ class Computed:
         """Only FALSE violates it: NULL passes."""
         results = self._formula(check.condition, types.BOOL)(rows)
         if False in results:
-            key = describe_key(self._keyspace, rows[results.index(False)])
-            raise OutOfRange(f"Check constraint `{self._table.name}`.`{check.name}` is violated for key {key}.")
+            violated = f"Check constraint `{self._table.name}`.`{check.name}` is violated for key "
+            raise quoting_key(OutOfRange, violated, self._keyspace, rows[results.index(False)], ".")
 
     def _filled(self, column: Column, rows: list[Row], admit: Admit) -> list[Row]:
         values = self.values(column, rows)
@@ -113,7 +114,15 @@ class Computed:
             columns = [sql_column(self._table.column(column_id)) for column_id in expression.column_ids]
             program = self._layout.engine().prepare_scalar(expression.text, columns, result, self._layout).program
             inputs = records.picker(expression.column_ids)
-            self._formulas[expression, result] = lambda rows: [row[0] for row in program.over(list(map(inputs, rows)))]
+
+            def formula(rows: list[Row]) -> list[Any]:
+                try:
+                    return [row[0] for row in program.over(list(map(inputs, rows)))]
+                except OutOfRange as error:
+                    plain = f"A default, a generated column or a check of {self._table.name} could not be computed."
+                    raise error from Quotation(self._table, expression.column_ids, plain)
+
+            self._formulas[expression, result] = formula
         return self._formulas[expression, result]
 
 

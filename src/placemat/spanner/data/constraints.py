@@ -3,10 +3,11 @@
 from collections.abc import Sequence
 from typing import Any, Final
 
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP
 from placemat.spanner.data.layout import Keyspace
 from placemat.spanner.schema.model import MAX_BYTES, MAX_STRING_CHARS, Column, Table
+from placemat.spanner.schema.rights import Quotation
 from placemat.sql.catalog import Row
 from placemat.sql.types import Kind
 from placemat.sql.values import times
@@ -64,6 +65,13 @@ def check_key_sizes(keyspace: Keyspace, keys: list[bytes]) -> None:
         size = max(len(key) - key.count(b"\x00\xff") for key in keys) - _KEY_PART_OVERHEAD_BYTES * len(keyspace.key)
         if size > MAX_KEY_BYTES:
             raise InvalidArgument(f"A key of {keyspace.name} has {size} bytes, over the limit of {MAX_KEY_BYTES}.")
+
+
+def quoting_key(error_type: type[StatusError], before: str, keyspace: Keyspace, row: Row, after: str) -> StatusError:
+    """Return an error that names a key which may have come from the store, and not from the caller."""
+    error = error_type(before + describe_key(keyspace, row) + after)
+    error.__cause__ = Quotation(keyspace.table, [part.column_id for part in keyspace.key], f"{before}[hidden]{after}")
+    return error
 
 
 def describe_key(keyspace: Keyspace, row: Row) -> str:

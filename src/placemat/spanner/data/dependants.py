@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition
 from placemat.spanner.data import spans
-from placemat.spanner.data.constraints import MutationCount, check_key_sizes, describe_key
+from placemat.spanner.data.constraints import MutationCount, check_key_sizes, quoting_key
 from placemat.spanner.data.edits import Edits
 from placemat.spanner.data.layout import Keyspace, Layout, Shard
 from placemat.spanner.data.reader import Located, Reader
@@ -137,7 +137,9 @@ class Differences:
             taken = {key for key, entry in zip(keys, self._reader.get(shard, keys, EXISTENCE), strict=True) if entry}
         for key, row in entries:
             if key in taken:
-                raise AlreadyExists(f"Unique index violation on {index.name} at index key {describe_key(index, row)}.")
+                raise quoting_key(
+                    AlreadyExists, f"Unique index violation on {index.name} at index key ", index, row, "."
+                )
             taken.add(key)
             self._edits.put(shard, key, row, is_new=True)
 

@@ -13,7 +13,7 @@ from itertools import chain
 
 from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.data import records, spans
-from placemat.spanner.data.constraints import describe_key
+from placemat.spanner.data.constraints import quoting_key
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.records import EXISTENCE
@@ -74,11 +74,15 @@ class Reference:
     def check(self, reader: Reader, candidates: Iterable[Row]) -> None:
         for rows in self.orphans(reader, candidates):
             table, referenced = self.referring.rows, self.referenced.rows
-            row = f"Row {describe_key(table, rows[0])} of {table.name}"
             if self._key is None:
-                raise FailedPrecondition(f"{row} has no parent row in {referenced.name}.")
+                raise quoting_key(
+                    FailedPrecondition,
+                    "Row ",
+                    table,
+                    rows[0],
+                    f" of {table.name} has no parent row in {referenced.name}.",
+                )
             columns = ", ".join(referenced.table.column(column_id).name for column_id in self._key.referenced_ids)
-            raise FailedPrecondition(
-                f"Foreign key constraint `{self._key.name}` is violated. {row} refers to values that "
-                f"{referenced.name}({columns}) would not have."
-            )
+            violated = f"Foreign key constraint `{self._key.name}` is violated. Row "
+            refers = f" of {table.name} refers to values that {referenced.name}({columns}) would not have."
+            raise quoting_key(FailedPrecondition, violated, table, rows[0], refers)

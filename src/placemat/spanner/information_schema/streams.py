@@ -53,7 +53,7 @@ def _change_stream_options(visible: Visible) -> Rows:
 def _routines(visible: Visible) -> Rows:
     for name in _function_names(visible):
         yield name, name, "TABLE", "EXTERNAL", None
-    for function in visible.schema.functions.values():
+    for function in visible.functions:
         yield function.name, function.name, str(function.result), "SQL", function.sql.body
 
 
@@ -69,7 +69,7 @@ def _parameters(visible: Visible) -> Rows:
         for position, (name, type_) in enumerate(_PARAMETERS.items(), 1):
             shown = spelling(visible.schema).column_type(Column(position, name, type_)).replace("(MAX)", "")
             yield function, position, name, shown, None
-    for defined in visible.schema.functions.values():
+    for defined in visible.functions:
         for position, parameter in enumerate(defined.sql.parameters, 1):
             yield defined.name, position, parameter.name, str(parameter.type), parameter.default
 

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable
 from functools import cached_property
 from typing import TypeVar
 
-from placemat.spanner.schema.model import ChangeStream, Column, Index, Role, Schema, Sequence, Table, View
+from placemat.spanner.schema.model import ChangeStream, Column, Function, Index, Role, Schema, Sequence, Table, View
 from placemat.spanner.schema.rights import Rights
 
 P = TypeVar("P", Table, View, Sequence, ChangeStream)
@@ -28,6 +28,11 @@ class Visible:
     @property
     def sequences(self) -> list[Sequence]:
         return self._held((each for each in self.schema.sequences.values() if each.name), "SELECT", "UPDATE")
+
+    @property
+    def functions(self) -> list[Function]:
+        rights = self.rights
+        return [each for each in self.schema.functions.values() if rights is None or rights.reaches(each.name)]
 
     def streams(self, privilege: str = "SELECT") -> list[ChangeStream]:
         return self._held(self.schema.change_streams.values(), privilege)

@@ -91,6 +91,7 @@ class SqlCatalog:
         statistics: Edition = NO_STATISTICS,
         rights: Rights | None = None,
     ) -> None:
+        self.schema = layout.schema
         self._rights = rights
         self._statistics = statistics
         self._offered = offered
@@ -121,6 +122,8 @@ class SqlCatalog:
 
     def find_function(self, name: str) -> UserFunction | None:
         function = self._layout.schema.find_function(name)
+        if function and self._rights is not None and not self._rights.reaches(function.name):
+            raise self._rights.refusal(f"function {function.name}")
         return function.sql if function else None
 
     def find_sequence(self, path: tuple[str, ...]) -> catalog.Counter | None:
@@ -138,7 +141,7 @@ class SqlCatalog:
         if self._rights is None:
             return table
         self._rights.check("SELECT", view)
-        if view.security != "DEFINER":
+        if not self._rights.is_excused_by(view):
             return table
         return replace(table, catalog=SqlCatalog(self._layout, self._region, self._paths, None, self._statistics))
 

@@ -36,18 +36,18 @@ def parse(text: str) -> Any:
         raise OutOfRange(f"invalid input syntax for type json: {error}") from None
 
 
-def write(node: Any, depth: int = 0) -> str:
+def write(node: Any, depth: int = 0, allows_nul: bool = False) -> str:
     if isinstance(node, Decimal):
         return f"{node:f}"
-    if isinstance(node, str):
+    if isinstance(node, str) and not allows_nul:
         _name_order(node)
     if not isinstance(node, list | dict):
         return _encode(node)
     if depth == MAX_DEPTH:
         raise too_deep()
     if isinstance(node, list):
-        return f"[{', '.join([write(element, depth + 1) for element in node])}]"
-    members = [f"{_encode(name)}: {write(node[name], depth + 1)}" for name in sorted(node, key=_name_order)]
+        return f"[{', '.join([write(element, depth + 1, allows_nul) for element in node])}]"
+    members = [f"{_encode(name)}: {write(node[name], depth + 1, allows_nul)}" for name in sorted(node, key=_name_order)]
     return f"{{{', '.join(members)}}}"
 
 
