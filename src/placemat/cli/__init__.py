@@ -6,6 +6,7 @@ import typer
 
 from placemat.cli import control
 from placemat.cli.advice import advise
+from placemat.cli.backup import backup, restore
 from placemat.cli.costs import costs
 from placemat.cli.demo import demo
 from placemat.cli.exec import execute
@@ -31,6 +32,8 @@ app.command()(residency)
 app.command()(advise)
 app.command()(costs)
 app.command(context_settings=FROM_VARIABLES)(migrate)
+app.command()(backup)
+app.command()(restore)
 
 
 def _print_version(asked: bool) -> None:
