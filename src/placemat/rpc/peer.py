@@ -24,7 +24,11 @@ _CONNECTION_WINDOW_BYTES = (1 << 31) - 1  # So that slow readers hold up nobody 
 _CONFIGURATION = ngh2.Configuration(auto_window_update=False, peer_max_concurrent_streams=MAX_CONCURRENT_STREAMS)
 
 
-class NotDelivered(Unavailable):
+class NoAnswer(Unavailable):
+    """The other server gave no status of its own."""
+
+
+class NotDelivered(NoAnswer):
     """The call had no effect, and may be sent again or elsewhere."""
 
 
@@ -141,7 +145,7 @@ class _Connection(asyncio.Protocol):
                     self._http2.reset_stream(stream_id)
                 self._flush_soon()
         if b"grpc-status" not in stream.headers:
-            raise Unavailable(f"The server at {self._address} was lost during the call, which may have taken effect.")
+            raise NoAnswer(f"The server at {self._address} was lost during the call, which may have taken effect.")
         trailers += [header for header in stream.headers.items() if header[0].startswith(b"placemat-")]
         if (error := framing.error_of_trailers(stream.headers)) is not None:
             raise error

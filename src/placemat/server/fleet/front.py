@@ -14,7 +14,7 @@ from placemat.rpc.call import Call
 from placemat.rpc.control import Control
 from placemat.rpc.control_requests import CONTROL_SERVICE, ClearFaults, EndGuard, FailEntries, StartGuard, method_path
 from placemat.rpc.door import PEER_PATH, Door
-from placemat.rpc.peer import NotDelivered
+from placemat.rpc.peer import NoAnswer, NotDelivered
 from placemat.rpc.router import Method, Router, allow_anyone
 from placemat.rpc.sharing import GoHome, Others
 from placemat.rpc.status_requests import EndFault
@@ -191,7 +191,7 @@ class Front(Control):
     def _ask_others(self, prefix: bytes, request: Struct) -> list[Any]:
         def ask(server: Server) -> list[Any]:
             for _ in self._tries():
-                with suppress(Unavailable):
+                with suppress(NoAnswer):
                     return self._ask(server, prefix, request)
                 if server not in self._servers.others():
                     return []
