@@ -20,6 +20,7 @@ from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, Package, timestamp
 from placemat.runtime import fibers
 from placemat.runtime.errors import Cancelled, FailedPrecondition, NotFound, StatusError
+from placemat.storage.persistence import persist
 from placemat.storage.store import Batch
 
 admin = Package("google.bigtable.admin.v2")
@@ -90,10 +91,11 @@ class Clusters:
         instance.down.discard(cluster.number)
         for table in tables:
             table.replication.remove(cluster)
+        subject = f"The deletion of cluster {cluster.id}"
         for table, replica in leaving:
             for notify in self._tables.on_replica_removed:
-                notify(table, replica)
-        self._discard(cluster.store)  # Only now, as that closes the store.
+                persist(subject, partial(notify, table, replica))
+        persist(subject, partial(self._discard, cluster.store))  # Only now, as that closes the store.
 
     def delete_instance(self, name: str) -> None:
         """Every refusal comes before the first deletion. It ends even if the caller gives up."""

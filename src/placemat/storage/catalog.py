@@ -31,6 +31,7 @@ UNFINISHED_COPY = "unfinished-copy"
 _CATALOG_STORE = "catalog"
 _PLACES = "store place"
 _LAST_ID = keys.encode(["last id"])
+_RETRY_SECONDS = 60.0
 
 _log = logging.getLogger(__name__)
 
@@ -108,6 +109,7 @@ class Catalog:
         if batch.writes:
             self.store.commit(batch)
         self._may_have_discarded = True
+        self._has_put_off = False
         fibers.spawn(self._reclaim_forever)
 
     def records(self, kind: str, record_type: type[T]) -> Records[T]:
@@ -165,13 +167,23 @@ class Catalog:
     def _reclaim_forever(self) -> None:
         while True:
             while not self._may_have_discarded:
-                self.changed.wait()
-            self._may_have_discarded = False
+                if not self.changed.wait(_RETRY_SECONDS if self._has_put_off else None):
+                    break
+            self._may_have_discarded = self._has_put_off = False
             # A whole store sorts before its prefixes, which are then gone with it.
-            with _putting_off():
+            with self._putting_off():
                 for name, discarded in self._discarded.items():
-                    with _putting_off():
+                    with self._putting_off():
                         self._reclaim(name, discarded)
+
+    @contextmanager
+    def _putting_off(self) -> Iterator[None]:
+        try:
+            yield
+        except StatusError as error:
+            fibers.checkpoint()  # Raises again if the error was the server's stop.
+            self._has_put_off = True
+            _log.warning("Dropped data will be reclaimed later. %s", error.message)
 
     def _reclaim(self, name: str, discarded: _Discarded) -> None:
         batch = Batch()
@@ -195,12 +207,3 @@ def open_catalog_store(stores: Stores) -> Store:
 
 def places_of_stores(catalog_store: Store) -> dict[str, str]:
     return dict(Records(catalog_store, _PLACES, str, None).items())
-
-
-@contextmanager
-def _putting_off() -> Iterator[None]:
-    try:
-        yield
-    except StatusError as error:
-        fibers.checkpoint()  # Raises again if the error was the server's stop.
-        _log.warning("Dropped data will be reclaimed after the next change. %s", error.message)

@@ -23,6 +23,7 @@ from placemat.bigtable.writes.mutations import TOKEN_LIFETIME_MICROS
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Unavailable
+from placemat.storage.persistence import persist
 from placemat.storage.stores import Stores
 
 Point = dict[int, int]
@@ -170,7 +171,7 @@ class Replicas:
         """Forget a cluster that has left the instance. Its replica, if it got one, has been drained."""
         replica = self.on(cluster)
         self.all[:] = [other for other in self.all if other is not replica]
-        self._rewire()
+        persist(f"The deletion of cluster {cluster.id}", self._rewire)
         if replica is not None:
             replica.rows.gone = replica.writer.refusal
 
@@ -239,14 +240,15 @@ class Replicas:
 
     def _fold_forever(self) -> None:
         while True:
-            while not self._have_marks():
-                self.moved.wait(_LOOK_AGAIN_SECONDS)
-            fibers.sleep(_FOLD_EVERY_SECONDS)
             try:
+                while not self._have_marks():
+                    self.moved.wait(_LOOK_AGAIN_SECONDS)
+                fibers.sleep(_FOLD_EVERY_SECONDS)
                 self.fold_step()
             except Exception as error:
                 fibers.checkpoint()  # Raises again if the job was stopped.
                 _log.warning("Folding replicated writes failed, and will be tried again. %s", error)
+                fibers.sleep(_FOLD_EVERY_SECONDS)
 
     def _start_jobs(self) -> None:
         tasks: dict[Link | None, Callable[[], None]] = {link: link.run for link in self.links}
