@@ -50,6 +50,7 @@ if TYPE_CHECKING:
 __all__ = ["Database", "Partition"]
 
 _TWO_PHASE = b"x"
+_TIMES = "spanner times"
 _HOUSEKEEPING_SECONDS = 5.0
 # Each sweep reads all the old versions, so this bounds both that work and how long one outlives its retention.
 _SWEEPS_PER_RETENTION = 4
@@ -63,6 +64,11 @@ class _Times(Struct, frozen=True):
 
     ceiling_micros: int = 0
     horizon_micros: int = 0
+
+
+def begin_history(catalog: Catalog, batch: Batch, database_id: int, micros: int) -> None:
+    """Refuse reads from before a time, in a database that has never been opened. Restored rows have no timestamps."""
+    catalog.records(_TIMES, _Times).put(batch, str(database_id), _Times(micros, micros))
 
 
 class Database:
@@ -87,7 +93,7 @@ class Database:
         self._partitions = partitions
         self._catalog = catalog
         self._clock = clock
-        self._times = catalog.records("spanner times", _Times)
+        self._times = catalog.records(_TIMES, _Times)
         self._times_name = str(database_id)
         self._saved_times = self._times.get(self._times_name) or _Times()
 

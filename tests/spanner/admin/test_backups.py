@@ -85,6 +85,14 @@ def test_a_restore_gives_the_database_of_the_version_time(admin):
     assert query(again, "SELECT COUNT(*) FROM Pot@{FORCE_INDEX = ByDay}") == [(4,)]
 
 
+def test_a_restored_database_has_no_past(admin):
+    before = write(shop(admin), "insert", "Pot", "id", (1,))
+    again = restored(admin, start_backup(admin).result())
+    with pytest.raises(exceptions.FailedPrecondition), again.snapshot(read_timestamp=before) as snapshot:
+        list(snapshot.execute_sql("SELECT id FROM Pot"))
+    assert read(again, "Pot", "id") == [(1,)]
+
+
 def test_a_postgresql_database_keeps_its_dialect(admin):
     request = {"parent": admin.instance().name, "create_statement": "CREATE DATABASE shop"}
     admin.databases.create_database({**request, "database_dialect": "POSTGRESQL"}).result()
@@ -210,6 +218,21 @@ def test_jobs_can_be_cancelled_and_outlive_a_stop(tmp_path, monkeypatch):
         instance = admin.client.instance("main")
         start_restore(admin, instance.backup("nightly"), database_id="third").result()
         assert [read(instance.database(each), "Pot", "id") for each in ("again", "third")] == [[(1,)]] * 2
+
+
+def test_a_database_that_is_being_restored_is_listed_and_can_be_dropped(admin, monkeypatch):
+    def states():
+        pages = admin.databases.list_databases({"parent": f"{admin.project}/instances/main", "page_size": 1})
+        return [(each.name.rpartition("/")[2], each.state.name) for each in pages]
+
+    shop(admin)
+    backup = start_backup(admin).result()
+    stall(monkeypatch, restores.copies, "copy")
+    restoring = start_restore(admin, backup)
+    assert states() == [("again", "CREATING"), ("shop", "READY")]
+    assert admin.databases.get_database(name=restoring.metadata.name).restore_info.backup_info.backup == backup.name
+    admin.databases.drop_database(database=restoring.metadata.name)
+    assert (restoring.cancelled(), states()) == (True, [("shop", "READY")])
 
 
 def test_schedules_take_backups_which_then_expire():

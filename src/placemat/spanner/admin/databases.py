@@ -16,7 +16,7 @@ from placemat.spanner.admin.descriptions import describe_migration
 from placemat.spanner.admin.instances import Instances
 from placemat.spanner.admin.migrations import Migration
 from placemat.spanner.admin.records import DatabaseRecord
-from placemat.spanner.database import Database, Partition
+from placemat.spanner.database import Database, Partition, begin_history
 from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.placements import Partitions
 from placemat.sql.dialect import Dialect
@@ -138,6 +138,7 @@ class Databases:
 
     def add(self, change: Change, record: DatabaseRecord) -> None:
         """Record a database whose schema and rows are already in the stores."""
+        begin_history(self._catalog, change.batch, record.id, record.create_micros)
         self._records.put(change.batch, record.name, record)
 
     def earliest_version_micros(self, name: str) -> int:

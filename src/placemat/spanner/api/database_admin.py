@@ -1,5 +1,7 @@
 """`google.spanner.admin.database.v1.DatabaseAdmin`."""
 
+import heapq
+from collections.abc import Iterator
 from functools import partial
 
 from placemat.rpc import paging
@@ -13,6 +15,7 @@ from placemat.spanner.admin.changes import Change
 from placemat.spanner.admin.descriptions import admin, describe_database
 from placemat.spanner.admin.records import DatabaseRecord
 from placemat.spanner.admin.registry import Registry
+from placemat.spanner.admin.restores import Restore
 from placemat.spanner.schema.bundles import descriptor_set
 from placemat.spanner.schema.spelling import spelling
 from placemat.sql.dialect import Dialect
@@ -44,11 +47,17 @@ class DatabaseAdmin:
 
     def get_database(self, request: Message, call: Call) -> Message:
         with self._registry.changes.begin() as change:
-            return self._describe(change, self._databases.get(request.name))
+            restore = self._restore_of(request.name)
+            return self._describe(change, restore.database if restore else self._databases.get(request.name))
 
     def list_databases(self, request: Message, call: Call) -> Message:
+        def records_after(after: str) -> Iterator[tuple[str, DatabaseRecord]]:
+            restoring = (each.database for each in self._registry.restores.into(request.parent))
+            named = ((record.name, record) for record in restoring if record.name > after)
+            return heapq.merge(self._databases.under(request.parent, after), named)
+
         with self._registry.changes.begin() as change:
-            records, token = paging.page(request, partial(self._databases.under, request.parent))
+            records, token = paging.page(request, records_after)
             databases = [self._describe(change, record) for record in records]
         return admin.ListDatabasesResponse(databases=databases, next_page_token=token)
 
@@ -62,6 +71,8 @@ class DatabaseAdmin:
             return self._done(change, metadata, self._describe(change, record))
 
     def drop_database(self, request: Message, call: Call) -> Message:
+        if restore := self._restore_of(request.database):
+            self._operations.cancel(restore.operation)
         self._registry.drop_database(request.database)
         return protobuf.Empty()
 
@@ -96,6 +107,16 @@ class DatabaseAdmin:
     def _done(self, change: Change, metadata: Message, database: Message) -> Message:
         return self._operations.record(change.batch, self._operations.new_name(database.name), metadata, database)
 
+    def _restore_of(self, name: str) -> Restore | None:
+        restores = self._registry.restores.into(names.parent(names.check(name, names.DATABASE)))
+        return next((each for each in restores if each.database.name == name), None)
+
     def _describe(self, change: Change, record: DatabaseRecord) -> Message:
+        if record.restored_from and self._databases.is_reserved(record.name):
+            unready = describe_database(
+                record, self._registry.backups.schema_of(record.restored_from), record.create_micros
+            )
+            unready.state = admin.Database.CREATING
+            return unready
         schema = self._databases.open_within(change, record.name).schema
         return describe_database(record, schema, self._databases.earliest_version_micros(record.name))
