@@ -69,6 +69,7 @@ def test_each_test_gets_an_empty_server_and_keeps_its_clients(pytester):
     pytester.makepyfile(PROJECT)
     result = pytester.runpytest_subprocess("--strict-markers")
     result.assert_outcomes(passed=6, errors=2)
+    result.stdout.no_fnmatch_line("*Connecting to Bigtable emulator*")
     result.stdout.fnmatch_lines(["placemat: Cannot read *missing.sql*", "The placemat marker takes only*"])
 
 

@@ -9,11 +9,11 @@ from typing import TypeVar
 import grpc
 import msgspec
 
-from placemat.cli.wording import printable
 from placemat.client.channel import Caller
 from placemat.client.grpc_channel import GrpcChannel
 from placemat.client.session import Session, open_session
 from placemat.client.targets import resolve
+from placemat.client.wording import printable
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.server.files import read_text
 from placemat.server.security import is_loopback

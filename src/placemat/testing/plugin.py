@@ -5,6 +5,7 @@ that the code under test has cached would go on dialling the old one.
 """
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
@@ -43,8 +44,7 @@ def _placemat_server() -> Iterator["Server"]:
 @pytest.fixture(scope="session")
 def placemat_session(_placemat_server: "Server") -> Iterator["Server"]:
     """The server behind `placemat`, with both emulator variables set from now on, for fixtures that outlive a test."""
-    with _placemat_server.as_emulator():
-        yield _placemat_server
+    yield from _as_emulator(_placemat_server)
 
 
 @pytest.fixture
@@ -56,8 +56,14 @@ def placemat(request: pytest.FixtureRequest, _placemat_server: "Server") -> Iter
         _placemat_server.reset(**_choices(request))
     except StatusError as error:
         raise pytest.fail.Exception(f"placemat: {error.message}", pytrace=False) from None
-    with _placemat_server.as_emulator():
-        yield _placemat_server
+    yield from _as_emulator(_placemat_server)
+
+
+def _as_emulator(server: "Server") -> Iterator["Server"]:
+    # Google's client warns of just what the test asks for. pytest restores the filters when the test ends.
+    warnings.filterwarnings("ignore", "Connecting to Bigtable emulator", RuntimeWarning)
+    with server.as_emulator():
+        yield server
 
 
 def _choices(request: pytest.FixtureRequest) -> dict[str, Any]:

@@ -223,3 +223,5 @@ def test_a_long_value_opens_and_control_characters_are_shown(page, go):
     expect(marked).to_have_text(r"a\x1b\u202eb\nc")
     long.locator("summary").press("Enter")
     expect(long.get_by_text("400 characters")).to_be_in_viewport(ratio=1)
+    run(page, r"SELECT ERROR('a\u202eb')")
+    expect(page.get_by_role("alert")).to_contain_text(r"a\u202eb")

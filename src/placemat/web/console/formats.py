@@ -70,4 +70,5 @@ templates.filters.update(
     size=_size,
     duration=_duration,
     pieces=_pieces,
+    printable=printable,
 )

@@ -1,3 +1,0 @@
-from placemat.client.wording import printable
-
-__all__ = ["printable"]
