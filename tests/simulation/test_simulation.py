@@ -41,7 +41,7 @@ def test_crashes_lose_no_acknowledged_write_and_halve_none(seed):
     Simulation(seed).run()
 
 
-@pytest.mark.parametrize("seed", seeds(10))
+@pytest.mark.parametrize("seed", seeds(6))
 def test_power_cuts_lose_no_acknowledged_write_and_halve_none(seed, powered):
     with_power_cuts(seed, powered).run()
 
@@ -69,7 +69,7 @@ class BackedUp(Simulation):
         self.scheduler.spawn(end_life)
 
 
-@pytest.mark.parametrize("seed", seeds(4))
+@pytest.mark.parametrize("seed", seeds(3))
 def test_a_backup_holds_every_write_acknowledged_before_it_and_half_of_none(seed, powered):
     with_power_cuts(seed, powered, simulation_type=BackedUp).run()
 

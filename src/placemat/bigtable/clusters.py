@@ -71,14 +71,14 @@ class Clusters:
         others = tuple(other for other in instance.record.clusters if other is not cluster)
         _check_removable(instance, cluster, others)
         self._tables.check_deletable(f"{instance.name}/clusters/{cluster_id}")
-        self._stop_filling(cluster)
         tables = self._tables.of_instance(instance.name)
+        self._stop_filling(cluster)
         leaving = [(table, replica) for table in tables if (replica := table.replication.on(cluster))]
         batch = Batch()
         self._doomed_stores.put(batch, self._host.catalog.own_name(cluster.store), cluster.store)
-        if cluster.creation:
-            self._end_creation(batch, cluster, Cancelled("The cluster was deleted."))
         try:
+            if cluster.creation:
+                self._end_creation(batch, cluster, Cancelled("The cluster was deleted."))
             for table, replica in leaving:
                 table.replication.drain(replica)
             self._instances.save(batch, instance.name, replace(instance.record, clusters=others))
@@ -147,7 +147,9 @@ class Clusters:
             if error is not fibers.current().interruption:
                 batch = Batch()
                 self._doomed_instances.delete(batch, name)
-                self._host.catalog.commit(batch)
+                # Left in place, the record would have the next start delete an instance that is in use again.
+                persist(f"Calling off the deletion of {name}", partial(self._host.catalog.commit, batch))
+                self._resume_all()
             raise
 
     def _delete_if_emptied(self, name: str) -> bool:

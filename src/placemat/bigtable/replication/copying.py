@@ -20,6 +20,10 @@ def is_copied(store: Store, table_id: int) -> bool:
 
 def copy_table(donor: Replica, store: Store) -> None:
     rows = donor.rows
+    if store.get(rows.copied_key):  # An attempt failed at its very end. A crash must not find half of it marked whole.
+        batch = Batch()
+        batch.delete(rows.copied_key)
+        store.commit(batch)
     delete_gradually(store, rows.prefix, keys.prefix_end(rows.prefix))  # What an interrupted copy left.
     start = b""
     while start != END_OF_TABLE:

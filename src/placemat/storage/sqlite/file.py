@@ -92,7 +92,8 @@ class Writer:
 
     def sync_recovered(self) -> None:
         """A process that was killed may have left a commit unsynced, which must not be read until it is durable."""
-        with suppress(apsw.FullError):  # A checkpoint syncs the write-ahead log before it needs any space.
+        # A checkpoint syncs the write-ahead log before it needs any space, or waits for another program's reader.
+        with suppress(apsw.FullError, apsw.BusyError):
             self.checkpoint(True)
 
     def overwrite_failed_commit(self) -> None:

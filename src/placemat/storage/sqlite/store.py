@@ -26,7 +26,7 @@ from typing import Final, TypeVar
 import apsw
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import ResourceExhausted, StatusError
+from placemat.runtime.errors import StatusError, Unavailable
 from placemat.storage.errors import ConditionFailed, StoreClosed
 from placemat.storage.group import GroupCommit
 from placemat.storage.sqlite.doubts import Doubts
@@ -287,8 +287,8 @@ class SqliteStore:
         try:
             return self._on_disk(transaction)
         except StatusError as error:
-            # On a full disk it is a write that fails, before the commit is whole.
-            if self._durable and not isinstance(error, ResourceExhausted):
+            # A full disk or a damaged page stops a transaction before it is whole.
+            if self._durable and isinstance(error, Unavailable):
                 self._doubts.by_store[self.name] = partial(self._on_disk, self._writer.overwrite_failed_commit)
                 with suppress(StatusError):
                     self._doubts.settle()
