@@ -36,6 +36,11 @@ def find_scripts(test_file, folder="scripts"):
     return paths
 
 
+def inputs_of(path):
+    cases = map(_CASE.fullmatch, _BLOCK.findall(path.read_text(encoding="utf-8").rstrip("\n") + "\n"))
+    return [case["input"].rstrip("\n") for case in cases if case["input"]]
+
+
 def run_script(path, run):
     """Call `run(input)` for each case, and fail with every case whose output is not the expected text."""
     script = path.read_text(encoding="utf-8").rstrip("\n") + "\n"
