@@ -185,5 +185,7 @@ def test_rows_follow_the_schema(database):
 def test_other_tables_are_refused(database):
     with pytest.raises(exceptions.MethodNotImplemented, match="MODELS"):
         query(database, "SELECT * FROM INFORMATION_SCHEMA.MODELS")
+    with pytest.raises(exceptions.MethodNotImplemented, match=r"SPANNER_SYS\.QUERY_STATS_TOP_HOUR"):
+        query(database, "SELECT * FROM spanner_sys.query_stats_top_hour")
     with pytest.raises(exceptions.InvalidArgument, match="WIDGETS"):
         query(database, "SELECT * FROM INFORMATION_SCHEMA.WIDGETS")

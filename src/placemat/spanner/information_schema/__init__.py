@@ -19,6 +19,7 @@ from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.rights import Rights
 from placemat.sql import catalog
 from placemat.sql.dialect import Dialect
+from placemat.sql.syntax.lexer import abbreviate
 
 __all__ = ["InformationTable", "constraints", "database", "find_table", "privileges", "streams", "tables"]
 
@@ -34,8 +35,8 @@ def find_table(
     """Return the table that `reference` names, if it names one of these, with only the rows that a role may see."""
     *namespace, name = (part.upper() for part in reference.path)
     table: InformationTable | pg_catalog.CatalogTable
-    if namespace == [NAME] and name in _UNBUILT.split():
-        raise Unimplemented(f"{NAME}.{name} is not implemented")
+    if namespace == ["SPANNER_SYS"] or (namespace == [NAME] and name in _UNBUILT.split()):
+        raise Unimplemented(f"{namespace[0]}.{abbreviate(name)} is not implemented")
     if namespace == [NAME] and name in view_names(schema):
         table = InformationTable(name, Visible(schema, rights))
     elif namespace == ["PG_CATALOG"] and schema.dialect is Dialect.POSTGRESQL and name.lower() in pg_columns.COLUMNS:
