@@ -6,9 +6,10 @@ from placemat.client.results import Relation, plan_lines
 from placemat.client.statements import Statement, split
 from placemat.client.targets import resolve
 from placemat.client.values import escape_bytes, from_text, to_json, to_text, unescape_bytes
-from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound
+from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, Unavailable
 from placemat.sql.dialect import Dialect
 from tests.client.targets import add_table, new_session, rows
+from tests.harness import ServerProcess
 
 PETS = """
 CREATE TABLE Pets (Id INT64 NOT NULL, Name STRING(20), Loud STRING(20) AS (UPPER(Name)) STORED) PRIMARY KEY (Id);
@@ -166,3 +167,12 @@ def test_values_as_text_and_json(pets, parcels):
 @pytest.mark.parametrize("value", [rb"C:\temp\x41\\x4", "é\x85\n".encode(), bytes(range(256)), b"\\\xff"])
 def test_escaped_bytes_read_back(value):
     assert unescape_bytes(escape_bytes(value).encode()) == value
+
+
+def test_a_server_that_dies_is_named(tmp_path):
+    with ServerProcess(tmp_path) as process, new_session(process) as session:
+        numbers = "UNNEST(GENERATE_ARRAY(1, 10000))"
+        result = session.execute(f"SELECT REPEAT('z', 9999) FROM {numbers}, {numbers}")
+        process.kill()
+        with pytest.raises(Unavailable, match=f"connection to the server at {process.address} was lost"):
+            list(result.rows)

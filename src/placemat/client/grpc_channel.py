@@ -6,10 +6,11 @@ from typing import Self
 
 import grpc
 
-from placemat.runtime.errors import Unavailable, error_of
+from placemat.runtime.errors import StatusError, Unavailable, error_of
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
 _TLS_FAILURE = re.compile("(ssl|tls) handshake|verification", re.IGNORECASE)
+_LOST = re.compile("Stream removed|Socket closed|recvmsg:|sendmsg:")
 
 
 class GrpcChannel:
@@ -30,11 +31,15 @@ class GrpcChannel:
             yield from responses
             return dict(responses.trailing_metadata())
         except grpc.RpcError as error:
-            if error.code() == grpc.StatusCode.UNAVAILABLE and "failed to connect" in error.details():
-                hint = (
-                    " Its certificate is not trusted, or it has no TLS." if _TLS_FAILURE.search(error.details()) else ""
-                )
-                raise Unavailable(f"No Placemat server answers at {self._address}.{hint}") from None
-            raise error_of(error.code().name, error.details()) from None
+            raise self._explained(error.code().name, error.details()) from None
         finally:
             responses.cancel()
+
+    def _explained(self, code: str, details: str) -> StatusError:
+        """gRPC describes its own failures in terms of sockets and streams."""
+        if code == "UNAVAILABLE" and "failed to connect" in details:
+            hint = " Its certificate is not trusted, or it has no TLS." if _TLS_FAILURE.search(details) else ""
+            return Unavailable(f"No Placemat server answers at {self._address}.{hint}")
+        if code in ("UNAVAILABLE", "UNKNOWN") and _LOST.match(details):
+            return Unavailable(f"The connection to the server at {self._address} was lost.")
+        return error_of(code, details)
