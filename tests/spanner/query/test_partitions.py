@@ -91,6 +91,30 @@ def test_partitioned_dml_commits_as_it_goes_and_looks_again_under_locks(server, 
     assert caller.sql("SELECT id FROM Item WHERE size != -1").rows == [(59,)]
 
 
+def test_partitioned_dml_fails_if_another_table_takes_the_name(server, stock):
+    caller = Caller(server.address, stock.name)
+    holder = caller.begin()
+    caller.sql("SELECT size FROM Item WHERE home = 'apac' AND id = 59 FOR UPDATE", holder)
+    request = caller.sql_request("UPDATE Item SET size = -1 WHERE size >= 0", caller.begin({"partitioned_dml": {}}))
+    running = caller.stubs.execute_sql.future(request)
+    while not caller.sql("SELECT id FROM Item WHERE size = -1").rows:
+        assert not running.done()
+    stock.update_ddl(["RENAME TABLE Item TO Old", "CREATE TABLE Item (id INT64 PRIMARY KEY, size INT64)"]).result()
+    caller.rollback(holder)
+    assert failure(running.result).startswith("FAILED_PRECONDITION: Another table took the name Item")
+
+
+def test_tokens_hold_no_key_that_the_role_cannot_read(server, stock):
+    stock.update_ddl(["CREATE ROLE r", "GRANT SELECT(size) ON TABLE Item TO ROLE r"]).result()
+
+    def count_parts(role):
+        caller = Caller(server.address, stock.name, role=role)
+        request = {"session": caller.session, "transaction": {"begin": {"read_only": {}}}}
+        return len(caller.api.partition_query({**request, "sql": "SELECT size FROM Item"}).partitions)
+
+    assert count_parts("r") == len(HOMES) < count_parts("")
+
+
 def test_partitioned_dml_that_names_a_placement_stays_in_it(server, world):
     table = "CREATE TABLE Item (id INT64, size INT64, home STRING(MAX) NOT NULL PLACEMENT KEY) PRIMARY KEY (id)"
     database = world.database(*PLACEMENTS, table)

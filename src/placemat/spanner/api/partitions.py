@@ -12,7 +12,9 @@ from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.tokens import parse_token
 from placemat.spanner.api.values import spanner
+from placemat.spanner.data.layout import Keyspace
 from placemat.spanner.data.reader import Reader
+from placemat.spanner.data.spans import Span
 from placemat.spanner.query.partitions import Part, split, within_part
 from placemat.spanner.transactions.snapshot import Snapshot
 
@@ -35,11 +37,15 @@ def partition(request: Message, scope: Scope, run: Callable[[Reader], object]) -
     if not isinstance(snapshot, Snapshot):
         raise InvalidArgument("Only a read-only transaction that is not single-use can be partitioned.")
     found: list[Part] = []
-    run(
-        Reader(
-            snapshot, scope.ledger, narrow=partial(split, found, min(options.max_partitions or _MAX_PARTS, _MAX_PARTS))
-        )
-    )
+
+    def divide(reader: Reader, keyspace: Keyspace, wanted: list[Span]) -> list[Span]:
+        """A token holds the keys at which its part was cut, so nothing is cut for a role that cannot read them."""
+        key_ids = [part.column_id for part in keyspace.key]
+        may_cut = scope.rights is None or scope.rights.allows("SELECT", keyspace.table, key_ids)
+        max_parts = min(options.max_partitions or _MAX_PARTS, _MAX_PARTS) if may_cut else 1
+        return split(found, max_parts, reader, keyspace, wanted)
+
+    run(Reader(snapshot, scope.ledger, narrow=divide))
     fingerprint, response = _fingerprint(request, snapshot), spanner.PartitionResponse(transaction=scope.announcement)
     parts: list[Part | None] = [*found]
     for part in parts or [None]:

@@ -110,6 +110,8 @@ def run_partitioned_dml(bind: Bind, transactions: Transactions, ledger: Ledger, 
     def run_on(keys: list[Row], transaction: ReadWrite) -> int:
         change, values = _partitionable(*bind(transaction.layout, Paths.TABLE))
         table = transaction.layout.rows(_target(change))
+        if table.table_id != scanned.id:
+            raise FailedPrecondition(f"Another table took the name {table.name} while the statement was running.")
         points = spans.in_order(spans.under(table, key) for key in keys)
         reader = Reader(transaction.source(Purpose.DML), ledger, narrow=partial(among_points, points))
         done = _apply(change, values, transaction, reader, UNLIMITED)
@@ -119,8 +121,8 @@ def run_partitioned_dml(bind: Bind, transactions: Transactions, ledger: Ledger, 
     snapshot = transactions.strong_snapshot()
     change, values = _partitionable(*bind(snapshot.layout, Paths.CHEAPEST))
     matching = chain.from_iterable(change.run(values, Reader(snapshot, ledger)))
-    key_parts, row_count = len(_target(change).key), 0
-    while keys := [row[:key_parts] for row in islice(matching, _ROWS_PER_TRANSACTION)]:
+    scanned, row_count = _target(change), 0
+    while keys := [row[: len(scanned.key)] for row in islice(matching, _ROWS_PER_TRANSACTION)]:
         row_count += transactions.run(partial(run_on, keys), origin)
     return row_count
 
