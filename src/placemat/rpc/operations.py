@@ -50,7 +50,6 @@ class Operations:
             self._end_micros.delete(batch, name)  # That of an earlier operation with this name.
         else:
             self._end_micros.put(batch, name, self._clock.now_micros())
-            self._cancellers.pop(name, None)
         if isinstance(outcome, StatusError):
             operation.error.CopyFrom(status_of(outcome))
         elif outcome is not None:
@@ -112,6 +111,11 @@ class Operations:
             persist("The removal of old operations", self._expire)
 
     def _expire(self) -> None:
+        # Not when the outcome is added to a batch, as that may yet fail to commit.
+        for name, cancel in list(self._cancellers.items()):
+            operation = self.find(name)
+            if (operation is None or operation.done) and self._cancellers.get(name) is cancel:
+                del self._cancellers[name]
         batch, oldest_micros = Batch(), self._clock.now_micros() - _KEPT_MICROS
         for name, end_micros in self._end_micros.items():
             if end_micros < oldest_micros:
