@@ -84,7 +84,7 @@ def run_spanner(options: argparse.Namespace, contenders: list[Contender], diviso
     versions = {contender.name: contender.version() for contender in contenders}
     workloads = [workload.shrunk(divisor) for workload in spanner.WORKLOADS if workload.name in options.only]
     sections = report.beside_spanner_peers(spanner.measure(workloads, contenders, options.rounds), list(versions))
-    print("## Spanner", *sections, report.setup(versions, spanner.DATA_SHAPE, options.rounds), sep="\n\n")
+    print("## Spanner", *sections, report.setup(versions, spanner.DATA_SHAPE, options.rounds), sep="\n\n", flush=True)
 
 
 def run_bigtable(options: argparse.Namespace, contenders: list[Contender], divisor: int) -> list[str]:
@@ -105,7 +105,7 @@ def run_bigtable(options: argparse.Namespace, contenders: list[Contender], divis
     if alone.LAG in options.only:
         print("Measuring: replication lag", file=sys.stderr)
         sections.append(report.lag(alone.measure_lag(contenders[0], divisor)))
-    print("## Bigtable", *sections, report.setup(versions, DATA_SHAPE, options.rounds), "", sep="\n\n")
+    print("## Bigtable", *sections, report.setup(versions, DATA_SHAPE, options.rounds), "", sep="\n\n", flush=True)
     return missed
 
 

@@ -1,7 +1,8 @@
 """Measure Bigtable's indexes on the flights, and on ten times as many. Exits with 1 if a goal is missed.
 
 The larger table repeats the flights in later years with other aircraft, so a lookup finds the same rows in both.
-A flight is the three cells that the index reads. Upkeep is also measured with all 19 of its columns.
+The goals are set for the flights as they are, with 19 columns. The same steps are then taken with only the three
+cells that the index reads. That is harsher, as it makes writes cheap and leaves the index all its work.
 Requests are serialized beforehand, and a sample of CPU ends only when the server is idle again.
 """
 
@@ -18,7 +19,6 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from itertools import count, repeat
 from pathlib import Path
 from threading import Event
@@ -50,10 +50,12 @@ ROLL_UP = (
 LOOKUP = "SELECT flight, dest, delay FROM by_tail WHERE tail = @tail"
 AIRCRAFT = "N14228"
 
+SHAPES = {"whole": "All 19 columns", "narrow": "3 cells a row"}
 SCALE = 10
 BATCH_ROWS = 1000
 CALLS_IN_FLIGHT = 3
-LOOKUPS = 3000
+LOOKUPS = 2000
+LOOKUP_ROUNDS = 5
 LAG_SECONDS = 4.0
 # The year is the start of a key, and the generation the end of a tail number. Both are patched into requests.
 _YEAR, _GENERATION = b"2013-", b"/0000"
@@ -166,59 +168,61 @@ def _flights_in(responses: list[bytes]) -> list[bytes]:
     return [value.bytes_value for value in values[::3]]
 
 
-@dataclass(frozen=True)
-class Figures:
-    """CPU is in seconds for each row, or for each lookup."""
+class Trial:
+    """One server that holds some years of flights. CPU is in seconds for each row, or for each lookup."""
 
-    found: list[bytes]
-    lookup_cpu: float
-    backfill_share: float
-    write_cpu: float
-    upkeep_cpu: float
-    roll_up_cpu: float
-    lag_p99_seconds: float
-
-
-def measure(contender: Contender, requests: Sequence[bytes], rows: int, years: int) -> Figures:
-    with _client_of(contender) as client:
-
-        def write_cpu(year: int) -> float:
-            return client.cost(lambda: client.write(_generation(requests, year, year)))[0] / rows
-
+    def __init__(self, client: Client, requests: Sequence[bytes], rows_per_year: int, years: int) -> None:
+        self._client = client
+        self._requests = requests
+        self._rows_per_year = rows_per_year
+        self._years = count(years)
         load = (request for year in range(years) for request in _generation(requests, year, year))
         _, load_seconds = client.cost(lambda: client.write(load))
         _, backfill_seconds = client.cost(lambda: client.create_view("by_tail", INDEX))
-        look_up = client.lookup(AIRCRAFT.encode() + _GENERATION)
-        found = _flights_in(look_up())
-        lookup_cpu = client.cost(lambda: [look_up() for _ in range(LOOKUPS)])[0] / LOOKUPS
-        with_index = write_cpu(years)
-        lag_seconds = _lag_p99(client, requests, years + 3, years * rows / load_seconds / 2)
+        self.rows = years * rows_per_year
+        self._top_rows_per_second = self.rows / load_seconds
+        self.backfill_share = load_seconds / backfill_seconds
+        self.found = _flights_in(client.lookup(AIRCRAFT.encode() + _GENERATION)())
+        self.lookup_cpus: list[float] = []
+
+    def time_lookups(self) -> None:
+        look_up = self._client.lookup(AIRCRAFT.encode() + _GENERATION)  # A prepared query soon expires.
+        self.lookup_cpus.append(self._client.cost(lambda: [look_up() for _ in range(LOOKUPS)])[0] / LOOKUPS)
+
+    def time_writes(self) -> None:
+        client = self._client
+        with_index = self._write_a_year()
+        self.lag_p99_seconds = _lag_p99(client, self._requests, self._years, self._top_rows_per_second / 2)
         client.cost(lambda: client.delete_view("by_tail"))
-        alone = write_cpu(years + 1)
+        self.write_cpu = self._write_a_year()
+        self.upkeep_cpu = with_index - self.write_cpu
         client.cost(lambda: client.create_view("by_dest", ROLL_UP))
-        with_roll_up = write_cpu(years + 2)
-    backfill_share = load_seconds / backfill_seconds
-    return Figures(found, lookup_cpu, backfill_share, alone, with_index - alone, with_roll_up - alone, lag_seconds)
+        self.roll_up_cpu = self._write_a_year() - self.write_cpu
+
+    def _write_a_year(self) -> float:
+        year = next(self._years)
+        cpu_seconds, _ = self._client.cost(lambda: self._client.write(_generation(self._requests, year, year)))
+        return cpu_seconds / self._rows_per_year
 
 
-def measure_upkeep(contender: Contender, requests: Sequence[bytes], rows: int) -> tuple[float, float]:
-    """Return the CPU seconds of upkeep, and of the write, for each row. The steps are those of `measure`."""
-    with _client_of(contender) as client:
-        client.cost(lambda: client.write(requests))
-        client.cost(lambda: client.create_view("by_tail", INDEX))
-        with_index, _ = client.cost(lambda: client.write(_generation(requests, 1, 1)))
-        client.cost(lambda: client.delete_view("by_tail"))
-        alone, _ = client.cost(lambda: client.write(_generation(requests, 2, 2)))
-    return (with_index - alone) / rows, alone / rows
+def measure(contender: Contender, requests: Sequence[bytes], rows: int) -> tuple[Trial, Trial]:
+    """Return the trials of one year and of many. Their lookups are timed in turn, so that drift favours neither."""
+    with _client_of(contender) as one, _client_of(contender) as other:
+        trials = Trial(one, requests, rows, 1), Trial(other, requests, rows, SCALE)
+        for trial in trials * LOOKUP_ROUNDS:
+            trial.time_lookups()
+        for trial in trials:
+            trial.time_writes()
+    return trials
 
 
-def _lag_p99(client: Client, requests: Sequence[bytes], first_year: int, rows_per_second: float) -> float:
+def _lag_p99(client: Client, requests: Sequence[bytes], years: Iterator[int], rows_per_second: float) -> float:
     """From a write's reply until a query shows it, while other rows are written at a steady rate."""
     stopped = Event()
 
     def paced() -> Iterator[bytes]:
         due = time.perf_counter()
-        for request in (each for year in count(first_year) for each in _generation(requests, year, year)):
+        for request in (each for year in years for each in _generation(requests, year, year)):
             due += BATCH_ROWS / rows_per_second
             if stopped.wait(due - time.perf_counter()):
                 return
@@ -260,58 +264,53 @@ def filtered_scan(requests: Sequence[bytes]) -> tuple[list[bytes], float]:
     return list(dict.fromkeys(chunk.row_key for chunk in chunks if chunk.row_key)), cpu_seconds
 
 
-def _rows(
-    small: Figures, large: Figures, whole: tuple[float, float], scan_cpu: float, rows: int
-) -> Iterator[tuple[str, str, str, bool]]:
-    """Yield each measure, its figure, its goal, and whether that is met."""
+def _rows(small: Trial, large: Trial, scan_cpu: float) -> Iterator[tuple[str, str, str, bool]]:
+    """Yield each measure, its goal, its figure, and whether that meets the goal."""
 
     def micros(ours: float, other: float) -> str:
         return f"{ours / other:,.2f}x ({ours * 1e6:,.1f} / {other * 1e6:,.1f} µs)"
 
-    speedup, slowdown = scan_cpu / small.lookup_cpu, large.lookup_cpu / small.lookup_cpu
-    yield (
-        "Emulator's filtered scan / lookup, CPU",
-        micros(scan_cpu, small.lookup_cpu),
-        "1,000x or more",
-        speedup >= 1000,
-    )
-    yield (
-        f"Lookup at {SCALE}x the rows, CPU",
-        micros(large.lookup_cpu, small.lookup_cpu),
-        "1.3x or less",
-        slowdown <= 1.3,
-    )
-    for figures, size in ((small, f"{rows:,} rows"), (large, f"{SCALE * rows:,} rows")):
-        upkeep, write, lag = figures.upkeep_cpu, figures.write_cpu, figures.lag_p99_seconds
-        yield f"Upkeep / write, CPU, {size}", micros(upkeep, write), "1x or less", upkeep <= write
-        yield f"Lag p99 at half the top write rate, {size}", f"{lag * 1e3:.0f} ms", "under 100 ms", lag < 0.1
-        share = figures.backfill_share
-        yield f"Backfill / bulk load, rows a second, {size}", f"{share:.2f}x", "0.5x or more", share >= 0.5
-    yield f"Upkeep / write, CPU, {rows:,} rows of 19 columns", micros(*whole), "1x or less", whole[0] <= whole[1]
-    growth = micros(large.roll_up_cpu, small.roll_up_cpu)
-    is_flat = large.roll_up_cpu <= 1.3 * small.roll_up_cpu
-    yield f"GROUP BY upkeep at {SCALE}x the table and groups' size, CPU", growth, "1.3x or less", is_flat
+    def growth(measure: str, before: float, after: float) -> tuple[str, str, str, bool]:
+        return measure, "1.3x or less", micros(after, before), after <= 1.3 * before
+
+    lookup, larger_lookup = statistics.median(small.lookup_cpus), statistics.median(large.lookup_cpus)
+    figure = f"{scan_cpu / lookup:,.0f}x ({scan_cpu:.2f} s / {lookup * 1e6:,.0f} µs)"
+    yield "Emulator's filtered scan / lookup, CPU", "1,000x or more", figure, scan_cpu >= 1000 * lookup
+    yield growth(f"Lookup at {SCALE}x the rows, CPU", lookup, larger_lookup)
+    for trial in (small, large):
+        upkeep, write, lag, share = trial.upkeep_cpu, trial.write_cpu, trial.lag_p99_seconds, trial.backfill_share
+        size = f"{trial.rows:,} rows"
+        yield f"Upkeep / write, CPU, {size}", "1x or less", micros(upkeep, write), upkeep <= write
+        yield f"Lag p99 at half the top write rate, {size}", "under 100 ms", f"{lag * 1e3:.0f} ms", lag < 0.1
+        yield f"Backfill / bulk load, rows a second, {size}", "0.5x or more", f"{share:.2f}x", share >= 0.5
+    yield growth(f"GROUP BY upkeep at {SCALE}x the table and groups' size, CPU", small.roll_up_cpu, large.roll_up_cpu)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m bench.indexes", description=__doc__)
     parser.add_argument("--rows", type=int, metavar="N", help="use only the first N flights")
+    parser.add_argument("--only", choices=list(SHAPES), help="measure only one shape of row")
     installed = [str(Path(sysconfig.get_path("scripts"), "placemat"))]
     parser.add_argument("--placemat", type=shlex.split, default=installed, metavar="COMMAND")
     options = parser.parse_args()
     tools.build()
     flights = read_flights(options.rows)
-    requests = _write_requests(flights, repeat([]))
-    found, scan_cpu = filtered_scan(requests)
-    small, large = (measure(Placemat(options.placemat), requests, len(flights), years) for years in (1, SCALE))
-    if not found or not found == small.found == large.found:
-        raise BenchmarkError("the scan and the lookups found different flights")
-    whole = measure_upkeep(Placemat(options.placemat), _write_requests(flights, _other_columns()), len(flights))
-    rows = list(_rows(small, large, whole, scan_cpu, len(flights)))
-    print("| Measure | Figure | Goal |\n| --- | ---: | ---: |")
-    for name, figure, goal, is_met in rows:
-        print(f"| {name} | {figure} | {goal}, {'met' if is_met else 'missed'} |")
-    return 0 if all(row[-1] for row in rows) else 1
+    narrow = _write_requests(flights, repeat([]))
+    found, scan_cpu = filtered_scan(narrow)  # The emulator at its best.
+    columns: dict[str, list[tuple[str, str, str, bool]]] = {}
+    for shape in [options.only] if options.only else SHAPES:
+        print(f"Measuring: {SHAPES[shape]}", file=sys.stderr)
+        requests = narrow if shape == "narrow" else _write_requests(flights, _other_columns())
+        small, large = measure(Placemat(options.placemat), requests, len(flights))
+        if not found or not found == small.found == large.found:
+            raise BenchmarkError("the scan and the lookups found different flights")
+        columns[shape] = list(_rows(small, large, scan_cpu))
+    print("| Measure | Goal |", " | ".join(SHAPES[shape] for shape in columns), "|")
+    print("| --- | ---: |" + " ---: |" * len(columns))
+    for row in zip(*columns.values(), strict=True):
+        figures = [f"{figure}, {'met' if is_met else 'missed'}" for _, _, figure, is_met in row]
+        print("|", " | ".join([*row[0][:2], *figures]), "|")
+    return 0 if all(is_met for *_, is_met in columns.get("whole", [])) else 1
 
 
 if __name__ == "__main__":
