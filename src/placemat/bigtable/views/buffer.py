@@ -9,7 +9,7 @@ lost in a crash, as the change log keeps every write until its effect is saved.
 from collections.abc import Callable, Iterator
 from typing import Final, final
 
-from placemat.bigtable.views.merging import in_order, merged
+from placemat.bigtable.views.merging import merged
 from placemat.bigtable.views.parts import Chunk
 from placemat.bigtable.views.runs import Runs
 from placemat.runtime import fibers
@@ -27,6 +27,10 @@ class _Pile:
         self.recent = RecentWrites()
         self.chunk: Chunk | None = None
         """The same in order, once it is full. Its keys are then still in the processor's cache."""
+
+    def in_order(self) -> Chunk:
+        keys, values = self.recent.keys_in_order(), self.recent.values  # Scans and saves share the one sort.
+        return keys, [values[key] for key in keys]
 
 
 # By the first byte of their keys, and then oldest first.
@@ -111,7 +115,7 @@ class Buffer:
         if piles is None:
             piles = self._latest[section] = [_Pile()]
         elif len(piles[-1].recent.values) >= _KEYS_PER_PILE:
-            piles[-1].chunk = in_order(piles[-1].recent.values)
+            piles[-1].chunk = piles[-1].in_order()
             piles.append(_Pile())
         return piles[-1]
 
@@ -123,6 +127,6 @@ class Buffer:
 def _sorted(piles: list[_Pile]) -> Iterator[Chunk]:
     sources: list[Iterator[Chunk]] = []
     for pile in piles:
-        sources.append(iter([in_order(pile.recent.values) if pile.chunk is None else pile.chunk]))
+        sources.append(iter([pile.in_order() if pile.chunk is None else pile.chunk]))
         fibers.checkpoint()
     yield from merged(sources)

@@ -11,11 +11,6 @@ from placemat.runtime import fibers
 _KEYS_PER_STEP: Final = 512
 
 
-def in_order(values: dict[bytes, bytes | None]) -> Chunk:
-    keys = sorted(values)
-    return keys, [values[key] for key in keys]
-
-
 def within(chunk: Chunk, start: bytes, end: bytes) -> Chunk:
     keys, values = chunk
     low: int = bisect_left(keys, start)
@@ -31,7 +26,8 @@ def overlaid(chunks: list[Chunk]) -> Chunk:
     for keys, values in chunks:
         for index, key in enumerate(keys):
             newest[key] = values[index]
-    return in_order(newest)
+    keys = sorted(newest)
+    return keys, [newest[key] for key in keys]
 
 
 def merged(sources: list[Iterator[Chunk]]) -> Iterator[Chunk]:
