@@ -9,6 +9,7 @@ from typer.testing import CliRunner
 
 from placemat.cli import app
 from placemat.runtime.errors import InvalidArgument, NotFound
+from placemat.spanner.advice import adviser
 from tests.spanner.world import (
     AMERICA,
     ASIA,
@@ -75,6 +76,12 @@ def test_a_column_whose_matches_are_sorted_is_not_supposed_unique(hotel, advise_
     advised = advise_on(hotel()[0], statement(f"{BY_EMAIL} ORDER BY visits"))
     assert of_kind(advised, "create")
     assert not of_kind(advised, "if_unique")
+
+
+def test_a_large_table_is_read_only_in_part_to_suppose_a_column_unique(hotel, advise_on, monkeypatch):
+    monkeypatch.setattr(adviser, "_ROWS_TO_SUPPOSE_UNIQUE", 0)
+    [supposed] = of_kind(advise_on(hotel()[0], statement(BY_EMAIL)), "if_unique")
+    assert "The first 1 of its values are distinct" in supposed.reason
 
 
 def test_advice_that_needs_uniqueness_says_so_and_comes_only_if_the_data_allows(server, hotel):

@@ -11,6 +11,7 @@ unique, and a replica or a read lease.
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from functools import cache, cached_property
+from math import inf
 from typing import Final
 
 from msgspec.structs import replace
@@ -35,6 +36,8 @@ from placemat.storage import keys
 
 _NEEDS_PER_TABLE: Final = 8
 _AS_GOOD: Final = 1.1
+# Advice that says "only if" need not prove it, and must not take longer on a larger table.
+_ROWS_TO_SUPPOSE_UNIQUE: Final = 50_000
 _REFUSALS: Final = (AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unimplemented)
 
 
@@ -159,11 +162,13 @@ class Adviser:
             ]
             start = self._without(self._now, table, same_key) or self._now
             best = self._best(start, table, candidates.unique_moves(schema, table, column_ids, needs))
-            if best and best[1].improves_on(self._now) and (rows := self._distinct_rows(unique)) is not None:
+            if not (best and best[1].improves_on(self._now)):
+                continue
+            if (checked := self._distinct_rows(unique, _ROWS_TO_SUPPOSE_UNIQUE)) is not None:
                 # Queries need the old index until the new one is built, so that must have a name of its own.
                 both = self._with(self._now, table, best[0])
                 after = self._without(both, table, same_key) or both
-                self._advice.append(wording.if_unique(self._now, after, unique, rows, self._database_id))
+                self._advice.append(wording.if_unique(self._now, after, unique, *checked, self._database_id))
 
     def _offer_replicas(self) -> None:
         """Try them everywhere to see which calls gain, and then only where those come from."""
@@ -249,8 +254,8 @@ class Adviser:
         unique_keys = [table.key, *(index.key for index in indexes)]
         return any({part.column_id for part in key} <= {*unique.column_ids} for key in unique_keys)
 
-    def _count_distinct_rows(self, unique: UniqueColumns) -> int | None:
-        """Return how many rows have values in all these columns, or None if two have the same."""
+    def _count_distinct_rows(self, unique: UniqueColumns, enough_rows: float = inf) -> tuple[int, bool] | None:
+        """Return None if two rows have the same values. Otherwise, how many have values, and whether all were read."""
         layout, values_of = self._snapshot.layout, records.picker(unique.column_ids)
         reader = Reader(self._snapshot, Ledger(layout.default_home.leader))
         keyspace = layout.rows(layout.schema.tables[unique.table_id])
@@ -261,4 +266,6 @@ class Adviser:
             seen.update(found)
             if len(seen) < expected:
                 return None
-        return len(seen)
+            if (enough_rows := enough_rows - len(rows)) < 0:
+                return len(seen), False
+        return len(seen), True

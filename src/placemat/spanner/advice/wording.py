@@ -28,9 +28,11 @@ def new_indexes(before: Trial, after: Trial, database_id: str) -> Advice:
     return _change("create", before, after, database_id, _gain(before, after, "is declared unique"))
 
 
-def if_unique(before: Trial, after: Trial, unique: UniqueColumns, rows: int, database_id: str) -> Advice:
+def if_unique(before: Trial, after: Trial, unique: UniqueColumns, rows: int, is_all: bool, database_id: str) -> Advice:
     columns = named(after.design.schema.tables[unique.table_id], unique)
     checked = f"Its {rows:,} values are distinct today." if rows else "It has no values to check yet."
+    if not is_all:
+        checked = f"The first {rows:,} of its values are distinct today. Creating the index checks the rest."
     reason = f"{_gain(before, after, 'must be unique')} {checked}"
     return replace(_change("if_unique", before, after, database_id, reason), depends_on_unique=columns)
 
