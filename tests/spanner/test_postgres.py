@@ -172,6 +172,8 @@ def test_a_named_schema_is_read_and_written(depot):
     update(depot, "INSERT INTO public.items (id) VALUES (1)")
     update(depot, "INSERT INTO depot.bins (item) VALUES (1)")
     assert update(depot, "UPDATE depot.bins SET tags = '{a}' WHERE depot.bins.item = 1") == 1
+    returning = "UPDATE depot.bins SET item = 1 RETURNING depot.bins.item"
+    assert depot.run_in_transaction(lambda transaction: list(transaction.execute_sql(returning))) == [[1]]
     assert query(depot, "SELECT bins.tags, u.item FROM depot.bins JOIN depot.used u USING (item)") == [(["a"], 1)]
     with pytest.raises(exceptions.InvalidArgument, match="Table not found: bins"):
         query(depot, "SELECT 1 FROM bins")

@@ -87,7 +87,8 @@ class Analyser(UpdateAnalyser):
         """Return the slots of the table's columns too. The given rows hold those, and then the action."""
         slots, columns = self.column_slots(table.columns)
         action = self.slots.new(STRING, node.action_alias or "")
-        scope = Scope(columns, {(target.alias or target.path[-1]).lower(): Range(columns)}, clause="THEN RETURN")
+        rows = Range(columns, schema=target.path[:-1])
+        scope = Scope(columns, {(target.alias or target.path[-1]).lower(): rows}, clause="THEN RETURN")
         outputs, _ = self.select_list(node.items, scope)
         if node.action_alias:
             outputs.append(Name(node.action_alias, action))
