@@ -69,7 +69,9 @@ def main() -> None:
             (at_home, in_engine), (elsewhere, _) = costs
             product = workload.job.api.capitalize()
             lines.append([f"{product}: {workload.title}", *(f"{cost:.1f}" for cost in (at_home, elsewhere, in_engine))])
-    print(report.table(["CPU for each row, µs", "Servers, called at home", "Servers, called elsewhere", "Engine"], lines))
+    print(
+        report.table(["CPU for each row, µs", "Servers, called at home", "Servers, called elsewhere", "Engine"], lines)
+    )
 
 
 if __name__ == "__main__":
