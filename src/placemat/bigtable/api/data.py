@@ -2,45 +2,36 @@
 
 from collections.abc import Iterator
 from functools import partial
-from itertools import groupby
-from operator import attrgetter
 from time import monotonic_ns
 from typing import Final, Protocol
 
+from google.protobuf.message import DecodeError
+
 from placemat.bigtable.access.subset import Subset
-from placemat.bigtable.api.filters import FilterCompiler, half_open
+from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.api.flow_control import rate_limit_info
+from placemat.bigtable.api.read_requests import ReadRequest, read_row_range, read_row_set
 from placemat.bigtable.api.routing import route, route_to_cluster
 from placemat.bigtable.api.row_stream import RowStream
 from placemat.bigtable.api.view_predicates import check_predicate
-from placemat.bigtable.api.write_requests import WriteRequest, entry_statuses, read_mutation
+from placemat.bigtable.api.write_requests import WriteRequest, entry_statuses, modified_row, predicate_outcome
 from placemat.bigtable.faults import EntryFaults
 from placemat.bigtable.instances import Instances
 from placemat.bigtable.load import UNIT_BYTES
 from placemat.bigtable.rows import layout
 from placemat.bigtable.rows.filters import Filter
-from placemat.bigtable.rows.layout import END_OF_TABLE, WHOLE_TABLE, Span
+from placemat.bigtable.rows.layout import Span
 from placemat.bigtable.tables import ServedTable
-from placemat.bigtable.writes.mutations import (
-    MAX_MUTATIONS,
-    CheckAndMutate,
-    Modification,
-    Mutation,
-    ReadModifyWrite,
-    check_row_key,
-    too_many_mutations,
-)
+from placemat.bigtable.writes.mutations import CheckAndMutate, ReadModifyWrite
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, Package
-from placemat.runtime import fibers, wire
+from placemat.runtime import wire
 from placemat.runtime.errors import InvalidArgument
 
 bigtable: Final = Package("google.bigtable.v2")
 
-UNPARSED_METHODS: Final = frozenset({"MutateRow", "MutateRows"})
+UNPARSED_METHODS: Final = frozenset({"ReadRows", "MutateRow", "MutateRows", "CheckAndMutateRow", "ReadModifyWriteRow"})
 """Those whose handlers take the bytes of their request."""
-MAX_READ_REQUEST_BYTES: Final = 512 << 10
-_REQUEST_STATS_FULL: Final = 2
 _PASS_ALL: Final = Filter()
 
 
@@ -81,32 +72,28 @@ class DataApi:
         route_to_cluster(self._instances.find_or_assume(request.name), call, request.app_profile_id)
         return b""
 
-    def read_rows(self, request: Message, call: Call) -> Iterator[bytes]:
-        if request.ByteSize() > MAX_READ_REQUEST_BYTES:
-            raise InvalidArgument(f"A ReadRows request may be at most {MAX_READ_REQUEST_BYTES >> 10} KiB.")
-        rows_limit: int = request.rows_limit
-        if rows_limit < 0:
-            raise InvalidArgument("rows_limit must not be negative.")
-        if not 0 <= request.request_stats_view <= _REQUEST_STATS_FULL:
-            raise InvalidArgument(f"request_stats_view {request.request_stats_view} is not a view.")
-        if _names_view(request):
-            return self._views.read_rows(request, call)
+    def read_rows(self, data: bytes, call: Call) -> Iterator[bytes]:
+        request = ReadRequest(data)
+        if request.materialized_view_name:
+            return self._read_view(data, call)
         table, subset = self._target(request.table_name, request.authorized_view_name)
-        spans = row_spans(request.rows)
-        only_key = spans[0][0] if len(spans) == 1 and spans[0] == layout.span_of_key(spans[0][0]) else None
+        spans = read_row_set(request.row_set)
+        start, end = spans[0]
+        only_key = start if len(spans) == 1 and layout.is_one_key(start, end) else None
         replica = route(table, call, request.app_profile_id, only_key)
-        stream = RowStream(replica, spans, request.reversed, rows_limit, call)
-        row_filter = self._filter(request.filter, table, subset) if request.HasField("filter") else _PASS_ALL
+        stream = RowStream(replica, spans, request.is_reversed, request.rows_limit, call)
+        row_filter = self._filter(request.filter, table, subset) if request.filter else _PASS_ALL
         if subset is not None:
             stream.read = partial(subset.read, replica)
-        if request.request_stats_view == _REQUEST_STATS_FULL:
+        if request.wants_statistics:
             return with_statistics(stream, row_filter)
         if row_filter is _PASS_ALL and subset is None:
             return stream.as_stored()
         return stream.filtered(row_filter)
 
     def sample_row_keys(self, request: Message, call: Call) -> Iterator[Message]:
-        if _names_view(request):
+        if request.materialized_view_name:
+            _check_names_only_view(request)
             yield from self._views.sample_row_keys(request, call)
             return
         table, subset = self._target(request.table_name, request.authorized_view_name)
@@ -144,36 +131,35 @@ class DataApi:
         # A message that lacked the rate limit would turn the client's limiter off.
         return [message + rate_limit for message in entry_statuses(writes)]
 
-    def check_and_mutate_row(self, request: Message, call: Call) -> Message:
+    def check_and_mutate_row(self, data: bytes, call: Call) -> bytes:
+        request = WriteRequest(data)
+        row_key, row_filter, if_true, if_false = request.read_check_and_mutate_row()
         table, subset = self._target(request.table_name, request.authorized_view_name)
-        predicate = self._filter(request.predicate_filter, table, subset)
-        if_true, if_false = _mutations(request.true_mutations), _mutations(request.false_mutations)
+        predicate = self._filter(row_filter, table, subset)
         if subset is not None:
-            subset.check_write(request.row_key, if_true + if_false)
-            check_predicate(request.predicate_filter, subset)
+            subset.check_write(row_key, if_true + if_false)
+            check_predicate(_parsed(bigtable.RowFilter, row_filter), subset)
             predicate = subset.confine(predicate)
-        write = CheckAndMutate(request.row_key, predicate, if_true, if_false)
+        write = CheckAndMutate(row_key, predicate, if_true, if_false)
         route(table, call, request.app_profile_id, is_transaction=True).writer.write_one(write)
-        return bigtable.CheckAndMutateRowResponse(predicate_matched=write.matched)
+        return predicate_outcome(write.matched)
 
-    def read_modify_write_row(self, request: Message, call: Call) -> Message:
+    def read_modify_write_row(self, data: bytes, call: Call) -> bytes:
+        request = WriteRequest(data)
+        row_key, modifications = request.read_read_modify_write_row()
         table, subset = self._target(request.table_name, request.authorized_view_name)
-        modifications = [_modification(rule) for rule in _within_limit(request.rules)]
         if subset is not None:
-            subset.check_write(request.row_key, [])
+            subset.check_write(row_key, [])
             for modification in modifications:
                 subset.check_column(modification.family, modification.qualifier)
-        write = ReadModifyWrite(request.row_key, modifications)
+        write = ReadModifyWrite(row_key, modifications)
         route(table, call, request.app_profile_id, is_transaction=True).writer.write_one(write)
-        response = bigtable.ReadModifyWriteRowResponse()
-        response.row.key = write.row_key
-        for name, cells in groupby(write.written, attrgetter("family")):
-            family = response.row.families.add(name=name)
-            for cell in cells:
-                family.columns.add(qualifier=cell.qualifier).cells.add(
-                    timestamp_micros=cell.timestamp, value=cell.value
-                )
-        return response
+        return modified_row(row_key, write.written)
+
+    def _read_view(self, data: bytes, call: Call) -> Iterator[bytes]:
+        request = _parsed(bigtable.ReadRowsRequest, data)
+        _check_names_only_view(request)
+        return self._views.read_rows(request, call)
 
     def _target(self, table_name: str, authorized_view_name: str) -> tuple[ServedTable, Subset | None]:
         if not authorized_view_name:
@@ -182,20 +168,24 @@ class DataApi:
             raise _two_targets()
         return self._authorized_views.open(authorized_view_name)
 
-    def _filter(self, message: Message, table: ServedTable, subset: Subset | None) -> Filter:
-        compiled = self._filters.compile(message)
+    def _filter(self, serialized: bytes, table: ServedTable, subset: Subset | None) -> Filter:
+        compiled = self._filters.compile_serialized(serialized)
         for family in compiled.families:
             if subset is None or family.encode() in subset.families:  # A view does not tell which others exist.
                 table.schema.family(family)
         return compiled.filter
 
 
-def _names_view(request: Message) -> bool:
-    if not request.materialized_view_name:
-        return False
+def _parsed(message_class: Message, data: bytes) -> Message:
+    try:
+        return message_class.FromString(data)
+    except DecodeError:
+        raise wire.malformed() from None
+
+
+def _check_names_only_view(request: Message) -> None:
     if request.table_name or request.authorized_view_name:
         raise _two_targets()
-    return True
 
 
 def _two_targets() -> InvalidArgument:
@@ -203,24 +193,11 @@ def _two_targets() -> InvalidArgument:
 
 
 def row_spans(row_set: Message) -> list[Span]:
-    spans: list[Span] = []
-    for row_key in row_set.row_keys[:]:
-        check_row_key(row_key)
-        spans.append(layout.span_of_key(row_key))
-    for row_range in row_set.row_ranges[:]:
-        spans.append(row_span(row_range))
-    return layout.merged(spans) if len(spans) > 1 else spans or [WHOLE_TABLE]
+    return read_row_set(row_set.SerializeToString())
 
 
 def row_span(row_range: Message) -> Span:
-    start, end = half_open(row_range, "key")
-    given_start = row_range.start_key_closed or row_range.start_key_open
-    given_end = row_range.end_key_open or row_range.end_key_closed
-    if end is None or not given_end:  # Clients send an empty key to mean that there is no end.
-        return start, END_OF_TABLE
-    if given_start > given_end or (given_start == given_end and row_range.start_key_open):
-        raise InvalidArgument("Error in field 'row_ranges': start_key must be less than end_key.")
-    return start, end
+    return read_row_range(row_range.SerializeToString())
 
 
 def with_statistics(stream: RowStream, row_filter: Filter) -> Iterator[bytes]:
@@ -233,23 +210,3 @@ def with_statistics(stream: RowStream, row_filter: Filter) -> Iterator[bytes]:
     counts.cells_seen_count, counts.cells_returned_count = stream.cells_seen, stream.cells_returned
     statistics.request_latency_stats.frontend_server_latency.FromNanoseconds(monotonic_ns() - started_ns)
     yield response.SerializeToString()
-
-
-def _within_limit(messages: Message) -> Iterator[Message]:
-    if len(messages) > MAX_MUTATIONS:
-        raise too_many_mutations()
-    for message in messages:
-        fibers.checkpoint()
-        yield message
-
-
-def _mutations(messages: Message) -> list[Mutation]:
-    serialized: list[bytes] = [message.SerializeToString() for message in _within_limit(messages)]
-    return [read_mutation(wire.Reader(data), len(data)) for data in serialized]
-
-
-def _modification(rule: Message) -> Modification:
-    kind = rule.WhichOneof("rule")
-    if kind is None:
-        raise InvalidArgument("A read-modify-write rule must set append_value or increment_amount.")
-    return Modification(rule.family_name.encode(), rule.column_qualifier, getattr(rule, kind))

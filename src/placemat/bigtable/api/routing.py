@@ -2,10 +2,11 @@
 
 from functools import lru_cache
 from hashlib import blake2b
+from typing import Final
 
 from placemat.bigtable.instances import Instance
 from placemat.bigtable.replica import Replica
-from placemat.bigtable.schema import Cluster
+from placemat.bigtable.schema import AppProfile, Cluster
 from placemat.bigtable.tables import ServedTable
 from placemat.geo.ledger import Ledger
 from placemat.geo.regions import round_trip_ms
@@ -14,7 +15,7 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, Unavailable
 
 # Bringing a cluster's load up to date costs several times as much as counting a call.
-_CALLS_PER_CLOCK_READING = 16
+_CALLS_PER_CLOCK_READING: Final = 16
 
 
 def route(
@@ -45,23 +46,25 @@ def route_to_cluster(
         raise FailedPrecondition("Single-row transactions are not allowed by this app profile.")
     clusters = instance.record.clusters
     caller_region = call.region or clusters[0].region
-    if len(clusters) == 1 and not instance.down:
-        cluster = clusters[0]
-    else:
-        allowed = [cluster for cluster in clusters if not profile.cluster_ids or cluster.id in profile.cluster_ids]
-        up = [cluster for cluster in allowed if not cluster.creation and cluster.number not in instance.down]
-        if not up:
-            raise Unavailable(f"No cluster of this app profile is available: {', '.join(c.id for c in allowed)}.")
-        if profile.has_row_affinity and row_key is not None:
-            # Rendezvous hashing: when a cluster goes down, only its own rows move.
-            cluster = max(up, key=lambda cluster: blake2b(row_key, key=cluster.id.encode()[-64:]).digest())
-        else:
-            cluster = min(up, key=lambda cluster: round_trip_ms(caller_region, cluster.region))
+    is_alone = len(clusters) == 1 and not instance.down
+    cluster = clusters[0] if is_alone else _choose(instance, profile, caller_region, row_key)
     instance.last_call = (call, cluster)
     call.trailers.append(_network_trailer(caller_region, cluster.region))
     if instance.real_latency:
         fibers.sleep(round_trip_ms(caller_region, cluster.region) / 1000)
     return cluster
+
+
+def _choose(instance: Instance, profile: AppProfile, caller_region: str, row_key: bytes | None) -> Cluster:
+    clusters = instance.record.clusters
+    allowed = [cluster for cluster in clusters if not profile.cluster_ids or cluster.id in profile.cluster_ids]
+    up = [cluster for cluster in allowed if not cluster.creation and cluster.number not in instance.down]
+    if not up:
+        raise Unavailable(f"No cluster of this app profile is available: {', '.join([c.id for c in allowed])}.")
+    if profile.has_row_affinity and row_key is not None:
+        # Rendezvous hashing: when a cluster goes down, only its own rows move.
+        return max(up, key=lambda cluster: blake2b(row_key, key=cluster.id.encode()[-64:]).digest())
+    return min(up, key=lambda cluster: round_trip_ms(caller_region, cluster.region))
 
 
 @lru_cache(1024)

@@ -1,10 +1,12 @@
-"""MutateRow and MutateRows requests, read straight from their bytes: message objects would cost more than the write."""
+"""The requests and responses of writes, as bytes: message objects would cost more than the write."""
 
 from typing import Final, final
 
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
+from placemat.bigtable.api.read_requests import read_text
+from placemat.bigtable.rows.cells import Cell
 from placemat.bigtable.writes.mutations import (
     ADD_TO_CELL,
     DELETE_FROM_COLUMN,
@@ -12,6 +14,7 @@ from placemat.bigtable.writes.mutations import (
     MAX_MUTATIONS,
     MERGE_TO_CELL,
     SET_CELL,
+    Modification,
     Mutate,
     Mutation,
     RowWrite,
@@ -32,9 +35,11 @@ _BYTES_5: Final = 0x2A
 _BYTES_6: Final = 0x32
 _BYTES_7: Final = 0x3A
 _BYTES_8: Final = 0x42
+_BYTES_9: Final = 0x4A
 _NUMBER_1: Final = 0x08
 _NUMBER_2: Final = 0x10
 _NUMBER_3: Final = 0x18
+_NUMBER_4: Final = 0x20
 _NUMBER_6: Final = 0x30
 _NUMBER_7: Final = 0x38
 _NUMBER_9: Final = 0x48
@@ -90,13 +95,52 @@ class WriteRequest:
         if not self.writes:
             raise InvalidArgument("No mutations provided.")
 
+    def read_check_and_mutate_row(self) -> tuple[bytes, bytes, list[Mutation], list[Mutation]]:
+        """Return the row key, the serialized predicate, and the mutations for a match and for none."""
+        reader = self._reader
+        end: i64 = len(reader.data)
+        row_key = b""
+        predicate: list[bytes] = []  # The pieces of a field that is sent twice merge, as they do when joined.
+        if_true: list[Mutation] = []
+        if_false: list[Mutation] = []
+        while reader.position < end:
+            tag = reader.varint(end)
+            if tag in (_BYTES_4, _BYTES_5):
+                mutations = if_true if tag == _BYTES_4 else if_false
+                _pace(len(mutations) + 1)
+                mutations.append(read_mutation(reader, reader.span(end)))
+            elif tag == _BYTES_2:
+                row_key = reader.blob(end)
+            elif tag == _BYTES_6:
+                predicate.append(reader.blob(end))
+            else:
+                self._read_target(tag, _BYTES_7, _BYTES_9, end)
+        return row_key, b"".join(predicate), if_true, if_false
+
+    def read_read_modify_write_row(self) -> tuple[bytes, list[Modification]]:
+        """Return the row key and the rules."""
+        reader = self._reader
+        end: i64 = len(reader.data)
+        row_key = b""
+        modifications: list[Modification] = []
+        while reader.position < end:
+            tag = reader.varint(end)
+            if tag == _BYTES_3:
+                _pace(len(modifications) + 1)
+                modifications.append(_read_modification(reader, reader.span(end)))
+            elif tag == _BYTES_2:
+                row_key = reader.blob(end)
+            else:
+                self._read_target(tag, _BYTES_4, _BYTES_6, end)
+        return row_key, modifications
+
     def _read_target(self, tag: i64, app_profile_tag: i64, authorized_view_tag: i64, end: i64) -> None:
         if tag == _BYTES_1:
-            self.table_name = self._reader.blob(end).decode("utf-8", "replace")
+            self.table_name = read_text(self._reader, end)
         elif tag == app_profile_tag:
-            self.app_profile_id = self._reader.blob(end).decode("utf-8", "replace")
+            self.app_profile_id = read_text(self._reader, end)
         elif tag == authorized_view_tag:
-            self.authorized_view_name = self._reader.blob(end).decode("utf-8", "replace")
+            self.authorized_view_name = read_text(self._reader, end)
         else:
             self._reader.skip(tag, end)
 
@@ -117,13 +161,18 @@ class WriteRequest:
 
     def _read_mutation(self, end: i64) -> Mutation:
         self._mutation_count += 1
-        if self._mutation_count > MAX_MUTATIONS:
-            raise too_many_mutations()
-        if self._mutation_count % _ITEMS_PER_CHECKPOINT == 0:
-            fibers.checkpoint()
+        _pace(self._mutation_count)
         mutation = read_mutation(self._reader, end, self._last_family)
         self._last_family = mutation.family
         return mutation
+
+
+def _pace(count: i64) -> None:
+    """Call before reading each mutation, with how many there will then be."""
+    if count > MAX_MUTATIONS:
+        raise too_many_mutations()
+    if count % _ITEMS_PER_CHECKPOINT == 0:
+        fibers.checkpoint()
 
 
 def read_mutation(reader: Reader, end: i64, likely_family: bytes = b"") -> Mutation:
@@ -200,6 +249,26 @@ def _read_value(reader: Reader, end: i64, role: i64, mutation: Mutation) -> None
         mutation.input_field = _UNACCEPTED_FIELD
 
 
+def _read_modification(reader: Reader, end: i64) -> Modification:
+    family = qualifier = b""
+    change: bytes | int | None = None
+    while reader.position < end:
+        tag = reader.varint(end)
+        if tag == _BYTES_1:
+            family = reader.blob(end)
+        elif tag == _BYTES_2:
+            qualifier = reader.blob(end)
+        elif tag == _BYTES_3:
+            change = reader.blob(end)
+        elif tag == _NUMBER_4:
+            change = int(reader.varint(end))
+        else:
+            reader.skip(tag, end)
+    if change is None:
+        raise InvalidArgument("A read-modify-write rule must set append_value or increment_amount.")
+    return Modification(family, qualifier, change)
+
+
 def _read_idempotency(reader: Reader, end: i64, write: Mutate) -> None:
     while reader.position < end:
         tag = reader.varint(end)
@@ -247,3 +316,33 @@ def entry_statuses(writes: list[RowWrite]) -> list[bytes]:
         write_blob(out, _BYTES_2, status)
     messages.append(out.getvalue())
     return messages
+
+
+def predicate_outcome(matched: bool) -> bytes:
+    """A CheckAndMutateRowResponse."""
+    return b"\x08\x01" if matched else b""
+
+
+def modified_row(row_key: bytes, cells: list[Cell]) -> bytes:
+    """A ReadModifyWriteRowResponse. The cells are sorted, and each has a column of its own."""
+    row = BytesWriter()
+    write_blob(row, _BYTES_1, row_key)
+    family = BytesWriter()
+    for index, cell in enumerate(cells):
+        if len(family) == 0:
+            write_blob(family, _BYTES_1, cell.family)
+        cell_bytes = 1 + varint_size(cell.timestamp) + blob_size(len(cell.value))
+        family.append(_BYTES_2)
+        write_varint(family, blob_size(len(cell.qualifier)) + blob_size(cell_bytes))
+        write_blob(family, _BYTES_1, cell.qualifier)
+        family.append(_BYTES_2)
+        write_varint(family, cell_bytes)
+        family.append(_NUMBER_1)
+        write_varint(family, cell.timestamp)
+        write_blob(family, _BYTES_2, cell.value)
+        if index == len(cells) - 1 or cells[index + 1].family != cell.family:
+            write_blob(row, _BYTES_2, family.getvalue())
+            family = BytesWriter()
+    response = BytesWriter()
+    write_blob(response, _BYTES_1, row.getvalue())
+    return response.getvalue()

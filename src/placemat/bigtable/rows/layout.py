@@ -66,6 +66,10 @@ def span_of_key(row_key: bytes) -> Span:
     return row_key, keys.successor(row_key)
 
 
+def is_one_key(start: bytes, end: bytes) -> bool:
+    return len(end) == len(start) + 1 and end == keys.successor(start)
+
+
 def span_of_prefix(prefix: bytes) -> Span:
     return prefix, keys.prefix_end(prefix) if prefix.strip(b"\xff") else END_OF_TABLE
 
@@ -115,7 +119,7 @@ class Rows:
         """Yield the store's entries for the rows in sorted, separate spans. Runs of single keys are read together."""
         single_keys: list[bytes] = []
         for start, end in spans[::-1] if reverse else spans:
-            is_single = len(end) == len(start) + 1 and end == keys.successor(start)
+            is_single = is_one_key(start, end)
             if single_keys and (not is_single or len(single_keys) == _KEYS_PER_READ):
                 yield self._get(single_keys)
                 single_keys = []

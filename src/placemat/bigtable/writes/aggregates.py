@@ -2,22 +2,23 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Final
 
 from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
 from placemat.runtime.wire import LENGTH_DELIMITED, Reader
 from placemat.sql.values.sketches import DEFAULT_PRECISION, Sketch
 
 # The fields of a Value message that can be an input.
-NO_INPUT = 0
-BYTES_VALUE = 2
-STRING_VALUE = 3
-INT_VALUE = 6
-RAW_VALUE = 8
+NO_INPUT: Final = 0
+BYTES_VALUE: Final = 2
+STRING_VALUE: Final = 3
+INT_VALUE: Final = 6
+RAW_VALUE: Final = 8
 
-_INPUT_FIELDS = {"int64": (INT_VALUE,), "bytes": (BYTES_VALUE, RAW_VALUE), "string": (STRING_VALUE,)}
-_SKETCH_TAG = 112 << 3 | LENGTH_DELIMITED
-_PRECISION_TAGS = (0x18, 0x20)
-_VALUES_IN_DENSE_SKETCH = 50_000
+_INPUT_FIELDS: Final = {"int64": (INT_VALUE,), "bytes": (BYTES_VALUE, RAW_VALUE), "string": (STRING_VALUE,)}
+_SKETCH_TAG: Final = 112 << 3 | LENGTH_DELIMITED
+_PRECISION_TAGS: Final = (0x18, 0x20)
+_VALUES_IN_DENSE_SKETCH: Final = 50_000
 
 
 class Aggregate:
@@ -56,7 +57,7 @@ class _Sum(Aggregate):
     """Wraps around on overflow, since an error would depend on the order in which adds reach a cluster."""
 
     def combine(self, state: bytes, other: bytes) -> bytes:
-        return ((int.from_bytes(state) + int.from_bytes(other)) % (1 << 64)).to_bytes(8)
+        return ((int.from_bytes(state, "big") + int.from_bytes(other, "big")) % (1 << 64)).to_bytes(8, "big")
 
 
 class _Min(Aggregate):
@@ -101,19 +102,20 @@ KINDS: dict[str, Callable[[str], Aggregate]] = {"sum": _Sum, "min": _Min, "max":
 
 
 def _signed(state: bytes) -> int:
-    return int.from_bytes(state, signed=True)
+    return int.from_bytes(state, "big", signed=True)
 
 
 @cache
 def _dense_sketch(counts_integers: bool) -> bytes:
     sketch = Sketch.new(int if counts_integers else bytes)
     for number in range(_VALUES_IN_DENSE_SKETCH):
-        sketch.add(number if counts_integers else number.to_bytes(4))
+        sketch.add(number if counts_integers else number.to_bytes(4, "big"))
     return sketch.to_bytes()
 
 
 def _precisions(state: bytes) -> dict[int, int]:
-    reader, end = Reader(state), len(state)
+    reader = Reader(state)
+    end: int = len(state)
     found: dict[int, int] = {}
     is_inside = False
     while reader.position < end:

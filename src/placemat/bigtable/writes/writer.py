@@ -13,7 +13,6 @@ what is left, under the table's id and "d". Nothing else changes the table until
 
 from collections.abc import Callable
 from functools import partial
-from itertools import groupby
 from typing import Final, TypeVar, cast
 
 from placemat.bigtable.changelog import ChangeLog, DroppedRow
@@ -126,12 +125,16 @@ class Writer:
 
     def _write_group(self, group: list[_Request]) -> None:
         # Drafts start from what is stored, so a task commits before the writes that follow it are read.
-        for alone, run in groupby(group, _if_alone):
-            requests = list(run)
+        start = 0
+        while start < len(group):
+            first, end = group[start], start + 1
+            while first.task is None and end < len(group) and group[end].task is None:
+                end += 1
+            requests, start = group[start:end], end
             try:
                 self._finish_drop()
-                if alone is not None and alone.task is not None:
-                    alone.result = alone.task()
+                if first.task is not None:
+                    first.result = first.task()
                 else:
                     self._commit_contended([write for request in requests for write in request.writes])
             except StatusError as error:
@@ -288,7 +291,3 @@ class Writer:
                 row_key = rows.row_key(store_key)
                 found[-1].append((row_key, families_of(rows.cells(row_key, stored))))
         return found
-
-
-def _if_alone(request: _Request) -> _Request | None:
-    return None if request.task is None else request
