@@ -26,6 +26,8 @@ class SimulatedDisk:
         self.trouble = lambda store_name: None
         """Gives the error with which a write fails, if any."""
         self.read_failure_rate = 0
+        self.is_shared = loop.random.random() < 0.25
+        """Whether the products must allow for other servers, though there are none."""
         self._wait_rate = loop.random.choice([0, 0.1, 0.6])
         self._short_rate = loop.random.choice([0, 0.5])
         self._open = {}
@@ -86,10 +88,9 @@ class SimulatedDisk:
 
 
 class _Store:
-    is_shared = False
-
     def __init__(self, disk, name):
         self.name = name
+        self.is_shared = disk.is_shared
         self._disk = disk
         self._entries = disk.contents[name]
         self._keys = None

@@ -116,6 +116,22 @@ def test_a_former_owner_cannot_commit_what_recovery_has_aborted():
     assert applied(stores) == [False] * 3
 
 
+@pytest.mark.parametrize("loses_coordinator", [False, True])
+@on_fiber
+def test_an_undecided_commit_leaves_nothing_behind(loses_coordinator):
+    def crash(store, batch):
+        raise Crash
+
+    stores, two_phase = new_stores(), TwoPhaseCommit(b"2pc")
+    with pytest.raises(Crash):
+        transfer([Faulty(stores[0], crash), *stores[1:]])
+    remaining = stores[loses_coordinator:]
+    two_phase.recover(remaining)
+    assert not any(applied(stores))
+    transfer(remaining, b"2", two_phase)
+    assert [value for store in remaining for _, value in bookkeeping(store)] == [b"committed"]
+
+
 @on_fiber
 def test_decisions_do_not_pile_up():
     stores, two_phase = new_stores(), TwoPhaseCommit(b"2pc")

@@ -65,12 +65,16 @@ class TwoPhaseCommit:
                 prepared = msgspec.msgpack.decode(stored, type=_Prepared)
                 commit_id = key[len(self._prepared_prefix) :]
                 share = Batch()
-                if self._settle(by_name[prepared.coordinator], commit_id):
+                # Only a share that could not be withdrawn outlives its coordinator's store.
+                coordinator = by_name.get(prepared.coordinator)
+                if coordinator is not None and self._settle(coordinator, commit_id):
                     share.cleared, share.writes = prepared.cleared, prepared.writes
                 store.commit(self._conclusion(commit_id, share))
         for store in stores:
+            # "Aborted" guards against a former owner, which only a shared store can still have.
+            decisions = _entries_under(store, self._decision_prefix)
             self._spent_decisions[store.name] = [
-                key for key, decision in _entries_under(store, self._decision_prefix) if decision == _COMMITTED
+                key for key, decision in decisions if decision == _COMMITTED or not store.is_shared
             ]
 
     def _commit(

@@ -109,6 +109,8 @@ class SqliteStore:
             raise translate(error, self.name) from error
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
+        if len(keys) == 1:
+            return [self.get(keys[0])]
         recent = self._recent.values
         try:
             found = self._reader.get_many([key for key in keys if key not in recent])
@@ -144,7 +146,7 @@ class SqliteStore:
     def begin_backup(self) -> None:
         """Put checkpoints off, as each would wait for the backup's snapshot and hold up the commits behind it."""
         self._backups += 1
-        self._commits.submit(_Commit(Batch(), None))  # One may be under way.
+        self._do_chore(lambda: None)  # Waits for one that is under way.
 
     def freeze(self) -> FrozenStore:
         """Return the store as it is now, without waiting. Call it between `begin_backup` and `end_backup`."""
