@@ -2,6 +2,7 @@
 
 from functools import partial
 from random import Random
+from types import SimpleNamespace
 
 import pytest
 
@@ -9,6 +10,7 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, OutOfRange, StatusError
 from placemat.spanner import database
 from placemat.spanner.data import migration
+from placemat.spanner.expiry import expire_rows
 from tests.harness import on_fiber
 from tests.spanner.rig import Rig
 
@@ -191,13 +193,12 @@ def test_the_housekeeper_expires_old_rows_with_what_they_cascade_to(monkeypatch)
 
 
 @on_fiber
-def test_a_row_renewed_after_the_search_does_not_expire(monkeypatch):
+def test_a_row_renewed_after_the_search_does_not_expire():
     rig = Rig()
     rig.ddl(*EXPIRING)
     rig.put(("eu", 1, "renewed", 0), ("eu", 2, "old", 0))
     stale = rig.database.transactions.strong_snapshot()
     rig.put(("eu", 1, "renewed", rig.clock.now_micros() * 1000))
-    with monkeypatch.context() as patch:
-        patch.setattr(rig.database.transactions, "strong_snapshot", lambda: stale)
-        rig.database.expire_rows()
+    searching_the_past = SimpleNamespace(strong_snapshot=lambda: stale, run=rig.database.transactions.run)
+    expire_rows(searching_the_past, rig.database.schema.find_table("Pet").id)
     assert [name for _, _, name, _ in rig.read()] == ["renewed"]

@@ -2,6 +2,7 @@
 
 from placemat.spanner import database
 from placemat.spanner.data.latest import LatestRecords
+from placemat.spanner.data.versions import Versions
 from placemat.storage import keys
 from placemat.storage.sqlite import folder
 from placemat.storage.sqlite.store import SqliteStore
@@ -16,15 +17,17 @@ class Spy:
     def __init__(self, patch):
         self.partitions = set()
         patch.setattr(folder, "SqliteStore", lambda *args, **options: _SpiedStore(SqliteStore(*args, **options), self))
-        # A record that a transaction finds in memory counts as a use of its store.
-        get = LatestRecords.get
-        patch.setattr(LatestRecords, "get", lambda kept, store, wanted: store.note(wanted) or get(kept, store, wanted))
+        self._versions = []
+        patch.setattr(database, "Versions", lambda *args: self._versions.append(Versions(*args)) or self._versions[-1])
         # Housekeeping reads every store, on behalf of no call.
         patch.setattr(database, "_HOUSEKEEPING_SECONDS", 3600)
 
     def watch(self, call, *arguments, **options):
         """Return a `Caller`'s answer, having checked that its trailer names every store whose data the call used."""
         self.partitions.clear()
+        # A record that the call found in memory would hide a use of its store.
+        for versions in self._versions:
+            versions._latest = LatestRecords()
         answer = call(*arguments, **options)
         assert self.partitions <= set(answer.partitions.split(",")), arguments
         return answer
