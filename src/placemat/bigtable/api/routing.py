@@ -1,17 +1,15 @@
-"""Which cluster serves a data call, and what reaching it costs."""
+"""Which cluster serves a data call."""
 
-from functools import lru_cache
 from hashlib import blake2b
 from typing import Final
 
+from placemat.bigtable.api.distance import network_trailer, wait_for_round_trip
 from placemat.bigtable.instances import Instance
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.schema import AppProfile, Cluster
 from placemat.bigtable.tables import ServedTable
-from placemat.geo.ledger import Ledger
 from placemat.geo.regions import round_trip_ms
-from placemat.rpc.call import Call, Header
-from placemat.runtime import fibers
+from placemat.rpc.call import Call
 from placemat.runtime.errors import FailedPrecondition, Unavailable
 
 # Bringing a cluster's load up to date costs several times as much as counting a call.
@@ -49,9 +47,9 @@ def route_to_cluster(
     is_alone = len(clusters) == 1 and not instance.down
     cluster = clusters[0] if is_alone else _choose(instance, profile, caller_region, row_key)
     instance.last_call = (call, cluster)
-    call.trailers.append(_network_trailer(caller_region, cluster.region))
+    call.trailers.append(network_trailer(caller_region, cluster.region))
     if instance.real_latency:
-        fibers.sleep(round_trip_ms(caller_region, cluster.region) / 1000)
+        wait_for_round_trip(caller_region, cluster.region)
     return cluster
 
 
@@ -65,11 +63,3 @@ def _choose(instance: Instance, profile: AppProfile, caller_region: str, row_key
         # Rendezvous hashing: when a cluster goes down, only its own rows move.
         return max(up, key=lambda cluster: blake2b(row_key, key=cluster.id.encode()[-64:]).digest())
     return min(up, key=lambda cluster: round_trip_ms(caller_region, cluster.region))
-
-
-@lru_cache(1024)
-def _network_trailer(caller_region: str, cluster_region: str) -> Header:
-    ledger = Ledger(caller_region)
-    ledger.trip(cluster_region)
-    name, value = ledger.trailers()[0]
-    return name.encode(), value.encode()
