@@ -146,7 +146,7 @@ def test_a_read_between_a_commit_and_its_return_is_whole():
     for value in (b"old", b"new"):
         save(buffer, store, {b"e": value})
     found = []
-    watched.commit = lambda batch: (store.commit(batch), found.append(held(buffer)))
+    watched.commit = lambda batch: store.commit(batch) or found.append(held(buffer))
     buffer.runs.merge()
     assert found == [[(b"e", b"new")]] * 2
 
