@@ -4,7 +4,7 @@ PYTHON ?= python3
 # Two environments: .venv runs the source as it is, and build/venv holds the compiled wheel.
 SOURCE := .venv/bin
 COMPILED := build/venv/bin
-SOURCES := $(shell find src/placemat tools -name '*.py') setup.py pyproject.toml
+SOURCES := $(shell find src/placemat tools -type f ! -name '*.pyc' ! -name '*.binpb') setup.py pyproject.toml
 PIP := pip --disable-pip-version-check --quiet
 
 .PHONY: demo test test-compiled test-postgres lint format bench bench-indexes bench-engines wheel lock clean
@@ -13,13 +13,13 @@ demo: $(COMPILED)/.placemat
 	$(COMPILED)/placemat demo
 
 test: $(SOURCE)/.placemat
-	$(SOURCE)/pytest -q -n auto
+	$(SOURCE)/pytest -q -n auto $(TESTS)
 
 test-compiled: $(COMPILED)/.placemat
-	$(COMPILED)/pytest -q -n auto
+	$(COMPILED)/pytest -q -n auto $(TESTS)
 
 test-postgres: $(COMPILED)/.placemat
-	PLACEMAT_TEST_STORE=postgres $(COMPILED)/pytest -q -n auto -m api
+	PLACEMAT_TEST_STORE=postgres $(COMPILED)/pytest -q -n auto -m api $(TESTS)
 
 lint: $(SOURCE)/.placemat
 	$(SOURCE)/ruff check
@@ -61,7 +61,7 @@ $(SOURCE)/.placemat: $(SOURCE)/.dependencies setup.py pyproject.toml tools/extra
 
 # Rebuilt after any edit, so that the compiled environment never runs a stale binary.
 build/.wheel: $(SOURCES) | $(COMPILED)/.dependencies
-	@echo "Compiling Placemat. This takes a minute or two."
+	@echo "Compiling Placemat. This takes a few minutes."
 	rm -rf dist
 	$(COMPILED)/$(PIP) wheel --no-deps --wheel-dir dist .
 	touch $@
