@@ -7,6 +7,7 @@ from concurrent.futures import Future
 from contextlib import ExitStack
 from functools import partial
 from unittest.mock import patch
+from zlib import crc32
 
 from placemat.bigtable.views import copy
 from placemat.rpc import operations
@@ -45,6 +46,8 @@ class VirtualLoop:
             for pacing_itself in (copy, operations, statistics):
                 patches.enter_context(patch.object(pacing_itself, "monotonic", self.now))
             patches.enter_context(patch.object(secrets, "token_hex", lambda size: self.random.randbytes(size).hex()))
+            # Views are woken from a set, whose order would otherwise depend on their addresses in memory.
+            patches.enter_context(patch.object(copy.Copy, "__hash__", lambda each: crc32(each.prefix)))
             return fibers.run(self, main, self.now, self)
 
     def now(self):

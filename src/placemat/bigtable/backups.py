@@ -133,7 +133,11 @@ class Backups:
                 raise FailedPrecondition(f"Backup {name} cannot be deleted while it is being copied or restored.")
             if record.operation:
                 self._jobs.stop(record.operation)
-                self._abandon_backup(name, record, Cancelled("The backup was deleted."))
+                try:
+                    self._abandon_backup(name, record, Cancelled("The backup was deleted."))
+                except StatusError:
+                    self._start_backup(name, record)  # Its record stands.
+                    raise
             else:
                 batch = Batch()
                 self._remove(batch, name, record)

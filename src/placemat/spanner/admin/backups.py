@@ -150,7 +150,11 @@ class Backups:
             )
         if backup.operation:
             self.jobs.stop(backup.operation)
-            self._abandon(backup, Cancelled("The backup was deleted."))
+            try:
+                self._abandon(backup, Cancelled("The backup was deleted."))
+            except StatusError:
+                self._start(backup)  # Its record stands.
+                raise
         else:
             self._remove(change.batch, backup)
 
