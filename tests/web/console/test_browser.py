@@ -80,6 +80,7 @@ def test_a_bigtable_row_shows_every_version(page, go, site):
 
 def test_sql_from_two_regions_by_keyboard(page, go):
     go(f"/console/{SHOP}/sql")
+    expect(page.get_by_label("SQL", exact=True)).to_be_focused()  # Autofocus comes a frame after the page has loaded.
     page.keyboard.type("SELECT name FROM Customer WHERE email = 'c1@example.com'")
     for _ in range(4):
         page.keyboard.press("Tab")
