@@ -1,5 +1,6 @@
 import logging
 import os
+import signal
 
 import pytest
 from hypothesis import settings
@@ -11,6 +12,11 @@ from tests import postgres
 REGIONS = ["us-east4", "europe-west1", "asia-east1"]
 
 keep_clients_on_loopback()
+
+# A run that a script starts in the background ignores these, and so would the processes that the tests signal.
+for ignored in (signal.SIGINT, signal.SIGQUIT, signal.SIGHUP):
+    if signal.getsignal(ignored) == signal.SIG_IGN:
+        signal.signal(ignored, lambda *_: None)
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
