@@ -16,19 +16,20 @@ import psutil
 from msgspec.structs import replace as vary
 
 from bench import report, spanner, tools
-from bench.measure import WARM_UP_DIVISOR, Table, new_table
+from bench.measure import Table, new_table
 from bench.servers import IDLE_SECONDS, Placemat, Server, spanner_peers
 from bench.workloads import WORKLOADS, Workload
 
 _NAMES = ("point-read", "scan", "batch-10", "write-64", "spanner-point-read", "spanner-transaction", "spanner-insert")
 _SHRINK = 4
+_WARM_UP_DIVISOR = 10
 
 
 def _workloads() -> Iterator[Workload]:
-    for workload in (*WORKLOADS, *spanner.WORKLOADS):
+    yield from (workload.shrunk(_SHRINK) for workload in WORKLOADS if workload.name in _NAMES)
+    for workload in spanner.WORKLOADS:
         if workload.name in _NAMES:
-            is_timed = workload.job.seconds > 0
-            yield replace(workload, job=vary(workload.job, seconds=2)) if is_timed else workload.shrunk(_SHRINK)
+            yield workload if workload.adds_rows else replace(workload, job=vary(workload.job, rows=20_000, seconds=2))
 
 
 def _cost(workload: Workload, table: Table, groups: list[list[Server]]) -> list[float]:
@@ -62,7 +63,7 @@ def main() -> None:
         for workload in _workloads():
             costs = []
             for caller in (home, other):
-                warm_up = workload.shrunk(WARM_UP_DIVISOR)
+                warm_up = workload.shrunk(_WARM_UP_DIVISOR)
                 replace(stack.enter_context(new_table(warm_up, home)), server=caller).perform(warm_up)
                 table = replace(stack.enter_context(new_table(workload, home)), server=caller)
                 costs.append(_cost(workload, table, [servers, engine]))

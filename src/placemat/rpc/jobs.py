@@ -33,7 +33,7 @@ class Jobs:
         """Do nothing if the job is running already."""
         if operation not in self._running:
             self._running[operation] = fibers.spawn(partial(self._run, operation, task, abandon)), fibers.Signal()
-            self._operations.on_cancel(operation, partial(self._cancel, operation, abandon))
+            self._operations.on_cancel(operation, partial(self._cancel, operation, task, abandon))
 
     def stop(self, operation: str) -> None:
         """Return once the job has ended, without abandoning it."""
@@ -63,8 +63,12 @@ class Jobs:
         with self._lock:
             abandon(error)
 
-    def _cancel(self, operation: str, abandon: Callable[[StatusError], None]) -> None:
+    def _cancel(self, operation: str, task: Callable[[], None], abandon: Callable[[StatusError], None]) -> None:
         with self._lock:
             if operation in self._running:
                 self.stop(operation)
-                abandon(Cancelled("The operation was cancelled."))
+                try:
+                    abandon(Cancelled("The operation was cancelled."))
+                except StatusError:
+                    self.start(operation, task, abandon)  # Its record stands.
+                    raise

@@ -75,7 +75,7 @@ class Copy:
         self._turn_ended = fibers.Signal()
         self._hurry = fibers.Signal()
         self._is_woken = False
-        self._settling = 0
+        self._settling = self._turns_begun = self._last_turn_ended = 0
         self._behind_since_micros = replica.clock.now_micros()
         self._log_bytes_when_current = self._log.appended_bytes
 
@@ -159,25 +159,29 @@ class Copy:
     def _wait_while(self, condition: Callable[[], bool]) -> None:
         """Raise if upkeep is failing."""
         self._settling += 1
+        # The turn under way, and the next, which reports on that one's save, may have met a fault that is now over.
+        earlier_turns, has_failed = self._turns_begun + 1, False
         try:
-            while self._job is not None and condition():
+            while self._job is not None and (has_failed or condition()):
                 self.wake()
                 self._turn_ended.wait()
-                if self.failure is not None:
+                if self.failure is not None and self._last_turn_ended > earlier_turns:
                     raise self.failure
+                has_failed = self.failure is not None
         finally:
             self._settling -= 1
 
     def _run(self) -> None:
-        handovers = (
-            [] if self.replica.store.is_shared else self._log.handovers
-        )  # Other servers would hand over nothing.
+        # Other servers would hand over nothing.
+        handovers = [] if self.replica.store.is_shared else self._log.handovers
         handovers.append(self._handover)
         try:
             while True:
                 now_micros = self.replica.clock.now_micros()
                 with self.working:
+                    self._turns_begun += 1
                     self._try_turn()
+                    self._last_turn_ended = self._turns_begun
                 self._turn_ended.notify_all()
                 fibers.checkpoint()
                 if self.failure is not None:

@@ -34,6 +34,7 @@ from placemat.runtime.errors import (
 )
 from placemat.sql.catalog import TableReference
 from placemat.storage.catalog import Catalog
+from placemat.storage.persistence import persist
 from placemat.storage.store import Batch, Entry, pages
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ class Views:
             self._records.put(batch, name, record)
             self._creations.report(batch, name, record, False)
             self._catalog.commit(batch)
-            self._start(View(name, record, definition))
+            persist(f"Creating {name}", partial(self._start, View(name, record, definition)))
 
     def update(self, name: str, etag: str, change: Callable[[Batch, ViewRecord], ViewRecord]) -> None:
         """Replace a view's record with what `change` returns, in one commit with whatever it adds to the batch."""
