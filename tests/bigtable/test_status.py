@@ -42,7 +42,7 @@ def test_links_and_the_last_call(server, bigtable, ask):
     server.isolate(instance.cluster("eu"))
     instance.table("us").mutate_row("r", SetCell("f", "q", "v"))
     server.advance_clock(60)
-    links = [link for link in ask(ListLinks())[0] if link["table"] == instance.table_name]
+    links = [link for answer in ask(ListLinks()) for link in answer if link["table"] == instance.table_name]
     found = {link["source"][-2:]: (link["is_cut"], link["lag_seconds"] >= 60) for link in links}
     assert found == {"us": (True, True), "eu": (True, False)}
     [trace] = ask(LastCall(instance.name))
