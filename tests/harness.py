@@ -19,10 +19,13 @@ def on_fiber(test):
 
     @functools.wraps(test)
     def run(*args, **kwargs):
-        loop = uvloop.new_event_loop()
+        loop, switch_seconds = uvloop.new_event_loop(), sys.getswitchinterval()
+        # As in `placemat serve`. If it is longer than a time slice, a fiber that polls can starve a disk's thread.
+        sys.setswitchinterval(0.001)
         try:
             return fibers.run(loop, lambda: test(*args, **kwargs))
         finally:
+            sys.setswitchinterval(switch_seconds)
             loop.close()
 
     return run
