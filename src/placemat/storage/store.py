@@ -8,6 +8,7 @@ from typing import Final, Protocol
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
+from placemat.storage.keys import successor
 
 Entry = tuple[bytes, bytes]
 
@@ -97,6 +98,22 @@ class Store(Protocol):
         """
 
     def close(self) -> None: ...
+
+
+def page_of(
+    keys: list[bytes], values: list[bytes | None], rest: bytes | None, reverse: bool, limit: int, max_bytes: int
+) -> Page:
+    """Cut a page from keys that are in the order asked for. A value of None is a deletion, and is left out."""
+    entries: list[Entry] = []
+    size_bytes = 0
+    for index, key in enumerate(keys):
+        value = values[index]
+        if value is not None:
+            if len(entries) == limit or size_bytes >= max_bytes:
+                return Page(entries, successor(key) if reverse else key)
+            entries.append((key, value))
+            size_bytes += len(value)
+    return Page(entries, rest)
 
 
 def check_format(subject: str, version: int) -> None:

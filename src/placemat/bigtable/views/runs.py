@@ -18,7 +18,7 @@ from placemat.bigtable.views.parts import NO_RUN, RECORDS, Block, Chunk, Packer,
 from placemat.runtime import fibers
 from placemat.runtime.errors import DataLoss
 from placemat.storage.keys import prefix_end, successor
-from placemat.storage.store import Batch, Entry, Page, Store, pages
+from placemat.storage.store import Batch, Page, Store, page_of, pages
 
 _COMMIT_BYTES: Final = 4 << 20
 _KEYS_PER_BLOCK: Final = 64  # Roughly. A scan that reads too few blocks just gives a short page.
@@ -169,16 +169,7 @@ class Runs:
         keys, values = overlaid([within(chunk, start, end) for chunk in chunks])
         if reverse:
             keys, values = keys[::-1], values[::-1]
-        entries: list[Entry] = []
-        size_bytes = 0
-        for index, key in enumerate(keys):
-            value = values[index]
-            if value is not None:
-                if len(entries) == limit or size_bytes >= max_bytes:
-                    return Page(entries, successor(key) if reverse else key)
-                entries.append((key, value))
-                size_bytes += len(value)
-        return Page(entries, rest)
+        return page_of(keys, values, rest, reverse, limit, max_bytes)
 
     def _new_part(self) -> Part:
         self._next_number += 1

@@ -3,8 +3,7 @@
 from bisect import bisect_left, insort
 from itertools import islice
 
-from placemat.storage.keys import successor
-from placemat.storage.store import Entry, Page
+from placemat.storage.store import Page, page_of
 
 
 class RecentWrites:
@@ -38,16 +37,8 @@ class RecentWrites:
         merged: dict[bytes, bytes | None] = {key: value for key, value in page.entries if start <= key < end}
         for key in keys[low:high]:
             merged[key] = self.values[key]
-        entries: list[Entry] = []
-        size_bytes = 0
-        for key in sorted(merged, reverse=reverse):
-            value = merged[key]
-            if value is not None:
-                if len(entries) == limit or size_bytes >= max_bytes:
-                    return Page(entries, successor(key) if reverse else key)
-                entries.append((key, value))
-                size_bytes += len(value)
-        return Page(entries, rest)
+        ordered = sorted(merged, reverse=reverse)
+        return page_of(ordered, [merged[key] for key in ordered], rest, reverse, limit, max_bytes)
 
     def has_any(self, start: bytes, end: bytes) -> bool:
         keys = self.keys_in_order()
