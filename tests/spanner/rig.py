@@ -11,7 +11,7 @@ from placemat.spanner.data.writer import Delete, Write, WriteKind
 from placemat.spanner.database import Database, Partition
 from placemat.storage.catalog import Catalog
 from placemat.storage.sqlite.folder import DataFolder
-from placemat.storage.store import pages
+from placemat.storage.store import Batch, pages
 
 REPLICAS = {"default": CONFIGS["nam3"], "europe": CONFIGS["regional-europe-west1"]}
 SCHEMA = [
@@ -57,7 +57,9 @@ class WatchedStore:
 class Rig:
     def __init__(self):
         self.clock, self.catalog = Clock(), Catalog(DataFolder(None))
-        self.default, self.europe = (WatchedStore(self.catalog.new_store(name)) for name in REPLICAS)
+        recording = Batch()
+        self.default, self.europe = (WatchedStore(self.catalog.new_store(name, "", recording)) for name in REPLICAS)
+        self.catalog.commit(recording)
         self.reopen()
         self.ddl(*SCHEMA)
 

@@ -118,7 +118,9 @@ def test_a_missing_damaged_or_newer_store_is_refused_by_name(tmp_path):
 def test_discarded_data_is_reclaimed_and_ids_are_never_reused(tmp_path):
     stores = DataFolder(tmp_path)
     catalog = Catalog(stores)
-    kept, dropped = catalog.new_store("kept"), catalog.new_store("../Dropped store")
+    recording = Batch()
+    kept, dropped = catalog.new_store("kept", "", recording), catalog.new_store("../Dropped store", "", recording)
+    catalog.commit(recording)
     assert stores.names() == ["catalog", "dropped-store-2", "kept-1"]
     kept.commit(batch_of(other=b"", **{f"table{n}": b"" for n in range(10_000)}))
 
@@ -157,7 +159,7 @@ def test_reclaiming_goes_on_after_a_store_has_failed(tmp_path, caplog):
     disk = GatedDisk("data")
     stores = DataFolder(tmp_path, disk.name)
     catalog = Catalog(stores)
-    store = catalog.new_store("data")
+    store = catalog.new_store("data", "", Batch())
     store.commit(batch_of(dropped=b""))
 
     disk.failing = True

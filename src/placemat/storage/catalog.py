@@ -141,7 +141,7 @@ class Catalog:
                     self.store.commit(batch)
                     return new_id
 
-    def new_store(self, label: str, place: str = "", batch: Batch | None = None) -> Store:
+    def new_store(self, label: str, place: str, batch: Batch) -> Store:
         """Create the store of the cluster or partition whose full name is `place`.
 
         Its name starts with `label`, for the sake of whoever looks in the data folder. Unless `batch`, which should
@@ -151,9 +151,8 @@ class Catalog:
         name = f"{readable}-{self.new_id()}"
         pending = Batch()
         self._places.put(pending, name, place)
-        if batch is not None:
-            self._unrecorded.put(pending, self.own_name(name), name)
-            self._unrecorded.delete(batch, self.own_name(name))
+        self._unrecorded.put(pending, self.own_name(name), name)
+        self._unrecorded.delete(batch, self.own_name(name))
         self.store.commit(pending)
         return self.stores.create(name, place)
 

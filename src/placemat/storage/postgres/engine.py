@@ -60,7 +60,6 @@ class Engine:
         self.label = label
         self.buckets: list[int] = []
         self._options = {**options, "autocommit": True, "cursor_factory": AsyncRawCursor, "prepare_threshold": 0}
-        self._pool: AsyncConnectionPool | None = None
         # The pool has one more, so that the server's beat never waits for a turn.
         self._turns = asyncio.Semaphore(MAX_CONNECTIONS)
         self._running: dict[AsyncConnection, object] = {}
@@ -79,7 +78,7 @@ class Engine:
     def open(self, deployment: str, tenure: Tenure, patience_seconds: float) -> None:
         self._deployment = deployment
         self.tenure = tenure
-        self._pool = AsyncConnectionPool(
+        self._pool: AsyncConnectionPool = AsyncConnectionPool(
             kwargs={**self._options, "application_name": f"placemat {tenure.server_id}"},
             min_size=0,
             max_size=MAX_CONNECTIONS + 1,
@@ -120,9 +119,8 @@ class Engine:
                 wire.shutdown(socket.SHUT_RDWR)
 
     def close(self) -> None:
-        if self._pool is not None:
-            self._watcher.cancel()
-            fibers.wait_for(self._pool.close())
+        self._watcher.cancel()
+        fibers.wait_for(self._pool.close())
 
     def _watch(self, patience_seconds: float) -> None:
         """An engine that has frozen answers nothing and hangs up on nobody. One that is only busy takes connections."""
@@ -161,7 +159,6 @@ class Engine:
             return await self._run(statement, arguments, writes)
 
     async def _run(self, statement: str, arguments: Sequence[object], writes: bool) -> Rows:
-        assert self._pool is not None
         connection = await self._connection()
         self._running[connection] = object()
         try:
@@ -245,7 +242,6 @@ class Engine:
         return str(deployment)
 
     async def _connection(self) -> AsyncConnection:
-        assert self._pool is not None
         failed_connects = self._failed_connects
         while True:
             try:

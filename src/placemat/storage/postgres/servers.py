@@ -54,7 +54,7 @@ class Servers:
         self._tenure = tenure
         self._lease_seconds = lease_seconds
         self.beat_seconds = lease_seconds / _BEATS_PER_LEASE
-        # For each other server: its count, and when that was first seen.
+        # For each server, this one too: its count, and when that was first seen.
         self._seen: dict[int, tuple[int, float]] = {}
         self._reading = fibers.Lock()
         self._beat()

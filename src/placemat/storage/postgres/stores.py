@@ -32,11 +32,6 @@ class PostgresStores:
     def names(self) -> list[str]:
         return sorted(name for (name,) in self._main.read("SELECT name FROM placemat.stores"))
 
-    def _setting_of(self, name: str) -> str | None:
-        """The setting that says where a store is, which is empty for the main engine. None if there is no store."""
-        rows = self._main.read("SELECT setting FROM placemat.stores WHERE name = $1", name)
-        return str(rows[0][0]) if rows else None
-
     def sizes_bytes(self) -> dict[str, int]:
         return {place or "main": engine.size_bytes() for place, engine in self._engines.items()}
 
@@ -87,7 +82,11 @@ class PostgresStores:
             engine.close()
 
     def _engine_of(self, name: str) -> Engine | None:
-        setting = self._setting_of(name)
-        if setting is not None and setting not in self._engines:
+        """None if there is no such store."""
+        rows = self._main.read("SELECT setting FROM placemat.stores WHERE name = $1", name)
+        if not rows:
+            return None
+        [(setting,)] = rows
+        if setting not in self._engines:
             raise FailedPrecondition(f"Store {name} is kept apart: give a URL for {setting!r} under [stores].")
-        return None if setting is None else self._engines[setting]
+        return self._engines[setting]
