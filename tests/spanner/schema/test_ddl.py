@@ -9,7 +9,7 @@ from placemat.spanner.schema.apply import apply
 from placemat.spanner.schema.model import IndexKind, Schema
 from placemat.spanner.schema.spelling import spelling
 from placemat.sql.dialect import Dialect
-from placemat.sql.syntax.ddl import parse_ddl
+from placemat.sql.syntax.ddl.parser import parse_ddl
 from tests.scripts import find_scripts, run_script
 
 PARTITIONS = {"default": CONFIGS["nam6"], "europe": CONFIGS["eur3"], "asia": CONFIGS["regional-asia-east1"]}

@@ -20,8 +20,8 @@ from placemat.spanner.database import Database, Partition, begin_history
 from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.placements import Partitions
 from placemat.sql.dialect import Dialect
-from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.ddl import parse_ddl
+from placemat.sql.syntax.ddl import tree as ddl
+from placemat.sql.syntax.ddl.parser import parse_ddl
 from placemat.storage.catalog import Catalog
 from placemat.storage.persistence import persist
 from placemat.storage.store import Batch

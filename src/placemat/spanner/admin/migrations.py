@@ -25,8 +25,8 @@ from placemat.spanner.database import Database
 from placemat.spanner.schema.apply import apply
 from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.placements import Partitions
-from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.ddl import parse_ddl
+from placemat.sql.syntax.ddl import tree as ddl
+from placemat.sql.syntax.ddl.parser import parse_ddl
 
 # A record holds every statement, so writing one after each of many steps would take quadratic time.
 _MAX_PROGRESS_RECORDS = 20

@@ -31,7 +31,7 @@ from placemat.spanner.data.reader import Reader
 from placemat.spanner.database import Database
 from placemat.spanner.schema.apply import apply
 from placemat.spanner.schema.model import DEFAULT_PARTITION, IndexKind, Table
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.storage import keys
 
 _NEEDS_PER_TABLE: Final = 8

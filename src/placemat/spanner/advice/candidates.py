@@ -11,7 +11,7 @@ from placemat.spanner.schema.model import IndexKind, KeyPart, Schema, Table, bes
 from placemat.spanner.schema.placements import Partitions
 from placemat.spanner.schema.rules import UNKEYABLE
 from placemat.sql.dialect import Dialect
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 
 _MAX_STEM_CHARS = 100
 

@@ -21,7 +21,7 @@ from placemat.spanner.schema import (
     views,
 )
 from placemat.spanner.schema.model import Schema
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 
 _SELF_CONTAINED: dict[type, Callable[[Schema, Any], Schema]] = {

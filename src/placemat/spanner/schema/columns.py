@@ -19,7 +19,7 @@ from placemat.spanner.schema.model import (
     Table,
 )
 from placemat.sql import types
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 
 MAX_COLUMNS = 1024
 

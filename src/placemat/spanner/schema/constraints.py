@@ -9,7 +9,7 @@ from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFoun
 from placemat.spanner.schema import expressions, indexes, rules
 from placemat.spanner.schema.model import Check, Column, ForeignKey, Schema, Table, beside, short_name
 from placemat.sql import types
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 
 _MAX_STEM_CHARS = 100

@@ -8,7 +8,7 @@ from placemat.spanner.schema import rules
 from placemat.spanner.schema.expressions import FunctionNames, analysing_engine
 from placemat.spanner.schema.model import Function, Schema, differing_keys, namespace_of
 from placemat.sql import catalog
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.types import Type
 from placemat.sql.user_functions import UserFunction, UserParameter
 

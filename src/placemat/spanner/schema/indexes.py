@@ -6,7 +6,7 @@ from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFoun
 from placemat.spanner.schema import localities, rules
 from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Schema, Table, beside, namespace_of, short_name
 from placemat.sql.catalog import TableReference
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 
 MAX_INDEXES = 10_000
 MAX_INDEXES_PER_TABLE = 128

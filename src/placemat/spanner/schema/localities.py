@@ -8,7 +8,7 @@ from msgspec.structs import replace
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Column, Index, LocalityGroup, Schema, Table
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 
 MAX_GROUPS = 16
 

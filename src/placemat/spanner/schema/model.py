@@ -21,7 +21,7 @@ from msgspec import Struct, field
 from msgspec.structs import asdict
 
 from placemat.sql.dialect import Dialect
-from placemat.sql.syntax.ddl_tree import BIT_REVERSED_POSITIVE
+from placemat.sql.syntax.ddl.tree import BIT_REVERSED_POSITIVE
 from placemat.sql.types import Kind, Type
 from placemat.sql.user_functions import UserFunction
 

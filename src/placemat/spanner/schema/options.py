@@ -7,7 +7,7 @@ from placemat.spanner.schema import rules, sequences, tables
 from placemat.spanner.schema.model import Column, KeyPart, Schema, Table
 from placemat.spanner.schema.placements import Partitions, with_replica_options
 from placemat.sql import types
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 
 DEFAULT_RETENTION = "1h"
 

@@ -8,7 +8,7 @@ from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import DeletionPolicy, Interleave, Schema, Table
 from placemat.sql import types
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 
 MAX_DAYS = 3_660_000
 

@@ -17,7 +17,7 @@ from placemat.spanner.schema.bundles import proto_bundle
 from placemat.spanner.schema.model import PENDING_COMMIT_TIMESTAMP, Schema, Table
 from placemat.sql import types
 from placemat.sql.protos.bundle import Bundle, Descriptor
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 
 

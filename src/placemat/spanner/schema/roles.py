@@ -10,7 +10,7 @@ from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import PUBLIC, SYSTEM_ROLES, Grant, Namespace, Role, Schema, Table, namespace_of
 from placemat.spanner.schema.rights import Protected, memberships
 from placemat.sql.dialect import Dialect
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 
 MAX_ROLES = 100
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.schema import model
 from placemat.spanner.schema.model import Check, Column, ForeignKey, Grant, Index, KeyPart, Schema, Table, View
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 from placemat.sql.types import Kind
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import Schema, Sequence
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 from placemat.sql.types import INT64_MAX, INT64_MIN
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unimplemented
 from placemat.spanner.schema import rules
 from placemat.spanner.schema.model import ChangeStream, Column, Schema, Table, WatchedTable
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 
 MAX_STREAMS = 10
 MAX_STREAMS_PER_COLUMN = 3

@@ -7,7 +7,7 @@ from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFoun
 from placemat.spanner.schema import columns, constraints, localities, policies, rules, streams
 from placemat.spanner.schema.model import Column, Interleave, Schema, Table, beside, namespace_of
 from placemat.sql import types
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import abbreviate
 
 MAX_TABLES = 5000

@@ -8,7 +8,7 @@ from placemat.spanner.schema import indexes, rules
 from placemat.spanner.schema.expressions import FunctionNames, analysing_engine, sql_column
 from placemat.spanner.schema.model import Column, Schema, Table, View, differing_keys
 from placemat.sql import catalog
-from placemat.sql.syntax import ddl_tree as ddl
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.types import Kind
 
 MAX_VIEWS = 5000

@@ -21,7 +21,7 @@ from placemat.sql.catalog import Table, TableReference
 from placemat.sql.functions import registry
 from placemat.sql.functions.coercion import Argument, Source, supertype
 from placemat.sql.postgres import casts
-from placemat.sql.postgres.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Quantified, Renamed, Row, SetCall
+from placemat.sql.postgres.syntax.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Quantified, Renamed, Row, SetCall
 from placemat.sql.postgres.typenames import TYPES
 from placemat.sql.syntax import tree
 from placemat.sql.types import BOOL, FLOAT32, FLOAT64, INT64, PG_NUMERIC, STRING, Kind, Type, array_of, struct_of

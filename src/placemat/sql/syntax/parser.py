@@ -46,7 +46,7 @@ def parse_expression(text: str, dialect: Dialect) -> tree.Expression:
 def _new_parser(text: str, dialect: Dialect) -> "Parser":
     if dialect is not Dialect.POSTGRESQL:
         return Parser(text, dialect)
-    from placemat.sql.postgres.statements import PostgresParser  # It builds on this module.
+    from placemat.sql.postgres.syntax.statements import PostgresParser  # It builds on this module.
 
     return PostgresParser(text, dialect)
 

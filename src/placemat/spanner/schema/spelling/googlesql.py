@@ -5,7 +5,7 @@ from types import MappingProxyType
 
 from placemat.spanner.schema import localities
 from placemat.spanner.schema.model import Column, Index, KeyPart, LocalityGroup, Schema, Sequence, Table
-from placemat.spanner.schema.render import Options, Spelling, clauses
+from placemat.spanner.schema.spelling.base import Options, Spelling, clauses
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.dialect import GRAMMARS
 from placemat.sql.types import Kind

@@ -1,9 +1,9 @@
-"""Choosing the dialect in which a schema is shown."""
+"""A schema written back as DDL, in its own dialect."""
 
 from placemat.spanner.schema.model import Schema
-from placemat.spanner.schema.render import Spelling
-from placemat.spanner.schema.render_googlesql import GoogleSqlSpelling
-from placemat.spanner.schema.render_postgres import PostgresSpelling
+from placemat.spanner.schema.spelling.base import Spelling
+from placemat.spanner.schema.spelling.googlesql import GoogleSqlSpelling
+from placemat.spanner.schema.spelling.postgres import PostgresSpelling
 from placemat.sql.dialect import Dialect
 
 API_NAMES = {Dialect.SPANNER: "GOOGLE_STANDARD_SQL", Dialect.POSTGRESQL: "POSTGRESQL"}

@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from placemat.sql.postgres.expressions import PostgresExpressions
-from placemat.sql.postgres.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Renamed, Row, SetCall
+from placemat.sql.postgres.syntax.expressions import PostgresExpressions
+from placemat.sql.postgres.syntax.tree import SET_FUNCTIONS, NamedUnnest, Numbered, Renamed, Row, SetCall
 from placemat.sql.postgres.typenames import catalog_name
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.lexer import Kind

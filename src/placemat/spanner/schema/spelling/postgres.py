@@ -14,7 +14,7 @@ from placemat.spanner.schema.model import (
     Table,
     short_name,
 )
-from placemat.spanner.schema.render import Options, Spelling, clauses
+from placemat.spanner.schema.spelling.base import Options, Spelling, clauses
 from placemat.sql.dialect import Dialect
 from placemat.sql.postgres.typenames import shown
 from placemat.sql.syntax.dialect import GRAMMARS

@@ -1,10 +1,10 @@
-"""The parser of Spanner's GoogleSQL DDL. It builds on `ddl_tables`, `ddl_grants` and `ddl_functions`."""
+"""The parser of Spanner's GoogleSQL DDL. It builds on `tables`, `grants` and `functions`."""
 
 from collections.abc import Callable
 
 from placemat.sql.dialect import Dialect
-from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.ddl_functions import FunctionParser
+from placemat.sql.syntax.ddl import tree as ddl
+from placemat.sql.syntax.ddl.functions import FunctionParser
 from placemat.sql.syntax.lexer import Kind
 
 _UNBUILT_OBJECTS = ("MODEL", "PROPERTY GRAPH", "QUEUE", "SEARCH INDEX", "VECTOR INDEX")
@@ -31,7 +31,7 @@ _DROPS: dict[str, Callable[[str, bool], ddl.Statement]] = {
 def parse_ddl(text: str, dialect: Dialect = Dialect.SPANNER) -> ddl.Statement:
     parser_class = DdlParser
     if dialect is Dialect.POSTGRESQL:
-        from placemat.sql.postgres.ddl import PostgresDdlParser  # It builds on this module.
+        from placemat.sql.postgres.syntax.ddl import PostgresDdlParser  # It builds on this module.
 
         parser_class = PostgresDdlParser
     parser = parser_class(text, dialect)

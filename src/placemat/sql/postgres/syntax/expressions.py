@@ -1,6 +1,6 @@
 """PostgreSQL's operators, operands and type names. Its special forms, such as `position(a IN b)`, become calls."""
 
-from placemat.sql.postgres.tree import Quantified, Row
+from placemat.sql.postgres.syntax.tree import Quantified, Row
 from placemat.sql.postgres.typenames import TYPES, UNBUILT_TYPES
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.dialect import Precedence

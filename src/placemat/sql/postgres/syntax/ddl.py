@@ -7,12 +7,12 @@ from msgspec.structs import replace
 from placemat.runtime.errors import OutOfRange
 from placemat.sql import types
 from placemat.sql.postgres import intervals
-from placemat.sql.postgres.queries import PostgresQueries
+from placemat.sql.postgres.syntax.queries import PostgresQueries
 from placemat.sql.postgres.typenames import TYPES
-from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax import tree
-from placemat.sql.syntax.ddl import DdlParser
-from placemat.sql.syntax.ddl_tables import Element
+from placemat.sql.syntax.ddl import tree as ddl
+from placemat.sql.syntax.ddl.parser import DdlParser
+from placemat.sql.syntax.ddl.tables import Element
 from placemat.sql.syntax.lexer import Kind
 from placemat.sql.values.times import DAY_NANOS
 

@@ -1,7 +1,7 @@
 """GRANT and REVOKE."""
 
-from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.ddl_tables import TableParser
+from placemat.sql.syntax.ddl import tree as ddl
+from placemat.sql.syntax.ddl.tables import TableParser
 
 _KINDS = ("TABLE FUNCTION", "TABLE", "VIEW", "CHANGE STREAM", "SEQUENCE", "SCHEMA")
 _KINDS_IN_SCHEMAS = ("TABLE", "VIEW", "CHANGE STREAM", "SEQUENCE")

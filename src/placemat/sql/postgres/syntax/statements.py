@@ -1,6 +1,6 @@
 """Where PostgreSQL's DML is written otherwise than GoogleSQL's."""
 
-from placemat.sql.postgres.queries import PostgresQueries
+from placemat.sql.postgres.syntax.queries import PostgresQueries
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import Parser
 

@@ -1,7 +1,7 @@
 """CREATE FUNCTION. Its types and expressions stay text, as a view's query does."""
 
-from placemat.sql.syntax import ddl_tree as ddl
-from placemat.sql.syntax.ddl_grants import GrantParser
+from placemat.sql.syntax.ddl import tree as ddl
+from placemat.sql.syntax.ddl.grants import GrantParser
 from placemat.sql.syntax.lexer import Kind
 
 _NO_EFFECT = ("NOT DETERMINISTIC", "DETERMINISTIC", "LANGUAGE SQL", "SQL SECURITY INVOKER")

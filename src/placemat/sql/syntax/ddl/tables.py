@@ -8,8 +8,8 @@ from collections.abc import Mapping, Sequence
 from msgspec.structs import replace
 
 from placemat.sql import types
-from placemat.sql.syntax import ddl_tree as ddl
 from placemat.sql.syntax.base import TokenParser
+from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import Kind
 
 _LITERALS = {"TRUE": True, "FALSE": False, "NULL": None}
