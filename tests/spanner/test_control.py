@@ -8,7 +8,7 @@ from google.cloud import spanner_dbapi
 
 import placemat
 from placemat.runtime import fibers
-from placemat.spanner.audit import audit
+from placemat.spanner.control.audit import audit
 from placemat.spanner.data import journey, versions
 from placemat.storage.store import Batch
 from tests.harness import on_fiber

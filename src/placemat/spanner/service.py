@@ -1,20 +1,31 @@
-"""Wires the product together, and registers its services."""
+"""Wires the Spanner product together, and registers its services."""
 
 from placemat.rpc.host import Host
+from placemat.spanner.admin.registry import Registry
 from placemat.spanner.advice.traffic import Traffic
-from placemat.spanner.api.admin import add_admin_services
+from placemat.spanner.api.admin.backups import BackupAdmin
+from placemat.spanner.api.admin.configs import ConfigAdmin
+from placemat.spanner.api.admin.databases import DatabaseAdmin
+from placemat.spanner.api.admin.instances import InstanceAdmin
 from placemat.spanner.api.data import add_data_service
+from placemat.spanner.api.permissions import protect_spanner
 from placemat.spanner.api.scope import Services
-from placemat.spanner.control import add_controls
+from placemat.spanner.control.handlers import add_controls
 from placemat.spanner.faults import Faults
+
+_INSTANCE_ADMIN = "google.spanner.admin.instance.v1.InstanceAdmin"
+_DATABASE_ADMIN = "google.spanner.admin.database.v1.DatabaseAdmin"
 
 
 def add_spanner(host: Host) -> None:
-    registry = add_admin_services(host)
-    faults = Faults(host.real_latency)
-    traffic = Traffic()
+    registry, faults, traffic = Registry(host), Faults(host.real_latency), Traffic()
+    host.router.add(_INSTANCE_ADMIN, ConfigAdmin(registry, host.operations))
+    host.router.add(_INSTANCE_ADMIN, InstanceAdmin(registry, host.operations))
+    host.router.add(_DATABASE_ADMIN, DatabaseAdmin(registry, host.operations))
+    host.router.add(_DATABASE_ADMIN, BackupAdmin(registry, host.operations))
+    protect_spanner(host, registry)
+
     shuffle_seed = host.random.getrandbits(64) if host.strict else None
-    add_data_service(
-        host.router, Services(registry.databases.open, faults, traffic, shuffle_seed, host.adopts_sessions)
-    )
+    services = Services(registry.databases.open, faults, traffic, shuffle_seed, host.adopts_sessions)
+    add_data_service(host.router, services)
     add_controls(host.control, registry, faults, traffic)

@@ -5,7 +5,7 @@ from google.api_core import exceptions
 
 import placemat
 from placemat.runtime.errors import Unavailable
-from placemat.spanner.api.instance_admin import InstanceAdmin
+from placemat.spanner.api.admin.instances import InstanceAdmin
 from placemat.spanner.database import Database
 from tests.harness import ServerProcess
 from tests.spanner.admin.clients import Admin

@@ -1,1 +1,1 @@
-"""Spanner's gRPC services. They translate protobuf to the product's own types, and hold no logic."""
+"""Spanner's gRPC services. They check requests, and translate between protobuf and the product's own types."""

@@ -1,4 +1,4 @@
-"""`google.spanner.admin.instance.v1.InstanceAdmin`."""
+"""The calls of `InstanceAdmin` that concern instances and their partitions."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
@@ -10,24 +10,23 @@ from placemat.rpc.call import Call
 from placemat.rpc.filters import parse_filter
 from placemat.rpc.messages import Message, protobuf, refuse_unbuilt, timestamp
 from placemat.rpc.operations import Operations, page_of_operations
-from placemat.rpc.router import Router
 from placemat.runtime.errors import InvalidArgument, Unimplemented
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
 from placemat.spanner.admin.instances import UNITS_PER_NODE, Allocation, InstanceRecord, PartitionRecord
 from placemat.spanner.admin.registry import Registry
-from placemat.spanner.api.config_admin import ConfigAdmin, admin, new_name
+from placemat.spanner.api.admin.configs import admin, new_name
 
 _ALLOCATION_FIELDS = ("config", "display_name", "node_count", "processing_units")
 _INSTANCE_FIELDS = (*_ALLOCATION_FIELDS, "labels", "edition")
 _UNBUILT_FIELDS = ("autoscaling_config", "default_backup_schedule_type", "free_instance_metadata", "instance_type")
 
 
-class InstanceAdmin(ConfigAdmin):
-    def __init__(self, router: Router, registry: Registry, operations: Operations) -> None:
-        super().__init__(registry, operations)
+class InstanceAdmin:
+    def __init__(self, registry: Registry, operations: Operations) -> None:
+        self._registry = registry
         self._instances = registry.instances
-        router.add("google.spanner.admin.instance.v1.InstanceAdmin", self)
+        self._operations = operations
 
     def create_instance(self, request: Message, call: Call) -> Message:
         given = request.instance

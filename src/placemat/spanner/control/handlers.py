@@ -1,4 +1,4 @@
-"""Spanner's part in the control service."""
+"""Registers a handler for each control request."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -27,11 +27,11 @@ from placemat.runtime.errors import FailedPrecondition, NotFound
 from placemat.spanner.admin.registry import Registry
 from placemat.spanner.advice.guard import Guard
 from placemat.spanner.advice.traffic import Traffic
-from placemat.spanner.audit import audit
+from placemat.spanner.control.audit import audit
+from placemat.spanner.control.residency import report_residency
+from placemat.spanner.control.whereabouts import add_whereabouts
 from placemat.spanner.database import Database
 from placemat.spanner.faults import Faults, FirstAttempts
-from placemat.spanner.residency import report_residency
-from placemat.spanner.whereabouts import add_whereabouts
 from placemat.sql.dialect import Dialect
 
 T = TypeVar("T")

@@ -9,7 +9,6 @@ from placemat.rpc.call import Call
 from placemat.rpc.listing import Listing
 from placemat.rpc.messages import Message, micros_of, protobuf, refuse_unbuilt, timestamp
 from placemat.rpc.operations import Operations, page_of_operations
-from placemat.rpc.router import Router
 from placemat.runtime.errors import InvalidArgument, Unimplemented
 from placemat.spanner.admin import names
 from placemat.spanner.admin.descriptions import admin, describe_backup
@@ -31,13 +30,12 @@ _SCHEDULE_PATHS = ("spec", "spec.cron_spec", "spec.cron_spec.text", "retention_d
 
 
 class BackupAdmin:
-    def __init__(self, router: Router, registry: Registry, operations: Operations) -> None:
+    def __init__(self, registry: Registry, operations: Operations) -> None:
         self._registry = registry
         self._changes = registry.changes
         self._backups = registry.backups
         self._schedules = registry.schedules
         self._operations = operations
-        router.add("google.spanner.admin.database.v1.DatabaseAdmin", self)
 
     def create_backup(self, request: Message, call: Call) -> Message:
         name, given = _new_backup_name(request), request.backup

@@ -1,4 +1,4 @@
-"""The methods of `google.spanner.admin.instance.v1.InstanceAdmin` that concern instance configs."""
+"""The calls of `InstanceAdmin` that concern instance configs."""
 
 from collections import Counter
 from collections.abc import Iterable
@@ -46,7 +46,7 @@ class ConfigAdmin:
             raise InvalidArgument(f"base_config must name one of Google's configs in {parent}, not {base.name}.")
         wanted = Config(name, base.base, given.display_name, _added_regions(given.replicas, base), dict(given.labels))
         with self._registry.changes.begin(request.validate_only) as change:
-            return self._config_done(change, admin.CreateInstanceConfigMetadata(), self._configs.create(change, wanted))
+            return self._done(change, admin.CreateInstanceConfigMetadata(), self._configs.create(change, wanted))
 
     def update_instance_config(self, request: Message, call: Call) -> Message:
         given, paths = request.instance_config, request.update_mask.paths
@@ -55,7 +55,7 @@ class ConfigAdmin:
         fields = {path: dict(given.labels) if path == "labels" else given.display_name for path in paths}
         with self._registry.changes.begin(request.validate_only) as change:
             config = self._configs.update(change, given.name, given.etag, fields)
-            return self._config_done(change, admin.UpdateInstanceConfigMetadata(), config)
+            return self._done(change, admin.UpdateInstanceConfigMetadata(), config)
 
     def delete_instance_config(self, request: Message, call: Call) -> Message:
         self._registry.delete_config(request.name, request.etag, request.validate_only)
@@ -67,7 +67,7 @@ class ConfigAdmin:
             **page_of_operations(request, partial(self._operations.under, prefix))
         )
 
-    def _config_done(self, change: Change, metadata: Message, record: Config) -> Message:
+    def _done(self, change: Change, metadata: Message, record: Config) -> Message:
         config, now = _config(record), timestamp(record.update_micros)
         metadata.instance_config.CopyFrom(config)
         metadata.progress.CopyFrom(admin.OperationProgress(progress_percent=100, start_time=now, end_time=now))

@@ -1,4 +1,4 @@
-"""`google.spanner.admin.database.v1.DatabaseAdmin`."""
+"""The calls of `DatabaseAdmin` that concern databases and their schemas."""
 
 import heapq
 from collections.abc import Iterator
@@ -8,7 +8,6 @@ from placemat.rpc import paging
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, protobuf, refuse_unbuilt
 from placemat.rpc.operations import Operations, page_of_operations
-from placemat.rpc.router import Router
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
@@ -22,11 +21,10 @@ from placemat.sql.dialect import Dialect
 
 
 class DatabaseAdmin:
-    def __init__(self, router: Router, registry: Registry, operations: Operations) -> None:
+    def __init__(self, registry: Registry, operations: Operations) -> None:
         self._registry = registry
         self._databases = registry.databases
         self._operations = operations
-        router.add("google.spanner.admin.database.v1.DatabaseAdmin", self)
 
     def create_database(self, request: Message, call: Call) -> Message:
         refuse_unbuilt(request.encryption_config, "kms_key_name", "kms_key_names")

@@ -1,0 +1,1 @@
+"""What Spanner answers on the control service: faults, checks, advice, and where data is."""
