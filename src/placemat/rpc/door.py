@@ -18,7 +18,7 @@ from placemat.rpc.limits import Limits
 from placemat.rpc.tls import Tls
 from placemat.rpc.tokens import SERVER, Tokens
 from placemat.runtime import fibers
-from placemat.runtime.errors import PermissionDenied, ResourceExhausted
+from placemat.runtime.errors import PermissionDenied, ResourceExhausted, StatusError, Unauthenticated
 
 T = TypeVar("T")
 
@@ -67,6 +67,15 @@ class Door:
                 return identity.principal
         claimed = call.header(PRINCIPAL_HEADER)
         return None if claimed is None else claimed.decode("latin-1")
+
+    def withdrawal(self, call: Call) -> StatusError | None:
+        """Return the error that ends a running gRPC call, if its token no longer stands for the same principal."""
+        try:
+            if self.principal_of(call, call.header(b":path") or b"") == call.principal:
+                return None
+        except (PermissionDenied, Unauthenticated):
+            pass
+        return Unauthenticated("The call's token has been withdrawn or changed.")
 
     def begin_call(self) -> None:
         """Add to `calls`."""
