@@ -34,16 +34,16 @@ def on_fiber(test):
 class ServerProcess:
     """`placemat serve` on free ports, with its data and ready file in `folder`. Leaving the block kills it."""
 
-    def __init__(self, folder, *options, executable=None, cwd=None):
+    def __init__(self, folder, *options, executable=None, **popen_options):
         program = [executable] if executable else [sys.executable, "-m", "placemat"]
         ready_file = folder / "ready.json"
         folder.mkdir(exist_ok=True)
         home = [] if "--store" in options else ["--data", folder / "data"]
         command = ["serve", *home, "--port", "0", "--ready-file", ready_file, *options]
-        self.process = subprocess.Popen([*program, *command], cwd=cwd, stdout=subprocess.PIPE, text=True)
+        self.process = subprocess.Popen([*program, *command], stdout=subprocess.PIPE, text=True, **popen_options)
         assert "ready" in self.process.stdout.readline()
         ready = json.loads(ready_file.read_text())
-        self.address, self.regions = ready["grpc"], ready["regions"]
+        self.address, self.http, self.regions = ready["grpc"], ready["http"], ready["regions"]
 
     def kill(self):
         self.process.kill()

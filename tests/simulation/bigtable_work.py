@@ -15,7 +15,7 @@ VIEWS = {
     "by_tag": "SELECT plain['tag'] AS tag, _key, plain['left'] AS amount FROM items ORDER BY tag, _key",
     "per_tag": "SELECT plain['tag'] AS tag, COUNT(*) AS n, MAX(plain['left']) AS most FROM items GROUP BY tag",
 }
-_SUM = {"value_type": {"aggregate_type": {"input_type": {"int64_type": {}}, "sum": {}}}}
+SUM_FAMILY = {"value_type": {"aggregate_type": {"input_type": {"int64_type": {}}, "sum": {}}}}
 
 
 def set_up(caller, clusters):
@@ -26,16 +26,16 @@ def set_up(caller, clusters):
         parent=PROJECT,
         instance_id="stockroom",
         instance={"display_name": "Stock"},
-        clusters={name: _cluster(name) for name in clusters},
+        clusters={name: describe_cluster(name) for name in clusters},
     )
     for name in clusters:
         profile = {"single_cluster_routing": {"cluster_id": name, "allow_transactional_writes": True}}
         fields = {"app_profile_id": name, "app_profile": profile, "ignore_warnings": True}
         caller.call(BIGTABLE_INSTANCE_ADMIN, "CreateAppProfile", parent=INSTANCE, **fields)
-    families = {"plain": {"gc_rule": {"max_num_versions": 1}}, "sum": _SUM}
+    families = {"plain": {"gc_rule": {"max_num_versions": 1}}, "sum": SUM_FAMILY}
     caller.call(TABLE_ADMIN, "CreateTable", parent=INSTANCE, table_id="items", table={"column_families": families})
     for name in VIEWS:
-        _create_view(caller, name, VIEWS[name])
+        create_view(caller, f"{INSTANCE}/materializedViews/{name}", VIEWS[name])
 
 
 def rows_of(caller, cluster, prefix=b"", table=TABLE):
@@ -56,6 +56,11 @@ def rows_of(caller, cluster, prefix=b"", table=TABLE):
 def set_cells(**values):
     cell = {"family_name": "plain", "timestamp_micros": 1000}
     return [{"set_cell": {**cell, "column_qualifier": name.encode(), "value": value}} for name, value in values.items()]
+
+
+def add_one():
+    cell = {"family_name": "sum", "column_qualifier": {"raw_value": b"q"}, "input": {"int_value": 1}}
+    return {"add_to_cell": {**cell, "timestamp": {"raw_timestamp_micros": 0}}}
 
 
 def on_row(caller, method, cluster, key, table=TABLE, **fields):
@@ -91,9 +96,7 @@ class Counters(_Workload):
             assert value not in self.given, "An increment was lost."
             self.given.add(value)
         else:
-            cell = {"family_name": "sum", "column_qualifier": {"raw_value": b"q"}, "input": {"int_value": 1}}
-            add = {"add_to_cell": {**cell, "timestamp": {"raw_timestamp_micros": 0}}}
-            on_row(caller, "MutateRow", random.choice(self.clusters), b"count", mutations=[add])
+            on_row(caller, "MutateRow", random.choice(self.clusters), b"count", mutations=[add_one()])
         self.acknowledged[kind] += 1
 
     def verify(self, caller):
@@ -196,7 +199,7 @@ class Upheavals(_Workload):
 
     def _view(self, caller, creates):
         if creates:
-            _create_view(caller, "late", VIEWS["by_tag"])
+            create_view(caller, f"{INSTANCE}/materializedViews/late", VIEWS["by_tag"])
         else:
             caller.call(BIGTABLE_INSTANCE_ADMIN, "DeleteMaterializedView", name=f"{INSTANCE}/materializedViews/late")
 
@@ -219,7 +222,11 @@ class Upheavals(_Workload):
         name = "stock-north"
         if creates:
             caller.call(
-                BIGTABLE_INSTANCE_ADMIN, "CreateCluster", parent=INSTANCE, cluster_id=name, cluster=_cluster(name)
+                BIGTABLE_INSTANCE_ADMIN,
+                "CreateCluster",
+                parent=INSTANCE,
+                cluster_id=name,
+                cluster=describe_cluster(name),
             )
         else:
             caller.call(BIGTABLE_INSTANCE_ADMIN, "DeleteCluster", name=f"{INSTANCE}/clusters/{name}")
@@ -264,10 +271,11 @@ class Replicas(_Workload):
 WORKLOADS = [Counters, Claims, WideRows, Drops, Upheavals, Copies, Replicas]
 
 
-def _cluster(name):
+def describe_cluster(name):
     return {"location": f"{PROJECT}/locations/{REGIONS[name]}-b", "serve_nodes": 1}
 
 
-def _create_view(caller, name, query):
-    fields = {"materialized_view_id": name, "materialized_view": {"query": query}}
-    caller.call(BIGTABLE_INSTANCE_ADMIN, "CreateMaterializedView", parent=INSTANCE, **fields)
+def create_view(caller, name, query):
+    instance, view_id = name.split("/materializedViews/")
+    fields = {"materialized_view_id": view_id, "materialized_view": {"query": query}}
+    caller.call(BIGTABLE_INSTANCE_ADMIN, "CreateMaterializedView", parent=instance, **fields)

@@ -25,8 +25,7 @@ ACCOUNTS = range(4)
 
 def set_up(caller):
     """Return the name of a session."""
-    instance = {"config": f"{PROJECT}/instanceConfigs/nam3", "display_name": "Bank", "node_count": 1}
-    caller.complete(SPANNER_INSTANCE_ADMIN, "CreateInstance", parent=PROJECT, instance_id="bank", instance=instance)
+    create_instance(caller, "bank")
     for name, config in PARTITIONS.items():
         partition = {"config": f"{PROJECT}/instanceConfigs/{config}", "display_name": name, "node_count": 1}
         fields = {"instance_partition_id": name, "instance_partition": partition}
@@ -36,6 +35,11 @@ def set_up(caller):
     session = caller.call(SPANNER, "CreateSession", database=DATABASE, session={"multiplexed": True}).name
     commit(caller, session, write("insert", "Account", "id cents home", *[(n, 0, HOMES[n % 3]) for n in ACCOUNTS]))
     return session
+
+
+def create_instance(caller, name):
+    instance = {"config": f"{PROJECT}/instanceConfigs/nam3", "display_name": "Bank", "node_count": 1}
+    caller.complete(SPANNER_INSTANCE_ADMIN, "CreateInstance", parent=PROJECT, instance_id=name, instance=instance)
 
 
 def write(kind, table, columns, *rows):

@@ -18,7 +18,7 @@ from placemat.rpc.control_requests import ClockMoved, Settle
 from placemat.runtime import fibers
 from placemat.storage import keys
 from tests.simulation import bigtable_work, spanner_work
-from tests.simulation.bigtable_work import TABLE, on_row, set_cells
+from tests.simulation.bigtable_work import TABLE, add_one, on_row, set_cells
 from tests.simulation.spanner_work import DATABASE, commit, write
 from tests.simulation.stores import SimulatedDisk
 from tests.simulation.virtual import VirtualClock, VirtualLoop
@@ -45,9 +45,7 @@ def aged_cells(caller, session):
 
 
 def idempotency_tokens(caller, session):
-    cell = {"family_name": "sum", "column_qualifier": {"raw_value": b"q"}, "timestamp": {"raw_timestamp_micros": 0}}
-    add = {"add_to_cell": {**cell, "input": {"int_value": 1}}}
-    on_row(caller, "MutateRow", CLUSTER, b"sum", mutations=[add], idempotency={"token": b"eight bytes or more"})
+    on_row(caller, "MutateRow", CLUSTER, b"sum", mutations=[add_one()], idempotency={"token": b"eight bytes or more"})
     on_row(caller, "MutateRow", CLUSTER, b"sum", mutations=[{"delete_from_row": {}}])
 
 
