@@ -8,7 +8,7 @@ from google.api_core import exceptions
 from google.cloud.bigtable.data import SetCell
 
 import placemat
-from placemat.bigtable.clusters import Clusters
+from placemat.bigtable.admin.clusters import Clusters
 from placemat.runtime import fibers
 from tests.bigtable.clients import INSTANCE, INSTANCE_ID, PROJECT, Clients, cluster_in, contents
 

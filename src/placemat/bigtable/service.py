@@ -4,6 +4,9 @@ from collections.abc import Callable
 
 from placemat.bigtable.access.authorized_views import AuthorizedViews
 from placemat.bigtable.access.permissions import protect_bigtable
+from placemat.bigtable.admin.backups import Backups
+from placemat.bigtable.admin.clusters import Clusters
+from placemat.bigtable.admin.restores import Restores
 from placemat.bigtable.api.app_profiles import AppProfileApi
 from placemat.bigtable.api.authorized_view_admin import AuthorizedViewAdminApi
 from placemat.bigtable.api.backup_admin import BackupApi
@@ -12,8 +15,6 @@ from placemat.bigtable.api.data import UNPARSED_METHODS, DataApi
 from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.api.instance_admin import InstanceAdminApi
 from placemat.bigtable.api.table_admin import TableAdminApi
-from placemat.bigtable.backups import Backups
-from placemat.bigtable.clusters import Clusters
 from placemat.bigtable.faults import Faults
 from placemat.bigtable.instances import Instances
 from placemat.bigtable.sharing.home import Lender
@@ -34,6 +35,7 @@ def add_bigtable(host: Host) -> None:
     tables = Tables(host.catalog, instances, host.clock)
     authorized_views = AuthorizedViews(host, tables)
     backups = Backups(host, instances, tables)
+    restores = Restores(host, instances, tables, backups)
     tables.dependents.append(host.iam.forget)
     clusters = Clusters(host, instances, tables)
     faults = Faults(host, instances, tables)
@@ -46,7 +48,7 @@ def add_bigtable(host: Host) -> None:
     data = DataApi(instances, tables, authorized_views, view_reads, FilterCompiler(host.random), faults)
     host.router.add(_DATA, data, unparsed=UNPARSED_METHODS)
     host.router.add(_DATA, ChangeStreamApi(tables))
-    host.router.add(_TABLE_ADMIN, BackupApi(backups))
+    host.router.add(_TABLE_ADMIN, BackupApi(backups, restores))
     host.router.add(_TABLE_ADMIN, TableAdminApi(host, tables))
     host.router.add(_TABLE_ADMIN, AuthorizedViewAdminApi(host, tables, authorized_views))
     host.router.add(_INSTANCE_ADMIN, InstanceAdminApi(host, instances, tables, clusters))

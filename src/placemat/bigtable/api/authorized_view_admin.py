@@ -1,7 +1,8 @@
 """The authorized view calls of the `google.bigtable.admin.v2.BigtableTableAdmin` service."""
 
 from placemat.bigtable import names
-from placemat.bigtable.access.authorized_views import COLLECTION, AuthorizedViews, admin
+from placemat.bigtable.access.authorized_views import COLLECTION, AuthorizedViews
+from placemat.bigtable.admin.descriptions import admin
 from placemat.bigtable.api.instance_admin import merge
 from placemat.bigtable.tables import Tables
 from placemat.rpc import paging

@@ -1,14 +1,14 @@
 """The backup calls of the `google.bigtable.admin.v2.BigtableTableAdmin` service."""
 
 from placemat.bigtable import names
-from placemat.bigtable.backups import Backups, cluster_of_backup
+from placemat.bigtable.admin.backups import Backups, cluster_of_backup
+from placemat.bigtable.admin.descriptions import admin
+from placemat.bigtable.admin.restores import Restores
 from placemat.bigtable.schema import DAY_MICROS, HOUR_MICROS
 from placemat.rpc.call import Call
 from placemat.rpc.listing import Listing
-from placemat.rpc.messages import Message, Package, micros_of, protobuf, timestamp
+from placemat.rpc.messages import Message, micros_of, protobuf, timestamp
 from placemat.runtime.errors import InvalidArgument, Unimplemented
-
-admin = Package("google.bigtable.admin.v2")
 
 _LISTED_FIELDS = ("name", "source_table", "state", "start_time", "end_time", "expire_time", "size_bytes")
 _OUTPUT_ONLY_TABLE_FIELDS = ("name", "cluster_states", "restore_info", "effective_automated_backup_policy")
@@ -18,8 +18,9 @@ _YEAR_10000_SECONDS = 253_402_300_800
 
 
 class BackupApi:
-    def __init__(self, backups: Backups) -> None:
+    def __init__(self, backups: Backups, restores: Restores) -> None:
         self._backups = backups
+        self._restores = restores
 
     def create_backup(self, request: Message, call: Call) -> Message:
         given = request.backup
@@ -76,7 +77,7 @@ class BackupApi:
             if path not in ("deletion_protection", *_OUTPUT_ONLY_TABLE_FIELDS):
                 raise InvalidArgument(f"update_mask names {path!r}, which cannot be set on a restored table.")
         is_protected = "deletion_protection" in paths and request.table.deletion_protection
-        return self._backups.restore(request.backup, request.parent, request.table_id, is_protected)
+        return self._restores.begin(request.backup, request.parent, request.table_id, is_protected)
 
     def _new_backup(self, request: Message, expire_time: Message) -> Message:
         names.split_name(request.parent, "clusters")

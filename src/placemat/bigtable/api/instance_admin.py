@@ -6,7 +6,8 @@ from collections.abc import Iterable
 from msgspec.structs import replace
 
 from placemat.bigtable import names
-from placemat.bigtable.clusters import Clusters, admin, describe_cluster
+from placemat.bigtable.admin.clusters import Clusters
+from placemat.bigtable.admin.descriptions import admin, describe_cluster
 from placemat.bigtable.instances import Instance, Instances
 from placemat.bigtable.load import node_step
 from placemat.bigtable.schema import Cluster, InstanceRecord

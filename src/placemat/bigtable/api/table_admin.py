@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from placemat.bigtable.clusters import delete_table
-from placemat.bigtable.descriptions import describe_schema
+from placemat.bigtable.admin.clusters import delete_table
+from placemat.bigtable.admin.descriptions import admin, describe_schema
 from placemat.bigtable.replication.replicas import Point
 from placemat.bigtable.rows import layout
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP
@@ -18,11 +18,9 @@ from placemat.bigtable.writes.mutations import check_row_key
 from placemat.rpc import paging
 from placemat.rpc.call import Call
 from placemat.rpc.host import Host
-from placemat.rpc.messages import Message, Package, micros_of, protobuf, refuse_unbuilt, timestamp
+from placemat.rpc.messages import Message, micros_of, protobuf, refuse_unbuilt, timestamp
 from placemat.runtime.errors import InvalidArgument, Unimplemented
 from placemat.storage.store import Batch
-
-admin = Package("google.bigtable.admin.v2")
 
 _MAX_GC_RULE_BYTES = 500
 _AGGREGATES: dict[str, Any] = {"sum": "sum", "min": "min", "max": "max", "hllpp_unique_count": "hll"}

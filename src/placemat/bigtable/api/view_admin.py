@@ -4,17 +4,16 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
+from placemat.bigtable.admin.descriptions import admin
 from placemat.bigtable.views.records import Creation, ViewRecord, view_name
 from placemat.bigtable.views.registry import Views
 from placemat.rpc import paging
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, Package, protobuf, timestamp
+from placemat.rpc.messages import Message, protobuf, timestamp
 from placemat.rpc.operations import Operations
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.storage.store import Batch
-
-admin = Package("google.bigtable.admin.v2")
 
 _UPDATABLE = {"query", "deletion_protection"}
 

@@ -1,9 +1,20 @@
-"""A table's schema as the admin service shows it."""
+"""Clusters and tables as the admin API's messages, which jobs need too for their operations."""
 
-from placemat.bigtable.schema import TableSchema
+from placemat.bigtable.schema import Cluster, TableSchema
 from placemat.rpc.messages import Message, Package
 
 admin = Package("google.bigtable.admin.v2")
+
+
+def describe_cluster(instance_name: str, cluster: Cluster) -> Message:
+    message = admin.Cluster.FromString(cluster.description)
+    if not cluster.description:  # It sprang up with its instance.
+        message.location = f"{instance_name.rpartition('/instances/')[0]}/locations/{cluster.region}-b"
+        message.serve_nodes = 1
+        message.default_storage_type = admin.StorageType.SSD
+    message.name = f"{instance_name}/clusters/{cluster.id}"
+    message.state = admin.Cluster.CREATING if cluster.creation else admin.Cluster.READY
+    return message
 
 
 def describe_schema(name: str, schema: TableSchema) -> Message:

@@ -12,18 +12,17 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from placemat.bigtable.admin.descriptions import admin, describe_cluster
 from placemat.bigtable.instances import Instance, Instances
 from placemat.bigtable.schema import Cluster
 from placemat.bigtable.tables import Table, Tables
 from placemat.bigtable.views.records import logical_view_name
 from placemat.rpc.host import Host
-from placemat.rpc.messages import Message, Package, timestamp
+from placemat.rpc.messages import Message, timestamp
 from placemat.runtime import fibers
 from placemat.runtime.errors import Cancelled, FailedPrecondition, NotFound, StatusError
 from placemat.storage.persistence import persist
 from placemat.storage.store import Batch
-
-admin = Package("google.bigtable.admin.v2")
 
 _RETRY_SECONDS = 1.0
 
@@ -231,17 +230,6 @@ class Clusters:
             metadata = admin.CreateClusterMetadata.FromString(operation.metadata.value)
             metadata.finish_time.CopyFrom(timestamp(self._host.clock.now_micros()))
             self._host.operations.record(batch, cluster.creation, metadata, outcome)
-
-
-def describe_cluster(instance_name: str, cluster: Cluster) -> Message:
-    message = admin.Cluster.FromString(cluster.description)
-    if not cluster.description:  # It sprang up with its instance.
-        message.location = f"{instance_name.rpartition('/instances/')[0]}/locations/{cluster.region}-b"
-        message.serve_nodes = 1
-        message.default_storage_type = admin.StorageType.SSD
-    message.name = f"{instance_name}/clusters/{cluster.id}"
-    message.state = admin.Cluster.CREATING if cluster.creation else admin.Cluster.READY
-    return message
 
 
 def delete_table(host: Host, tables: Tables, name: str) -> None:
