@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
+from placemat.runtime.errors import PermissionDenied
 from placemat.spanner.data import spans
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.data.spans import Span
@@ -54,13 +55,16 @@ def check_mutation(rights: Rights, mutation: Mutation) -> None:
 
 
 def check_read(rights: Rights, keyspace: Keyspace, column_ids: list[int], wanted: list[Span]) -> None:
-    """A key set tests the columns that it gives values for, as a WHERE clause would."""
+    """A key set tests the columns that it gives values for, as a WHERE clause would. So does a null-filtered index."""
     parts = 0
     for span in wanted:
         whole = spans.under(keyspace, span.prefix)
         is_prefix = (span.start, span.end) == (whole.start, whole.end)
         parts = max(parts, len(span.prefix) if is_prefix else len(keyspace.key))
-    rights.check("SELECT", keyspace.table, [*column_ids, *(part.column_id for part in keyspace.key[:parts])])
+    tested = [part.column_id for part in keyspace.key[:parts]]
+    rights.check(
+        "SELECT", keyspace.table, [*column_ids, *tested, *(keyspace.index.required_ids if keyspace.index else ())]
+    )
 
 
 def check_stream(rights: Rights, stream: ChangeStream) -> None:
@@ -93,6 +97,17 @@ def check_statement(rights: Rights, schema: Schema, statement: "Statement") -> N
             _check_write(rights, WriteKind.UPDATE, table, _ids(table, statement.conflict.updated))
         if statement.returning is not None and statement.returning.reads:
             rights.check("SELECT", table, _ids(table, statement.returning.reads))
+
+
+def check_profile(rights: Rights, schema: Schema, statement: "Statement") -> None:
+    """Counts take in the rows that a view hides, and by varying a condition a role could spell those out."""
+    for use in statement.tables:
+        for name in use.views:
+            if rights.is_excused_by(schema.find_view(name)):
+                raise PermissionDenied(
+                    f"Role {rights.role_name} cannot be given the statistics of a statement that reads {name}, "
+                    "a view with its definer's rights."
+                )
 
 
 def _check_write(rights: Rights, kind: WriteKind, table: Table, column_ids: list[int]) -> None:
