@@ -7,7 +7,7 @@ COMPILED := build/venv/bin
 SOURCES := $(shell find src/placemat tools -type f ! -name '*.pyc' ! -name '*.binpb') setup.py pyproject.toml
 PIP := pip --disable-pip-version-check --quiet
 
-.PHONY: demo test test-compiled test-postgres lint format bench bench-indexes bench-engines wheel lock clean
+.PHONY: demo test test-compiled test-postgres fuzz fuzz-compiled soak lint format bench bench-quick wheel lock clean
 
 demo: $(COMPILED)/.placemat
 	$(COMPILED)/placemat demo
@@ -21,6 +21,18 @@ test-compiled: $(COMPILED)/.placemat
 test-postgres: $(COMPILED)/.placemat
 	PLACEMAT_TEST_STORE=postgres $(COMPILED)/pytest -q -n auto -m api $(TESTS)
 
+# The fuzzers are sql, framing, wire and keys.
+NAME ?= sql
+MINUTES ?= 20
+fuzz: $(SOURCE)/.placemat
+	$(SOURCE)/python -m tests.fuzz $(NAME) $(MINUTES)
+
+fuzz-compiled: $(COMPILED)/.placemat
+	$(COMPILED)/python -m tests.fuzz $(NAME) $(MINUTES)
+
+soak: $(COMPILED)/.placemat
+	$(COMPILED)/python -m tests.soak.run $(SOAK)
+
 lint: $(SOURCE)/.placemat
 	$(SOURCE)/ruff check
 	$(SOURCE)/ruff format --check
@@ -31,14 +43,13 @@ format: $(SOURCE)/.placemat
 	$(SOURCE)/ruff check --fix
 	$(SOURCE)/ruff format
 
+# Unless BENCH gives other options, a run rewrites the figures and the chart in docs/.
+BENCH ?= --publish
 bench: $(COMPILED)/.placemat
 	$(COMPILED)/python -m bench $(BENCH)
 
-bench-indexes: $(COMPILED)/.placemat
-	$(COMPILED)/python -m bench.indexes $(BENCH)
-
-bench-engines: $(COMPILED)/.placemat
-	$(COMPILED)/python -m bench.engines $(BENCH)
+bench-quick: $(COMPILED)/.placemat
+	$(COMPILED)/python -m bench --quick
 
 wheel: build/.wheel
 

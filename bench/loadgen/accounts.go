@@ -57,6 +57,7 @@ type sqlServer interface {
 }
 
 func (d dataset) id(row int) int64 {
+	row += d.firstRow
 	if d.sequential {
 		return int64(row)
 	}
@@ -71,7 +72,7 @@ func (d dataset) account(row int) []any {
 	random := scramble(scramble(uint64(row)))
 	note := string(appendHex(appendHex(nil, random), scramble(random)))
 	branch, balance := int64(random%branches), int64(random/branches%maxBalance)
-	return []any{d.id(row), email(row), branch, balance, float64(random>>44) / 8, note}
+	return []any{d.id(row), email(d.firstRow + row), branch, balance, float64(random>>44) / 8, note}
 }
 
 // planAccounts returns how many calls the job takes, and the function that makes one.
@@ -112,6 +113,12 @@ func planAccounts(server sqlServer, j job) (int, caller, error) {
 			}
 			return server.insert(ctx, branchTable, branchColumns, rows)
 		}), nil
+	case "create-bare-table":
+		return 1, writing(0, func(ctx context.Context, _ int) error { return changeSchema(ctx, schema[0]) }), nil
+	case "backfill":
+		return 1, writing(0, func(ctx context.Context, _ int) error {
+			return changeSchema(ctx, "CREATE INDEX {accounts}_by_note ON {accounts} (note)", "DROP INDEX {accounts}_by_note")
+		}), nil
 	case "delete-table":
 		return 1, writing(0, func(ctx context.Context, _ int) error {
 			return changeSchema(ctx, "DROP INDEX {accounts}_by_email", "DROP TABLE {accounts}", "DROP TABLE {branches}")
@@ -141,6 +148,9 @@ func planAccounts(server sqlServer, j job) (int, caller, error) {
 		return j.calls, querying(func(row int) []any { return []any{j.data.id(row)} }), nil
 	case "index-query":
 		return j.calls, querying(func(row int) []any { return []any{email(row)} }), nil
+	case "count":
+		sql = render(statements["scan"])
+		return j.calls, querying(func(int) []any { return nil }), nil
 	case "scan", "join", "group-by":
 		call := querying(func(int) []any { return nil })
 		return j.calls, func(ctx context.Context, index int, transcript *bytes.Buffer) (tally, error) {

@@ -76,7 +76,7 @@ func planBigtable(conn *grpc.ClientConn, j job) (int, caller, error) {
 		return j.calls, withHeaders(t.readModifyWrite, "table_name", t.name), nil
 	case "point-read":
 		return j.calls, withHeaders(t.pointRead, "table_name", t.name), nil
-	case "scan":
+	case "scan", "count":
 		return j.calls, withHeaders(t.scan, "table_name", t.name), nil
 	}
 	return 0, nil, fmt.Errorf("unknown operation %q", j.operation)

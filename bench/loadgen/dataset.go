@@ -18,13 +18,13 @@ const (
 
 // dataset computes any row from its number, so no job holds the data in memory.
 type dataset struct {
-	rows, cells, version int
-	sequential           bool
+	firstRow, rows, cells, version int
+	sequential                     bool
 }
 
 // key is "user" and 16 hex digits: the row's number, scrambled unless keys are sequential.
 func (d dataset) key(row int) []byte {
-	number := uint64(row)
+	number := uint64(d.firstRow + row)
 	if !d.sequential {
 		number = scramble(number)
 	}

@@ -10,7 +10,7 @@ import (
 	"time"
 )
 
-const callDeadline = time.Minute
+const callDeadline = 10 * time.Minute
 
 // tally counts what a call wrote or read.
 type tally struct{ rows, cells int }
@@ -25,15 +25,18 @@ type measurement struct {
 	Seconds    float64 `json:"seconds"`
 	P50Seconds float64 `json:"p50_seconds"`
 	P99Seconds float64 `json:"p99_seconds"`
+	MaxSeconds float64 `json:"max_seconds"`
 }
 
 func (m *measurement) setPercentiles(times []time.Duration) {
 	slices.Sort(times)
 	m.P50Seconds = times[len(times)/2].Seconds()
 	m.P99Seconds = times[len(times)*99/100].Seconds()
+	m.MaxSeconds = times[len(times)-1].Seconds()
 }
 
 // drive makes the calls in a closed loop: each worker starts its next call when its last one ends.
+// With a rate the loop is open: a call is timed from when it was due, so a stall counts against every call that it delays.
 // The first error ends the job. The transcript is in order of index, whatever order the calls ended in.
 func drive(calls int, j job, call caller) (measurement, error) {
 	tallies := make([]tally, calls)
@@ -58,6 +61,10 @@ func drive(calls int, j job, call caller) (measurement, error) {
 				}
 				ctx, cancel := context.WithTimeout(jobCtx, callDeadline)
 				callStart := time.Now()
+				if j.rate > 0 {
+					callStart = start.Add(time.Duration(index) * time.Second / time.Duration(j.rate))
+					time.Sleep(time.Until(callStart))
+				}
 				counted, err := call(ctx, index, transcript)
 				tallies[index], latencies[index] = counted, time.Since(callStart)
 				cancel()

@@ -30,9 +30,7 @@ func measureLag(conn *grpc.ClientConn, j job) (measurement, error) {
 	}
 
 	lags := make([]time.Duration, (j.data.rows+writesPerProbe-1)/writesPerProbe)
-	start := time.Now()
 	measured, err := drive(j.data.rows, j, func(ctx context.Context, row int, _ *bytes.Buffer) (tally, error) {
-		time.Sleep(time.Until(start.Add(time.Duration(row) * time.Second / time.Duration(j.rate))))
 		_, err := t.client.MutateRow(ctx, &pb.MutateRowRequest{
 			TableName: t.name, AppProfileId: source, RowKey: t.data.key(row), Mutations: t.mutations(row),
 		})

@@ -29,18 +29,19 @@ func parseFlags() job {
 	var j job
 	flag.StringVar(&j.api, "api", "bigtable", "bigtable, spanner or postgres")
 	flag.StringVar(&j.address, "address", "", "the server, as HOST:PORT")
-	flag.StringVar(&j.operation, "operation", "", "create-table, delete-table, point-read or scan; for Bigtable also "+
+	flag.StringVar(&j.operation, "operation", "", "create-table, delete-table, point-read, scan or count (a scan that counts the rows returned); for Bigtable also "+
 		"mutate-row, mutate-rows, set-cell, add-to-cell, check-and-mutate, read-modify-write or replication-lag; "+
-		"for the others connect, insert, point-query, index-query, join, group-by, transaction or dml")
+		"for the others connect, create-bare-table, backfill, insert, point-query, index-query, join, group-by, transaction or dml")
 	flag.StringVar(&j.table, "table", "bench", "the table's id")
 	flag.StringVar(&j.filter, "filter", "none", "what a scan keeps: none (every column), column-range or column-regex")
 	flag.StringVar(&j.transcript, "transcript", "", "a file that receives every cell read, one to a line")
 	flag.IntVar(&j.calls, "calls", 1, "how many reads, scans or changes to one column; other writes cover each row once")
 	flag.Float64Var(&j.seconds, "seconds", 0, "if not 0, no call starts after this long")
-	flag.IntVar(&j.rate, "rate", 1, "writes per second while replication lag is measured")
+	flag.IntVar(&j.rate, "rate", 0, "if not 0, calls are due at this many a second, and are timed from when they were due")
 	flag.IntVar(&j.concurrency, "concurrency", 1, "calls in flight")
 	flag.IntVar(&j.batchRows, "batch-rows", 1000, "rows in one MutateRows call or bulk commit")
 	flag.IntVar(&j.data.rows, "rows", 100_000, "rows in the data set")
+	flag.IntVar(&j.data.firstRow, "first-row", 0, "added to each row's number in its key, so that a load adds to an earlier one")
 	flag.IntVar(&j.data.cells, "cells", 10, "cells in a row")
 	flag.IntVar(&j.data.version, "version", 0, "a later version has other values and a later timestamp")
 	flag.BoolVar(&j.data.sequential, "sequential", false, "keys ascend, instead of coming in random order")
@@ -49,7 +50,7 @@ func parseFlags() job {
 }
 
 func run(j job) error {
-	if j.address == "" || min(j.calls, j.concurrency, j.batchRows, j.rate, j.data.rows, j.data.cells) < 1 {
+	if j.address == "" || min(j.calls, j.concurrency, j.batchRows, j.data.rows, j.data.cells) < 1 {
 		return fmt.Errorf("an address is required, and every count must be positive")
 	}
 	conn, err := grpc.NewClient("passthrough:///"+j.address,

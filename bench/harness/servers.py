@@ -8,24 +8,27 @@ import socket
 import subprocess
 import tempfile
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Protocol
 
 import psutil
 
-from bench import tools
-from bench.tools import BenchmarkError
+from bench.harness import programs
+from bench.harness.programs import BenchmarkError
 
 # Longer than any server here puts off its work: Placemat moves buffered rows into their table within about 0.3 s.
 IDLE_SECONDS = 0.5
+# Enough where nothing is put off: after reads, and in a peer that has no disk.
+BRIEF_IDLE_SECONDS = 0.1
 POLL_SECONDS = 0.02
-PATIENCE_SECONDS = 60.0
+START_POLL_SECONDS = 0.002
+PATIENCE_SECONDS = 120.0
 
 
-@dataclass(frozen=True)
+@dataclass
 class Server:
     address: str
     process: psutil.Process
@@ -34,6 +37,10 @@ class Server:
     """What it speaks, if not the workload's own API."""
     has_one_writer: bool = False
     """Whether concurrent transactions would only abort or corrupt each other."""
+    puts_off_writes: bool = True
+    http: str = ""
+    _cpu_seconds: float = field(default=-1.0, init=False)
+    _busy_at: float = field(default=0.0, init=False)
 
     def cpu_seconds(self) -> float:
         """User and system time of all its threads and child processes. Linux counts it in steps of 10 ms."""
@@ -41,20 +48,21 @@ class Server:
         for process in (*self.process.children(), self.process):
             with suppress(psutil.NoSuchProcess):
                 seconds += sum(process.cpu_times()[:4])
+        if seconds != self._cpu_seconds:
+            self._cpu_seconds, self._busy_at = seconds, time.monotonic()
         return seconds
+
+    def is_idle(self, has_written: bool) -> bool:
+        """Whether it has used no CPU for a while. Time counts from its last use, so waits for several overlap."""
+        self.cpu_seconds()
+        needed_seconds = IDLE_SECONDS if has_written and self.puts_off_writes else BRIEF_IDLE_SECONDS
+        return time.monotonic() - self._busy_at >= needed_seconds
 
 
 def wait_until_idle(*servers: Server, has_written: bool = True) -> None:
-    """Return once none of the servers has used CPU for `IDLE_SECONDS`, or sooner if they have no writes to finish."""
-    idle_seconds = IDLE_SECONDS if has_written else IDLE_SECONDS / 5
-    last_used: list[float] = []
-    busy_at = time.monotonic()
-    for now in _poll("a server to go idle"):
-        used = [server.cpu_seconds() for server in servers]
-        if used != last_used:
-            last_used, busy_at = used, now
-        elif now - busy_at >= idle_seconds:
-            return
+    polls = _poll("a server to go idle", POLL_SECONDS)
+    while {server.is_idle(has_written) for server in servers} != {True}:
+        next(polls)
 
 
 class Contender(Protocol):
@@ -65,46 +73,44 @@ class Contender(Protocol):
 
     def version(self) -> str: ...
 
-    def start(self, *, in_memory: bool) -> AbstractContextManager[Server]: ...
+    def start(self, *, in_memory: bool = False) -> AbstractContextManager[Server]: ...
 
 
 @dataclass(frozen=True)
 class Placemat:
     command: Sequence[str]
     name: str = "Placemat"
-    store: str | None = None
-    """A URL to keep the data at, instead of a folder."""
+    storage: Sequence[str] = ()
+    """The options that say where its data is, if not in a new folder."""
+    environment: Mapping[str, str] = field(default_factory=dict)
 
     def version(self) -> str:
-        return tools.output_of(*self.command, "--version")
+        return programs.output_of(*self.command, "--version")
 
     @contextmanager
-    def start(self, *, in_memory: bool) -> Iterator[Server]:
-        # Beside the checkout, because the system's temporary folder is often in memory, where a sync is free.
-        with tempfile.TemporaryDirectory(dir=tools.BUILD_FOLDER) as folder:
-            ready_file = Path(folder, "ready.json")
-            storage = (
-                ["--store", self.store] if self.store else ["--memory"] if in_memory else ["--data", f"{folder}/data"]
-            )
+    def start(self, *, in_memory: bool = False) -> Iterator[Server]:
+        with programs.scratch_folder() as folder:
+            ready_file = folder / "ready.json"
+            storage = self.storage or (["--memory"] if in_memory else ["--data", f"{folder}/data"])
             command = [*self.command, "serve", *storage, "--port", "0", "--ready-file", str(ready_file)]
-            with _running(command) as child:
+            with _running(command, environment=self.environment) as child:
                 ready = json.loads(child.wait_for("}", ready_file))
-                yield Server(ready["grpc"], psutil.Process(ready["pid"]))
+                yield Server(ready["grpc"], psutil.Process(ready["pid"]), http=ready["http"])
 
 
 @dataclass(frozen=True)
 class GoEmulator:
     """Google's Bigtable emulator, which keeps its data in memory whatever is asked."""
 
-    name: str = "Emulator"
+    name: str = "Bigtable emulator"
 
     def version(self) -> str:
-        return tools.module_version("cloud.google.com/go/bigtable")
+        return programs.module_version("cloud.google.com/go/bigtable")
 
     @contextmanager
-    def start(self, *, in_memory: bool) -> Iterator[Server]:
-        with _running([str(tools.EMULATOR), "-host", "127.0.0.1", "-port", "0"]) as child:
-            yield Server(child.wait_for("\n").split()[-1], child.process)
+    def start(self, *, in_memory: bool = False) -> Iterator[Server]:
+        with _running([str(programs.EMULATOR), "-host", "127.0.0.1", "-port", "0"]) as child:
+            yield Server(child.wait_for("\n").split()[-1], child.process, puts_off_writes=False)
 
 
 @dataclass(frozen=True)
@@ -114,12 +120,12 @@ class Spannertest:
     name: str = "spannertest"
 
     def version(self) -> str:
-        return tools.module_version("cloud.google.com/go/spanner")
+        return programs.module_version("cloud.google.com/go/spanner")
 
     @contextmanager
-    def start(self, *, in_memory: bool) -> Iterator[Server]:
-        with _running([str(tools.SPANNERTEST)]) as child:
-            yield Server(child.wait_for("\n").strip(), child.process, has_one_writer=True)
+    def start(self, *, in_memory: bool = False) -> Iterator[Server]:
+        with _running([str(programs.SPANNERTEST)]) as child:
+            yield Server(child.wait_for("\n").strip(), child.process, has_one_writer=True, puts_off_writes=False)
 
 
 @dataclass(frozen=True)
@@ -127,20 +133,20 @@ class SpannerEmulator:
     """Google's Spanner emulator, which keeps its data in memory and runs one read-write transaction at a time."""
 
     program: Path
-    name: str = "Emulator"
+    name: str = "Spanner emulator"
     package = "google-cloud-cli-spanner-emulator"
 
     def version(self) -> str:
         with suppress(BenchmarkError, OSError):
-            return tools.output_of("dpkg-query", "--show", self.package).replace("\t", " ")
+            return programs.output_of("dpkg-query", "--show", self.package).replace("\t", " ")
         return self.program.name
 
     @contextmanager
-    def start(self, *, in_memory: bool) -> Iterator[Server]:
+    def start(self, *, in_memory: bool = False) -> Iterator[Server]:
         address = f"127.0.0.1:{_free_port()}"
         with _running([str(self.program), "--host_port", address]) as child:
             child.wait_for(address)
-            yield Server(address, child.process, has_one_writer=True)
+            yield Server(address, child.process, has_one_writer=True, puts_off_writes=False)
 
 
 @dataclass(frozen=True)
@@ -151,17 +157,17 @@ class Postgres:
     name: str = "PostgreSQL"
 
     def version(self) -> str:
-        return tools.output_of(self.program, "--version")
+        return programs.output_of(self.program, "--version")
 
     @contextmanager
-    def start(self, *, in_memory: bool) -> Iterator[Server]:
+    def start(self, *, in_memory: bool = False) -> Iterator[Server]:
         user, port = "nobody" if os.getuid() == 0 else None, _free_port()  # It refuses to run as root.
-        with tempfile.TemporaryDirectory(dir=tools.BUILD_FOLDER) as folder:
+        with programs.scratch_folder() as folder:
             if user:
                 shutil.chown(folder, user)
-            initialise = [f"{self.program.parent}/initdb", "--no-sync", "--username=bench", "--auth=trust", folder]
+            initialise = [f"{self.program.parent}/initdb", "--no-sync", "--username=bench", "--auth=trust", "."]
             subprocess.run(initialise, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-            command = [str(self.program), "-D", folder, "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+            command = [str(self.program), "-D", str(folder), "-h", "127.0.0.1", "-p", str(port), "-k", ""]
             with _running(command, user) as child:
                 child.wait_for("ready to accept connections")
                 try:
@@ -176,13 +182,18 @@ def spanner_peers() -> Iterator[Contender]:
     if emulator := _find_program("emulator_main", SpannerEmulator.package):
         yield SpannerEmulator(emulator)
     yield Spannertest()
-    if postgres := _find_program("postgres", "postgresql-15"):
-        yield Postgres(postgres)
+    if postgres := installed_postgres():
+        yield postgres
+
+
+def installed_postgres() -> Postgres | None:
+    program = _find_program("postgres", "postgresql-15")
+    return Postgres(program) if program else None
 
 
 def _find_program(name: str, debian_package: str) -> Path | None:
     with suppress(BenchmarkError, OSError):
-        for path in tools.output_of("dpkg", "--listfiles", debian_package).splitlines():
+        for path in programs.output_of("dpkg", "--listfiles", debian_package).splitlines():
             if path.endswith(f"/{name}"):
                 return Path(path)
     found = shutil.which(name)
@@ -205,7 +216,7 @@ class AlreadyRunning:
     def version(self) -> str:
         return f"process {self.pid} at {self.address}, in whichever storage mode it was started"
 
-    def start(self, *, in_memory: bool) -> AbstractContextManager[Server]:
+    def start(self, *, in_memory: bool = False) -> AbstractContextManager[Server]:
         return nullcontext(Server(self.address, psutil.Process(self.pid), outlives_run=True))
 
 
@@ -216,7 +227,7 @@ class _Child:
 
     def wait_for(self, ending: str, file: Path | None = None) -> str:
         """Return the text of `file`, or else of its output, once the child has written it as far as `ending`."""
-        polls, file = _poll("a server to start"), file or self.output_file
+        polls, file = _poll("a server to start", START_POLL_SECONDS), file or self.output_file
         while ending not in (text := file.read_text() if file.exists() else ""):
             if self.process.poll() is not None:
                 raise BenchmarkError("a server ended before it was ready")
@@ -225,10 +236,10 @@ class _Child:
 
 
 @contextmanager
-def _running(command: list[str], user: str | None = None) -> Iterator[_Child]:
+def _running(command: list[str], user: str | None = None, environment: Mapping[str, str] = {}) -> Iterator[_Child]:
     with (
-        tempfile.NamedTemporaryFile(dir=tools.BUILD_FOLDER) as output,
-        psutil.Popen(command, stdout=output, stderr=output, user=user) as process,
+        tempfile.NamedTemporaryFile(dir=programs.BUILD_FOLDER) as output,
+        psutil.Popen(command, stdout=output, stderr=output, user=user, env={**os.environ, **environment}) as process,
     ):
         output_file = Path(output.name)
         try:
@@ -244,9 +255,9 @@ def _running(command: list[str], user: str | None = None) -> Iterator[_Child]:
                         each.kill()
 
 
-def _poll(awaited: str) -> Iterator[float]:
+def _poll(awaited: str, pause_seconds: float) -> Iterator[None]:
     deadline = time.monotonic() + PATIENCE_SECONDS
-    while (now := time.monotonic()) < deadline:
-        yield now
-        time.sleep(POLL_SECONDS)
+    while time.monotonic() < deadline:
+        time.sleep(pause_seconds)
+        yield
     raise BenchmarkError(f"gave up after {PATIENCE_SECONDS:.0f} s of waiting for {awaited}")

@@ -1,11 +1,15 @@
 """The Go programs: building them, and running the load generator."""
 
 import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import msgspec
 
-SOURCE_FOLDER = Path(__file__).resolve().parent
+SOURCE_FOLDER = Path(__file__).resolve().parents[1]
 BUILD_FOLDER = SOURCE_FOLDER.parent / "build" / "bench"
 EMULATOR = BUILD_FOLDER / "emulator"
 LOADGEN = BUILD_FOLDER / "loadgen"
@@ -27,7 +31,8 @@ class Job(msgspec.Struct, frozen=True, rename="kebab"):
     filter: str = "none"
     sequential: bool = False
     version: int = 0
-    rate: int = 1
+    first_row: int = 0
+    rate: int = 0
     api: str = "bigtable"
     seconds: float = 0
 
@@ -41,6 +46,14 @@ class Outcome(msgspec.Struct, frozen=True):
     seconds: float
     p50_seconds: float
     p99_seconds: float
+    max_seconds: float
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    """Beside the checkout, because the system's temporary folder is often in memory, where a sync is free."""
+    with tempfile.TemporaryDirectory(dir=BUILD_FOLDER) as folder:
+        yield Path(folder)
 
 
 def output_of(*command: str | Path, folder: Path | None = None) -> str:
@@ -50,11 +63,12 @@ def output_of(*command: str | Path, folder: Path | None = None) -> str:
     return finished.stdout.strip()
 
 
-def build() -> None:
-    """Build the peers that are written in Go and the load generator, at the versions that `go.mod` pins."""
-    output_of("go", "build", "-o", f"{BUILD_FOLDER}/", "tool", "./loadgen", "./spannertest", folder=SOURCE_FOLDER)
+def build(*packages: str) -> None:
+    """Build Go programs, at the versions that `go.mod` pins."""
+    output_of("go", "build", "-o", f"{BUILD_FOLDER}/", *packages, folder=SOURCE_FOLDER)
 
 
+@cache
 def module_version(path: str) -> str:
     module = output_of("go", "list", "-m", path, folder=SOURCE_FOLDER)
     return f"{module}, built with {output_of('go', 'env', 'GOVERSION', folder=SOURCE_FOLDER)}"

@@ -1,0 +1,15 @@
+"""The parts of the benchmark. Each is a module with one function, `measure(run: Run) -> Iterator[Figure]`."""
+
+PARTS = (
+    "bigtable",
+    "spanner",
+    "indexes",
+    "wide-row",
+    "replication",
+    "tail",
+    "slow-syncs",
+    "large",
+    "postgres",
+)
+ON_REQUEST = ("citus",)
+"""These run only when `--only` names them."""
