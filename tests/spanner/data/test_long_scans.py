@@ -10,6 +10,7 @@ from tests.harness import on_fiber
 from tests.spanner.rig import Rig
 
 ROWS = [(n, f"\0é{n}") for n in range(5 * PAGE_ENTRIES + 7)]
+UNREAD = 1 << 1
 
 
 @pytest.mark.parametrize("event", ["none", "large value", "recent write", "write meanwhile", "new column"])
@@ -33,13 +34,14 @@ def test_a_long_scan_gives_the_rows_of_its_snapshot(event):
     snapshot = rig.database.transactions.strong_snapshot()
     keyspace, before = snapshot.layout.rows(snapshot.layout.schema.find_table("Note")), rig.default.records_read
     found = []
-    for rows in Reader(snapshot, Ledger("us-east4")).rows(keyspace, [spans.EVERYTHING], 0, False, False, PAGE_ENTRIES):
+    reader, columns = Reader(snapshot, Ledger("us-east4")), keyspace.columns & ~UNREAD
+    for rows in reader.rows(keyspace, [spans.EVERYTHING], columns, False, False, PAGE_ENTRIES):
         found += rows
         if event == "write meanwhile" and len(found) == 2 * PAGE_ENTRIES:
             rig.delete(middle, table="Note")
             rig.put((middle + 1, "late"), table="Note")
             rig.default.commit(emptying)
-    assert [row[1:3] for row in found] == expected
+    assert [row[2] for row in found] == [text for _, text in expected]
     assert {len(row) for row in found} == {keyspace.width}
     if event == "none":
         assert rig.default.records_read - before < 3 * PAGE_ENTRIES

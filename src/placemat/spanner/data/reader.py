@@ -98,7 +98,7 @@ class Reader:
         shard, span = keyspace.shard_for(self.layout.default_home), wanted[0]
         self._visit_one(shard.home.site)
         if not span.is_point:
-            return source.scan_rows(shard, span.start, span.end, first_limit)
+            return source.scan_rows(shard, span.start, span.end, columns, first_limit)
         row = source.get(shard, [span.start], columns)[0]
         return iter([] if row is None else [[row]])
 

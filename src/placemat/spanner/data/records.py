@@ -84,13 +84,18 @@ def _portable(value: Any) -> Any:
     return value
 
 
-def _from_extension(code: int, data: memoryview) -> Any:
-    text = str(data, "ascii")
+def from_extension(code: int, data: bytes) -> Any:
+    text = data.decode()
     if code != _DECIMAL:
         return int(text)
     return NAN if text == "NaN" else Decimal(text)
 
 
+def _from_view(code: int, data: memoryview) -> Any:
+    return from_extension(code, data.tobytes())
+
+
+decode_value: Final = msgpack.Decoder(ext_hook=_from_view).decode
 _encode: Final = msgpack.Encoder().encode
-_decode_one: Final = msgpack.Decoder(tuple, ext_hook=_from_extension).decode
-_decode_many: Final = msgpack.Decoder(list[tuple], ext_hook=_from_extension).decode  # type: ignore[type-arg]
+_decode_one: Final = msgpack.Decoder(tuple, ext_hook=_from_view).decode
+_decode_many: Final = msgpack.Decoder(list[tuple], ext_hook=_from_view).decode  # type: ignore[type-arg]

@@ -29,7 +29,8 @@ from placemat.spanner.data import records, spans
 from placemat.spanner.data.edits import Edit
 from placemat.spanner.data.latest import LatestRecords, fetch
 from placemat.spanner.data.layout import Shard
-from placemat.spanner.data.records import ALL_COLUMNS
+from placemat.spanner.data.projection import decode_columns
+from placemat.spanner.data.records import ALL_COLUMNS, EXISTENCE
 from placemat.spanner.data.spans import AFTER, Page
 from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES, Batch, Entry, Store, pages
@@ -41,6 +42,7 @@ _REPLACED: Final = b"h"
 _TIME_BYTES: Final = 8
 _JOINED_ROWS: Final = 256
 """Few enough that their objects stay in the processor's cache."""
+_FEW_ROWS: Final = 8
 
 
 def time_bytes(micros: int) -> bytes:
@@ -56,12 +58,17 @@ def get_latest(shard: Shard, keys: list[bytes]) -> list[Row | None]:
 
 
 def scan_latest(
-    shard: Shard, start: bytes = b"", end: bytes = AFTER, reverse: bool = False, first_limit: int = PAGE_ENTRIES
+    shard: Shard,
+    start: bytes = b"",
+    end: bytes = AFTER,
+    reverse: bool = False,
+    first_limit: int = PAGE_ENTRIES,
+    columns: int = ALL_COLUMNS,
 ) -> Iterator[Page]:
     space = shard.prefix + _CURRENT
     skip = len(space)
     for entries in pages(shard.store, space + start, space + end, reverse, first_limit):
-        rows = records.decode_joined(b"".join([record for _, record in entries]), len(entries), shard.keyspace.width)
+        rows = _decoded_run(shard, b"".join([record for _, record in entries]), len(entries), columns)
         yield [key[skip:] for key, _ in entries], rows
 
 
@@ -125,12 +132,19 @@ class Versions:
         return _decoded(shard, self._latest.get(shard.store, _current_keys(shard, keys)))
 
     def scan(
-        self, shard: Shard, start: bytes, end: bytes, reverse: bool, first_limit: int, micros: int
+        self,
+        shard: Shard,
+        start: bytes,
+        end: bytes,
+        reverse: bool,
+        first_limit: int,
+        micros: int,
+        columns: int = ALL_COLUMNS,
     ) -> Iterator[Page]:
         for pending, edits in list(self._pending.get(shard.prefix, {}).items()):
             if pending.micros <= micros and any(start <= key < end for key in edits):
                 pending.applied.wait()
-        for page in scan_latest(shard, start, end, reverse, first_limit):
+        for page in scan_latest(shard, start, end, reverse, first_limit, columns | EXISTENCE):
             if reverse:
                 yield from self._rewind(shard, page, page[0][-1], end, reverse, micros)
                 end = page[0][-1]
@@ -139,10 +153,15 @@ class Versions:
                 start = page[0][-1] + AFTER
         yield from self._rewind(shard, ([], []), start, end, reverse, micros)
 
-    def scan_rows(self, shard: Shard, start: bytes, end: bytes, first_limit: int, micros: int) -> Iterator[list[Row]]:
-        """Scan forwards without the keys. A long range that needs no rewinding then costs about half as much."""
+    def scan_rows(
+        self, shard: Shard, start: bytes, end: bytes, columns: int, first_limit: int, micros: int
+    ) -> Iterator[list[Row]]:
+        """Scan forwards without the keys. A long range that needs no rewinding then costs about half as much.
+
+        The rows may lack all values but those of `columns`, even the key's.
+        """
         store, space = shard.store, shard.prefix + _CURRENT
-        for keys, rows in self.scan(shard, start, end, False, first_limit, micros):
+        for keys, rows in self.scan(shard, start, end, False, first_limit, micros, columns):
             yield rows
             if len(rows) == PAGE_ENTRIES and not self._is_written_since(shard, micros):
                 start = keys[-1] + AFTER
@@ -157,8 +176,8 @@ class Versions:
                 if run is None or self._is_written_since(shard, micros):
                     break
                 start = run[0][len(space) :]
-                yield records.decode_joined(run[1], _JOINED_ROWS, shard.keyspace.width)
-        for _, rows in self.scan(shard, start, end, False, PAGE_ENTRIES, micros):
+                yield _decoded_run(shard, run[1], _JOINED_ROWS, columns)
+        for _, rows in self.scan(shard, start, end, False, PAGE_ENTRIES, micros, columns):
             yield rows
 
     def wait_for_commits(self) -> None:
@@ -299,6 +318,13 @@ def _current_keys(shard: Shard, keys: list[bytes]) -> list[bytes]:
 def _decoded(shard: Shard, stored: list[bytes | None]) -> list[Row | None]:
     width = shard.keyspace.width
     return [None if record is None else records.decode(record, width) for record in stored]
+
+
+def _decoded_run(shard: Shard, joined: bytes, count: int, columns: int) -> list[Row]:
+    keyspace = shard.keyspace
+    if count > _FEW_ROWS and keyspace.columns & ~(columns | EXISTENCE):
+        return decode_columns(joined, count, columns)
+    return records.decode_joined(joined, count, keyspace.width)
 
 
 def _old_version(shard: Shard, key: bytes, micros: int) -> Row | None:

@@ -24,8 +24,8 @@ class Snapshot:
     ) -> Iterator[Page]:
         return self._versions.scan(shard, start, end, reverse, first_limit, self.micros)
 
-    def scan_rows(self, shard: Shard, start: bytes, end: bytes, first_limit: int) -> Iterator[list[Row]]:
-        return self._versions.scan_rows(shard, start, end, first_limit, self.micros)
+    def scan_rows(self, shard: Shard, start: bytes, end: bytes, columns: int, first_limit: int) -> Iterator[list[Row]]:
+        return self._versions.scan_rows(shard, start, end, columns, first_limit, self.micros)
 
     def check_readable(self, keyspace: Keyspace, columns: int) -> None:
         """Everything in a snapshot is."""
