@@ -7,7 +7,7 @@ from typing import Any, Final, final
 from placemat.geo.ledger import Ledger
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
-from placemat.spanner.access import check_statement
+from placemat.spanner.access import check_profile, check_statement
 from placemat.spanner.advice.record import MAX_SQL_CHARS
 from placemat.spanner.advice.workload import Calls, SqlShape
 from placemat.spanner.api.change_records import read_stream
@@ -92,6 +92,8 @@ def execute(request: Message, scope: Scope) -> Result:
     scope.note_sql(request.sql, statement)
     probes: Probes | None = None
     if mode != _NORMAL:
+        if scope.rights is not None:
+            check_profile(scope.rights, transaction.layout.schema, statement)
         statement, probes = statement.profiled(), {}
     if isinstance(statement, Change):
         result = _dml_result(heading, _execute_dml(request, statement, values, transaction, scope.ledger, probes))
