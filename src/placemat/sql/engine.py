@@ -56,6 +56,7 @@ from placemat.sql.planning.rewrites import Output
 from placemat.sql.protos.bundle import Bundle, bundle_of
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_expression, parse_statement
+from placemat.sql.syntax.positions import position, with_caret
 from placemat.sql.types import INT64, Type
 from placemat.sql.values.keys import grouping_key
 
@@ -143,7 +144,7 @@ class Engine:
             with _bounded_nesting():
                 statement = self._prepare(analyser)
         except InvalidArgument as error:
-            raise InvalidArgument(tree.with_caret(error.message, sql) if self._carets else error.message) from None
+            raise InvalidArgument(with_caret(error.message, sql) if self._carets else error.message) from None
         # The catalog may have waited, and another call prepared the same statement meanwhile.
         if self._cache.setdefault(key, statement) is statement:
             self._cache_room -= _weight(sql)
@@ -163,7 +164,7 @@ class Engine:
             whole = analyser.scans[0]
             sources = tuple(whole.slots.index(slot) if slot in whole.slots else None for slot in root.slots)
             order = tuple(
-                SortColumn(output, item.descending, tree.position(sql, item.at))
+                SortColumn(output, item.descending, position(sql, item.at))
                 for item, output in zip(node.order_by, analyser.ordered_outputs, strict=False)
             )
             grouping = None
@@ -206,9 +207,7 @@ class Engine:
         def from_results(term: Term) -> Any:
             return Given((*group.keys, *group.defines)) if term is group else map_children(term, from_results)
 
-        keys = [
-            GroupKey(key.type, output, tree.position(analyser.text, at)) for key, (output, at) in written.keys.items()
-        ]
+        keys = [GroupKey(key.type, output, position(analyser.text, at)) for key, (output, at) in written.keys.items()]
         aggregates = [
             Aggregate(
                 call.name,
@@ -216,7 +215,7 @@ class Engine:
                 call.result.type,
                 call.modifiers,
                 call.accumulator,
-                tree.position(analyser.text, at),
+                position(analyser.text, at),
             )
             for call, at in zip(group.aggregations, written.call_offsets, strict=True)
         ]
@@ -303,7 +302,7 @@ def _uses(analyser: Analyser) -> tuple[tuple[Parameter, ...], tuple[TableUse, ..
 
 
 def _features(analyser: Analyser) -> dict[str, str]:
-    return {feature: tree.position(analyser.text, at) for feature, at in analyser.features.items()}
+    return {feature: position(analyser.text, at) for feature, at in analyser.features.items()}
 
 
 def _group_inputs(group: Group, analyser: Analyser) -> Output:
@@ -313,7 +312,7 @@ def _group_inputs(group: Group, analyser: Analyser) -> Output:
 
 
 def _positions(slots: Sequence[Slot], chosen: set[Slot]) -> frozenset[int]:
-    return frozenset(position for position, slot in enumerate(slots) if slot in chosen)
+    return frozenset(index for index, slot in enumerate(slots) if slot in chosen)
 
 
 def _unordered(term: Term) -> Any:

@@ -6,6 +6,7 @@ from msgspec.structs import fields
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_expression, parse_statement
+from placemat.sql.syntax.positions import position
 from tests.scripts import find_scripts, run_script
 
 WIDTH = 110
@@ -69,5 +70,5 @@ def test_nodes_know_where_they_start():
     select = parse_statement(text, Dialect.SPANNER).body
     total = select.items[1].expression
     nodes = [select, total, total.right, total.right.arguments[0], select.source]
-    places = [tree.position(text, node.at) for node in nodes]
+    places = [position(text, node.at) for node in nodes]
     assert places == ["[at 1:1]", "[at 3:3]", "[at 3:7]", "[at 3:9]", "[at 3:17]"]

@@ -9,10 +9,8 @@ from placemat.runtime.errors import InvalidArgument
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.dialect import GRAMMARS
-from placemat.sql.syntax.lexer import Kind, Token, tokenize
+from placemat.sql.syntax.lexer import LITERAL_KINDS, Token, tokenize
 from placemat.sql.syntax.parser import parse_expression, parse_statement
-
-_LITERALS = (Kind.INTEGER, Kind.FLOAT, Kind.STRING, Kind.BYTES)
 
 
 class TableQuery:
@@ -114,7 +112,7 @@ def shape_of(sql: str) -> str:
     """A query with its literals blanked, except the qualifiers, so that queries alike but for their values are one."""
     tokens = _tokens(sql)
     return " ".join(
-        "?" if token.kind in _LITERALS and before.key != "[" else token.key or sql[token.at : token.end]
+        "?" if token.kind in LITERAL_KINDS and before.key != "[" else token.key or sql[token.at : token.end]
         for before, token in zip([tokens[-1], *tokens], tokens, strict=False)
     )
 

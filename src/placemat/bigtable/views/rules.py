@@ -8,6 +8,7 @@ from placemat.runtime.errors import InvalidArgument
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_statement
+from placemat.sql.syntax.positions import error_at, position
 from placemat.sql.types import BYTES, TIMESTAMP, Kind
 
 if TYPE_CHECKING:
@@ -84,17 +85,17 @@ def _check_outputs(sql: str, view: "View") -> dict[str, str]:
     while isinstance(select, tree.Query):
         for part in select.order_by:
             if part.nulls_first is False:
-                raise tree.error_at(sql, part.at, "An index's key ascends, so ORDER BY cannot use NULLS LAST")
+                raise error_at(sql, part.at, "An index's key ascends, so ORDER BY cannot use NULLS LAST")
         select = select.body
     assert isinstance(select, tree.Select)
     if select.shape:
-        raise tree.error_at(sql, select.at, f"A materialized view's query cannot use SELECT AS {select.shape}")
+        raise error_at(sql, select.at, f"A materialized view's query cannot use SELECT AS {select.shape}")
     for item in select.items:
         if isinstance(item, tree.Star):
-            raise tree.error_at(sql, item.at, "A materialized view's query cannot use SELECT *")
+            raise error_at(sql, item.at, "A materialized view's query cannot use SELECT *")
     places: dict[str, str] = {}
     for item, column in zip(select.items, view.columns, strict=True):
-        name, at = column.name.lower(), tree.position(sql, item.at)
+        name, at = column.name.lower(), position(sql, item.at)
         if not name:
             raise InvalidArgument(f"Every column of a materialized view needs a name: add one with AS {at}")
         if name in places:

@@ -12,14 +12,13 @@ from placemat.geo.ledger import ReadMode
 from placemat.spanner.advice.workload import Calls, CommitShape, MutationShape, Shape, SqlShape, Workload
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.dialect import GRAMMARS
-from placemat.sql.syntax.lexer import Kind, tokenize
+from placemat.sql.syntax.lexer import LITERAL_KINDS, tokenize
 
 if TYPE_CHECKING:
     from placemat.sql.engine import Statement
 
 MAX_ENTRIES: Final = 500
 MAX_SQL_CHARS: Final = 10_000
-_LITERALS: Final = (Kind.INTEGER, Kind.FLOAT, Kind.STRING, Kind.BYTES)
 
 
 class Record:
@@ -84,7 +83,7 @@ def without_literals(sql: str, dialect: Dialect) -> str:
     pieces, end, is_in_hint = [], 0, False
     for token in tokenize(sql, grammar):
         is_in_hint = token.key == opening[-1] or (is_in_hint and token.key != closing)
-        is_hidden = token.kind in _LITERALS and not is_in_hint
+        is_hidden = token.kind in LITERAL_KINDS and not is_in_hint
         pieces.append(" " * (token.at > end) + ("?" if is_hidden else sql[token.at : token.end]))
         end = token.end
     return "".join(pieces).strip()

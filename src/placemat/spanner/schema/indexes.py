@@ -14,9 +14,6 @@ MAX_INDEXES_PER_TABLE = 128
 PRIMARY_KEY = "PRIMARY_KEY"
 """What hints and INFORMATION_SCHEMA call a table's own key."""
 
-# Scripts written for Google's emulator pass this to turn off a check that the service does not have.
-_EMULATOR_HINT = "spanner_emulator.disable_query_null_filtered_index_check"
-
 
 def create_index(schema: Schema, statement: ddl.CreateIndex) -> Schema:
     name = statement.name
@@ -147,7 +144,7 @@ def forced_index(schema: Schema, table: Table, reference: TableReference) -> Ind
     """Check what a statement says along with a table's name, and return what its FORCE_INDEX names, if it has one."""
     if reference.arguments:
         raise InvalidArgument(f"Table {table.name} takes no arguments")
-    if unknown := sorted(reference.hints.keys() - {"force_index", _EMULATOR_HINT}):
+    if unknown := sorted(reference.hints.keys() - {"force_index"}):
         raise InvalidArgument(f"Unsupported table hint: {unknown[0]}")
     name = reference.hints.get("force_index")
     if name is None:

@@ -29,6 +29,7 @@ from placemat.sql.functions.casts import find_cast, null_on_error, unchanged
 from placemat.sql.functions.coercion import Argument, Source, coerces, supertype
 from placemat.sql.protos.bundle import bundle_of
 from placemat.sql.syntax import tree
+from placemat.sql.syntax.positions import error_at
 from placemat.sql.types import INT64, NUMERIC, STRING, Kind, Type, array_of, map_of, scalar_named, struct_of
 from placemat.sql.values.numbers import parse_numeric
 
@@ -99,17 +100,17 @@ class BaseAnalyser:
     # Errors
 
     def error(self, node: tree.Node, message: str) -> StatusError:
-        return tree.error_at(self.text, node.at, message)
+        return error_at(self.text, node.at, message)
 
     def unimplemented(self, node: tree.Node, feature: str) -> StatusError:
-        return tree.error_at(self.text, node.at, f"{feature} is not supported", Unimplemented)
+        return error_at(self.text, node.at, f"{feature} is not supported", Unimplemented)
 
     def located(self, node: tree.Node, function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
         """Call something that knows no positions, and add the node's to its complaint."""
         try:
             return function(*arguments, **keywords)
         except (InvalidArgument, Unimplemented) as error:
-            raise tree.error_at(self.text, node.at, error.message, type(error)) from None
+            raise error_at(self.text, node.at, error.message, type(error)) from None
 
     def note(self, node: tree.Node, feature: str) -> None:
         if feature in _REFUSED.get(self.dialect, ()):

@@ -29,6 +29,7 @@ PERFORMANCE_HINTS: dict[Dialect, Mapping[str, tuple[str, ...]]] = {
         "pdml_max_parallelism": _ANY,
         "scan_method": ("AUTO", "BATCH", "ROW", "COLUMNAR", "NO_COLUMNAR"),
         "seekable_key_size": _ANY,
+        # Scripts written for Google's emulator pass these to turn off checks of its own.
         "spanner_emulator.disable_query_null_filtered_index_check": _BOOL,
         "spanner_emulator.disable_query_partitionability_check": _BOOL,
         "use_additional_parallelism": _BOOL,

@@ -42,6 +42,7 @@ from placemat.sql.dialect import Dialect
 from placemat.sql.functions.unbuilt import is_unbuilt
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_statement
+from placemat.sql.syntax.positions import error_at
 from placemat.sql.table_functions import FunctionCatalog
 from placemat.sql.types import BOOL, FLOAT64, INT64, INT64_MAX, Kind, Type
 
@@ -232,7 +233,7 @@ class SourceAnalyser(WindowAnalyser):
             selection = self.query(query, None)
             relation, slots = self.computed(query, selection)
         except (InvalidArgument, Unimplemented) as error:
-            raise tree.error_at(enclosing[0], node.at, f"In view {view.name}: ({error.message})", type(error)) from None
+            raise error_at(enclosing[0], node.at, f"In view {view.name}: ({error.message})", type(error)) from None
         self.open_views.pop()
         self.text, self.catalog, self.features, self.common_tables = enclosing
         return self._derived(

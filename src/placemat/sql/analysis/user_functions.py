@@ -8,6 +8,7 @@ from placemat.sql.analysis.scope import Name, Scope
 from placemat.sql.analysis.typed import Constant, Expr, Try
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.parser import parse_expression
+from placemat.sql.syntax.positions import error_at
 from placemat.sql.types import Type
 from placemat.sql.user_functions import UserFunction, UserFunctionCatalog
 
@@ -84,7 +85,7 @@ def _within(
         return analyser.settle(written, value) if type_ is None else analyser.coerce(written, value, type_)
     except (InvalidArgument, Unimplemented) as error:
         message = f"In function {function.name}: ({error.message})"
-        raise tree.error_at(enclosing, node.at, message, type(error)) from None
+        raise error_at(enclosing, node.at, message, type(error)) from None
     finally:
         analyser.text = enclosing
         analyser.open_views.pop()

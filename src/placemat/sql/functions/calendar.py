@@ -10,6 +10,10 @@ from msgspec import Struct
 
 from placemat.sql.values.times import calendar_of, days_of
 
+MONTHS = (
+    *("January", "February", "March", "April", "May", "June"),
+    *("July", "August", "September", "October", "November", "December"),
+)
 WEEKDAYS = ("Sunday", "Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday")
 
 

@@ -12,15 +12,11 @@ from typing import Any
 from msgspec import Struct
 
 from placemat.runtime.errors import OutOfRange
-from placemat.sql.functions.calendar import FIELDS, PERIODS, WEEKDAYS, weekday
+from placemat.sql.functions.calendar import FIELDS, MONTHS, PERIODS, WEEKDAYS, weekday
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.values import times
 from placemat.sql.values.times import DAY_NANOS, HOUR_NANOS, MINUTE_NANOS, SECOND_NANOS
 
-_MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
 _ELEMENT = re.compile(r"(%(?:E(?:\*|\d\d?)S|E4Y|Ez|[EO]?.)?)", re.DOTALL | re.ASCII)
 _COMPOSITES = {
     "%c": "%a %b %e %H:%M:%S %Y",
@@ -86,9 +82,9 @@ def _seconds(at: _Moment, digits: str) -> str:
 _WRITERS: dict[str, Callable[[_Moment], str]] = {
     "%A": lambda at: WEEKDAYS[weekday(at.days)],
     "%a": lambda at: WEEKDAYS[weekday(at.days)][:3],
-    "%B": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1],
-    "%b": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1][:3],
-    "%h": lambda at: _MONTHS[FIELDS["MONTH"](at.days) - 1][:3],
+    "%B": lambda at: MONTHS[FIELDS["MONTH"](at.days) - 1],
+    "%b": lambda at: MONTHS[FIELDS["MONTH"](at.days) - 1][:3],
+    "%h": lambda at: MONTHS[FIELDS["MONTH"](at.days) - 1][:3],
     "%C": lambda at: format(FIELDS["YEAR"](at.days) // 100, "02"),
     "%d": _field("DAY", "02"),
     "%e": _field("DAY", "2"),
@@ -175,7 +171,7 @@ def _two_digit_year(year: int) -> int:
 _FRACTIONAL_SECONDS = _Reader("second", r"\d\d?(?:\.\d+)?", str)
 _READERS = {
     **dict.fromkeys(("%A", "%a"), _named("weekday", WEEKDAYS, 0)),
-    **dict.fromkeys(("%B", "%b", "%h"), _named("month", _MONTHS, 1)),
+    **dict.fromkeys(("%B", "%b", "%h"), _named("month", MONTHS, 1)),
     **dict.fromkeys(("%d", "%e"), _number("day", 1, 31)),
     **dict.fromkeys(("%H", "%k"), _number("hour", 0, 23)),
     **dict.fromkeys(("%I", "%l"), _number("hour_of_12", 1, 12)),
@@ -284,9 +280,11 @@ def parse_timestamp(format_: str, text: str, zone: tzinfo) -> int:
         fields = _read(format_, text, for_date=False)
         if "epoch_seconds" in fields:
             return times.to_timestamp(fields["epoch_seconds"] * SECOND_NANOS)
-        hour = fields["hour_of_12"] % 12 + 12 * fields.get("half_day", 0) if "hour_of_12" in fields else None
+        hour = fields.get("hour", 0)
+        if "hour_of_12" in fields:
+            hour = fields["hour_of_12"] % 12 + 12 * fields.get("half_day", 0)
         second, _, fraction = fields.get("second", "0").partition(".")
-        time = times.time_of_day(hour or fields.get("hour", 0), fields.get("minute", 0), int(second), fraction[:9])
+        time = times.time_of_day(hour, fields.get("minute", 0), int(second), fraction[:9])
         return times.from_local(_days(fields) * DAY_NANOS + time, fields.get("zone", zone))
     except ValueError:
         raise _mismatch(format_, text) from None

@@ -9,6 +9,7 @@ from itertools import pairwise
 from msgspec import Struct
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
+from placemat.sql.functions.calendar import MONTHS, WEEKDAYS
 from placemat.sql.postgres import times
 from placemat.sql.postgres.number_formats import ordinal_suffix
 from placemat.sql.values.intervals import Interval, fields_of, split
@@ -24,11 +25,11 @@ from placemat.sql.values.times import (
     to_local,
 )
 
-_WEEKDAYS = ("Monday", "Tuesday", "Wednesday", "Thursday", "Friday", "Saturday", "Sunday")
+_WEEKDAYS = (*WEEKDAYS[1:], WEEKDAYS[0])
 _ROMAN = ("I", "II", "III", "IV", "V", "VI", "VII", "VIII", "IX", "X", "XI", "XII")
 _NAMES = {
-    "MONTH": times.MONTHS,
-    "MON": [name[:3] for name in times.MONTHS],
+    "MONTH": MONTHS,
+    "MON": [name[:3] for name in MONTHS],
     "RM": _ROMAN,
     "DAY": _WEEKDAYS,
     "DY": [name[:3] for name in _WEEKDAYS],

@@ -1,22 +1,18 @@
 """Dates and timestamps as PostgreSQL reads and adds them. Of its many forms of text, Spanner's documented are built."""
 
 import re
-from calendar import monthrange
 from datetime import date, timedelta, timezone, tzinfo
 from decimal import Decimal
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
 from placemat.sql.dialect import Dialect
+from placemat.sql.functions.calendar import MONTHS, add_months
 from placemat.sql.values import times
 from placemat.sql.values.intervals import Interval
 from placemat.sql.values.times import DAY_NANOS, HOUR_NANOS
 
 JULIAN_EPOCH = 2_440_588
 """The Julian day of 1970-01-01."""
-MONTHS = (
-    *("January", "February", "March", "April", "May", "June"),
-    *("July", "August", "September", "October", "November", "December"),
-)
 
 # They are kept as text, since most servers never need them, and `re` caches what it compiles.
 _MONTH = f"(?P<month>{'|'.join(f'{name[:3]}(?:{name[3:]})?' for name in MONTHS)})"
@@ -130,10 +126,7 @@ def shift(timestamp: int, interval: Interval) -> int:
     zone = default_zone()
     if interval.months:
         days, nanos = divmod(times.to_local(timestamp, zone), DAY_NANOS)
-        year, month, day = times.calendar_of(days)
-        year, month = divmod(year * 12 + month - 1 + interval.months, 12)
-        days = times.days_of(year, month + 1, min(day, monthrange(year % 400 + 400, month + 1)[1]))
-        timestamp = from_local(days * DAY_NANOS + nanos, zone)
+        timestamp = from_local(add_months(days, interval.months) * DAY_NANOS + nanos, zone)
     if interval.days:
         timestamp = from_local(times.to_local(timestamp, zone) + interval.days * DAY_NANOS, zone)
     return times.to_timestamp(timestamp + interval.nanos)

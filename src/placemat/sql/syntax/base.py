@@ -14,6 +14,7 @@ from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.dialect import GRAMMARS
 from placemat.sql.syntax.lexer import Kind, Token, abbreviate, syntax_error, tokenize
+from placemat.sql.syntax.positions import error_at
 
 T = TypeVar("T")
 
@@ -148,7 +149,7 @@ class TokenParser:
 
     def too_deep(self, at: int | None = None) -> StatusError:
         message = f"The statement is nested too deeply; the limit is {tree.MAX_DEPTH} levels"
-        return tree.error_at(self.text, self.token.at if at is None else at, message)
+        return error_at(self.text, self.token.at if at is None else at, message)
 
     def check_tree_depth(self, root: tree.Node) -> None:
         """Hold a finished tree to the limit. `descend` cannot, since loops such as `a.b[0].c` deepen it too."""
@@ -173,7 +174,7 @@ class TokenParser:
 
     def unimplemented(self, feature: str, at: int | None = None) -> StatusError:
         offset = self.token.at if at is None else at
-        return tree.error_at(self.text, offset, f"{feature} is not implemented", Unimplemented)
+        return error_at(self.text, offset, f"{feature} is not implemented", Unimplemented)
 
     def _describe_token(self) -> str:
         token = self.token

@@ -17,8 +17,8 @@ from abc import ABC, abstractmethod
 
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.dialect import Precedence
-from placemat.sql.syntax.lexer import Kind
-from placemat.sql.syntax.terms import CONSTANTS, LITERAL_KINDS, NUMBER_KINDS, TermParser
+from placemat.sql.syntax.lexer import LITERAL_KINDS, NUMBER_KINDS, Kind
+from placemat.sql.syntax.terms import CONSTANTS, TermParser
 
 _RESERVED_FUNCTIONS = ("IF", "LEFT", "RIGHT", "COLLATE", "GROUPING", "RANGE")
 _CHAINING = ("+", "-", "*", "/", "||")

@@ -9,7 +9,7 @@ from msgspec import Struct
 
 from placemat.runtime.errors import StatusError, Unimplemented
 from placemat.sql.syntax.dialect import Grammar
-from placemat.sql.syntax.tree import error_at
+from placemat.sql.syntax.positions import error_at
 
 MAX_TEXT_CHARS = 1024 * 1024
 
@@ -26,6 +26,10 @@ class Kind(Enum):
     BYTES = "bytes literal"
     PARAMETER = "parameter"
     END = "end of input"
+
+
+NUMBER_KINDS = (Kind.INTEGER, Kind.FLOAT)
+LITERAL_KINDS = (*NUMBER_KINDS, Kind.STRING, Kind.BYTES)
 
 
 class Token(Struct, frozen=True, gc=False):

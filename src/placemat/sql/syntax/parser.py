@@ -20,6 +20,7 @@ from placemat.sql.dialect import Dialect
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.lexer import Kind
 from placemat.sql.syntax.pipes import PipeParser
+from placemat.sql.syntax.positions import error_at
 
 _DML = ("INSERT", "UPDATE", "DELETE")
 _DDL = ("CREATE", "ALTER", "DROP", "RENAME", "GRANT", "REVOKE", "ANALYZE")
@@ -61,7 +62,7 @@ class Parser(PipeParser):
         if key in self.grammar.unbuilt_statements:
             raise self.unimplemented(self.grammar.unbuilt_statements[key])
         if key in _DDL or (key in _DML and not self.grammar.dml):
-            raise tree.error_at(self.text, self.token.at, f"Statement not supported: {key}")
+            raise error_at(self.text, self.token.at, f"Statement not supported: {key}")
         if key in _DML:
             statement = self._change()
         elif key == "(" or self.sees_query():
@@ -138,7 +139,7 @@ class Parser(PipeParser):
 
     def required_where(self, verb: str, at: int) -> tree.Expression:
         if self.token.kind is Kind.END or self.token.key in (";", "THEN", ")"):
-            raise tree.error_at(self.text, at, f"{verb} must have a WHERE clause")
+            raise error_at(self.text, at, f"{verb} must have a WHERE clause")
         self.expect("WHERE")
         return self.expression()
 

@@ -6,10 +6,9 @@ from msgspec.structs import replace
 
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.base import TokenParser
-from placemat.sql.syntax.lexer import Kind
+from placemat.sql.syntax.lexer import LITERAL_KINDS, NUMBER_KINDS, Kind
+from placemat.sql.syntax.positions import error_at
 
-NUMBER_KINDS = (Kind.INTEGER, Kind.FLOAT)
-LITERAL_KINDS = (*NUMBER_KINDS, Kind.STRING, Kind.BYTES)
 CONSTANTS = {"NULL": None, "TRUE": True, "FALSE": False}
 
 
@@ -25,7 +24,7 @@ class TermParser(TokenParser):
         token = self.advance()
         value = -token.value if negative else token.value
         if token.kind is Kind.INTEGER and not -(2**63) <= value < 2**63:
-            raise tree.error_at(self.text, at, f"Invalid integer literal: {value}")
+            raise error_at(self.text, at, f"Invalid integer literal: {value}")
         if token.kind not in NUMBER_KINDS and self.token.kind is token.kind:
             pieces = [value]
             while self.token.kind is token.kind:

@@ -12,7 +12,6 @@ from placemat.sql.postgres.library.family import PostgresFamily
 from placemat.sql.postgres.numerics import EXACT, checked
 from placemat.sql.types import Kind, Type
 from placemat.sql.values.keys import float_rank
-from placemat.sql.values.numbers import to_int64
 
 family = PostgresFamily()
 
@@ -33,19 +32,9 @@ def _extreme(site: Site) -> Implementation:
     return lambda *values: choose([value for value in values if value is not None], key=rank, default=None)
 
 
-@family.function("/", "INT64, INT64 -> INT64")
-def _quotient(dividend: int, divisor: int) -> int:
-    """It rounds towards zero, where Python's rounds down."""
-    return to_int64((dividend - _remainder(dividend, divisor)) // divisor)
-
-
-@family.function("%, MOD", "INT64, INT64 -> INT64")
-def _remainder(dividend: int, divisor: int) -> int:
-    magnitude: int = abs(dividend) % abs(nonzero(divisor))
-    return -magnitude if dividend < 0 else magnitude
-
-
 family.borrow("+, -, *", "INT64, INT64 -> INT64")
+family.borrow("/", "INT64, INT64 -> INT64", called="DIV")
+family.borrow("%, MOD", "INT64, INT64 -> INT64", called="MOD")
 family.borrow("+, -, *, /", "FLOAT64, FLOAT64 -> FLOAT64")
 family.borrow("+, -", "INT64 -> INT64", "FLOAT64 -> FLOAT64", "FLOAT32 -> FLOAT32")
 family.borrow("&, |", "INT64, INT64 -> INT64")

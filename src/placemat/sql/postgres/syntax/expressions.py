@@ -4,16 +4,17 @@ from placemat.sql.postgres.syntax.tree import Quantified, Row
 from placemat.sql.postgres.typenames import TYPES, UNBUILT_TYPES
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.dialect import Precedence
-from placemat.sql.syntax.lexer import Kind
+from placemat.sql.syntax.lexer import NUMBER_KINDS, Kind
+from placemat.sql.syntax.positions import error_at
 from placemat.sql.syntax.queries import QueryParser
-from placemat.sql.syntax.terms import CONSTANTS, NUMBER_KINDS
+from placemat.sql.syntax.terms import CONSTANTS
 from placemat.sql.types import INT64_MAX, INT64_MIN
+from placemat.sql.values import intervals
 
 _LIKES = {"LIKE": "LIKE", "ILIKE": "ILIKE", "~~": "LIKE", "~~*": "ILIKE"}
 _TRIMS = {"BOTH": "BTRIM", "LEADING": "LTRIM", "TRAILING": "RTRIM"}
 _WITHOUT_PARENTHESES = ("CURRENT_", "LOCALTIME", "SESSION_USER", "USER")
 _LONG_TYPE_NAMES = ("DOUBLE PRECISION", "CHARACTER VARYING", "TIMESTAMP WITH TIME ZONE")
-_INTERVAL_FIELDS = ("YEAR", "MONTH", "DAY", "HOUR", "MINUTE", "SECOND")
 
 
 class PostgresExpressions(QueryParser):
@@ -131,7 +132,7 @@ class PostgresExpressions(QueryParser):
         if self.peek().kind is Kind.STRING or any(self.sees(*name.split()) for name in _LONG_TYPE_NAMES):
             type_ = self.type_name()
             text = self.expect_kind(Kind.STRING).value
-            if key == "INTERVAL" and (field := self.accept_any(*_INTERVAL_FIELDS)):
+            if key == "INTERVAL" and (field := self.accept_any(*intervals.FIELDS)):
                 if self.sees("TO") or not text.strip().lstrip("+-").isdigit():
                     raise self.unimplemented("A field after an interval literal that is not a whole number", at)
                 text += f" {field}"
@@ -191,7 +192,7 @@ class PostgresExpressions(QueryParser):
         if name in UNBUILT_TYPES.split():
             raise self.unimplemented(f"The type {name}", at)
         if name not in TYPES:
-            raise tree.error_at(self.text, at, f"Type not found: {name}")
+            raise error_at(self.text, at, f"Type not found: {name}")
         sizes = self.parenthesized_list(lambda: int(self.expect_kind(Kind.INTEGER).value)) if self.sees("(") else ()
         scalar = tree.NamedType(at, name, sizes)
         is_array = self.accept("ARRAY")

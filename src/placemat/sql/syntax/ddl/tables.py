@@ -11,8 +11,7 @@ from placemat.sql import types
 from placemat.sql.syntax.base import TokenParser
 from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import Kind
-
-_LITERALS = {"TRUE": True, "FALSE": False, "NULL": None}
+from placemat.sql.syntax.terms import CONSTANTS
 
 Key = tuple[ddl.KeyPart, ...]
 Element = ddl.ColumnDefinition | ddl.Check | ddl.ForeignKey | ddl.SetSynonym | Key
@@ -274,8 +273,8 @@ class TableParser(TokenParser):
         return options
 
     def option_value(self) -> ddl.OptionValue:
-        if self.token.key in _LITERALS:
-            return _LITERALS[self.advance().key]
+        if self.token.key in CONSTANTS:
+            return CONSTANTS[self.advance().key]
         if self.token.kind is Kind.STRING:
             return str(self.advance().value)
         if self.token.kind is Kind.INTEGER or self.sees("-"):
