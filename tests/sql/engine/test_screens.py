@@ -31,6 +31,8 @@ def catalog():
         f"SELECT item.id FROM {JOINED} WHERE (is_number AND {NUMBER} > 0) OR (NOT is_number AND value = 'other')",
         f"SELECT item.id FROM {JOINED} WHERE (is_number AND {NUMBER} > 0) OR (kind.id = 9 AND {NUMBER} > 0)",
         f"SELECT item.id FROM {JOINED} WHERE is_number AND (SELECT {NUMBER}) > 0",
+        f"SELECT item.id FROM {JOINED} WHERE is_number AND IF(value = 'hidden', ERROR('seen'), value = '1')",
+        f"SELECT item.id FROM {JOINED} WHERE is_number AND (value = '1' OR (value = 'hidden' AND 1 / 0 = 1))",
         f"SELECT MAX(item.id) FROM kind LEFT JOIN item ON kind_id = kind.id AND is_number AND {NUMBER} > 0",
         f"SELECT id FROM item WHERE {IS_NUMBER} AND {NUMBER} > 0",
         f"SELECT id FROM kind WHERE is_number AND EXISTS (SELECT 1 FROM item WHERE kind_id = kind.id AND {NUMBER} > 0)",

@@ -42,7 +42,7 @@ from placemat.sql.catalog import Read
 from placemat.sql.planning.constraints import never_null
 from placemat.sql.planning.equalities import carried
 from placemat.sql.planning.physical import Probe
-from placemat.sql.planning.screens import may_fail, screen, without_repeats
+from placemat.sql.planning.screens import cannot_fail, may_fail, screen, without_repeats
 
 _MAP_SUBSCRIPTS = ("[]", "[KEY]", "[SAFE_KEY]")
 # Plans are cached, so a short statement must not leave a large value in one.
@@ -108,7 +108,7 @@ def push_filters(root: Output, _: Slots) -> Any:
     def push(term: Term) -> Term:
         if isinstance(term, Filter):
             return _sink(term.input, term.conditions)
-        if isinstance(term, Fence) and as_scan(term.input):
+        if isinstance(term, Fence) and as_scan(term.input) and not has_subquery(term.input):
             return term.input  # One table's conditions are checked in order, so the view's own come first.
         return _sink(term, ()) if isinstance(term, Join) else term
 
@@ -122,14 +122,14 @@ def _sink(relation: Relation, conditions: Sequence[Expr]) -> Relation:
         return relation
     if isinstance(relation, Filter):
         return _sink(relation.input, without_repeats([*relation.conditions, *conditions]))
-    if isinstance(relation, Compute | Unnest | Sort | Fence) or (isinstance(relation, Group) and relation.keys):
-        below, above = _split(
-            conditions,
-            set(relation.defines),
-            relation.input,
-            meets_more_rows=isinstance(relation, Unnest | Fence),
-            makes_joins=not isinstance(relation, Fence),
-        )
+    if isinstance(relation, Fence):
+        # Any failure would tell that a hidden row has come that far, even a failure that depends on no row.
+        sure = [condition for condition in conditions if cannot_fail(condition)]
+        rest = [condition for condition in conditions if not cannot_fail(condition)]
+        return filtered(replace(relation, input=_sink(relation.input, sure)), rest)
+    if isinstance(relation, Compute | Unnest | Sort) or (isinstance(relation, Group) and relation.keys):
+        is_unnest = isinstance(relation, Unnest)
+        below, above = _split(conditions, set(relation.defines), relation.input, meets_more_rows=is_unnest)
         return filtered(replace(relation, input=_sink(relation.input, below)), above)
     if isinstance(relation, SetOperation) and relation.operator == "UNION":
         return _sink_into_union(relation, conditions)
@@ -179,12 +179,7 @@ def _sink_into_join(join: Join, conditions: Sequence[Expr]) -> Relation:
 
 
 def _split(
-    conditions: Sequence[Expr],
-    barred: set[Slot],
-    target: Relation,
-    *,
-    meets_more_rows: bool = True,
-    makes_joins: bool = True,
+    conditions: Sequence[Expr], barred: set[Slot], target: Relation, *, meets_more_rows: bool = True
 ) -> tuple[tuple[Expr, ...], tuple[Expr, ...]]:
     """Return the conditions that can move to a target that lacks the barred slots, and those that must stay.
 
@@ -196,11 +191,7 @@ def _split(
     for condition in conditions:
         if barred & free_slots(condition) or is_volatile(condition):
             staying.append(condition)
-        elif (
-            (meets_more_rows or staying)
-            and may_fail(condition, slots)
-            and not (makes_joins and _ties_tables(condition, target))
-        ):
+        elif (meets_more_rows or staying) and may_fail(condition, slots) and not _ties_tables(condition, target):
             staying.append(condition)
             moving += [] if has_subquery(condition) else [screen(condition)]
         else:

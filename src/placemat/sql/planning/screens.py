@@ -12,8 +12,11 @@ from placemat.sql.analysis.typed import (
     TRUE,
     Aggregation,
     Call,
+    Case,
+    Coalesce,
     Expr,
     Let,
+    Logical,
     Slot,
     Subquery,
     Term,
@@ -44,6 +47,10 @@ def may_fail(condition: Expr, slots: Collection[Slot]) -> bool:
     )
 
 
+def cannot_fail(condition: Expr) -> bool:
+    return not any(isinstance(part, Subquery) or _fails_itself(part) for part in walk(condition))
+
+
 def without_repeats(conditions: Iterable[Expr]) -> list[Expr]:
     """A condition sends out its screen each time that it is pushed."""
     kept: list[Expr] = []
@@ -54,6 +61,9 @@ def without_repeats(conditions: Iterable[Expr]) -> list[Expr]:
 
 
 def _is_doubtful(term: Term) -> bool:
+    if isinstance(term, Case | Coalesce | Logical):
+        # The row decides whether an operand is worked out, even one that depends on no row, such as ERROR('no').
+        return any(isinstance(part, Call) and _fails_itself(part) and not free_slots(part) for part in walk(term))
     return any(map(_fails_itself, walk(term))) if isinstance(term, Let | Subquery) else _fails_itself(term)
 
 
