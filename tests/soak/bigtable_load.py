@@ -122,7 +122,7 @@ class Bigtable:
         fields = {"filter": {"chain": {"filters": chain}}, "rows_limit": 100, "reversed": random.random() < 0.5}
         list(caller.stream(BIGTABLE, "ReadRows", table_name=TABLE, **fields))
 
-    @role(8, 2)
+    @role(8, 2, FailedPrecondition)  # A step of the clock may expire the prepared query.
     def query(self, caller, random):
         tag = random.randrange(200)
         sql = random.choice(
@@ -172,7 +172,7 @@ class Bigtable:
         _check_items(rows_of(caller, CLUSTERS[1], b"item0", f"{INSTANCE}/tables/{name}"))
         caller.call(TABLE_ADMIN, "DeleteTable", name=f"{INSTANCE}/tables/{name}")
 
-    @role(1, 45, FailedPrecondition)
+    @role(1, 45)
     def upset_replication(self, caller, random):
         with self._upheaval:
             if random.random() < 0.5:

@@ -5,10 +5,13 @@ import logging
 import resource
 import sys
 import traceback
+from asyncio import AbstractEventLoop
 from pathlib import Path
 from typing import Any
 
 _OPEN_FILES = 10_240
+_LOOK_FOR_GARBAGE_SECONDS = 30.0
+_GROWTH_PER_COLLECTION = 1.05
 
 
 class DiscreetFormatter(logging.Formatter):
@@ -34,13 +37,23 @@ def prepare_process(round_trips: Path | None, verbose: bool) -> None:
     _allow_many_files()
 
 
-def tune_interpreter() -> None:
-    """Call this once the server is ready."""
+def tune_interpreter(loop: AbstractEventLoop) -> None:
+    """Call this once the server on `loop` is ready."""
     # Batches make many short-lived objects and few cycles, so the default collects far too often.
     gc.freeze()
     gc.set_threshold(50_000, 20, 100)
+    loop.call_soon_threadsafe(_collect_if_grown, loop, sys.getallocatedblocks())
     # A thread that has finished a sync should not wait 5 ms to say so.
     sys.setswitchinterval(0.001)
+
+
+def _collect_if_grown(loop: AbstractEventLoop, fewest_blocks: int) -> None:
+    """Evicted plans and dropped tables are old cycles, which the thresholds alone would let pile up for days."""
+    blocks = sys.getallocatedblocks()
+    if blocks > fewest_blocks * _GROWTH_PER_COLLECTION:
+        gc.collect()
+        blocks = fewest_blocks = sys.getallocatedblocks()
+    loop.call_later(_LOOK_FOR_GARBAGE_SECONDS, _collect_if_grown, loop, min(blocks, fewest_blocks))
 
 
 def _allow_many_files() -> None:

@@ -135,7 +135,7 @@ def serve(
         lifecycle.loop.add_signal_handler(stop_signal, lifecycle.stop)
 
     def on_ready(addresses: Addresses) -> None:
-        tune_interpreter()
+        tune_interpreter(lifecycle.loop)
         if ready_file is not None:
             _write_ready_file(ready_file, addresses)
         print(_greeting(settings, addresses), flush=True)
