@@ -117,15 +117,16 @@ def test_a_former_owner_cannot_commit_what_recovery_has_aborted():
 
 
 @pytest.mark.parametrize("loses_coordinator", [False, True])
+@pytest.mark.parametrize("is_shared", [False, True])
 @on_fiber
-def test_an_undecided_commit_leaves_nothing_behind(loses_coordinator):
+def test_an_undecided_commit_leaves_nothing_behind(loses_coordinator, is_shared):
     def crash(store, batch):
         raise Crash
 
     stores, two_phase = new_stores(), TwoPhaseCommit(b"2pc")
     with pytest.raises(Crash):
         transfer([Faulty(stores[0], crash), *stores[1:]])
-    remaining = stores[loses_coordinator:]
+    remaining = [Faulty(store, type(store).commit) if is_shared else store for store in stores[loses_coordinator:]]
     two_phase.recover(remaining)
     assert not any(applied(stores))
     transfer(remaining, b"2", two_phase)
@@ -138,6 +139,27 @@ def test_decisions_do_not_pile_up():
     for number in range(10):
         transfer(stores, b"%d" % number, two_phase)
     assert [len(bookkeeping(store)) for store in stores] == [1, 0, 0]
+
+
+@on_fiber
+def test_no_commit_slips_under_a_share_that_a_stop_has_left_to_recovery():
+    stores, two_phase, is_stuck, steps = new_stores(), TwoPhaseCommit(b"2pc"), fibers.Future(), itertools.count()
+
+    def fail_to_apply(store, batch):
+        if next(steps):
+            is_stuck.set_result(None)
+            raise Unavailable("the store is away")
+        store.commit(batch)
+
+    fibers.start(lambda: transfer([stores[0], Faulty(stores[1], fail_to_apply)], b"1", two_phase))
+    is_stuck.wait()
+    scheduler = fibers.current().scheduler
+    scheduler.stop_others(Unavailable("The server is stopping."))
+    scheduler.resume()
+    with pytest.raises(Unavailable, match="stopping"):
+        transfer(stores[1:2], b"2", two_phase)
+    TwoPhaseCommit(b"2pc").recover(stores)
+    assert applied(stores) == [True, True, False]
 
 
 @on_fiber

@@ -5,29 +5,33 @@
     3. Apply:   each participant applies its share and deletes the prepared record, in one batch.
 
 After a crash, `recover` looks up the decision for every prepared record. Where there is none it writes "aborted",
-on the condition that there still is none, so a former owner that is only slow can no longer commit.
+on the condition that there still is none, so a decision that is still on its way to a shared store cannot land. The
+store bars any later commit by a former owner, so no decision is needed once recovery has ended.
 
 This gives atomicity and no isolation. Until `commit` returns, the caller keeps other writers away from the keys, and
 keeps readers from seeing one store's share without the others'.
 """
 
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
+from typing import TypeVar
 
 import msgspec
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import StatusError
+from placemat.runtime.errors import StatusError, Unavailable
 from placemat.storage import keys
 from placemat.storage.errors import ConditionFailed
 from placemat.storage.persistence import persist
 from placemat.storage.store import Batch, Entry, Store, pages
 
+T = TypeVar("T")
+
 _PREPARED = b"p"
 _DECISION = b"d"
 _COMMITTED = b"committed"
 _ABORTED = b"aborted"
-_SUBJECT = "A commit across stores"
 
 
 class _Prepared(msgspec.Struct, array_like=True):
@@ -42,14 +46,17 @@ class TwoPhaseCommit:
     def __init__(self, prefix: bytes) -> None:
         self._prepared_prefix = prefix + _PREPARED
         self._decision_prefix = prefix + _DECISION
-        # Decisions that every participant has applied. They are deleted along with their store's next decision.
+        # Decisions that no participant needs any more. They are deleted along with their store's next decision.
         self._spent_decisions: dict[str, list[bytes]] = {}
+        self._is_left_to_recovery = False
 
     def commit(self, commit_id: bytes, shares: dict[Store, Batch], coordinator: Store) -> None:
         """Apply every share or none. `commit_id` is never reused, and `coordinator` is one of the stores.
 
         If this raises, nothing was applied, unless the server is stopping: then the next `recover` settles it.
         """
+        if self._is_left_to_recovery:  # Which would lay an earlier share over this commit.
+            raise Unavailable("The server is stopping.")
         participants = [store for store in shares if store is not coordinator]
         if not participants:
             coordinator.commit(shares[coordinator])
@@ -71,11 +78,7 @@ class TwoPhaseCommit:
                     share.cleared, share.writes = prepared.cleared, prepared.writes
                 store.commit(self._conclusion(commit_id, share))
         for store in stores:
-            # "Aborted" guards against a former owner, which only a shared store can still have.
-            decisions = _entries_under(store, self._decision_prefix)
-            self._spent_decisions[store.name] = [
-                key for key, decision in decisions if decision == _COMMITTED or not store.is_shared
-            ]
+            self._spent_decisions[store.name] = [key for key, _ in _entries_under(store, self._decision_prefix)]
 
     def _commit(
         self, commit_id: bytes, shares: dict[Store, Batch], coordinator: Store, participants: list[Store]
@@ -87,21 +90,30 @@ class TwoPhaseCommit:
         except StatusError:
             self._withdraw(commit_id, participants)
             raise
+        spent = self._spent_decisions.pop(coordinator.name, [])
         try:
-            coordinator.commit(self._decision(coordinator, commit_id, shares[coordinator]))
+            coordinator.commit(self._decision(commit_id, shares[coordinator], spent))
         except StatusError:
+            self._spent_decisions.setdefault(coordinator.name, []).extend(spent)
             # On a shared store a commit that reports failure may still have landed, so only the record can say.
             # An embedded one knows, and so need not wait to write that record on a disk that is full.
-            if not coordinator.is_shared or not persist(_SUBJECT, partial(self._settle, coordinator, commit_id)):
+            if not coordinator.is_shared or not self._persist(partial(self._settle, coordinator, commit_id)):
                 self._withdraw(commit_id, participants)
                 raise
         fibers.gather(
             [
-                partial(persist, _SUBJECT, partial(store.commit, self._conclusion(commit_id, shares[store])))
+                partial(self._persist, partial(store.commit, self._conclusion(commit_id, shares[store])))
                 for store in participants
             ]
         )
         self._spent_decisions.setdefault(coordinator.name, []).append(self._decision_prefix + commit_id)
+
+    def _persist(self, step: Callable[[], T]) -> T | None:
+        try:
+            return persist("A commit across stores", step)
+        except Exception:
+            self._is_left_to_recovery = True
+            raise
 
     def _prepare(self, store: Store, commit_id: bytes, share: Batch, coordinator: Store) -> None:
         batch = Batch()
@@ -110,12 +122,12 @@ class TwoPhaseCommit:
         batch.put(self._prepared_prefix + commit_id, msgspec.msgpack.encode(prepared))
         store.commit(batch)
 
-    def _decision(self, coordinator: Store, commit_id: bytes, share: Batch) -> Batch:
+    def _decision(self, commit_id: bytes, share: Batch, spent: list[bytes]) -> Batch:
         batch = Batch()
         batch.extend(share)
         batch.conditions = {**share.conditions, self._decision_prefix + commit_id: None}
         batch.put(self._decision_prefix + commit_id, _COMMITTED)
-        for key in self._spent_decisions.pop(coordinator.name, []):
+        for key in spent:
             batch.delete(key)
         return batch
 
