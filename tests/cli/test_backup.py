@@ -73,6 +73,16 @@ def test_a_backup_that_nobody_reads_holds_up_no_writer_and_sees_none_of_their_wr
     assert b"b" * 1000 not in values
 
 
+def test_a_backup_does_not_leave_a_missing_store_out(tmp_path):
+    with placemat.Server(tmp_path / "live") as server, GrpcChannel(server.address) as channel:
+        spanner_work.set_up(Caller(channel))
+    for path in tmp_path.glob("live/*europe*"):
+        path.unlink()
+    with placemat.Server(tmp_path / "live") as server, pytest.raises(DataLoss, match=r"europe-\d+ is missing"):
+        run("backup", tmp_path / "backup", "--endpoint", server.address)
+    assert not (tmp_path / "backup").exists()
+
+
 def test_a_damaged_backup_is_refused_and_leaves_no_folder(tmp_path):
     whole, damaged = small_backup(tmp_path / "whole").read_bytes(), tmp_path / "damaged"
     flipped = [whole[:at] + bytes([whole[at] ^ 0x41]) + whole[at + 1 :] for at in range(len(whole))]

@@ -8,7 +8,7 @@ from placemat.rpc.control_requests import CONTROL_SERVICE
 from placemat.rpc.router import Method, Router
 from placemat.runtime.errors import Unimplemented
 from placemat.storage.archive import to_frames
-from placemat.storage.catalog import open_catalog_store, places_of_stores
+from placemat.storage.catalog import places_of_stores
 from placemat.storage.moving import Source
 from placemat.storage.sqlite.folder import DataFolder
 from placemat.storage.stores import Stores
@@ -27,5 +27,5 @@ def _back_up(stores: Stores, request: bytes, call: Call) -> Iterator[bytes]:
         )
     with stores.frozen() as frozen:
         # Only a store that has since been dropped can lack its place, and no store ever changes it.
-        places = places_of_stores(open_catalog_store(stores))
+        places = places_of_stores(stores)
         yield from to_frames([Source(store.name, places.get(store.name, ""), store.pages()) for store in frozen])

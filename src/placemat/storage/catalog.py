@@ -30,6 +30,8 @@ UNFINISHED_COPY = "unfinished-copy"
 
 _CATALOG_STORE = "catalog"
 _PLACES = "store place"
+_UNRECORDED = "unrecorded store"
+_DISCARDED = "discarded"
 _LAST_ID = keys.encode(["last id"])
 _RETRY_SECONDS = 60.0
 
@@ -93,8 +95,8 @@ class Catalog:
         self.scope = scope
         # With a scope, the server has already been here without one.
         self.store = open_catalog_store(stores) if scope is None else stores.open(_CATALOG_STORE)
-        self._discarded = self.records("discarded", _Discarded)
-        self._unrecorded = self.records("unrecorded store", str)
+        self._discarded = self.records(_DISCARDED, _Discarded)
+        self._unrecorded = self.records(_UNRECORDED, str)
         self._places = self.records(_PLACES, str)
         self._numbering = fibers.Lock()
         self.changing: Callable[[], AbstractContextManager[object]] = nullcontext
@@ -204,5 +206,12 @@ def open_catalog_store(stores: Stores) -> Store:
     return stores.open(_CATALOG_STORE) if existing else stores.create(_CATALOG_STORE)
 
 
-def places_of_stores(catalog_store: Store) -> dict[str, str]:
-    return dict(Records(catalog_store, _PLACES, str, None).items())
+def places_of_stores(stores: Stores) -> dict[str, str]:
+    """The cluster or partition of each store, for a copy of them all. One that is in use and is missing raises."""
+    catalog_store = open_catalog_store(stores)
+    places = dict(Records(catalog_store, _PLACES, str, None).items())
+    coming = {name for _, name in Records(catalog_store, _UNRECORDED, str, None).items()}
+    going = {each.store for _, each in Records(catalog_store, _DISCARDED, _Discarded, None).items() if not each.prefix}
+    if missing := places.keys() - coming - going - set(stores.names()):
+        raise DataLoss(f"Store {min(missing)} is missing.")
+    return places

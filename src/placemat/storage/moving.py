@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import DataLoss, FailedPrecondition
-from placemat.storage.catalog import UNFINISHED_COPY, open_catalog_store, places_of_stores
+from placemat.storage.catalog import UNFINISHED_COPY, places_of_stores
 from placemat.storage.store import AFTER_EVERY_KEY, Batch, Entry, Store, pages
 from placemat.storage.stores import Stores
 
@@ -41,7 +41,7 @@ def copy_stores(source: Stores, target: Stores, progress: Progress) -> list[Copi
     names = source.names()
     if not names:
         raise FailedPrecondition("The source holds no Placemat data.")
-    places = places_of_stores(open_catalog_store(source))
+    places = places_of_stores(source)
     sources = (Source(name, places.get(name, ""), pages(source.open(name), b"", AFTER_EVERY_KEY)) for name in names)
     return copy_into(target, sources, progress)
 
