@@ -12,6 +12,7 @@ and later rebuilds from the table.
 
 from bisect import bisect_left
 from contextlib import suppress
+from functools import partial
 
 import msgspec
 
@@ -21,6 +22,7 @@ from placemat.bigtable.rows.layout import Span, table_prefix
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
 from placemat.storage import keys
+from placemat.storage.persistence import persist
 from placemat.storage.store import Batch, Store, delete_gradually, first_entry, pages
 
 # Each server that writes to a store numbers its own records. An embedded store has only the one.
@@ -203,8 +205,8 @@ class ChangeLog:
         else:
             self._store.commit(batch)
             # On a fiber of its own, so that cancelling the follower cannot part its cursor from the one stored.
-            end = self._record_key(through + 1)
-            fibers.spawn(lambda: delete_gradually(self._store, self._record_prefix, end))
+            trim = partial(delete_gradually, self._store, self._record_prefix, self._record_key(through + 1))
+            fibers.spawn(partial(persist, "The trimming of a change log", trim))
         self._trimmed = max(self._trimmed, through)
 
     def _record_key(self, position: int) -> bytes:
