@@ -9,6 +9,7 @@ from tests.spanner.world import Caller, deletion, failure, mutation, write
 SCHEMA = [
     "CREATE TABLE Staff (id INT64 NOT NULL, name STRING(MAX), pay INT64) PRIMARY KEY (id)",
     "CREATE INDEX ByName ON Staff (name) STORING (pay)",
+    "CREATE NULL_FILTERED INDEX Paid ON Staff (pay)",
     "CREATE VIEW Payroll SQL SECURITY DEFINER AS SELECT SUM(Staff.pay) AS total FROM Staff",
     "CREATE VIEW Wages SQL SECURITY INVOKER AS SELECT Staff.pay FROM Staff",
     "CREATE VIEW Answer SQL SECURITY DEFINER AS SELECT 42 AS n",
@@ -77,6 +78,7 @@ def test_reads_plans_and_mutations(clerk):
     assert failure(clerk.sql, "SELECT pay FROM Staff", query_mode=1).startswith(DENIED)
     for index in ("", "ByName"):
         assert failure(clerk.read, "Staff", "pay", index=index).startswith(DENIED)
+    assert failure(clerk.read, "Staff", "id", index="Paid").startswith(DENIED)
     allowed = [mutation(kind, "Staff", "id name", (5, kind)) for kind in ("insert", "update", "insert_or_update")]
     for refused in (
         mutation("update", "Staff", "id pay", (1, 0)),

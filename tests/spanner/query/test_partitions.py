@@ -115,6 +115,19 @@ def test_tokens_hold_no_key_that_the_role_cannot_read(server, stock):
     assert count_parts("r") == len(HOMES) < count_parts("")
 
 
+def test_a_role_cannot_test_a_hidden_key_by_way_of_anothers_token(server, stock):
+    stock.update_ddl(["CREATE ROLE r", "GRANT SELECT(size) ON TABLE Item TO ROLE r"]).result()
+    owner, limited = (Caller(server.address, stock.name, role=role) for role in ("", "r"))
+    snapshot, sql = owner.begin({"read_only": {}}), "SELECT size FROM Item"
+
+    def tokens(caller):
+        request = {"session": caller.session, "transaction": {"id": snapshot}, "sql": sql}
+        return [each.partition_token for each in caller.api.partition_query(request).partitions]
+
+    assert sum(len(limited.sql(sql, snapshot, partition_token=token).rows) for token in tokens(limited)) == len(ROWS)
+    assert failure(limited.sql, sql, snapshot, partition_token=tokens(owner)[0]).startswith("PERMISSION_DENIED")
+
+
 def test_partitioned_dml_that_names_a_placement_stays_in_it(server, world):
     table = "CREATE TABLE Item (id INT64, size INT64, home STRING(MAX) NOT NULL PLACEMENT KEY) PRIMARY KEY (id)"
     database = world.database(*PLACEMENTS, table)

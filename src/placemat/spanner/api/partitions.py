@@ -8,13 +8,13 @@ from zlib import crc32
 from msgspec import Struct, msgpack
 
 from placemat.rpc.messages import Message
-from placemat.runtime.errors import InvalidArgument
+from placemat.runtime.errors import InvalidArgument, PermissionDenied
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.tokens import parse_token
 from placemat.spanner.api.values import spanner
 from placemat.spanner.data.layout import Keyspace
 from placemat.spanner.data.reader import Reader
-from placemat.spanner.data.spans import Span
+from placemat.spanner.data.spans import AFTER, Span
 from placemat.spanner.query.partitions import Part, split, within_part
 from placemat.spanner.transactions.snapshot import Snapshot
 
@@ -40,9 +40,7 @@ def partition(request: Message, scope: Scope, run: Callable[[Reader], object]) -
 
     def divide(reader: Reader, keyspace: Keyspace, wanted: list[Span]) -> list[Span]:
         """A token holds the keys at which its part was cut, so nothing is cut for a role that cannot read them."""
-        key_ids = [part.column_id for part in keyspace.key]
-        may_cut = scope.rights is None or scope.rights.allows("SELECT", keyspace.table, key_ids)
-        max_parts = min(options.max_partitions or _MAX_PARTS, _MAX_PARTS) if may_cut else 1
+        max_parts = min(options.max_partitions or _MAX_PARTS, _MAX_PARTS) if _sees_keys(scope, keyspace) else 1
         return split(found, max_parts, reader, keyspace, wanted)
 
     run(Reader(snapshot, scope.ledger, narrow=divide))
@@ -58,7 +56,19 @@ def part_reader(request: Message, transaction: object, scope: Scope) -> Reader:
     token = parse_token(request.partition_token, _Token, "partition_token")
     if not isinstance(transaction, Snapshot) or token.fingerprint != _fingerprint(request, transaction):
         raise InvalidArgument("partition_token was given out for another transaction, or for a different request.")
-    return Reader(transaction, scope.ledger, narrow=None if token.part is None else partial(within_part, token.part))
+    return Reader(transaction, scope.ledger, narrow=None if token.part is None else partial(_narrow, scope, token.part))
+
+
+def _narrow(scope: Scope, part: Part, reader: Reader, keyspace: Keyspace, wanted: list[Span]) -> list[Span]:
+    """Anyone can make up a token, and one that is cut at a key tests the key's columns."""
+    if (part.start, part.end) != (b"", AFTER) and not _sees_keys(scope, keyspace):
+        raise PermissionDenied("partition_token was given out to a caller who may read the key, as this role may not.")
+    return within_part(part, reader, keyspace, wanted)
+
+
+def _sees_keys(scope: Scope, keyspace: Keyspace) -> bool:
+    key_ids = [part.column_id for part in keyspace.key]
+    return scope.rights is None or scope.rights.allows("SELECT", keyspace.table, key_ids)
 
 
 def _fingerprint(request: Message, snapshot: Snapshot) -> int:
