@@ -39,7 +39,7 @@ def server(request, tmp_path_factory):
         where = {"store": postgres.new_database(request.getfixturevalue("postgres_cluster"))}
     else:
         where = {"data": tmp_path_factory.mktemp("data")}
-    with placemat.Server(**where, regions=REGIONS) as running:
+    with placemat.Server(**where, regions=REGIONS, limits={"databases": 10_000}) as running:
         yield running
 
 

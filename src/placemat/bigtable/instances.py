@@ -8,9 +8,10 @@ from placemat.bigtable import names
 from placemat.bigtable.load import Load
 from placemat.bigtable.schema import AppProfile, Cluster, InstanceRecord
 from placemat.rpc.call import Call
+from placemat.rpc.host import Host
+from placemat.rpc.limits import check_room
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import InvalidArgument, NotFound
-from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch
 
 DEFAULT_PROFILE = "default"
@@ -63,11 +64,12 @@ class Instance:
 
 
 class Instances:
-    def __init__(self, catalog: Catalog, real_latency: bool, trail_micros: int) -> None:
-        self._catalog = catalog
-        self._real_latency = real_latency
+    def __init__(self, host: Host, trail_micros: int = 0) -> None:
+        self._catalog = host.catalog
+        self._real_latency = host.real_latency
+        self._max_instances = host.limits.instances
         self._trail_micros = trail_micros
-        self._records = catalog.records("bigtable instance", InstanceRecord)
+        self._records = host.catalog.records("bigtable instance", InstanceRecord)
         self._open: dict[str, Instance] = {}
 
     def find(self, name: str) -> Instance | None:
@@ -108,6 +110,8 @@ class Instances:
 
     def new_cluster(self, batch: Batch, name: str, cluster_id: str, region: str, description: bytes = b"") -> Cluster:
         """Make a cluster's store, which lasts only if `batch` is committed."""
+        if self.find(name) is None:
+            check_room(self._records.items("projects/"), self._max_instances, "The server", "Bigtable instances")
         store = self._catalog.new_store(f"bigtable-{cluster_id}", f"{name}/clusters/{cluster_id}", batch)
         return Cluster(cluster_id, region, store.name, self._catalog.new_id(), description)
 

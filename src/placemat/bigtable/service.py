@@ -31,7 +31,7 @@ _INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
 
 
 def add_bigtable(host: Host) -> None:
-    instances = Instances(host.catalog, host.real_latency, STRICT_TRAIL_MICROS if host.strict else 0)
+    instances = Instances(host, STRICT_TRAIL_MICROS if host.strict else 0)
     tables = Tables(host.catalog, instances, host.clock)
     authorized_views = AuthorizedViews(host, tables)
     backups = Backups(host, instances, tables)

@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from placemat.rpc.control import Control
 from placemat.rpc.iam import Iam
+from placemat.rpc.limits import Limits
 from placemat.rpc.operations import Operations
 from placemat.rpc.router import Router
 from placemat.rpc.sharing import Others
@@ -21,6 +22,7 @@ class Host(Struct, frozen=True):
     iam: Iam
     clock: Clock
     random: Random
+    limits: Limits
     real_latency: bool
     """Whether modelled network time is really spent, as well as reported."""
     strict: bool = False

@@ -8,11 +8,13 @@ What has been granted is remembered until the catalog next changes, so a check i
 """
 
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import partial
 from hashlib import blake2b
 from operator import attrgetter
+
+from msgspec import Struct
 
 from placemat.rpc.call import Call
 from placemat.rpc.conditions import parse_condition
@@ -37,6 +39,8 @@ _MAX_NAME_PARTS = 8
 _MAX_NAME_LENGTH = 2048  # Far more than that of any resource.
 _REMEMBERED_GRANTS = 8192
 _MAX_MEMBERS = 1500
+_MAX_TESTED_PERMISSIONS = 100
+_MAX_PERMISSION_LENGTH = 128
 _UNSET_ETAG = b"\x00\x20\x01"  # What Google gives for a policy that was never set.
 
 
@@ -83,11 +87,23 @@ class Iam:
         """Give each role its permissions, as patterns such as `bigtable.tables.*`."""
         self._roles.update(roles)
 
-    def protect(self, service_name: str, needs: Mapping[str, Needs], allows: Allows | None = None) -> None:
-        """Check a service's calls, by method name. The router refuses a principal any method that is left out."""
+    def protect(
+        self,
+        service_name: str,
+        needs: Mapping[str, Needs],
+        reading_streams: Collection[str] = (),
+        allows: Allows | None = None,
+        before_denial: Callable[[str, Message], None] | None = None,
+    ) -> None:
+        """Check a service's calls, by method name. The router refuses a principal any method that is left out.
+
+        `reading_streams` are checked again before each response, as they may run for days. `before_denial` gets the
+        principal and the request, and may raise an error that serves the caller better.
+        """
         for method in pool.FindServiceByName(service_name).methods:
             if method.name in needs:
-                guard = partial(_guard, method.input_type, needs[method.name], allows or self.allows)
+                lasts = method.name in reading_streams
+                guard = _Guard(method.input_type, needs[method.name], allows or self.allows, lasts, before_denial)
                 self._router.guards[f"/{service_name}/{method.name}".encode()] = guard
 
     def allows(self, principal: str | None, permission: str, resource: str) -> bool:
@@ -107,7 +123,7 @@ class Iam:
         return is_granted
 
     def _is_granted(self, principal: str, permission: str, resource: str) -> bool:
-        identities = {principal, f"domain:{principal.rpartition('@')[2]}"}
+        identities = {principal, f"domain:{principal.rpartition('@')[2]}"} if "@" in principal else {principal}
         parts = resource[:_MAX_NAME_LENGTH].split("/", _MAX_NAME_PARTS)
         return any(
             fnmatchcase(permission, pattern)
@@ -192,13 +208,20 @@ class IamApi:
             return self._iam.policy(request.resource)
 
     def test_iam_permissions(self, request: Message, call: Call) -> Message:
-        if any("*" in name for name in request.permissions):
+        names = request.permissions
+        if any("*" in name for name in names):
             raise InvalidArgument("permissions must not contain wildcards.")
-        try:
-            self._check_exists(request.resource)
-        except NotFound:  # Anyone may ask, so the answer must not tell what exists.
-            return iam.TestIamPermissionsResponse()
-        held = [name for name in request.permissions if self._iam.allows(call.principal, name, request.resource)]
+        if len(names) > _MAX_TESTED_PERMISSIONS or any(len(name) > _MAX_PERMISSION_LENGTH for name in names):
+            raise InvalidArgument(
+                f"Test at most {_MAX_TESTED_PERMISSIONS} permissions, of up to {_MAX_PERMISSION_LENGTH} characters."
+            )
+        held = [name for name in names if self._iam.allows(call.principal, name, request.resource)]
+        # Anyone may ask, so the answer must not tell what exists, nor what state it is in.
+        if held or call.principal is None:
+            try:
+                self._check_exists(request.resource)
+            except NotFound:
+                held = []
         return iam.TestIamPermissionsResponse(permissions=held)
 
 
@@ -208,10 +231,28 @@ def denial(principal: str, permission: str, resource: str) -> PermissionDenied:
     )
 
 
-def _guard(request_type: Message, needs: Needs, allows: Allows, principal: str, request: Message) -> None:
-    for permission, resource in needs(texts_parser(request_type)(request) if isinstance(request, bytes) else request):
-        if not allows(principal, permission, resource):
-            raise denial(principal, permission, resource)
+class _Guard(Struct, frozen=True):
+    """The router's `Guard` of one method."""
+
+    request_type: Message
+    needs: Needs
+    allows: Allows
+    lasts: bool
+    before_denial: Callable[[str, Message], None] | None
+
+    def __call__(self, principal: str, request: Message) -> Callable[[], None] | None:
+        if isinstance(request, bytes):
+            request = texts_parser(self.request_type)(request)
+        needed = list(self.needs(request))
+        self._check(principal, request, needed)
+        return partial(self._check, principal, request, needed) if self.lasts else None
+
+    def _check(self, principal: str, request: Message, needed: list[tuple[str, str]]) -> None:
+        for permission, resource in needed:
+            if not self.allows(principal, permission, resource):
+                if self.before_denial is not None:
+                    self.before_denial(principal, request)
+                raise denial(principal, permission, resource)
 
 
 def _is_in_force(binding: Message, permission: str, resource: str) -> bool:

@@ -20,6 +20,8 @@ from placemat.storage.store import Batch
 
 longrunning = Package("google.longrunning")
 
+MAX_ENDED = 10_000
+
 _SERVICE = "google.longrunning.Operations"
 _BRIEF_WAIT_SECONDS = 0.5
 _DEFAULT_WAIT_SECONDS = 60.0
@@ -30,7 +32,8 @@ _EXPIRE_EVERY_SECONDS = 300.0
 class Operations:
     """One product's operations, kept apart because the two products' instances can have the same name.
 
-    An operation is recorded in the same catalog batch as the change that it reports, and kept for a week after it ends.
+    An operation is recorded in the same catalog batch as the change that it reports, and kept for a week after it ends,
+    or until `MAX_ENDED` others have ended since.
     """
 
     def __init__(self, catalog: Catalog, product: str, clock: Clock) -> None:
@@ -73,6 +76,7 @@ class Operations:
         """Delete the operations of a resource and of all inside it."""
         for name, _ in self._records.items(f"{resource_name}/"):
             self._records.delete(batch, name)
+            self._end_micros.delete(batch, name)
 
     def get(self, name: str) -> Message:
         operation = self.find(name)
@@ -108,17 +112,17 @@ class Operations:
     def expire_forever(self) -> None:
         while True:
             fibers.sleep(_EXPIRE_EVERY_SECONDS)
-            persist("The removal of old operations", self._expire)
+            persist("The removal of old operations", self.expire)
 
-    def _expire(self) -> None:
+    def expire(self) -> None:
         # Not when the outcome is added to a batch, as that may yet fail to commit.
         for name, cancel in list(self._cancellers.items()):
             operation = self.find(name)
             if (operation is None or operation.done) and self._cancellers.get(name) is cancel:
                 del self._cancellers[name]
         batch, oldest_micros = Batch(), self._clock.now_micros() - _KEPT_MICROS
-        for name, end_micros in self._end_micros.items():
-            if end_micros < oldest_micros:
+        for rank, (name, end_micros) in enumerate(sorted(self._end_micros.items(), key=itemgetter(1), reverse=True)):
+            if end_micros < oldest_micros or rank >= MAX_ENDED:
                 self._records.delete(batch, name)
                 self._end_micros.delete(batch, name)
         if batch.writes:

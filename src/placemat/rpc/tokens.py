@@ -29,7 +29,7 @@ class Identity(Struct, frozen=True):
         return None if self.is_administrator else self.name
 
 
-# No policy can name these two, as each of its members has a colon.
+# No policy can name these two, as each of its members has a colon, and they are in no domain.
 SERVER = Identity("server")
 NOBODY = Identity("nobody")
 

@@ -67,3 +67,9 @@ def test_a_condition_gives_a_caller_one_database_role(admin):
     for role, missing in (("Owner", "databaseRoles.use"), ("", "sessions.create")):
         with pytest.raises(exceptions.PermissionDenied, match=missing):
             session(role)
+
+    database.spanner_api.delete_session(name=request["session"], metadata=AS_ADA)
+    with pytest.raises(exceptions.NotFound, match="Session not found"):
+        database.spanner_api.execute_sql(request, metadata=AS_ADA)
+    with pytest.raises(exceptions.PermissionDenied):
+        database.spanner_api.execute_sql(request, metadata=[("placemat-principal", "user:eve@example.com")])

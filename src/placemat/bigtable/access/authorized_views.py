@@ -7,13 +7,15 @@ from placemat.bigtable import names
 from placemat.bigtable.access.subset import Subset
 from placemat.bigtable.tables import Table, Tables
 from placemat.rpc.host import Host
+from placemat.rpc.limits import check_room
 from placemat.rpc.messages import Message, Package
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from placemat.storage.store import Batch
 
 admin = Package("google.bigtable.admin.v2")
 
 COLLECTION = "authorizedViews"
+MAX_VIEWS_PER_INSTANCE = 10_000
 
 
 class AuthorizedViews:
@@ -30,8 +32,12 @@ class AuthorizedViews:
         """What a data call reaches through a view."""
         return self._tables.get(_table_name(name)), _subset(self._stored(name))
 
-    def exists(self, name: str) -> bool:
-        return self._records.get(name) is not None
+    def check_free(self, name: str) -> None:
+        """Raise unless a view of this name may be created."""
+        if self._records.get(name) is not None:
+            raise AlreadyExists(f"Authorized view already exists: {name}")
+        instance_name = names.split_name(_table_name(name), "tables")[0]
+        check_room(self._records.items(f"{instance_name}/"), MAX_VIEWS_PER_INSTANCE, "An instance", "authorized views")
 
     def get(self, name: str) -> Message:
         _table_name(name)

@@ -37,6 +37,7 @@ _DATA = {
     "PrepareQuery": "instances.executeQuery@instance_name",
     "ExecuteQuery": "instances.executeQuery@instance_name",
 }
+_READING_STREAMS = ("ReadRows", "ReadChangeStream", "ExecuteQuery")
 _POLICIES = {
     "GetIamPolicy": "*.getIamPolicy@resource",
     "SetIamPolicy": "*.setIamPolicy@resource",
@@ -112,20 +113,20 @@ def protect_bigtable(host: Host, finders: Mapping[str, Callable[[str], object]],
 
     host.iam.define_roles(_ROLES)
     host.iam.operation_permission = lambda verb, collection: f"bigtable.{collection}.{_OPERATION_VERBS[verb]}"
+    host.iam.protect(_DATA_SERVICE, _needs(_DATA), _READING_STREAMS)
     for service, methods in {
-        _DATA_SERVICE: _DATA,
-        "google.bigtable.admin.v2.BigtableTableAdmin": _TABLE_ADMIN | _POLICIES,
-        "google.bigtable.admin.v2.BigtableInstanceAdmin": _INSTANCE_ADMIN | _POLICIES,
+        "google.bigtable.admin.v2.BigtableTableAdmin": _TABLE_ADMIN,
+        "google.bigtable.admin.v2.BigtableInstanceAdmin": _INSTANCE_ADMIN,
     }.items():
-        host.iam.protect(service, _needs(methods))
-        if _POLICIES.keys() <= methods.keys():
-            host.router.add(service, IamApi(host.iam, check_exists, membership))
+        host.iam.protect(service, _needs(methods | _POLICIES))
+        host.router.add(service, IamApi(host.iam, check_exists, membership))
 
 
 def protect_borrowed_tables(host: Host, borrow: Callable[[str], object]) -> None:
     """Check a guest's row calls. A change of policy ends every loan, so a grant holds for as long as its loan does.
 
-    `borrow` returns the same object for the length of a loan, and raises GoHome for what is not lent.
+    That ends a stream too. `borrow` returns the same object for the length of a loan, and raises GoHome for what is not
+    lent.
     """
     granted: WeakKeyDictionary[object, set[tuple[str, str]]] = WeakKeyDictionary()
 
@@ -136,7 +137,7 @@ def protect_borrowed_tables(host: Host, borrow: Callable[[str], object]) -> None
         return (principal, permission) in under_loan
 
     host.iam.define_roles(_ROLES)
-    host.iam.protect(_DATA_SERVICE, _needs(_DATA), allows)
+    host.iam.protect(_DATA_SERVICE, _needs(_DATA), allows=allows)
 
 
 def _needs(methods: Mapping[str, str]) -> dict[str, Needs]:

@@ -9,7 +9,7 @@ from placemat.rpc import paging
 from placemat.rpc.call import Call
 from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, protobuf, timestamp
-from placemat.runtime.errors import Aborted, AlreadyExists, InvalidArgument
+from placemat.runtime.errors import Aborted, InvalidArgument
 from placemat.storage.store import Batch
 
 MAX_QUALIFIER_PREFIXES = 10
@@ -30,8 +30,7 @@ class AuthorizedViewAdminApi:
         merge(request.authorized_view, view, _UPDATABLE, _UPDATABLE)
         with self._tables.membership:
             self._tables.get(request.parent)
-            if self._views.exists(view.name):
-                raise AlreadyExists(f"Authorized view already exists: {view.name}")
+            self._views.check_free(view.name)
             return self._save(view, admin.CreateAuthorizedViewMetadata, request)
 
     def get_authorized_view(self, request: Message, call: Call) -> Message:

@@ -31,7 +31,7 @@ _ASK_AGAIN_SECONDS = 1.0
 
 def add_bigtable_guest(host: Host) -> None:
     borrowed, at_home = _Borrowed(host), _AtHome()
-    instances = Instances(host.catalog, host.real_latency, 0)
+    instances = Instances(host)
     data = DataApi(instances, borrowed, at_home, at_home, FilterCompiler(host.random), EntryFaults(host))
     host.router.add(_SERVICE, data, unparsed=UNPARSED_METHODS, only=_METHODS)
     protect_borrowed_tables(host, borrowed.get)
@@ -105,7 +105,7 @@ class _Borrowed:
     def _open(self, name: str, loan: Loan) -> ServedTable:
         host = self._host
         schema = self._schemas.get(name)
-        instance = Instances(host.catalog, host.real_latency, 0).get(names.split_name(name, "tables")[0])
+        instance = Instances(host).get(names.split_name(name, "tables")[0])
         if schema is None:
             raise GoHome
         replicas = []

@@ -1,14 +1,16 @@
-"""Databases: their records, and the live object of each one that has been used since the server started."""
+"""Databases: their records, and the live object of each one that is open."""
 
+import logging
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
+from itertools import chain
 
 from msgspec import Struct
 from msgspec.structs import replace
 
-from placemat.rpc.operations import Operations
+from placemat.rpc.host import Host
+from placemat.rpc.limits import check_room
 from placemat.runtime import fibers
-from placemat.runtime.clock import Clock
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, Internal, InvalidArgument, NotFound, StatusError
 from placemat.spanner.admin import migrations, names
 from placemat.spanner.admin.changes import Change, Changes
@@ -22,12 +24,14 @@ from placemat.spanner.schema.placements import Partitions
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.ddl.parser import parse_ddl
-from placemat.storage.catalog import Catalog
 from placemat.storage.persistence import persist
 from placemat.storage.store import Batch
 
 # A migration that ends within this time is answered as done, which spares the client its polling delay.
 _MIGRATION_WAIT_SECONDS = 2.0
+_OPEN_ALL_AFTER_SECONDS = 300.0
+
+_log = logging.getLogger(__name__)
 
 
 class _Running(Struct, frozen=True):
@@ -39,21 +43,15 @@ class _Running(Struct, frozen=True):
 class Databases:
     """A database opens on first use, and then carries on with any migration that a stop interrupted."""
 
-    def __init__(
-        self,
-        catalog: Catalog,
-        changes: Changes,
-        instances: Instances,
-        operations: Operations,
-        clock: Clock,
-    ) -> None:
-        self.is_reserved: Callable[[str], bool] = lambda name: False
-        """Whether a database of that name is being restored."""
-        self._catalog = catalog
+    def __init__(self, host: Host, changes: Changes, instances: Instances) -> None:
+        self.restoring_into: Callable[[str], list[str]] = lambda instance_name: []
+        """Gives the names of an instance's databases that are being restored."""
+        self._catalog = catalog = host.catalog
         self._changes = changes
         self._instances = instances
-        self._operations = operations
-        self._clock = clock
+        self._operations = host.operations
+        self._clock = host.clock
+        self._max_databases = host.limits.databases
         self._records = catalog.records("spanner database", DatabaseRecord)
         self._migrations = catalog.records("spanner migration", Migration)
         self._first_schemas = catalog.records("spanner first schema", Schema)
@@ -62,6 +60,7 @@ class Databases:
         # A client that is polling an operation does not touch its database.
         for name, _ in self._migrations.items():
             fibers.spawn(partial(self.open, name))
+        fibers.spawn(self._open_all_later)
 
     def find(self, name: str) -> DatabaseRecord | None:
         self._instances.get(names.parent(names.check(name, names.DATABASE)))
@@ -134,7 +133,12 @@ class Databases:
         name = f"{names.check(instance_name, names.INSTANCE)}/databases/{names.check_id('database', database_id)}"
         if self.find(name) or self.is_reserved(name):
             raise AlreadyExists(f"Database already exists: {name}")
+        taken = chain(self.under(instance_name), self.restoring_into(instance_name))
+        check_room(taken, self._max_databases, "An instance", "databases")
         return name
+
+    def is_reserved(self, name: str) -> bool:
+        return name in self.restoring_into(names.parent(name))
 
     def add(self, change: Change, record: DatabaseRecord) -> None:
         """Record a database whose schema and rows are already in the stores."""
@@ -144,6 +148,19 @@ class Databases:
     def earliest_version_micros(self, name: str) -> int:
         """The database must be open."""
         return max(self.get(name).create_micros, self._open[name].earliest_version_micros())
+
+    def _open_all_later(self) -> None:
+        """Only an open database reclaims its space and expires its rows, and no call may ever come."""
+        fibers.sleep(_OPEN_ALL_AFTER_SECONDS)
+        for name in persist("Listing the databases", self.names) or []:
+            fibers.checkpoint()
+            try:
+                self.open(name)
+            except NotFound:  # It has been dropped meanwhile.
+                pass
+            except StatusError as error:
+                fibers.checkpoint()  # Raises again if the error was the server's stop.
+                _log.warning("%s cannot be opened. %s", name, error.message)
 
     def _finish_creating(self, database: Database, schema: Schema) -> None:
         try:

@@ -8,6 +8,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from placemat.geo.replicas import EMULATOR_CONFIG, is_dual_region, is_multi_region
+from placemat.rpc.limits import check_room
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from placemat.spanner.admin import names
@@ -57,7 +58,8 @@ A = TypeVar("A", bound=Allocation)
 
 
 class Instances:
-    def __init__(self, catalog: Catalog, configs: Configs, clock: Clock) -> None:
+    def __init__(self, catalog: Catalog, configs: Configs, clock: Clock, max_instances: int) -> None:
+        self._max_instances = max_instances
         self._catalog = catalog
         self._configs = configs
         self._clock = clock
@@ -79,6 +81,7 @@ class Instances:
     def create(self, change: Change, instance: InstanceRecord) -> InstanceRecord:
         if self.find(instance.name):
             raise AlreadyExists(f"Instance already exists: {instance.name}")
+        check_room(self._instances.items("projects/"), self._max_instances, "The server", "Spanner instances")
         self._configs.use(change, instance.config_name)
         _check_instance(instance)
         instance = self._with_new_store(change, instance, names.partition(instance.name, DEFAULT_PARTITION))
@@ -131,7 +134,7 @@ class Instances:
         if partition_id in configs:
             raise AlreadyExists(f"Instance partition already exists: {partition.name}")
         _check_partition(partition)
-        _check_room(self._config_of(partition), configs)
+        _check_fits(self._config_of(partition), configs)
         self._configs.use(change, partition.config_name)
         partition = self._with_new_store(change, partition, partition.name)
         self._partitions.put(change.batch, partition.name, partition)
@@ -200,7 +203,7 @@ def _check_partition(partition: PartitionRecord) -> None:
         raise InvalidArgument("An instance partition needs a whole number of nodes (1000 processing_units each).")
 
 
-def _check_room(config: Config, configs: Mapping[str, Config]) -> None:
+def _check_fits(config: Config, configs: Mapping[str, Config]) -> None:
     """`config` is that of a new partition, and `configs` those of the instance's partitions so far, by short id."""
     if is_dual_region(config.replicas):
         raise InvalidArgument(f"An instance partition cannot have the dual-region config {config.base}.")

@@ -1,4 +1,4 @@
-"""The labels of an instance or an instance config."""
+"""The labels of an instance, an instance config or a session."""
 
 import re
 from collections.abc import Mapping

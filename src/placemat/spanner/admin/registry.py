@@ -30,8 +30,8 @@ class Registry:
         self._host = host
         self.changes = Changes(host.catalog)
         self.configs = Configs(host.catalog, host.clock)
-        self.instances = Instances(host.catalog, self.configs, host.clock)
-        self.databases = Databases(host.catalog, self.changes, self.instances, host.operations, host.clock)
+        self.instances = Instances(host.catalog, self.configs, host.clock, host.limits.instances)
+        self.databases = Databases(host, self.changes, self.instances)
         self.backups = Backups(host, self.changes, self.instances, self.databases)
         self.restores = Restores(host, self.changes, self.instances, self.databases, self.backups)
         self.schedules = Schedules(host, self.changes, self.databases, self.backups)

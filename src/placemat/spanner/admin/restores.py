@@ -46,7 +46,7 @@ class Restores:
         self._backups = backups
         self._records = host.catalog.records("spanner restore", Restore)
         backups.restoring_from = self._restoring_from
-        databases.is_reserved = lambda name: self._records.get(name) is not None
+        databases.restoring_into = lambda instance_name: [each.database.name for each in self.into(instance_name)]
         fibers.spawn(self._resume)
 
     def into(self, instance_name: str) -> Iterator[Restore]:

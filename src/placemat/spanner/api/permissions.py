@@ -7,11 +7,12 @@ from functools import partial
 import msgspec
 
 from placemat.rpc.host import Host
-from placemat.rpc.iam import IamApi, Needs, collection_of, needs_from
+from placemat.rpc.iam import Iam, IamApi, Needs, collection_of, needs_from
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.admin import names
 from placemat.spanner.admin.registry import Registry
+from placemat.spanner.sessions import session_not_found
 from placemat.spanner.transactions.identity import TransactionId
 
 _READING = (
@@ -63,6 +64,8 @@ _BEGINNINGS = {
     "partitioned_dml": "spanner.databases.beginPartitionedDmlTransaction",
 }
 _BEGIN_READ_ONLY = "spanner.databases.beginReadOnlyTransaction"
+_USE_ROLES = "spanner.databases.useRoleBasedAccess"
+_READING_STREAMS = ("ExecuteStreamingSql", "StreamingRead")
 _ID_DECODER = msgspec.msgpack.Decoder(TransactionId)
 _POLICIES = {
     "GetIamPolicy": "*.getIamPolicy@resource",
@@ -98,6 +101,7 @@ _DATABASE_ADMIN = {
     "UpdateDatabaseDdl": "databases.updateDdl@database",
     "ListDatabaseRoles": "databaseRoles.list@parent",
     "CreateBackup": "backups.create@parent databases.createBackup@backup.database",
+    "CreateBackupSchedule": "backupSchedules.create@parent databases.createBackup@parent",
     "CopyBackup": "backups.create@parent backups.copy@source_backup",
     "RestoreDatabase": "databases.create@parent backups.restoreDatabase@backup",
 }
@@ -112,7 +116,8 @@ def protect_spanner(host: Host, registry: Registry) -> None:
     data = {method: needs_from("spanner", text) for method, text in _DATA.items()} | {"BeginTransaction": _beginning}
     data |= {method: partial(_selecting, data[method]) for method in _SELECTING}
     by_role = {method: partial(_data_needs, registry, needs) for method, needs in data.items()}
-    host.iam.protect("google.spanner.v1.Spanner", by_role)
+    report_lost_session = partial(_report_lost_session, host.iam, registry)
+    host.iam.protect("google.spanner.v1.Spanner", by_role, _READING_STREAMS, before_denial=report_lost_session)
     in_databases = {
         "databases": registry.databases.get,
         "backups": registry.backups.get,
@@ -146,10 +151,23 @@ def _data_needs(registry: Registry, ordinary: Needs, request: Message) -> Iterat
         is_session = collection_of(resource) == "sessions"
         database = names.parent(resource) if is_session else resource
         if role := _session_role(registry, resource) if is_session else _requested_role(request):
-            yield "spanner.databases.useRoleBasedAccess", database
+            yield _USE_ROLES, database
             yield "spanner.databaseRoles.use", f"{database}/databaseRoles/{_as_declared(registry, database, role)}"
         else:
             yield permission, database
+
+
+def _report_lost_session(iam: Iam, registry: Registry, principal: str, request: Message) -> None:
+    """A session that has gone has no role to admit its user by, whose client makes another only after a NOT_FOUND.
+
+    The call is not let through to say so, as a server that has been reset would adopt the session, without a role.
+    """
+    name = getattr(request, "name", None) or getattr(request, "session", None)
+    if isinstance(name, str) and collection_of(name) == "sessions":
+        database = names.parent(name)
+        may_know = iam.allows(principal, _USE_ROLES, database)
+        if may_know and registry.databases.open(database).sessions.use(names.short_id(name)) is None:
+            raise session_not_found(name)
 
 
 def _session_role(registry: Registry, name: str) -> str:
@@ -183,7 +201,7 @@ def _selecting(ordinary: Needs, request: Message) -> Iterator[tuple[str, str]]:
     yield from ordinary(request)
     selector = request.transaction
     if selector.id:
-        with suppress(msgspec.DecodeError):  # The call says so.
+        with suppress(msgspec.DecodeError, RecursionError):  # The call says so.
             mode = _ID_DECODER.decode(selector.id).kind.name.lower()
             if mode in _BEGINNINGS:
                 yield _BEGINNINGS[mode], request.session

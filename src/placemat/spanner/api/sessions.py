@@ -7,13 +7,13 @@ from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, protobuf, refuse_unbuilt, timestamp
 from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.access import rights_of
+from placemat.spanner.admin.labels import check_labels
 from placemat.spanner.api.scope import Services
 from placemat.spanner.api.values import spanner
 from placemat.spanner.database import Database
 from placemat.spanner.sessions import Session
 
 _MAX_BATCH: Final = 100
-_MAX_LABELS: Final = 64
 
 
 class SessionApi:
@@ -53,8 +53,7 @@ class SessionApi:
         return protobuf.Empty()
 
     def _create(self, database_name: str, template: Message, how_many: int) -> list[Message]:
-        if len(template.labels) > _MAX_LABELS:
-            raise InvalidArgument(f"A session can have at most {_MAX_LABELS} labels.")
+        check_labels(template.labels)
         database = self._services.find_database(database_name)
         if template.creator_role:
             rights_of(database.layout, template.creator_role)
