@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"os"
 	"runtime/debug"
+	"strings"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/credentials/insecure"
@@ -81,6 +82,9 @@ func measure(conn *grpc.ClientConn, j job) (measurement, error) {
 }
 
 func plan(conn *grpc.ClientConn, j job) (int, caller, error) {
+	if name, step, _ := strings.Cut(j.operation, "-"); suites[name] != nil {
+		return suites[name](conn, j, step)
+	}
 	switch j.api {
 	case "bigtable":
 		return planBigtable(conn, j)

@@ -111,6 +111,10 @@ func (s *spannerServer) insert(ctx context.Context, table string, columns []stri
 	for index, row := range rows {
 		mutations[index] = &pb.Mutation{Operation: &pb.Mutation_Insert{Insert: write(table, columns, row)}}
 	}
+	return s.apply(ctx, mutations...)
+}
+
+func (s *spannerServer) apply(ctx context.Context, mutations ...*pb.Mutation) error {
 	return s.inSession(ctx, func(ctx context.Context, session string) error {
 		begun, err := s.client.BeginTransaction(ctx, &pb.BeginTransactionRequest{Session: session, Options: readWrite})
 		if err != nil {
@@ -200,6 +204,10 @@ func list(row []any) *structpb.ListValue {
 
 func encode(value any) (*structpb.Value, pb.TypeCode) {
 	switch value := value.(type) {
+	case nil:
+		return structpb.NewNullValue(), pb.TypeCode_TYPE_CODE_UNSPECIFIED
+	case time.Time:
+		return structpb.NewStringValue(value.Format(time.RFC3339Nano)), pb.TypeCode_TIMESTAMP
 	case int64:
 		return structpb.NewStringValue(strconv.FormatInt(value, 10)), pb.TypeCode_INT64
 	case float64:

@@ -3,6 +3,9 @@
 PARTS = (
     "bigtable",
     "spanner",
+    "ycsb",
+    "tpcc",
+    "tpch",
     "indexes",
     "wide-row",
     "replication",
