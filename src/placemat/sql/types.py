@@ -168,5 +168,5 @@ def scalar_named(name: str) -> Type | None:
     """Return the scalar type of that name in any case, or None. A documented type that we lack is Unimplemented."""
     name = name.upper()
     if name in _NOT_BUILT:
-        raise Unimplemented(f"The type {name} is not supported")
+        raise Unimplemented(f"The type {name} is not implemented")
     return _SCALARS.get(name)

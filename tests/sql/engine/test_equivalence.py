@@ -61,7 +61,7 @@ class Predicates:
         type_, values = DOMAINS[column]
         value = self.random.choice(values) if count is None else self.random.choices(values, k=count)
         if count is None and type_ != FLOAT64 and self.random.random() < 0.5:
-            return "NULL" if value is None else ascii(value)
+            return f"CAST(NULL AS {type_})" if value is None else ascii(value)
         name = f"p{len(self.parameters)}"
         self.parameters[name] = (type_ if count is None else array_of(type_), value)
         return f"@{name}"

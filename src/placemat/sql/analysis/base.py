@@ -103,7 +103,7 @@ class BaseAnalyser:
         return error_at(self.text, node.at, message)
 
     def unimplemented(self, node: tree.Node, feature: str) -> StatusError:
-        return error_at(self.text, node.at, f"{feature} is not supported", Unimplemented)
+        return error_at(self.text, node.at, f"{feature} is not implemented", Unimplemented)
 
     def located(self, node: tree.Node, function: Callable[P, R], *arguments: P.args, **keywords: P.kwargs) -> R:
         """Call something that knows no positions, and add the node's to its complaint."""

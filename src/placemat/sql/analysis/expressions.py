@@ -73,7 +73,7 @@ class ExpressionAnalyser(MessageAnalyser):
             case tree.Parameter():
                 return self.parameter(node)
             case tree.Binary():
-                return self.apply(node, node.operator, self.expressions((node.left, node.right), scope))
+                return self.apply(node, node.operator, self._operands(node.operator, (node.left, node.right), scope))
             case tree.Chain():
                 return self._chain(node, scope)
             case tree.Logical():
@@ -81,7 +81,7 @@ class ExpressionAnalyser(MessageAnalyser):
             case tree.Call():
                 return self.call(node, scope)
             case tree.Unary():
-                return self.apply(node, node.operator, [self.expression(node.operand, scope)])
+                return self.apply(node, node.operator, self._operands(node.operator, [node.operand], scope))
             case tree.Subscript():
                 return self.apply(node, f"[{node.mode or ''}]", self.expressions((node.operand, node.index), scope))
             case tree.Field():
@@ -131,13 +131,21 @@ class ExpressionAnalyser(MessageAnalyser):
                 return self.new(node, scope, wanted)
         return self.expression(node, scope)
 
+    def _operands(self, operator: str, nodes: Sequence[tree.Expression], scope: Scope) -> list[Expr]:
+        """GoogleSQL lets few operators take a bare NULL, since `x = NULL` is nearly always a mistake."""
+        if self.dialect is not Dialect.POSTGRESQL and operator not in ("<<", ">>"):
+            for node in nodes:
+                if isinstance(node, tree.Literal) and node.value is None:
+                    raise self.error(node, f"Operands of {operator} cannot be literal NULL")
+        return self.expressions(nodes, scope)
+
     def _chain(self, node: tree.Chain, scope: Scope) -> Expr:
         """Make one call of each run of operators in which the value so far needs no conversion."""
         value = self.expression(node.first, scope)
         steps: list[Call] = []
         for link in node.links:
             so_far = Slot((steps[-1] if steps else value).type, 0, "")
-            operand = self.expression(link.operand, scope)
+            (operand,) = self._operands(link.operator, [link.operand], scope)
             step = self.apply(link, link.operator, [so_far, operand])
             if isinstance(step, Call) and step.function.strict and step.arguments[0] is so_far:
                 steps.append(step)
@@ -253,14 +261,14 @@ class ExpressionAnalyser(MessageAnalyser):
     ) -> Expr:
         if isinstance(node, tree.IsDistinct):
             return self.apply(node, "IS DISTINCT FROM", self.expressions((node.left, node.right), scope))
+        if isinstance(node, tree.Like):
+            return self.apply(node, "LIKE", self._operands("LIKE", (node.operand, node.pattern), scope))
         operand = self.expression(node.operand, scope)
         match node:
             case tree.Is(value=None):
                 return forms.is_(operand, None)
             case tree.Is():
                 return forms.is_(self.coerce(node, operand, BOOL, "The operand of IS"), node.value)
-            case tree.Like():
-                return self.apply(node, "LIKE", [operand, self.expression(node.pattern, scope)])
             case tree.Between():
                 bounds = self.expressions((node.low, node.high), scope)
                 operand, low, high = self.unify(node, [operand, *bounds], "BETWEEN")

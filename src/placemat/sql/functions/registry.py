@@ -159,7 +159,7 @@ def existing_overloads(written: str, dialect: Dialect) -> list[Overload]:
     overloads = _overloads(name, dialect)
     if not overloads:
         if is_unbuilt(name, dialect):
-            raise Unimplemented(f"The function {name} is not supported")
+            raise Unimplemented(f"The function {name} is not implemented")
         raise InvalidArgument(f"Function not found: {written}")
     return overloads
 

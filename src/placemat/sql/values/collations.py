@@ -31,7 +31,7 @@ def key_function(specification: str | None) -> Callable[[str], bytes]:
         if not ignores_case:
             return str.encode
     elif language not in _ROOT_ORDER or (language, match["region"]) in _TAILORED:
-        raise Unimplemented(f"The collation '{specification}', which tailors Unicode's default order, is not supported")
+        raise Unimplemented(f"The collation '{specification}', which tailors Unicode's order, is not implemented")
     sort_key = _collator().sort_key
 
     def key(text: str) -> bytes:

@@ -57,7 +57,7 @@ family.add("TO_TIMESTAMP", "FLOAT64 -> TIMESTAMP", lambda at: to_timestamp(round
 
 def _zone_named(name: str) -> tzinfo:
     if not name.replace("/", "").replace("_", "").replace("-", "").isalpha():
-        raise Unimplemented("A time zone that is given as an offset is not supported")
+        raise Unimplemented("A time zone that is given as an offset is not implemented")
     return find_zone(name)
 
 
@@ -78,7 +78,7 @@ def _field_of_date(written: str, days: int) -> Decimal:
     if field in ("epoch", "julian"):
         return Decimal(days * 86_400 if field == "epoch" else days + times.JULIAN_EPOCH)
     if field not in _DATE_FIELDS:
-        raise Unimplemented(f"extract of the field {written[:100]} is not supported")
+        raise Unimplemented(f"extract of the field {written[:100]} is not implemented")
     return Decimal(_DATE_FIELDS[field](times.calendar_day(days)))
 
 
@@ -95,7 +95,7 @@ def _field_of_timestamp(written: str, timestamp: int) -> Decimal:
         case "timezone_hour" | "timezone_minute":
             return Decimal(split(split(offset_seconds, 60)[0], 60)[field == "timezone_minute"])
         case "julian":
-            raise Unimplemented("extract of the field julian from a timestamptz is not supported")
+            raise Unimplemented("extract of the field julian from a timestamptz is not implemented")
     value = clock_field(field, nanos)
     return _field_of_date(written, days) if value is None else value
 
@@ -105,7 +105,7 @@ def _truncate(written: str, timestamp: int, zone_name: str | None = None) -> int
     field, zone = field_named(written), times.default_zone() if zone_name is None else _zone_named(zone_name)
     local, unit = to_local(timestamp, zone), UNITS.get("YEAR" if field in _FIRST_YEARS else field.upper())
     if unit is None:
-        raise Unimplemented(f"date_trunc to the field {written[:100]} is not supported")
+        raise Unimplemented(f"date_trunc to the field {written[:100]} is not implemented")
     months, days, nanos = unit
     if nanos:
         return to_timestamp(timestamp - local % nanos)

@@ -25,6 +25,6 @@ class PostgresFamily(Family):
         """Keep a call of this form from being answered by the nearest signature that is built."""
 
         def refuse(site: Site) -> None:
-            raise Unimplemented(f"{site.name} of {', '.join(map(str, site.types))} is not supported")
+            raise Unimplemented(f"{site.name} of {', '.join(map(str, site.types))} is not implemented")
 
         self.add_builder(names, signature, refuse)

@@ -90,5 +90,5 @@ def _field(written: str, interval: Interval) -> Decimal:
     fields = {"year": years, "quarter": split(months, 3)[0] + 1, "month": months, "day": interval.days}
     fields |= {name: split(interval.months, size)[0] for name, size in _MONTHS_IN.items()}
     if field not in fields:
-        raise Unimplemented(f"extract of the field {written[:100]} from an interval is not supported")
+        raise Unimplemented(f"extract of the field {written[:100]} from an interval is not implemented")
     return Decimal(fields[field])
