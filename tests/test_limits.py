@@ -221,7 +221,7 @@ LOWERED = {
     ),
     "Tables in an instance": ("bigtable.tables.MAX_TABLES_PER_INSTANCE", lambda c: c.create_table("u")),
     "App profiles in an instance": (
-        "bigtable.api.app_profiles.MAX_PROFILES",
+        "bigtable.api.admin.app_profiles.MAX_PROFILES",
         lambda c: c.call(
             BIGTABLE_INSTANCE_ADMIN,
             "CreateAppProfile",

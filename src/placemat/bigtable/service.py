@@ -7,14 +7,14 @@ from placemat.bigtable.access.permissions import protect_bigtable
 from placemat.bigtable.admin.backups import Backups
 from placemat.bigtable.admin.clusters import Clusters
 from placemat.bigtable.admin.restores import Restores
-from placemat.bigtable.api.app_profiles import AppProfileApi
-from placemat.bigtable.api.authorized_view_admin import AuthorizedViewAdminApi
-from placemat.bigtable.api.backup_admin import BackupApi
+from placemat.bigtable.api.admin.app_profiles import AppProfileApi
+from placemat.bigtable.api.admin.authorized_views import AuthorizedViewAdminApi
+from placemat.bigtable.api.admin.backups import BackupApi
+from placemat.bigtable.api.admin.instances import InstanceAdminApi
+from placemat.bigtable.api.admin.tables import TableAdminApi
 from placemat.bigtable.api.change_stream import ChangeStreamApi
 from placemat.bigtable.api.data import UNPARSED_METHODS, DataApi
 from placemat.bigtable.api.filters import FilterCompiler
-from placemat.bigtable.api.instance_admin import InstanceAdminApi
-from placemat.bigtable.api.table_admin import TableAdminApi
 from placemat.bigtable.faults import Faults
 from placemat.bigtable.instances import Instances
 from placemat.bigtable.sharing.home import Lender

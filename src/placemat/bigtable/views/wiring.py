@@ -4,10 +4,10 @@ from collections.abc import Callable
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
+from placemat.bigtable.api.admin.logical_views import LogicalViewAdminApi
+from placemat.bigtable.api.admin.materialized_views import ViewAdminApi, ViewCreations
 from placemat.bigtable.api.filters import FilterCompiler
-from placemat.bigtable.api.logical_view_admin import LogicalViewAdminApi
 from placemat.bigtable.api.queries import QueryApi
-from placemat.bigtable.api.view_admin import ViewAdminApi, ViewCreations
 from placemat.bigtable.api.view_reads import ViewReadsApi
 from placemat.bigtable.instances import Instances
 from placemat.bigtable.query.logical_views import LogicalViews

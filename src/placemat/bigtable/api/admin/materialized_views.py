@@ -5,6 +5,7 @@ from collections.abc import Callable
 from msgspec.structs import replace
 
 from placemat.bigtable.admin.descriptions import admin
+from placemat.bigtable.api.admin.updates import paths_to_update
 from placemat.bigtable.views.records import Creation, ViewRecord, view_name
 from placemat.bigtable.views.registry import Views
 from placemat.rpc import paging
@@ -14,8 +15,6 @@ from placemat.rpc.operations import Operations
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.storage.store import Batch
-
-_UPDATABLE = {"query", "deletion_protection"}
 
 
 class ViewAdminApi:
@@ -83,16 +82,6 @@ class ViewCreations:
 
     def on_cancel(self, creation: Creation, cancel: Callable[[], None]) -> None:
         self._operations.on_cancel(creation.operation, cancel)
-
-
-def paths_to_update(request: Message, given: Message) -> set[str]:
-    """Without a mask, the fields of a view to update are those that are set."""
-    paths = set(request.update_mask.paths) or {field.name for field, _ in given.ListFields()} - {"name", "etag"}
-    if "*" in paths:
-        return _UPDATABLE
-    if unknown := paths - _UPDATABLE:
-        raise InvalidArgument(f"update_mask names {min(unknown)!r}, which cannot be updated.")
-    return paths
 
 
 def _describe(name: str, record: ViewRecord) -> Message:

@@ -3,7 +3,7 @@
 from placemat.bigtable import names
 from placemat.bigtable.access.authorized_views import COLLECTION, AuthorizedViews
 from placemat.bigtable.admin.descriptions import admin
-from placemat.bigtable.api.instance_admin import merge
+from placemat.bigtable.api.admin.updates import merge
 from placemat.bigtable.tables import Tables
 from placemat.rpc import paging
 from placemat.rpc.call import Call

@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from placemat.bigtable import names
 from placemat.bigtable.admin.descriptions import admin
-from placemat.bigtable.api.view_admin import paths_to_update
+from placemat.bigtable.api.admin.updates import paths_to_update
 from placemat.bigtable.query.logical_views import LogicalViews
 from placemat.bigtable.query.plans import Planner
 from placemat.bigtable.views.records import LOGICAL_COLLECTION, LogicalViewRecord, logical_view_name

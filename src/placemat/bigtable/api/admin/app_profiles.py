@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from placemat.bigtable import names
 from placemat.bigtable.admin.descriptions import admin
-from placemat.bigtable.api.instance_admin import check_enums, merge
+from placemat.bigtable.api.admin.updates import check_enums, merge
 from placemat.bigtable.instances import DEFAULT_PROFILE, Instance, Instances
 from placemat.bigtable.schema import AppProfile
 from placemat.bigtable.tables import Tables

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from placemat.bigtable import names
 from placemat.bigtable.admin.clusters import Clusters
 from placemat.bigtable.admin.descriptions import admin, describe_cluster
+from placemat.bigtable.api.admin.updates import check_enums, merge
 from placemat.bigtable.instances import Instance, Instances
 from placemat.bigtable.load import node_step
 from placemat.bigtable.schema import Cluster, InstanceRecord
@@ -186,32 +187,6 @@ class InstanceAdminApi:
 
     def _now(self) -> Message:
         return timestamp(self._clock.now_micros())
-
-
-def merge(given: Message, into: Message, paths: Iterable[str], updatable: tuple[str, ...]) -> None:
-    """Replace the fields that an update mask names, each of which must be or lie inside an `updatable` one."""
-    if not paths:
-        raise InvalidArgument("update_mask must name the fields to update.")
-    for path in paths:
-        mask = protobuf.FieldMask(paths=[path])
-        if path.partition(".")[0] not in updatable or not mask.IsValidForDescriptor(given.DESCRIPTOR):
-            raise InvalidArgument(f"update_mask names {path[:200]!r}, which cannot be updated.")
-    for path in paths:
-        *parents, field = path.split(".")
-        source, target = given, into
-        for parent in parents:
-            source, target = getattr(source, parent), getattr(target, parent)
-        if target.ListFields():  # Clearing a field of an absent message would make that message present.
-            target.ClearField(field)
-        for present, value in source.ListFields():
-            if present.name == field:
-                target.MergeFrom(type(source)(**{field: value}))
-
-
-def check_enums(message: Message) -> None:
-    for field, value in message.ListFields():
-        if field.enum_type is not None and value not in field.enum_type.values_by_number:
-            raise InvalidArgument(f"{field.name} {value} is not a {field.enum_type.name}.")
 
 
 def _describe(name: str, record: InstanceRecord) -> Message:

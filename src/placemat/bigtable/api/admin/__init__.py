@@ -1,0 +1,1 @@
+"""The calls of the two admin services, a module for each kind of resource."""
