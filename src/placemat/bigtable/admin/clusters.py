@@ -3,7 +3,6 @@
 A deletion takes several commits. The first of them records it as unfinished, so that a restart completes it.
 """
 
-import logging
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
@@ -21,12 +20,10 @@ from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, timestamp
 from placemat.runtime import fibers
 from placemat.runtime.errors import Cancelled, FailedPrecondition, NotFound, StatusError
-from placemat.storage.persistence import persist
+from placemat.storage.persistence import persist, retried
 from placemat.storage.store import Batch
 
-_RETRY_SECONDS = 1.0
-
-_log = logging.getLogger(__name__)
+_LOOK_AGAIN_SECONDS = 1.0
 
 
 class Clusters:
@@ -114,7 +111,7 @@ class Clusters:
         for instance in list(self._instances.all()):
             clusters = instance.record.clusters
             while any(c.number in self._filling for c in clusters) and not any(map(instance.is_cut_off, clusters)):
-                self._filled.wait(_RETRY_SECONDS)
+                self._filled.wait(_LOOK_AGAIN_SECONDS)
             for name, schema in list(self._tables.schemas(instance.name)):
                 if len(clusters) > 1 or any(family.aggregate for family in schema.families.values()):
                     with suppress(NotFound):
@@ -191,13 +188,8 @@ class Clusters:
     def _fill_until_done(self, instance: Instance, cluster: Cluster) -> None:
         try:
             while instance.cluster(cluster.id).creation:
-                try:
+                with retried(f"Copying to cluster {cluster.id}"):
                     self._fill(instance, cluster)
-                except StatusError as error:
-                    if error is fibers.current().interruption:
-                        raise
-                    _log.warning("Copying to cluster %s failed, and will be tried again. %s", cluster.id, error.message)
-                    fibers.sleep(_RETRY_SECONDS)
         finally:
             del self._filling[cluster.number]
             self._filled.notify_all()
@@ -214,7 +206,7 @@ class Clusters:
                 with suppress(NotFound):
                     self._tables.copy_to(table, cluster)
                     while not table.replication.has_caught_up(cluster):
-                        table.replication.moved.wait(_RETRY_SECONDS)
+                        table.replication.moved.wait(_LOOK_AGAIN_SECONDS)
                         table.check_exists()
                 filled.add(table)
 

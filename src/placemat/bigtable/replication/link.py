@@ -5,7 +5,6 @@ arrive twice, which changes nothing. A link without a cursor is new, or was stal
 It follows the log afresh, and first sends all the source's marks, which hold whatever the target can have missed.
 """
 
-import logging
 from collections.abc import Iterator
 
 from placemat.bigtable.changelog import Change
@@ -15,6 +14,7 @@ from placemat.bigtable.replica import Replica
 from placemat.bigtable.trail import Trail
 from placemat.geo.regions import round_trip_ms
 from placemat.runtime import fibers
+from placemat.storage.persistence import retried
 from placemat.storage.store import Batch
 
 MAX_BACKLOG_BYTES = 1 << 30
@@ -22,9 +22,6 @@ FOLLOWER_PREFIX = "cluster "
 
 # Under load, writes that arrive within this time travel together.
 _GATHER_SECONDS = 0.005
-_RETRY_SECONDS = 1.0
-
-_log = logging.getLogger(__name__)
 
 
 def follower_name(cluster_number: int) -> str:
@@ -66,16 +63,12 @@ class Link:
         while True:
             while not self._is_overdue() and (self.is_cut or self.has_passed(self._log.end)):
                 self._log.changed.wait()
-            try:
+            with retried(f"Replication to {self.target.cluster.id}"):
                 seconds = self._trail.seconds_until_due(self._log.cursor(self._follower))
                 if seconds > 0 and not self._is_overdue():
                     self._log.changed.wait(seconds)
                     continue
                 self.step()
-            except Exception as error:
-                fibers.checkpoint()  # Raises again if the link was stopped.
-                _log.warning("Replication to %s failed, and will be tried again. %s", self.target.cluster.id, error)
-                fibers.sleep(_RETRY_SECONDS)
             fibers.sleep(_GATHER_SECONDS)
 
     def catch_up(self, even_if_cut: bool = False) -> None:

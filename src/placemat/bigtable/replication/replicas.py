@@ -8,7 +8,6 @@ idempotency token. After the second, each also has any attempt of the same write
 knew of that token. From then on nothing that arrives needs a mark up to the horizon.
 """
 
-import logging
 from collections.abc import Callable, Iterator
 from functools import partial
 
@@ -23,15 +22,13 @@ from placemat.bigtable.writes.mutations import TOKEN_LIFETIME_MICROS
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Unavailable
-from placemat.storage.persistence import persist
+from placemat.storage.persistence import persist, retried
 from placemat.storage.stores import Stores
 
 Point = dict[int, int]
 
 _FOLD_EVERY_SECONDS = 1.0
 _LOOK_AGAIN_SECONDS = 60.0  # A link may move while the marks are being looked for.
-
-_log = logging.getLogger(__name__)
 
 
 class Replicas:
@@ -240,15 +237,11 @@ class Replicas:
 
     def _fold_forever(self) -> None:
         while True:
-            try:
+            with retried("Folding replicated writes"):
                 while not self._have_marks():
                     self.moved.wait(_LOOK_AGAIN_SECONDS)
                 fibers.sleep(_FOLD_EVERY_SECONDS)
                 self.fold_step()
-            except Exception as error:
-                fibers.checkpoint()  # Raises again if the job was stopped.
-                _log.warning("Folding replicated writes failed, and will be tried again. %s", error)
-                fibers.sleep(_FOLD_EVERY_SECONDS)
 
     def _start_jobs(self) -> None:
         tasks: dict[Link | None, Callable[[], None]] = {link: link.run for link in self.links}

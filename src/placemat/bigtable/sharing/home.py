@@ -1,6 +1,5 @@
 """The home's side: lending tables, recalling them, and following what the guests write."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -12,12 +11,10 @@ from placemat.bigtable.tables import Tables
 from placemat.rpc.control_requests import Settle
 from placemat.rpc.host import Host
 from placemat.runtime import fibers
-from placemat.runtime.errors import NotFound, StatusError
+from placemat.runtime.errors import NotFound
+from placemat.storage.persistence import retried
 
 _INBOX_POLL_SECONDS = 0.05
-_RETRY_SECONDS = 1.0
-
-_log = logging.getLogger(__name__)
 
 
 class Lender:
@@ -85,7 +82,7 @@ class Lender:
     def _follow_forever(self) -> None:
         has_recalled = False
         while True:
-            try:
+            with retried("Following other servers' writes"):
                 if not has_recalled:
                     with self.recalled():
                         has_recalled = True
@@ -93,10 +90,6 @@ class Lender:
                 self._empty_inboxes()
                 if is_last_round and loans == self._loans:
                     self._followed.clear()
-            except StatusError as error:
-                fibers.checkpoint()
-                _log.warning("Views will follow other servers' writes later. %s", error.message)
-                fibers.sleep(_RETRY_SECONDS)
             while has_recalled and not self._followed:
                 self._lent_with_views.wait()
             fibers.sleep(_INBOX_POLL_SECONDS)
