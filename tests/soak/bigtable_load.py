@@ -6,7 +6,7 @@ from itertools import count
 from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.rpc.control_requests import ClearFaults, Fault
 from placemat.runtime import fibers
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
 from tests.simulation import bigtable_work
 from tests.simulation.bigtable_work import INSTANCE, PROJECT, SUM_FAMILY, TABLE, add_one, on_row, rows_of, set_cells
 from tests.soak.callers import role
@@ -40,6 +40,7 @@ class Bigtable:
         self._stream_token = None
         self._upheaval = fibers.Lock()
         bigtable_work.set_up(caller, CLUSTERS)
+        _route_to_clusters(caller)
         self._wide, self._drops = bigtable_work.WideRows(CLUSTERS, 0), bigtable_work.Drops(CLUSTERS, 0)
         rule = {"union": {"rules": [{"max_num_versions": 3}, {"max_age": {"seconds": _DAY_SECONDS}}]}}
         stream = {"retention_period": {"seconds": _DAY_SECONDS}}
@@ -61,7 +62,13 @@ class Bigtable:
                 excess = int.from_bytes(sums[key][b"q"]) - added
                 assert 0 <= excess <= self._doubtful_adds[key], "An add was lost, or counted twice despite its token."
 
-    @role(28, 1)
+    @role(2, 1, Unavailable)
+    def use_the_nearest_cluster(self, caller, random):
+        """It may be one that is being added or deleted."""
+        on_row(caller, "MutateRow", "nearest", item_key(random), mutations=item_cells(random))
+        _check_items(rows_of(caller, "nearest", item_key(random)))
+
+    @role(26, 1)
     def write_item(self, caller, random):
         column = {"family_name": "plain", "column_qualifier": b"tag"}
         deletes = [{"delete_from_row": {}}, {"delete_from_family": {"family_name": "plain"}}]
@@ -183,6 +190,16 @@ class Bigtable:
                 fields = {"cluster_id": "stock-north", "cluster": bigtable_work.describe_cluster("stock-north")}
                 caller.complete(BIGTABLE_INSTANCE_ADMIN, "CreateCluster", parent=INSTANCE, **fields)
                 caller.call(BIGTABLE_INSTANCE_ADMIN, "DeleteCluster", name=f"{INSTANCE}/clusters/stock-north")
+
+
+def _route_to_clusters(caller):
+    """The default profile keeps to the two that stay."""
+    anywhere = {"multi_cluster_routing_use_any": {}}
+    caller.call(
+        BIGTABLE_INSTANCE_ADMIN, "CreateAppProfile", parent=INSTANCE, app_profile_id="nearest", app_profile=anywhere
+    )
+    default = {"name": f"{INSTANCE}/appProfiles/default", "multi_cluster_routing_use_any": {"cluster_ids": CLUSTERS}}
+    caller.complete(BIGTABLE_INSTANCE_ADMIN, "UpdateAppProfile", app_profile=default)
 
 
 def _create_table(caller, name, **table):

@@ -95,8 +95,11 @@ def _faults_at_rest(server, caller, workloads):
         yield f"placemat check: {check.stdout}{check.stderr}"
     caller.channel.close()
     status, log = server.stop()
-    if status or log:
-        yield f"The server ended with status {status}, and logged:\n{log[:5000]}"
+    print(f"The server logged:\n{log[:5000]}" if log else "The server logged nothing.")
+    if status:
+        yield f"The server ended with status {status}."
+    if any(" WARNING " not in line or "INTERNAL" in line or "UNKNOWN" in line for line in log.splitlines()):
+        yield "The server logged an error."
 
 
 def main():

@@ -27,7 +27,8 @@ def count_blocks():
 
 
 def count_objects():
-    """Of those that the collector follows, garbage included. Containers also count their elements."""
+    """Of the live ones that the collector follows. Containers also count their elements."""
+    gc.collect()
     counts = Counter()
     for each in gc.get_objects():
         kind = type(each)
