@@ -25,7 +25,7 @@ from placemat.spanner.data import records
 from placemat.spanner.schema.model import ChangeStream
 from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Query
-from placemat.sql.postgres import jsonb
+from placemat.sql.postgres.values import jsonb
 from placemat.sql.types import Kind, Type
 from placemat.sql.values.documents import normalize_json
 from placemat.sql.values.times import TIMESTAMP_MAX, format_rfc3339, parse_rfc3339

@@ -9,7 +9,7 @@ from typing import Any, Final
 from placemat.rpc.messages import Message, Package
 from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql import types
-from placemat.sql.postgres import jsonb, numerics
+from placemat.sql.postgres.values import jsonb, numerics
 from placemat.sql.types import Kind, Type
 from placemat.sql.values import documents, intervals, numbers, times, uuids
 

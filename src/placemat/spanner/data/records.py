@@ -17,7 +17,7 @@ from typing import Any, Final
 from msgspec import msgpack
 
 from placemat.sql.catalog import Row
-from placemat.sql.postgres.numerics import NAN
+from placemat.sql.postgres.values.numerics import NAN
 from placemat.sql.types import INT64_MAX, INT64_MIN
 
 EXISTENCE: Final = 1

@@ -9,7 +9,7 @@ from typing import Any
 from placemat.runtime.errors import InvalidArgument, OutOfRange, Unimplemented
 from placemat.sql.dialect import Dialect
 from placemat.sql.functions.casts import Cast, find_cast, narrow, round_to_int64, unchanged
-from placemat.sql.postgres import intervals, jsonb, numerics, times
+from placemat.sql.postgres.values import intervals, jsonb, numerics, times
 from placemat.sql.types import Kind, Type
 from placemat.sql.values import numbers
 from placemat.sql.values.intervals import format_interval

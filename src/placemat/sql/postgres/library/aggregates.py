@@ -7,9 +7,9 @@ from typing import Any
 from placemat.sql.functions.casts import narrow
 from placemat.sql.functions.library.aggregates import append, average, fold, join_pieces
 from placemat.sql.functions.signatures import Accumulator, Site
-from placemat.sql.postgres import numerics
 from placemat.sql.postgres.library.family import PostgresFamily
 from placemat.sql.postgres.library.operators import rank_of
+from placemat.sql.postgres.values import numerics
 
 family = PostgresFamily()
 

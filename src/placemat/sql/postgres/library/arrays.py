@@ -8,7 +8,7 @@ from placemat.sql.functions.limits import check_size
 from placemat.sql.functions.signatures import Implementation, Site
 from placemat.sql.postgres.library.family import PostgresFamily
 from placemat.sql.postgres.library.operators import rank_of
-from placemat.sql.postgres.numerics import EXACT, checked
+from placemat.sql.postgres.values.numerics import EXACT, checked
 
 family = PostgresFamily()
 

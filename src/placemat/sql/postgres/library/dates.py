@@ -5,10 +5,10 @@ from datetime import date, tzinfo
 from decimal import Decimal
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
-from placemat.sql.postgres import intervals, times
 from placemat.sql.postgres.library.family import PostgresFamily
 from placemat.sql.postgres.library.intervals import clock_field, field_named
-from placemat.sql.postgres.numerics import EXACT
+from placemat.sql.postgres.values import intervals, times
+from placemat.sql.postgres.values.numerics import EXACT
 from placemat.sql.values.intervals import UNITS, split
 from placemat.sql.values.times import (
     DAY_NANOS,

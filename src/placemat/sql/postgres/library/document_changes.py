@@ -5,8 +5,8 @@ from collections.abc import Callable
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
-from placemat.sql.postgres.jsonb import parse, write
 from placemat.sql.postgres.library.family import PostgresFamily
+from placemat.sql.postgres.values.jsonb import parse, write
 
 family = PostgresFamily()
 

@@ -10,10 +10,10 @@ from placemat.runtime.errors import OutOfRange
 from placemat.sql.functions.casts import round_to_int64, unchanged
 from placemat.sql.functions.json_paths import MISSING
 from placemat.sql.functions.signatures import Implementation, Site
-from placemat.sql.postgres import numerics
 from placemat.sql.postgres.casts import cast_between
-from placemat.sql.postgres.jsonb import parse, write
 from placemat.sql.postgres.library.family import PostgresFamily
+from placemat.sql.postgres.values import numerics
+from placemat.sql.postgres.values.jsonb import parse, write
 from placemat.sql.types import BOOL, FLOAT32, FLOAT64, INT64, PG_JSONB, PG_NUMERIC, STRING, Kind, Type
 from placemat.sql.values.numbers import format_float32
 from placemat.sql.values.times import format_rfc3339

@@ -2,8 +2,8 @@
 
 from decimal import Decimal
 
-from placemat.sql.postgres import number_formats, time_formats
 from placemat.sql.postgres.library.family import PostgresFamily
+from placemat.sql.postgres.values import number_formats, time_formats
 
 family = PostgresFamily()
 

@@ -5,9 +5,9 @@ from functools import partial
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
 from placemat.sql.functions.library.operators import nonzero
-from placemat.sql.postgres import intervals, times
 from placemat.sql.postgres.library.family import PostgresFamily
-from placemat.sql.postgres.numerics import EXACT
+from placemat.sql.postgres.values import intervals, times
+from placemat.sql.postgres.values.numerics import EXACT
 from placemat.sql.values.intervals import UNITS, Interval, fields_of, of_counts, split
 from placemat.sql.values.times import DAY_NANOS, MINUTE_NANOS, to_timestamp
 

@@ -5,7 +5,7 @@ from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR
 from functools import partial
 
 from placemat.sql.postgres.library.family import PostgresFamily
-from placemat.sql.postgres.numerics import checked, rounded
+from placemat.sql.postgres.values.numerics import checked, rounded
 
 family = PostgresFamily()
 

@@ -7,9 +7,9 @@ from typing import Any
 from placemat.sql.functions.casts import narrow, unchanged
 from placemat.sql.functions.library.operators import nonzero
 from placemat.sql.functions.signatures import Implementation, Site
-from placemat.sql.postgres import numerics
 from placemat.sql.postgres.library.family import PostgresFamily
-from placemat.sql.postgres.numerics import EXACT, checked
+from placemat.sql.postgres.values import numerics
+from placemat.sql.postgres.values.numerics import EXACT, checked
 from placemat.sql.types import Kind, Type
 from placemat.sql.values.keys import float_rank
 

@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from placemat.runtime.errors import OutOfRange
 from placemat.sql import types
-from placemat.sql.postgres import intervals
 from placemat.sql.postgres.syntax.queries import PostgresQueries
 from placemat.sql.postgres.typenames import TYPES
+from placemat.sql.postgres.values import intervals
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.ddl.parser import DdlParser

@@ -10,8 +10,8 @@ from msgspec import Struct
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
 from placemat.sql.functions.calendar import MONTHS, WEEKDAYS
-from placemat.sql.postgres import times
-from placemat.sql.postgres.number_formats import ordinal_suffix
+from placemat.sql.postgres.values import times
+from placemat.sql.postgres.values.number_formats import ordinal_suffix
 from placemat.sql.values.intervals import Interval, fields_of, split
 from placemat.sql.values.times import (
     DAY_NANOS,

@@ -11,7 +11,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
-from placemat.sql.postgres import numerics
+from placemat.sql.postgres.values import numerics
 
 _TOKEN = re.compile(r'"((?:\\.|[^"])*+)"?|\\(")|(FM|PR|MI|PL|SG|TH|RN|EEEE|[90.,SLDGVBC])|(.)', re.I | re.S)
 _UNBUILT = ("RN", "EEEE", "V", "B", "C")

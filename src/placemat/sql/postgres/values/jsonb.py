@@ -5,7 +5,7 @@ from decimal import Decimal
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
-from placemat.sql.postgres import numerics
+from placemat.sql.postgres.values import numerics
 from placemat.sql.values.documents import MAX_DEPTH, refuse_constant, too_deep
 
 _MAX_WHOLE_DIGITS = 4932
