@@ -9,6 +9,9 @@ import pytest
 
 from placemat.cli.process import DiscreetFormatter
 from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, SPANNER, TABLE_ADMIN
+from placemat.client.session import open_session
+from placemat.client.targets import resolve
+from placemat.client.transfer.exporting import export_file
 from placemat.runtime.errors import StatusError
 from tests.security.rig import DATABASE, TABLE, TOKENS, Secured, set_cell
 
@@ -26,6 +29,16 @@ def test_data_files_are_private_whatever_the_umask(credentials, tmp_path):
     assert modes.pop("data") == 0o700
     assert any(name.endswith("-wal") for name in modes)
     assert set(modes.values()) == {0o600}
+
+
+def test_an_export_is_private_unless_it_replaces_a_file_that_is_not(secured, tmp_path):
+    new, old = tmp_path / "new.csv", tmp_path / "old.csv"
+    old.touch()
+    old.chmod(0o640)
+    with open_session(secured.channel("root"), resolve(secured.channel("root"), DATABASE)) as session:
+        for path in (new, old):
+            export_file(session, "Item", path)
+    assert {path: path.stat().st_mode & 0o777 for path in tmp_path.iterdir()} == {new: 0o600, old: 0o640}
 
 
 def test_no_name_becomes_a_path_outside_the_data_folder(credentials, tmp_path):

@@ -5,6 +5,7 @@ from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager
 from operator import itemgetter
 from pathlib import Path
+from tempfile import mkstemp
 from typing import IO
 
 from msgspec import Struct
@@ -176,10 +177,12 @@ def _json_as_text(value_type: Type) -> Type:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A new file is private to its owner, as the data folder is. One that is replaced keeps its mode."""
     path = path.resolve()
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    descriptor, name = mkstemp(".partial", f".{path.name}.", path.parent)
+    partial = Path(name)
     try:
-        with partial.open("wb") as file:
+        with os.fdopen(descriptor, "wb") as file:
             if path.exists():
                 partial.chmod(path.stat().st_mode)
             yield file
