@@ -11,12 +11,12 @@ import pytest
 from placemat.rpc.door import Door
 from placemat.rpc.limits import Limits
 from placemat.rpc.messages import pool
-from placemat.rpc.router import Router
+from placemat.rpc.router import Method, Router, allow_anyone
 from placemat.rpc.tokens import Tokens
 from placemat.web.app import all_routes
 from placemat.web.rest.routes import SERVICES, rules_of
 from tests.harness import on_fiber
-from tests.security.rig import DATABASE, INSTANCE, TABLE, VIEW, method_of, naming
+from tests.security.rig import DATABASE, INSTANCE, PROJECT, TABLE, VIEW, Secured, method_of, naming
 
 OPEN_TO_ANY_TOKEN = {"Health/Check", "Health/Watch", "Control/ListTargets"}
 OPEN_TO_STRANGERS = {"/healthz", "/console/sign-in", "/console/console.css", "/console/console.js", "/console/icon.svg"}
@@ -30,6 +30,17 @@ def requests_for(path, resources):
         fields = ("instance", "database", "target")
         return [msgspec.json.encode(dict.fromkeys(fields, name) | {"sql": "SELECT 1"}) for name in resources]
     return {naming(method_of(path), resource) for resource in resources}
+
+
+def methods_that_answer(secured, resources, refusals=("PERMISSION_DENIED",)):
+    """Those that do not refuse Eve, with any of these names in the request."""
+    return {
+        path.rpartition(".")[2]
+        for path in secured.paths()
+        if not path.endswith("/TestIamPermissions")
+        for request in requests_for(path, resources)
+        if secured.status("eve", path, request, AS_ROOT) not in refusals
+    }
 
 
 @on_fiber
@@ -68,21 +79,43 @@ def test_no_method_answers_a_caller_who_has_rights_on_an_authorized_view_alone(s
     secured.grant(VIEW, eve="owner")
     secured.grant(INSTANCE, ada="owner")
     secured.grant(DATABASE, ada="owner")
-    answered = {
-        path.rpartition(".")[2]
-        for path in secured.paths()
-        if not path.endswith("/TestIamPermissions")
-        for request in requests_for(path, [*secured.resources, ""])
-        if secured.status("eve", path, request, AS_ROOT) != "PERMISSION_DENIED"
-    }
-    assert answered == OPEN_TO_ANY_TOKEN
+    assert methods_that_answer(secured, [*secured.resources, ""]) == OPEN_TO_ANY_TOKEN
     assert list(secured.channel("eve").call("/placemat.Control/ListTargets", b"{}", {})) == [b"[[]]"]
+
+
+def test_nor_does_any_on_a_shared_engine(credentials, engine_url):
+    """There the server that takes a call checks nothing, and leaves that to the instance's home or to a guest."""
+    with Secured(credentials, store=engine_url) as home, Secured(credentials, store=engine_url) as guest:
+        home.add_table()
+        home.add_database()
+        home.grant(VIEW, eve="owner")
+        assert methods_that_answer(guest, [PROJECT, TABLE, DATABASE]) == OPEN_TO_ANY_TOKEN
+
+
+def test_a_name_that_starts_with_the_views_leads_nowhere_else(secured):
+    """Such a name passes the check, as rights hold for all that is inside a resource."""
+    secured.grant(VIEW, eve="owner")
+    inside = [f"{VIEW}/{rest}" for rest in ("../..", "tables/orders", "databases/shop", TABLE, INSTANCE)]
+    answered = methods_that_answer(secured, inside, ("PERMISSION_DENIED", "INVALID_ARGUMENT", "NOT_FOUND"))
+    assert answered - OPEN_TO_ANY_TOKEN == {"Operations/ListOperations"}
+    for name in inside:
+        assert not secured.caller("eve").call("google.longrunning.Operations", "ListOperations", name=name).operations
+
+
+def test_the_walk_notices_a_method_that_is_left_open(secured, monkeypatch):
+    router, path = secured.server._lifecycle._router, b"/placemat.Control/Newcomer"
+    monkeypatch.setitem(router.methods, path, Method(lambda request, call: b"", None, False))
+    assert methods_that_answer(secured, [""]) == OPEN_TO_ANY_TOKEN
+    monkeypatch.setitem(router.guards, path, allow_anyone)
+    assert methods_that_answer(secured, [""]) == {*OPEN_TO_ANY_TOKEN, "Control/Newcomer"}
 
 
 def test_asking_what_one_may_do_tells_nothing_of_what_exists(secured):
     asked = {"permissions": ["bigtable.tables.get", "spanner.databases.get"]}
     for version, resource in (("v2", TABLE), ("v2", f"{TABLE}2"), ("v1", DATABASE), ("v1", f"{DATABASE}2")):
         assert secured.http("bob", "POST", f"/{version}/{resource}:testIamPermissions", json=asked).json() == {}
+    too_many = {"permissions": ["bigtable.tables.get"] * 101}
+    assert secured.http("bob", "POST", f"/v2/{TABLE}:testIamPermissions", json=too_many).status_code == 400
 
 
 def test_no_rest_route_answers_without_rights(secured):

@@ -1,5 +1,7 @@
 """What rights allow, and where they end."""
 
+import time
+
 import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
@@ -11,7 +13,7 @@ from placemat.rpc.messages import Package
 from placemat.rpc.status_requests import CallTrace, LastCall
 from placemat.runtime.errors import InvalidArgument, NotFound, PermissionDenied
 from placemat.spanner.transactions.identity import IdKind, TransactionId
-from tests.security.rig import DATABASE, INSTANCE, TABLE, VIEW, set_cell
+from tests.security.rig import DATABASE, INSTANCE, PROJECT, TABLE, VIEW, set_cell
 
 OPERATIONS = "google.longrunning.Operations"
 RENAME = "UPDATE Item SET name = 'mug' WHERE TRUE"
@@ -68,6 +70,44 @@ def test_owning_a_bigtable_instance_gives_nothing_in_the_spanner_one_of_that_nam
     listed = [each.metadata.type_url for each in ada.call(OPERATIONS, "ListOperations", name=INSTANCE).operations]
     assert listed
     assert all("bigtable" in each for each in listed)
+
+
+def test_a_second_name_in_a_request_needs_rights_of_its_own(secured):
+    own, expiry = f"{PROJECT}/instances/adas-own", {"seconds": int(time.time()) + 86_400}
+    secured.sql("root", f"{own}/databases/mine", "SELECT 1")
+    secured.root.call(TABLE_ADMIN, "CreateTable", parent=own, table_id="mine", table={})
+    for service in (TABLE_ADMIN, SPANNER_INSTANCE_ADMIN):
+        policy = {"bindings": [{"role": "roles/owner", "members": ["user:ada"]}]}
+        secured.root.call(service, "SetIamPolicy", resource=own, policy=policy)
+    of_database = {"database": DATABASE, "expire_time": expiry}
+    secured.root.complete(DATABASE_ADMIN, "CreateBackup", parent=INSTANCE, backup_id="copy", backup=of_database)
+    table_backup, database_backup = f"{INSTANCE}/clusters/main-c1/backups/copy", f"{INSTANCE}/backups/copy"
+    in_cluster = {"parent": f"{own}/clusters/adas-own-c1", "backup_id": "taken"}
+    for service, method, fields in [
+        (TABLE_ADMIN, "CreateBackup", in_cluster | {"backup": {"source_table": TABLE, "expire_time": expiry}}),
+        (TABLE_ADMIN, "CopyBackup", in_cluster | {"source_backup": table_backup, "expire_time": expiry}),
+        (TABLE_ADMIN, "RestoreTable", {"parent": own, "table_id": "taken", "backup": table_backup}),
+        (DATABASE_ADMIN, "CreateBackup", {"parent": own, "backup_id": "taken", "backup": of_database}),
+        (DATABASE_ADMIN, "CopyBackup", {"parent": own, "backup_id": "taken", "source_backup": database_backup}),
+        (DATABASE_ADMIN, "RestoreDatabase", {"parent": own, "database_id": "taken", "backup": database_backup}),
+    ]:
+        with pytest.raises(PermissionDenied, match=f"on {INSTANCE}/"):
+            secured.caller("ada").call(service, method, **fields)
+
+    prepared = secured.root.call(BIGTABLE, "PrepareQuery", instance_name=INSTANCE, query="SELECT * FROM orders")
+    for query in ({"prepared_query": prepared.prepared_query}, {"query": "SELECT * FROM `../../main/tables/orders`"}):
+        with pytest.raises(InvalidArgument):
+            list(secured.caller("ada").stream(BIGTABLE, "ExecuteQuery", instance_name=own, **query))
+    for service in (TABLE_ADMIN, SPANNER_INSTANCE_ADMIN):
+        secured.root.call(service, "SetIamPolicy", resource=own, policy={})
+
+
+def test_a_backup_schedule_needs_the_right_to_back_up(secured):
+    role = f"{PROJECT}/roles/spanner.backupSchedules.create"
+    policy = {"bindings": [{"role": role, "members": ["user:ada"]}]}
+    secured.root.call(DATABASE_ADMIN, "SetIamPolicy", resource=DATABASE, policy=policy)
+    with pytest.raises(PermissionDenied, match=r"databases\.createBackup"):
+        secured.caller("ada").call(DATABASE_ADMIN, "CreateBackupSchedule", parent=DATABASE)
 
 
 def test_whoever_may_change_a_schema_may_follow_the_operation(secured):
