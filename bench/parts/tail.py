@@ -14,12 +14,13 @@ from bench.harness import views
 from bench.harness.figures import Figure, at_most
 from bench.harness.programs import Job, Outcome
 from bench.harness.run import Run
-from bench.harness.servers import wait_until_idle
+from bench.harness.servers import Server, wait_until_idle
 from bench.harness.workload import Table, Workload, new_table
 from bench.parts.bigtable import BigtableWorkload
 from bench.parts.spanner import SpannerWorkload
 
 _READS_PER_SECOND = 1_000
+_WARM_UP_DIVISOR = 100
 _GOAL_MS = at_most(10)
 
 _READS = Job("point-read", rows=200_000, cells=10, concurrency=64, rate=_READS_PER_SECOND)
@@ -35,6 +36,7 @@ def measure(run: Run) -> Iterator[Figure]:
             continue
         reads = workload.shrunk(run.divisor).varied(calls=run.sized(6_000, quick=400))
         with run.contenders()[0].start() as server, new_table(reads, server) as table:
+            _warm_up(reads.shrunk(_WARM_UP_DIVISOR), server)
             for title, work in _heavy_work(reads, table).items():
                 row = f"{workload.title}, {title}"
                 run.say(row)
@@ -43,6 +45,13 @@ def measure(run: Run) -> Iterator[Figure]:
                 yield Figure("tail", row, "p50", outcome.p50_seconds * 1e3, "ms")
                 yield Figure("tail", row, "p99", outcome.p99_seconds * 1e3, "ms", _GOAL_MS if work else None)
                 yield Figure("tail", row, "Longest", outcome.max_seconds * 1e3, "ms")
+
+
+def _warm_up(reads: Workload, server: Server) -> None:
+    """The first use of each kind of work imports its code, which a window of a few seconds would blame on the work."""
+    with new_table(reads, server) as table:
+        for work in filter(None, _heavy_work(reads, table).values()):
+            work()
 
 
 def _heavy_work(reads: Workload, table: Table) -> dict[str, Callable[[], object] | None]:

@@ -24,10 +24,9 @@ def publish() -> None:
 
 
 def blocks_of(saved: Mapping[str, results.SavedPart]) -> dict[str, str]:
-    """What a page can ask for by name: each table, and three summaries."""
+    """What a page can ask for by name: each table, and two summaries."""
     figures = [figure for part in saved.values() for figure in part.figures]
     return tables.tables(figures) | {
-        "goals": tables.misses(figures),
         "losses": tables.losses(figures),
         "setup": _setup(saved),
     }
