@@ -1,6 +1,9 @@
+from unittest.mock import patch
+
 import pytest
 from google.api_core import exceptions
 
+from placemat.spanner.information_schema import InformationTable
 from tests.spanner.admin.clients import Admin
 from tests.spanner.world import query
 
@@ -189,3 +192,16 @@ def test_other_tables_are_refused(database):
         query(database, "SELECT * FROM spanner_sys.query_stats_top_hour")
     with pytest.raises(exceptions.InvalidArgument, match="WIDGETS"):
         query(database, "SELECT * FROM INFORMATION_SCHEMA.WIDGETS")
+
+
+def test_asking_about_each_table_works_the_rows_out_once_and_reads_only_its_own(database):
+    sql = "SELECT column_name FROM information_schema.key_column_usage WHERE table_name {}"
+    with patch.object(InformationTable, "derive", autospec=True, side_effect=InformationTable.derive) as derive:
+        assert query(database, sql.format("= 'Trip'")) == [("id",), ("began",)]
+        assert query(database, sql.format("IN ('Note', 'Rider', 'rider', NULL)")) == [("id",), ("id",)]
+        assert query(database, sql.format("= @name"), name="Absent") == []
+        with database.snapshot() as snapshot:
+            profiled = snapshot.execute_sql(sql.format("= 'Note'"), query_mode="PROFILE")
+            assert list(profiled) == [["id"]]
+    assert derive.call_count <= 1
+    assert profiled.stats.query_stats["rows_scanned"] == "1"

@@ -14,6 +14,7 @@ from placemat.spanner.information_schema import (
     tables,
 )
 from placemat.spanner.information_schema.declaration import NAME, InformationTable, view_names
+from placemat.spanner.information_schema.derived import DerivedTable
 from placemat.spanner.information_schema.visibility import Visible
 from placemat.spanner.schema.model import Schema
 from placemat.spanner.schema.rights import Rights
@@ -29,12 +30,10 @@ _UNBUILT = """
 """
 
 
-def find_table(
-    schema: Schema, reference: catalog.TableReference, rights: Rights | None = None
-) -> InformationTable | pg_catalog.CatalogTable | None:
+def find_table(schema: Schema, reference: catalog.TableReference, rights: Rights | None = None) -> DerivedTable | None:
     """Return the table that `reference` names, if it names one of these, with only the rows that a role may see."""
     *namespace, name = (part.upper() for part in reference.path)
-    table: InformationTable | pg_catalog.CatalogTable
+    table: DerivedTable
     if namespace == ["SPANNER_SYS"] or (namespace == [NAME] and name in _UNBUILT.split()):
         raise Unimplemented(f"{namespace[0]}.{abbreviate(name)} is not implemented")
     if namespace == [NAME] and name in view_names(schema):

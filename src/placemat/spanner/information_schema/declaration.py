@@ -6,13 +6,13 @@ varies, are constants. A schema column and the name that follows it are yielded 
     @view("TABLE_CATALOG TABLE_SCHEMA TABLE_NAME KIND")      yield "sales.Orders", "BASE TABLE"
 """
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from functools import cached_property
+from collections.abc import Callable, Collection, Iterator, Mapping
 from typing import Any
 
 from msgspec import Struct
 
 from placemat.spanner.information_schema import postgres
+from placemat.spanner.information_schema.derived import DerivedTable
 from placemat.spanner.information_schema.visibility import Visible
 from placemat.spanner.schema.model import Schema
 from placemat.sql import catalog, types
@@ -75,18 +75,12 @@ def option_rows(options: Mapping[str, str | int], *owner: str) -> Rows:
         yield *owner, name, type_name, value if isinstance(value, str) else str(value).upper()
 
 
-class InformationTable:
-    """One of the tables, for one version of a schema. It is a `catalog.Table`."""
-
-    primary_key: Sequence[int] = ()
-
+class InformationTable(DerivedTable):
     def __init__(self, name: str, visible: Visible) -> None:
         self._is_postgres = visible.schema.dialect is Dialect.POSTGRESQL
-        self.name = name.lower() if self._is_postgres else name
         self._view = _VIEWS[postgres.GOOGLESQL_NAMES.get(name, name)]
-        self._visible = visible
         names = postgres.column_names(name, self._view.columns) if self._is_postgres else self._view.columns
-        self.columns = list(map(self._column, names))
+        super().__init__(NAME, name.lower() if self._is_postgres else name, list(map(self._column, names)), visible)
 
     def _column(self, name: str) -> catalog.Column:
         type_ = _TYPES.get(name, types.STRING)
@@ -94,13 +88,8 @@ class InformationTable:
             return catalog.Column(name.lower(), types.STRING if type_ == types.BOOL else type_)
         return catalog.Column(name, type_)
 
-    def choose_path(self, request: catalog.ScanRequest) -> catalog.AccessPath:
-        layout = tuple(map(catalog.Read, range(len(self.columns))))
-        return catalog.AccessPath(f"{NAME}.{self.name}", lambda *_: [self.rows], layout=layout)
-
-    @cached_property
-    def rows(self) -> list[catalog.Row]:
+    def derive(self) -> Rows:
         rows = (self._view.row(iter(varying)) for varying in self._view.rows(self._visible))
         if self._is_postgres:
-            return [postgres.respelled(self._visible.schema, self.name.upper(), row) for row in rows]
-        return [tuple(row.values()) for row in rows]
+            return (postgres.respelled(self._visible.schema, self.name.upper(), row) for row in rows)
+        return (tuple(row.values()) for row in rows)

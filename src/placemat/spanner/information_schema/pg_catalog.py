@@ -4,9 +4,9 @@ An object's oid follows from its id in the schema, which leaves room after it fo
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any
 
+from placemat.spanner.information_schema.derived import DerivedTable
 from placemat.spanner.information_schema.pg_columns import columns_of
 from placemat.spanner.information_schema.visibility import Visible
 from placemat.spanner.schema.model import Column, Index, Table, namespace_of, short_name
@@ -299,21 +299,10 @@ _CONTENTS: dict[str, Callable[[Visible], _Rows]] = {
 }
 
 
-class CatalogTable:
-    """One of the tables, for one version of a schema. It is a `catalog.Table`."""
-
-    primary_key: Sequence[int] = ()
-
+class CatalogTable(DerivedTable):
     def __init__(self, name: str, visible: Visible) -> None:
-        self.name = name
-        self.columns = columns_of(name)
-        self._visible = visible
+        super().__init__(NAME, name, columns_of(name), visible)
 
-    def choose_path(self, request: catalog.ScanRequest) -> catalog.AccessPath:
-        layout = tuple(map(catalog.Read, range(len(self.columns))))
-        return catalog.AccessPath(f"{NAME}.{self.name}", lambda *_: [self.rows], layout=layout)
-
-    @cached_property
-    def rows(self) -> list[catalog.Row]:
+    def derive(self) -> Iterator[catalog.Row]:
         rows = _CONTENTS[self.name](self._visible) if self.name in _CONTENTS else ()
-        return [tuple(row.get(column.name) for column in self.columns) for row in rows]
+        return (tuple(row.get(column.name) for column in self.columns) for row in rows)
