@@ -1,13 +1,16 @@
 """A database below its API: schema changes over rows, reclaiming, and commits caught half-way."""
 
+import gc
+import tracemalloc
 from functools import partial
 
 import pytest
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import Cancelled, FailedPrecondition
+from placemat.spanner.admin import migrations
 from tests.harness import on_fiber
-from tests.spanner.rig import Rig
+from tests.spanner.rig import REPLICAS, Rig
 
 
 @on_fiber
@@ -161,3 +164,33 @@ def test_what_retention_no_longer_covers_is_reclaimed():
     assert [name for *_, name in rig.read()] == ["latest", "lasting", "recent"]
     with pytest.raises(FailedPrecondition, match="version_retention_period"):
         rig.read(at=expired)
+
+
+@on_fiber
+def test_earlier_schemas_take_no_more_memory_for_being_large():
+    def bytes_per_version(table_count):
+        rig = Rig()
+        tables = [f"CREATE TABLE Many{n} (id INT64 PRIMARY KEY)" for n in range(table_count)]
+        *_, (_, schema) = migrations.try_out(rig.database.schema, tables, REPLICAS)
+        rig.database.change_schema(schema)
+        tracemalloc.start()
+        rig.ddl(*(f"CREATE INDEX By{n} ON Many{n} (id)" for n in range(30)))
+        gc.collect()
+        kept_bytes, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+        return kept_bytes / 30
+
+    assert bytes_per_version(300) < 2 * bytes_per_version(30)
+
+
+@on_fiber
+def test_every_earlier_schema_can_be_read():
+    rig, moments = Rig(), []
+    for n in range(12):
+        moments.append(rig.ddl(f"CREATE TABLE Only{n} (id INT64 PRIMARY KEY)"))
+        rig.ddl(f"DROP TABLE Only{n}")
+    for _ in range(2):
+        for n, micros in [*enumerate(moments)] * 2:
+            schema = rig.database.transactions.snapshot_at(micros).layout.schema
+            assert [table.name for table in schema.tables.values()] == ["Pet", f"Only{n}"]
+        rig.reopen()

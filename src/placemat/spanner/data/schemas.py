@@ -1,12 +1,14 @@
 """A database's schema through time.
 
 Each version is stored as its difference from the one before, in the default partition, by the same commit that writes
-any rows which the change needs. When a version can no longer be read, it is folded into the next.
+any rows which the change needs. When a version can no longer be read, it is folded into the next. Memory
+holds the same differences, and only the latest version and a few that are being read are whole.
 """
 
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import filterfalse
 from typing import Any
 
 from msgspec import Struct, msgpack
@@ -20,6 +22,7 @@ from placemat.spanner.schema.model import ChangeStream, Schema, Table, differing
 from placemat.storage.store import Batch, Entry, Store, pages
 
 _VERSIONS = b"v"
+_KEPT_LAYOUTS = 8
 
 
 class _Difference(Struct):
@@ -31,11 +34,9 @@ class _Difference(Struct):
     """When each of its change streams was created."""
 
 
-class _Version:
-    def __init__(self, micros: int, schema: Schema, layout: Layout | None = None) -> None:
-        self.micros = micros
-        self.schema = schema
-        self.layout = layout
+class _Pending(Struct, frozen=True):
+    micros: int
+    schema: Schema
 
 
 class Schemas:
@@ -43,16 +44,17 @@ class Schemas:
         self._store = store
         self._lay_out = lay_out
         self._space = prefix + _VERSIONS
-        self._versions = [_Version(0, Schema())]
+        self._versions = [_difference(0, Schema(), Schema(), {})]
         self._stream_micros: dict[int, int] = {}
         for entries in pages(store, self._space, self._space + AFTER):
             for _, record in entries:
-                difference = msgpack.decode(record, type=_Difference)
-                self._versions.append(_Version(difference.micros, _patch(self._versions[-1].schema, difference)))
-                self._stream_micros |= difference.stream_micros
-        self._publishing: _Version | None = None
+                self._versions.append(msgpack.decode(record, type=_Difference))
+                self._stream_micros |= self._versions[-1].stream_micros
+        self._earlier: dict[int, Layout] = {}
+        """Those of the versions read most recently, by their timestamps."""
+        self._publishing: _Pending | None = None
         self._published = fibers.Signal()
-        self.latest = self._layout(self._versions[-1])
+        self.latest = lay_out(_whole(self._versions))
 
     def is_current(self, layout: Layout, table_ids: Iterable[int] | None = None) -> bool:
         """Whether a commit that takes its timestamp now would fall under this version, as far as these tables go."""
@@ -65,7 +67,13 @@ class Schemas:
             self._published.wait()
         if micros >= self._versions[-1].micros:
             return self.latest
-        return self._layout(self._versions[self._position_at(micros)])
+        position = self._position_at(micros)
+        since_micros = self._versions[position].micros
+        layout = self._earlier.pop(since_micros, None) or self._lay_out(_whole(self._versions[: position + 1]))
+        self._earlier[since_micros] = layout
+        if len(self._earlier) > _KEPT_LAYOUTS:
+            del self._earlier[next(iter(self._earlier))]
+        return layout
 
     def created_micros(self, stream: ChangeStream) -> int:
         """The commit timestamp of the version that first had it, even if that version has been forgotten."""
@@ -74,61 +82,65 @@ class Schemas:
     @contextmanager
     def publishing(self, layout: Layout, micros: int) -> Iterator[Entry]:
         """Make a version the latest, if the block manages to commit the entry that it is given."""
-        version = self._publishing = _Version(micros, layout.schema, layout)
+        self._publishing = _Pending(micros, layout.schema)
         self._stream_micros |= dict.fromkeys(
             layout.schema.change_streams.keys() - self.latest.schema.change_streams.keys(), micros
         )
         try:
-            yield self._entry(micros, self.latest.schema, layout.schema)
-            self._versions[-1].layout = None
+            version = self._difference(micros, self.latest.schema, layout.schema)
+            yield _entry(self._space, version)
             self._versions.append(version)
             self.latest = layout
         finally:
             self._publishing = None
             self._published.notify_all()
 
-    def until(self, micros: int) -> list[Schema]:
-        """The versions up to and including the one in force at a time, oldest first."""
-        return [version.schema for version in self._versions[: self._position_at(micros) + 1]]
+    def until(self, micros: int) -> Iterator[Schema]:
+        """Yield the versions up to and including the one in force at a time, oldest first."""
+        schema = Schema()
+        for version in self._versions[: self._position_at(micros) + 1]:
+            schema = _whole([version], schema)
+            yield schema
+            fibers.checkpoint()
 
     def forget_before(self, micros: int) -> None:
         """Drop the versions that were out of force by then."""
         position = self._position_at(micros)
         if position > 1:
-            kept = self._versions[position]
+            kept = self._difference(self._versions[position].micros, Schema(), _whole(self._versions[: position + 1]))
             batch = Batch()
             batch.writes = dict.fromkeys(self._space + time_bytes(old.micros) for old in self._versions[1:position])
-            batch.put(*self._entry(kept.micros, Schema(), kept.schema))
+            batch.put(*_entry(self._space, kept))
             self._store.commit(batch)
-            del self._versions[1:position]
+            self._versions[1 : position + 1] = [kept]
+            self._earlier.clear()
 
     def _position_at(self, micros: int) -> int:
         return bisect_right(self._versions, micros, key=lambda version: version.micros) - 1
 
-    def _layout(self, version: _Version) -> Layout:
-        if version.layout is None:
-            version.layout = self._lay_out(version.schema)
-        return version.layout
-
-    def _entry(self, micros: int, old: Schema, new: Schema) -> Entry:
-        return _entry(self._space, micros, old, new, {id_: self._stream_micros[id_] for id_ in new.change_streams})
+    def _difference(self, micros: int, old: Schema, new: Schema) -> _Difference:
+        return _difference(micros, old, new, {id_: self._stream_micros[id_] for id_ in new.change_streams})
 
 
 def sole_version(prefix: bytes, schema: Schema, now_micros: int) -> Entry:
     """Return what gives a schema to a database that has never been opened. It holds whatever the clock does next."""
-    return _entry(prefix + _VERSIONS, 1, Schema(), schema, dict.fromkeys(schema.change_streams, now_micros))
+    stream_micros = dict.fromkeys(schema.change_streams, now_micros)
+    return _entry(prefix + _VERSIONS, _difference(1, Schema(), schema, stream_micros))
 
 
-def _entry(space: bytes, micros: int, old: Schema, new: Schema, stream_micros: dict[int, int]) -> Entry:
+def _entry(space: bytes, version: _Difference) -> Entry:
+    return space + time_bytes(version.micros), msgpack.encode(version)
+
+
+def _difference(micros: int, old: Schema, new: Schema, stream_micros: dict[int, int]) -> _Difference:
     changed: dict[str, Any] = {}
     removed = {}
     for field, before in _dicts(old).items():
         after = getattr(new, field)
         changed[field] = {key: after[key] for key in differing_keys(after, before)}
         has_lost = len(before) + sum(key not in before for key in changed[field]) > len(after)
-        removed[field] = [key for key in before if key not in after] if has_lost else []
-    difference = _Difference(micros, replace(new, **changed), removed, stream_micros)
-    return space + time_bytes(micros), msgpack.encode(difference)
+        removed[field] = list(filterfalse(after.__contains__, before)) if has_lost else []
+    return _Difference(micros, replace(new, **changed), removed, stream_micros)
 
 
 def _agree(old: Schema, new: Schema, table_ids: Iterable[int]) -> bool:
@@ -165,9 +177,12 @@ def _dicts(schema: Schema) -> dict[str, dict[Any, Any]]:
     return {field: value for field, value in asdict(schema).items() if isinstance(value, dict)}
 
 
-def _patch(old: Schema, difference: _Difference) -> Schema:
-    merged = {field: before | getattr(difference.schema, field) for field, before in _dicts(old).items()}
-    for field, keys in difference.removed.items():
-        for key in keys:
-            del merged[field][key]
-    return replace(difference.schema, **merged)
+def _whole(versions: list[_Difference], base: Schema | None = None) -> Schema:
+    """The last of some consecutive versions, which follow `base`, or else the empty schema."""
+    merged = {field: objects.copy() for field, objects in _dicts(base or Schema()).items()}
+    for version in versions:
+        for field, objects in merged.items():
+            objects |= getattr(version.schema, field)
+            for key in version.removed.get(field, ()):
+                del objects[key]
+    return replace(versions[-1].schema, **merged)
