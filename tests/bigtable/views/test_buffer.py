@@ -170,3 +170,34 @@ def test_a_read_outlasts_a_merge_but_reports_a_loss():
     commit(store, {key: None for key, _ in held(store, b"viewb")})
     with pytest.raises(DataLoss):
         held(buffer)
+
+
+@pytest.mark.parametrize("section", [b"e", b"s"])
+@on_fiber
+def test_saves_do_not_pile_up_during_a_long_merge(section):
+    store, model, run_counts = SqliteStore("store", None, True), {}, []
+    busy = FailingStore(store, commits=10**6)
+    buffer = Buffer(busy, b"view")
+
+    def save_some(writes):
+        model.update(writes)
+        save(buffer, store, writes)
+
+    def read_and_save(keys):
+        values = store.get_many(keys)
+        if len(run_counts) < 40 and any(len(value) > 2000 for value in values):
+            number = len(run_counts)
+            save_some({b"e%05d" % number: None, section + b"%05d" % (number + 100): b"newer"})
+            run_counts.append(len(buffer.runs._sections[section[0]]))
+        return values
+
+    for value in (b"a", b"b"):
+        save_some({b"e%05d" % number: value * 2000 for number in range(5000)})
+    busy.get_many = read_and_save
+    buffer.runs.merge()
+    busy.get_many = store.get_many
+
+    assert len(run_counts) == 40
+    assert max(run_counts) < 10
+    for reader in (buffer, Buffer(store, b"view")):
+        assert dict(held(reader) + held(reader, b"s")) == {key: value for key, value in model.items() if value}

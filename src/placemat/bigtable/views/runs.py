@@ -3,6 +3,7 @@
 An index scatters its entries, and a B-tree rewrites a page for each scattered key. So a save changes nothing in place.
 It adds a *run* to each section: sorted keys, packed in `parts`. A read consults the runs of one section, and the newest
 that has a key decides. To keep them few, the newest runs are merged once they outweigh the one before them.
+A long merge breaks off now and then for short ones, of the runs that have been saved meanwhile.
 
 Parts are written over several commits, in which they belong to no run. One last commit puts them in theirs, and takes
 out those that they replace. So a save or a merge is all or nothing, and whatever is in no run can be deleted.
@@ -10,6 +11,7 @@ out those that they replace. So a save or a merge is all or nothing, and whateve
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Final, final
 
 from placemat.bigtable.views.layout import ENTRIES
@@ -30,6 +32,8 @@ _TINY_RUN_KEYS: Final = 512
 _LARGE_RUN_KEYS: Final = 32_768
 _LARGE_RUN_RATIO: Final = 3
 _DELETED_KEY_WEIGHT: Final = 6
+# A merge gives way only to one that is this much smaller, so that they nest but a few deep.
+_NESTED_MERGE_RATIO: Final = 4
 
 
 @final
@@ -66,6 +70,7 @@ class Runs:
         self._store = store
         self._prefix = prefix
         self._merges_all = False
+        self._has_added = False
         self._next_number: int = 0
         self._unused: list[Part] = []
         # Each list is oldest first, and is replaced rather than changed.
@@ -115,6 +120,7 @@ class Runs:
             raise
         for section, run in added.items():
             self._replace(section, [], run)
+        self._has_added = True
 
     @property
     def needs_merging(self) -> bool:
@@ -128,13 +134,23 @@ class Runs:
         """Merge the runs that are due, and delete the parts that are in none."""
         due = {section: _due(runs, self._merges_all) for section, runs in self._sections.items()}
         self._merges_all = False
+        self._carry_out(due, {})
+
+    def forget(self) -> None:
+        self._sections, self._unused = {}, []
+
+    def _carry_out(self, due: dict[int, list[_Run]], busy: dict[int, int]) -> None:
+        """`busy` has the number of the newest run, in each section, that a merge under way has taken."""
+        taken = busy | {section: runs[-1].number for section, runs in due.items() if runs}
+        key_count = sum([run.key_count for runs in due.values() for run in runs])
+        give_way = partial(self._merge_newer, taken, key_count // _NESTED_MERGE_RATIO)
         output = _Output(self._store, self._new_part)
         made: dict[int, _Run] = {}
         replaced: list[Part] = []
         try:
             for section, runs in due.items():
                 if runs:
-                    made[section] = _merge(runs, runs[0] is self._sections[section][0], output, replaced)
+                    made[section] = _merge(runs, runs[0] is self._sections[section][0], output, replaced, give_way)
             for part in replaced:  # Reads go on using them until a moment after this commit.
                 part.record(output.batch, NO_RUN)
             self._store.commit(output.finish(list(made.values())))
@@ -146,8 +162,16 @@ class Runs:
         self._unused += replaced
         self._delete_unused()
 
-    def forget(self) -> None:
-        self._sections, self._unused = {}, []
+    def _merge_newer(self, busy: dict[int, int], max_keys: int) -> None:
+        if self._has_added:
+            self._has_added = False
+            share = max_keys // max(len(self._sections), 1)
+            due = {
+                section: _due(_newest(runs, busy.get(section, -1), share), False)
+                for section, runs in self._sections.items()
+            }
+            if any(due.values()):
+                self._carry_out(due, busy)
 
     def _scan(self, runs: list[_Run], start: bytes, end: bytes, reverse: bool, limit: int, max_bytes: int) -> Page:
         # Beyond the block in which each run meets the range, only the nearest few of all are read.
@@ -265,7 +289,17 @@ def _due(runs: list[_Run], merges_all: bool) -> list[_Run]:
     return runs[first:]
 
 
-def _merge(runs: list[_Run], is_oldest: bool, output: _Output, replaced: list[Part]) -> _Run:
+def _newest(runs: list[_Run], after_number: int, max_keys: int) -> list[_Run]:
+    first = len(runs)
+    while first and runs[first - 1].number > after_number and runs[first - 1].key_count <= max_keys:
+        first -= 1
+        max_keys -= runs[first].key_count
+    return runs[first:]
+
+
+def _merge(
+    runs: list[_Run], is_oldest: bool, output: _Output, replaced: list[Part], give_way: Callable[[], None]
+) -> _Run:
     """A part that no other overlaps is kept as it is, so keys that arrive in order are written only once."""
     parts = sorted([part for run in runs for part in run.parts], key=_start_of)
     kept: list[Part] = []
@@ -282,14 +316,16 @@ def _merge(runs: list[_Run], is_oldest: bool, output: _Output, replaced: list[Pa
             replaced.append(part)
     for stretch in stretches:
         if stretch:
-            sources = [_chunks([part for part in run.parts if part in stretch]) for run in runs]
+            sources = [_chunks([part for part in run.parts if part in stretch], give_way) for run in runs]
             kept += output.pack(merged(sources), is_oldest)
     return _Run(runs[-1].number, kept)
 
 
-def _chunks(parts: list[Part]) -> Iterator[Chunk]:
+def _chunks(parts: list[Part], give_way: Callable[[], None]) -> Iterator[Chunk]:
     for part in parts:
-        yield from part.chunks()
+        for chunk in part.chunks():
+            yield chunk
+            give_way()
 
 
 def _start_of(part: Part) -> bytes:
