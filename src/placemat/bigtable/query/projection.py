@@ -12,10 +12,11 @@ from placemat.bigtable.query.temporal import NEWEST, Versions
 from placemat.bigtable.rows import cells as encoding
 from placemat.bigtable.rows.cells import Cell
 from placemat.bigtable.rows.garbage import Retention
-from placemat.bigtable.rows.layout import Rows, is_wide
-from placemat.runtime import fibers
+from placemat.bigtable.rows.layout import Rows, Span, is_wide, merged, span_of_columns
+from placemat.bigtable.rows.partial import needed_cells
 from placemat.runtime.errors import OutOfRange
 from placemat.runtime.wire import Reader
+from placemat.storage.keys import successor
 
 if TYPE_CHECKING:
     from placemat.bigtable.query.row_key_schema import RowKeySchema
@@ -122,16 +123,19 @@ class Projection:
     def visible_cells(
         self, rows: Rows, row_key: bytes, stored: bytes, retention: Retention, now_micros: int
     ) -> list[Cell]:
-        """The cells of the families that are read. If they show nothing, the others decide whether there is a row."""
-        cells: list[Cell] = []
+        """At least the cells that are read. If they show nothing, the others decide whether there is a row."""
         if is_wide(stored):
-            for _, piece in rows.pieces(row_key):
-                cells += self._decode_families(piece)
-                fibers.checkpoint()
+            found = needed_cells(rows, row_key, self._columns(), self._versions.depth)
+            cells = [cell for cell in found if self._wants(cell)]
         else:
             cells = self._decode_families(stored)
         cells = retention.visible(cells, now_micros)
-        return cells if self._within_versions(cells) else retention.visible(rows.cells(row_key, stored), now_micros)
+        if self._within_versions(cells):
+            return cells
+        if self._is_temporal or not is_wide(stored):
+            return retention.visible(rows.cells(row_key, stored), now_micros)
+        leading = needed_cells(rows, row_key, None, 1, lambda some: bool(retention.visible(some, now_micros)))
+        return retention.visible(leading, now_micros)[:1]
 
     def of_cells(self, row_key: bytes, visible: list[Cell]) -> tuple[Any, ...] | None:
         """Project sorted cells. With history, a column is its list of (timestamp in nanoseconds, value)."""
@@ -156,6 +160,18 @@ class Projection:
                 history.append((int(cell.timestamp) * 1000, family.value_of(cell.value)))
             previous = cell
         return tuple(values)
+
+    def _columns(self) -> list[Span]:
+        spans: list[Span] = []
+        for name, family in self._families.items():
+            if family.map_position != _UNREAD:
+                spans.append(span_of_columns(name))
+            spans += [span_of_columns(name, qualifier, successor(qualifier)) for qualifier in family.entry_positions]
+        return merged(spans)
+
+    def _wants(self, cell: Cell) -> bool:
+        family = self._families.get(cell.family)
+        return family is not None and family.wants(cell.qualifier)
 
     def _within_versions(self, cells: list[Cell]) -> list[Cell]:
         return self._versions.within(cells) if self._is_temporal else cells

@@ -22,6 +22,13 @@ class Versions(Struct, frozen=True):
     latest_nanos: int = MAX_TIMESTAMP * 1000
     latest_n: int = INT64_MAX
 
+    @property
+    def depth(self) -> int:
+        """How many of a column's newest cells hold all that the query sees of it."""
+        if self.latest_nanos < NEWEST.latest_nanos:
+            return INT64_MAX
+        return self.latest_n if self.with_history else 1
+
     def within(self, cells: list[Cell]) -> list[Cell]:
         return [cell for cell in cells if self.earliest_nanos <= cell.timestamp * 1000 <= self.latest_nanos]
 

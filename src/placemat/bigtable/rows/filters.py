@@ -3,6 +3,7 @@
 A filter can also say which columns bear on its output, so that a wide row need not be loaded whole. A range of
 columns narrows them, and a chain goes on narrowing for as long as its members treat each column by itself. After a
 limit on the cells of a row, say, it must stop: the cells that a later member drops still use up the limit.
+Likewise it says how many versions of a column bear on it, and whether a row's first cells have already decided it.
 """
 
 from collections.abc import Callable, Iterable
@@ -15,6 +16,7 @@ from placemat.bigtable.rows.layout import Span, merged, span_of_columns
 from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument
 from placemat.storage import keys
+from placemat.storage.store import UNLIMITED
 
 Matcher = Callable[[bytes], bool]
 
@@ -75,6 +77,14 @@ class Filter:
         """Whether all the output is passed on, and that of each column depends on that column alone."""
         return True
 
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        """How many of each column's newest cells decide that many of the output's newest."""
+        return of_output
+
+    def is_decided_by(self, row_key: bytes, leading: list[Cell]) -> bool:
+        """Whether no cell that follows these could change the output."""
+        return False
+
 
 class BlockAll(Filter):
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
@@ -88,6 +98,9 @@ class Sink(Filter):
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
         sunk.extend(cells)
         return []
+
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        return UNLIMITED
 
     def is_columnwise(self) -> bool:
         return False
@@ -107,6 +120,9 @@ class _Combination(Filter):
     def is_columnwise(self) -> bool:
         return all(member.is_columnwise() for member in self._members)
 
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        return max([member.versions_needed(of_output) for member in self._members], default=of_output)
+
 
 class Chain(_Combination):
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
@@ -121,6 +137,22 @@ class Chain(_Combination):
             if not member.is_columnwise():
                 break
         return columns
+
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        for member in reversed(self._members):
+            of_output = member.versions_needed(of_output)
+        return of_output
+
+    def is_decided_by(self, row_key: bytes, leading: list[Cell]) -> bool:
+        if any(isinstance(member, RowSlice) for member in self._members):
+            for member in self._members:
+                if member.is_decided_by(row_key, leading):
+                    return True
+                if not (member.is_columnwise() or isinstance(member, RowSlice)):
+                    break
+                _METER.count(len(leading))
+                leading = member.apply(row_key, leading, [])
+        return False
 
 
 class Interleave(_Combination):
@@ -147,6 +179,9 @@ class Condition(_Combination):
         branch = if_true if predicate.apply(row_key, cells, sunk) else if_false
         return branch.apply(row_key, cells, sunk)
 
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        return max([member.versions_needed() for member in self._members])
+
     def is_columnwise(self) -> bool:
         return False
 
@@ -169,6 +204,12 @@ class RowSlice(Filter):
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
         return cells[self._start : self._end]
 
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        return UNLIMITED
+
+    def is_decided_by(self, row_key: bytes, leading: list[Cell]) -> bool:
+        return len(leading) >= self._end
+
     def is_columnwise(self) -> bool:
         return False
 
@@ -183,6 +224,9 @@ class NewestVersions(Filter):
         return [
             cell for index, cell in enumerate(cells) if index < count or not cell.shares_column(cells[index - count])
         ]
+
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        return min(of_output, int(self._count))
 
 
 class StripValue(Filter):
@@ -206,6 +250,9 @@ class CellTest(Filter):
 
     def passes(self, cell: Cell) -> bool:
         raise NotImplementedError
+
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        return UNLIMITED
 
 
 class NameMatch(CellTest):
@@ -240,6 +287,9 @@ class NameMatch(CellTest):
             needed += _overlaps([span], span_of_columns(_family_of(span), only, keys.successor(only)))
         return needed
 
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        return of_output
+
 
 class ValueMatch(CellTest):
     def __init__(self, matches: Matcher) -> None:
@@ -271,6 +321,9 @@ class ColumnRange(CellTest):
 
     def narrowed(self, columns: list[Span]) -> list[Span]:
         return _overlaps(columns, span_of_columns(self._family, self._start, self._end))
+
+    def versions_needed(self, of_output: int = UNLIMITED) -> int:
+        return of_output
 
 
 class TimeRange(CellTest):
