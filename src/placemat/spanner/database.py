@@ -21,6 +21,7 @@ from placemat.runtime.clock import Clock
 from placemat.runtime.errors import DataLoss, FailedPrecondition, NotFound, ResourceExhausted, StatusError, Unavailable
 from placemat.spanner.advice.workload import CommitShape, ReadShape
 from placemat.spanner.change_streams.feed import Feeds
+from placemat.spanner.data.dropped_columns import erase_dropped_columns
 from placemat.spanner.data.layout import Layout, Partition, Shard, object_prefix, shard_prefixes
 from placemat.spanner.data.migration import Migration, clear_unpublished
 from placemat.spanner.data.records import ALL_COLUMNS
@@ -196,10 +197,13 @@ class Database:
             self._versions.horizon_micros = horizon_micros
             self._save_times(self._saved_times.ceiling_micros)
             self._discard_dropped(self._schemas.until(horizon_micros))
+            erase_dropped_columns(self._schemas.latest, self._schemas.until(horizon_micros))
             self._schemas.forget_before(horizon_micros)
             for shard in self._schemas.latest.shards():
                 self._versions.reclaim(shard)
                 fibers.checkpoint()
+            self._versions.forget_quiet_shards()
+            self._locks.forget_free_shards()
             self.feeds.reclaim()
             self.transactions.reclaim_outcomes()
             self.sessions.expire()

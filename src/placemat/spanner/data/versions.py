@@ -244,6 +244,13 @@ class Versions:
                 if batch.writes:
                     shard.store.commit(batch)
 
+    def forget_quiet_shards(self) -> None:
+        """Drop what is noted of the shards that have had no write since the horizon, as some no longer exist."""
+        for prefix, micros in list(self._last_write_micros.items()):
+            if micros <= self.horizon_micros and not self._pending[prefix]:
+                del self._last_write_micros[prefix], self._pending[prefix]
+                self._last_delete_micros.pop(prefix, None)
+
     def _pending_on(self, shard: Shard, keys: list[bytes], micros: int) -> list[_Pending]:
         commits = self._pending.get(shard.prefix)
         if not commits:

@@ -146,6 +146,13 @@ class Locks:
         for request in self._waiting:
             request.owner.woken.notify_all()
 
+    def forget_free_shards(self) -> None:
+        """Drop the entries of the shards that nobody holds or waits for, as some no longer exist."""
+        awaited = {request.shard_prefix for request in self._waiting}
+        for prefix, (readers, writers) in list(self._readers_and_writers.items()):
+            if not (readers or writers or prefix in awaited):
+                del self._readers_and_writers[prefix]
+
     def _wait_for_turn(self, request: _Request, opponents: dict[Owner, Cells]) -> None:
         owner, blocker = request.owner, self._wound_or_find_blocker(request, opponents)
         if blocker is None:
