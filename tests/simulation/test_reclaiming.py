@@ -22,7 +22,7 @@ from tests.simulation.bigtable_work import TABLE, add_one, on_row, set_cells
 from tests.simulation.spanner_work import DATABASE, commit, write
 from tests.simulation.stores import SimulatedDisk
 from tests.simulation.virtual import VirtualClock, VirtualLoop
-from tests.simulation.world import beginning, serve
+from tests.simulation.world import beginning, serve, stop
 
 DAY_SECONDS = 24 * 3600
 CLUSTER = "stock-west"
@@ -133,6 +133,28 @@ def test_time_reclaims(litter):
         assert sum(littered.values()) > sum(settled[1].values()) + 1  # The one is the session.
 
     with_server(test)
+
+
+def test_a_database_that_no_call_uses_after_a_restart_is_tidied_too():
+    loop = VirtualLoop(Random(0))
+    disk, clock = SimulatedDisk(loop, beginning(1)[0]), VirtualClock(loop)
+
+    def holds_postings():
+        return any(b"\xcd\x30\x39" in value for entries in disk.contents.values() for value in entries.values())
+
+    def run():
+        caller = Caller(serve(disk, clock))
+        session = caller.call(SPANNER, "CreateSession", database=DATABASE).name
+        commit(caller, session, write("insert", "Posting", "id transfer cents", (1, 1, 0x3039)))
+        commit(caller, session, {"delete": {"table": "Posting", "key_set": {"all": True}}})
+        stop(disk)
+        clock.advance(DAY_SECONDS)
+        serve(disk, clock)
+        assert holds_postings()
+        fibers.sleep(310)
+        assert not holds_postings()
+
+    loop.run(run)
 
 
 def test_deleting_every_instance_leaves_only_a_few_counters():
