@@ -7,6 +7,7 @@ everything that is kept for a time begins to expire, sessions last. The other tw
 """
 
 import argparse
+import csv
 import sys
 import time
 from collections import Counter
@@ -21,7 +22,7 @@ from tests.harness import on_fiber
 from tests.soak.bigtable_load import Bigtable
 from tests.soak.callers import Connection, Crowd
 from tests.soak.nuisances import Nuisances
-from tests.soak.server import WatchedServer
+from tests.soak.server import Sample, WatchedServer
 from tests.soak.spanner_load import Spanner
 
 _REGIONS = ["us-east4", "europe-west1", "asia-east1"]
@@ -59,6 +60,8 @@ def soak(folder, seconds, executable=None, pace=1.0, tick_seconds=5.0, counts_ob
             for kind, added in (Counter(server.ask_probe("count_objects")) - counts).most_common(30):
                 print(f"{kind}: {counts[kind]:,} half-way, and {added:,} more at the end")
         crowd.stop()
+        with (folder / "samples.csv").open("w", newline="") as file:
+            csv.writer(file).writerows([Sample._fields, *([round(value) for value in sample] for sample in samples)])
         for name, outcomes in crowd.outcomes.items():
             print(f"{name}: {', '.join(f'{count:,} {status}' for status, count in outcomes.most_common())}")
         steps = sum(outcomes.total() for outcomes in crowd.outcomes.values())
@@ -107,7 +110,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=30, help="growth is judged from 20 on")
     parser.add_argument("--placemat", metavar="PROGRAM", help="the one to serve, instead of this Python's")
     parser.add_argument("--pace", type=float, default=1, help="2 halves the callers' pauses")
-    parser.add_argument("--folder", type=Path, help="a new one for the data and the log, which are then kept")
+    parser.add_argument("--folder", type=Path, help="a new one for the data, the log and the samples, which are then kept")
     parser.add_argument("--objects", action="store_true", help="list the types whose objects grow in number")
     options = parser.parse_args()
     with TemporaryDirectory(prefix="placemat-soak-") as scratch:

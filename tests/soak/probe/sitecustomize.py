@@ -29,7 +29,7 @@ def count_blocks():
 def count_objects():
     """Of the live ones that the collector follows. Containers also count their elements."""
     gc.collect()
-    counts = Counter()
+    counts = Counter({"blocks": count_blocks()})
     for each in gc.get_objects():
         kind = type(each)
         counts[f"{kind.__module__}.{kind.__qualname__}"] += 1
