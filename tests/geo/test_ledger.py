@@ -2,8 +2,9 @@
 
 import pytest
 
-from placemat.geo.ledger import Ledger, ReadMode, Site
+from placemat.geo.ledger import Ledger, ReadMode
 from placemat.geo.replicas import CONFIGS
+from placemat.geo.trips import Site
 
 NAM3 = Site("default", CONFIGS["nam3"])
 NAM3_LED_FROM_CAROLINA = Site("default", CONFIGS["nam3"].with_options("us-east1", ()))
@@ -57,7 +58,7 @@ def test_steps_add_and_the_sites_of_one_step_count_the_slowest():
     ledger = Ledger("europe-west1")
     ledger.read(ReadMode.STRONG, BELGIUM)
     ledger.read(ReadMode.STRONG, NAM3, TAIWAN)
-    assert ledger.trailers() == [("placemat-network-ms", "213.3"), ("placemat-partitions", "asia,default,europe")]
+    assert ledger.trailers() == ((b"placemat-network-ms", b"213.3"), (b"placemat-partitions", b"asia,default,europe"))
 
 
 def test_a_plain_trip_touches_no_partition():

@@ -13,18 +13,19 @@ The figures are network estimates for comparing designs. They leave out all the 
 from collections.abc import Iterable
 from enum import IntEnum
 from functools import lru_cache
+from typing import Final
 
-from msgspec import Struct
+from mypy_extensions import mypyc_attr
 
 from placemat.geo.regions import round_trip_ms
-from placemat.geo.replicas import ReplicaSet
+from placemat.geo.trips import Route, Site, Trip
 
 NETWORK_MS_TRAILER = "placemat-network-ms"
 PARTITIONS_TRAILER = "placemat-partitions"
 
 _BETWEEN_ZONES_MS = 1.0
 _REMEMBERED_COSTS = 4096
-_REMEMBERED_ROUTES = 32
+_REMEMBERED_ROUTES: Final = 32
 
 
 class ReadMode(IntEnum):
@@ -33,44 +34,13 @@ class ReadMode(IntEnum):
     LOCKING = 2
 
 
-class Site(Struct, frozen=True, cache_hash=True):
-    """Where a placement's data is. Two placements may share a partition and yet have different leaders."""
-
-    partition: str
-    """The short id of the instance partition."""
-    replicas: ReplicaSet
-
-
-class Trip(Struct, frozen=True):
-    """One round trip, made for the sake of one partition."""
-
-    start_ms: float
-    origin: str
-    destination: str
-    milliseconds: float
-    purpose: str
-    partition: str
-
-    @property
-    def end_ms(self) -> float:
-        return self.start_ms + self.milliseconds
-
-
-class Route(Struct, frozen=True):
-    """The trips of one read or commit, timed from its start."""
-
-    total_ms: float
-    trips: tuple[Trip, ...]
-
-
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Ledger:
-    __slots__ = ("_partitions", "_total_ms", "region", "routes")
-
     def __init__(self, region: str) -> None:
         self.region = region
         """Where the caller is."""
         self._total_ms = 0.0
-        self._partitions: set[str] = set()
+        self._partitions: tuple[str, ...] = ()
         self.routes: list[tuple[float, Route]] = []
         """The first few that were taken, each with when it started."""
 
@@ -78,19 +48,25 @@ class Ledger:
         """Note a read of these sites, side by side."""
         slowest_ms = 0.0
         for site in sites:
-            self._partitions.add(site.partition)
+            self._reach(site)
             slowest_ms = max(slowest_ms, self._take(read_route(mode, self.region, site)))
         self._total_ms += slowest_ms
 
     def commit(self, sites: Iterable[Site]) -> None:
         """Note one atomic commit, in which all these sites take part. With none, it costs nothing."""
         if participants := frozenset(sites):
-            self._partitions.update([site.partition for site in participants])
+            for site in participants:
+                self._reach(site)
             self._total_ms += self._take(commit_route(self.region, participants))
 
     def trip(self, region: str) -> None:
         """Note a plain round trip, as to a Bigtable cluster."""
         self._total_ms += round_trip_ms(self.region, region)
+
+    def _reach(self, site: Site) -> None:
+        partition = site.partition
+        if partition not in self._partitions:
+            self._partitions += (partition,)
 
     def _take(self, route: Route) -> float:
         if len(self.routes) < _REMEMBERED_ROUTES:
@@ -105,9 +81,9 @@ class Ledger:
     def partitions(self) -> list[str]:
         return sorted(self._partitions)
 
-    def trailers(self) -> list[tuple[str, str]]:
+    def trailers(self) -> tuple[tuple[bytes, bytes], ...]:
         """Return the two trailers of a Spanner call. A Bigtable call sends only the first."""
-        return [(NETWORK_MS_TRAILER, _decimal(self._total_ms)), (PARTITIONS_TRAILER, ",".join(self.partitions))]
+        return _trailers(self._total_ms, self._partitions)
 
 
 def read_ms(mode: ReadMode, caller: str, site: Site) -> float:
@@ -163,5 +139,6 @@ def _trip(start_ms: float, origin: str, destination: str, purpose: str, site: Si
 
 
 @lru_cache(_REMEMBERED_COSTS)
-def _decimal(milliseconds: float) -> str:
-    return f"{milliseconds:.1f}"
+def _trailers(milliseconds: float, partitions: tuple[str, ...]) -> tuple[tuple[bytes, bytes], ...]:
+    values = {NETWORK_MS_TRAILER: f"{milliseconds:.1f}", PARTITIONS_TRAILER: ",".join(sorted(partitions))}
+    return tuple([(name.encode(), value.encode()) for name, value in values.items()])

@@ -7,7 +7,7 @@ Its keys, in any store, begin with its id. Next comes that of an object in its s
 """
 
 import logging
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -19,6 +19,7 @@ from placemat.rpc.call import Call
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import DataLoss, FailedPrecondition, NotFound, ResourceExhausted, StatusError, Unavailable
+from placemat.spanner.advice.record import Record
 from placemat.spanner.advice.workload import CommitShape, ReadShape
 from placemat.spanner.change_streams.feed import Feeds
 from placemat.spanner.data.dropped_columns import erase_dropped_columns
@@ -90,6 +91,7 @@ class Database:
         self.name = name
         self.last_call: tuple[Ledger, str | ReadShape | CommitShape, Call] | None = None
         """The latest call that travelled, and what it was asked to do."""
+        self.record = Record()
         self._prefix = keys.encode([database_id])
         self._partitions = partitions
         self._catalog = catalog
@@ -263,7 +265,7 @@ class Database:
                 "%s in %s failed. %s", description, self.name, error.message if is_from_store else error.code.name
             )
 
-    def _discard_dropped(self, schemas: list[Schema]) -> None:
+    def _discard_dropped(self, schemas: Iterable[Schema]) -> None:
         """Hand the catalog whatever one of these consecutive versions has and the next lacks."""
         prefixes: list[bytes] = []
         for old, new in pairwise(schemas):

@@ -11,6 +11,7 @@ from placemat.rpc.call import Call
 from placemat.runtime import fibers
 from placemat.spanner.advice.traffic import Traffic
 from placemat.spanner.api.data import DataApi
+from placemat.spanner.api.requests import READ
 from placemat.spanner.api.scope import Services
 from placemat.spanner.api.values import spanner
 from placemat.spanner.faults import Faults
@@ -94,7 +95,7 @@ def test_a_transaction_whose_stream_nobody_reads_is_idle():
         key_set={"all": True},
     )
     stream = DataApi(Services(lambda _: rig.database, Faults(), Traffic(), None, False)).streaming_read(
-        request, Call((), None)
+        READ.parse(request.SerializeToString()), Call((), None)
     )
     next(stream)
     rig.clock.advance(11)

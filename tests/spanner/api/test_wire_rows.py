@@ -67,7 +67,7 @@ def message_of(type_, value):
 def test_whole_rows_are_the_bytes_that_protobuf_writes_and_decode_to_themselves(table):
     columns, rows = table
     expected = spanner.ResultSet(rows=[protobuf.ListValue(values=map(message_of, columns, row)) for row in rows])
-    assert whole_rows(list(map(Codec, columns)), rows) == expected.SerializeToString()
+    assert whole_rows(list(map(Codec, columns, range(len(columns)))), rows) == expected.SerializeToString()
     decoded = [tuple(decoder(t)(v) for t, v in zip(columns, row.values, strict=True)) for row in expected.rows]
     assert repr(decoded) == repr(rows)
     assert [type_from(type_message(column)) for column in columns] == columns
@@ -76,7 +76,7 @@ def test_whole_rows_are_the_bytes_that_protobuf_writes_and_decode_to_themselves(
 @given(tables(), st.integers(32, 200))
 def test_the_client_joins_small_chunks_into_the_same_values(table, target_bytes):
     columns, rows = table
-    stream = ValueStream(list(map(Codec, columns)), target_bytes)
+    stream = ValueStream(list(map(Codec, columns, range(len(columns)))), target_bytes)
     messages = [*stream.add(rows), stream.take()]
     assert max(map(len, messages)) <= 4 * target_bytes
     head = spanner.PartialResultSet(metadata={"row_type": {"fields": [{"type": type_message(t)} for t in columns]}})

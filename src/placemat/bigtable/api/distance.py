@@ -12,8 +12,7 @@ from placemat.runtime import fibers
 def network_trailer(caller_region: str, cluster_region: str) -> Header:
     ledger = Ledger(caller_region)
     ledger.trip(cluster_region)
-    name, value = ledger.trailers()[0]
-    return name.encode(), value.encode()
+    return ledger.trailers()[0]
 
 
 def wait_for_round_trip(caller_region: str, cluster_region: str) -> None:

@@ -3,8 +3,9 @@
 from collections.abc import Iterable
 from typing import Final
 
-from placemat.geo.ledger import Ledger, ReadMode, Site
+from placemat.geo.ledger import Ledger, ReadMode
 from placemat.geo.regions import round_trip_ms
+from placemat.geo.trips import Site
 from placemat.rpc.control_requests import Departure
 from placemat.spanner.data.journey import Journey
 
@@ -14,8 +15,6 @@ _ROUNDING_MS: Final = 1e-6
 
 class WatchedJourney(Journey):
     """Takes the place of a ledger that has no steps yet, and notices any step that needs another region."""
-
-    __slots__ = ("has_left",)
 
     def __init__(self, unused: Ledger) -> None:
         if isinstance(unused, Journey):

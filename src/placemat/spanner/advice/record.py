@@ -5,7 +5,7 @@ and such a text is being planned anyway.
 """
 
 from collections import Counter
-from typing import TYPE_CHECKING, Final
+from typing import TYPE_CHECKING, Final, final
 
 from placemat.geo.directions import Directions
 from placemat.geo.ledger import ReadMode
@@ -21,15 +21,17 @@ MAX_ENTRIES: Final = 500
 MAX_SQL_CHARS: Final = 10_000
 
 
+@final
 class Record:
     def __init__(self) -> None:
-        self._counts: Counter[tuple[Shape, str, ReadMode, Directions | None]] = Counter()
+        self._counts: dict[tuple[Shape, str, ReadMode, Directions | None], int] = {}
         self._by_sql: dict[str, SqlShape] = {}
         self._by_text: dict[str, SqlShape] = {}
         self._unrecorded_calls = 0
 
     def add(self, shape: Shape, region: str, mode: ReadMode, directions: Directions | None = None) -> None:
-        self._counts[shape, region, mode, directions] += 1
+        key = shape, region, mode, directions
+        self._counts[key] = self._counts.get(key, 0) + 1
         if len(self._counts) > MAX_ENTRIES:
             self._forget_the_rarest()
 
@@ -60,16 +62,16 @@ class Record:
     def workload(self) -> Workload:
         calls = [
             Calls(shape, region, mode, count, directions=directions)
-            for (shape, region, mode, directions), count in self._counts.most_common()
+            for (shape, region, mode, directions), count in Counter(self._counts).most_common()
         ]
         return Workload(calls, unrecorded_calls=self._unrecorded_calls)
 
     def _forget_the_rarest(self) -> None:
         """Half go at once, which gives new shapes time to show how common they are."""
-        kept = Counter(dict(self._counts.most_common(MAX_ENTRIES // 2)))
-        self._unrecorded_calls += self._counts.total() - kept.total()
+        kept = dict(Counter(self._counts).most_common(MAX_ENTRIES // 2))
+        self._unrecorded_calls += sum(self._counts.values()) - sum(kept.values())
         self._counts = kept
-        self._by_text = {shape.text: shape for shape, *_ in kept if isinstance(shape, SqlShape)}
+        self._by_text = {shape.text: shape for shape, _, _, _ in kept if isinstance(shape, SqlShape)}
         self._by_sql.clear()
 
 

@@ -24,7 +24,7 @@ class SqlShape(Struct, frozen=True, cache_hash=True):
         return SqlShape(text, sql, tuple((parameter.name, parameter.type) for parameter in statement.parameters))
 
 
-class ReadShape(Struct, frozen=True):
+class ReadShape(Struct, frozen=True, cache_hash=True):
     table: str
     index: str | None
     key_parts: int
@@ -35,7 +35,7 @@ class ReadShape(Struct, frozen=True):
         return f"read {self.table}" + (f" through {self.index}" if self.index else "")
 
 
-class MutationShape(Struct, frozen=True):
+class MutationShape(Struct, frozen=True, cache_hash=True):
     kind: str
     """`delete`, `move`, or the value of a `WriteKind`."""
     table: str
@@ -50,7 +50,7 @@ class MutationShape(Struct, frozen=True):
         return " ".join(filter(None, (self.kind, self.table, *details, self.destination and f"to {self.destination}")))
 
 
-class CommitShape(Struct, frozen=True):
+class CommitShape(Struct, frozen=True, cache_hash=True):
     mutations: tuple[MutationShape, ...]
 
     @property

@@ -15,6 +15,7 @@ from placemat.rpc.messages import Message
 from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.spanner.access import check_stream, rights_of
+from placemat.spanner.api.requests import Request
 from placemat.spanner.api.results import Heading, Result
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.values import spanner, type_message
@@ -33,7 +34,7 @@ from placemat.sql.values.times import TIMESTAMP_MAX, format_rfc3339, parse_rfc33
 _HEARTBEAT_MILLISECONDS: Final = range(100, 300_001)
 
 
-def read_stream(request: Message, query: Query, values: list[Any], heading: Heading, scope: Scope) -> Result:
+def read_stream(request: Request, query: Query, values: list[Any], heading: Heading, scope: Scope) -> Result:
     """Rows must reach the client as they are read, since a resume token is a position in the stream."""
     selector, node = request.transaction, query.explain()
     is_strong = selector.single_use.read_only.WhichOneof("timestamp_bound") in (None, "strong")

@@ -1,8 +1,10 @@
 """Fields of serialized messages. Taking a few as bytes costs far less than looking into them as objects."""
 
+from google.protobuf.message import DecodeError
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
+from placemat.rpc.messages import Message
 from placemat.runtime import wire
 
 
@@ -10,6 +12,20 @@ def field(tag: i64, content: bytes) -> bytes:
     out = BytesWriter()
     wire.write_blob(out, tag, content)
     return out.getvalue()
+
+
+def number_field(tag: i64, number: i64) -> bytes:
+    """The number is not negative."""
+    out = BytesWriter()
+    if number:
+        wire.write_byte(out, tag)
+        wire.write_varint(out, number)
+    return out.getvalue()
+
+
+def time_field(tag: i64, micros: i64) -> bytes:
+    """A Timestamp, from 1970 on."""
+    return field(tag, number_field(0x08, micros // 1_000_000) + number_field(0x10, micros % 1_000_000 * 1000))
 
 
 def contents(message: bytes, wanted_tag: i64) -> list[bytes]:
@@ -25,16 +41,31 @@ def contents(message: bytes, wanted_tag: i64) -> list[bytes]:
     return found
 
 
-def stretch(message: bytes, first_tag: i64, last_tag: i64) -> bytes:
-    """Return the fields from one tag to another, of a message whose fields are in order."""
-    reader = wire.Reader(message)
-    start: i64 = 0
-    end: i64 = len(message)
-    while reader.position < end:
-        position, tag = reader.position, reader.varint(end)
-        if tag > last_tag:
-            return message[start:position]
-        reader.skip(tag, end)
-        if tag < first_tag:
-            start = reader.position
-    return message[start:]
+def content(message: bytes, tag: i64) -> bytes:
+    """Return a singular length-delimited field."""
+    found = contents(message, tag)
+    return found[-1] if found else b""
+
+
+def is_one_field(reader: wire.Reader, end: i64) -> bool:
+    """Whether the message from the reader's position to `end` has exactly one field. The reader stays where it is."""
+    start = reader.position
+    if start == end:
+        return False
+    reader.skip(reader.varint(end), end)
+    stop, reader.position = reader.position, start
+    return stop == end
+
+
+def text(data: bytes) -> str:
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        raise wire.malformed() from None
+
+
+def parsed(message_class: Message, data: bytes) -> Message:
+    try:
+        return message_class.FromString(data)
+    except DecodeError:
+        raise wire.malformed() from None

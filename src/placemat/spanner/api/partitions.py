@@ -9,6 +9,7 @@ from msgspec import Struct, msgpack
 
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import InvalidArgument, PermissionDenied
+from placemat.spanner.api.requests import Request
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.api.tokens import parse_token
 from placemat.spanner.api.values import spanner
@@ -27,9 +28,9 @@ class _Token(Struct, frozen=True, array_like=True):
     """None is the whole."""
 
 
-def partition(request: Message, scope: Scope, run: Callable[[Reader], object]) -> Message:
+def partition(request: Request, scope: Scope, run: Callable[[Reader], object]) -> Message:
     """Answer a request for partitions. If `run` asks its reader for nothing, there is just one."""
-    options = request.partition_options
+    options = request.form.message.partition_options
     if min(options.max_partitions, options.partition_size_bytes) < 0:
         raise InvalidArgument("partition_options must not be negative.")
     is_named = request.transaction.WhichOneof("selector") in ("id", "begin")
@@ -44,17 +45,19 @@ def partition(request: Message, scope: Scope, run: Callable[[Reader], object]) -
         return split(found, max_parts, reader, keyspace, wanted)
 
     run(Reader(snapshot, scope.ledger, narrow=divide))
-    fingerprint, response = _fingerprint(request, snapshot), spanner.PartitionResponse(transaction=scope.announcement)
+    fingerprint, response = _fingerprint(request.whole(), snapshot), spanner.PartitionResponse()
+    if scope.announcement:
+        response.transaction.MergeFromString(scope.announcement)
     parts: list[Part | None] = [*found]
     for part in parts or [None]:
         response.partitions.add(partition_token=msgpack.encode(_Token(fingerprint, part)))
     return response
 
 
-def part_reader(request: Message, transaction: object, scope: Scope) -> Reader:
+def part_reader(request: Request, transaction: object, scope: Scope) -> Reader:
     """Return the reader for a request that has a `partition_token`."""
-    token = parse_token(request.partition_token, _Token, "partition_token")
-    if not isinstance(transaction, Snapshot) or token.fingerprint != _fingerprint(request, transaction):
+    token = parse_token(request.form.partition_token, _Token, "partition_token")
+    if not isinstance(transaction, Snapshot) or token.fingerprint != _fingerprint(request.whole(), transaction):
         raise InvalidArgument("partition_token was given out for another transaction, or for a different request.")
     return Reader(transaction, scope.ledger, narrow=None if token.part is None else partial(_narrow, scope, token.part))
 

@@ -7,9 +7,9 @@ from placemat.rpc.messages import Message
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
 from placemat.spanner.access import check_read
 from placemat.spanner.advice.workload import ReadShape
-from placemat.spanner.api.fields import contents, stretch
 from placemat.spanner.api.mutations import KeyReader, columns_named, table_named
 from placemat.spanner.api.partitions import part_reader
+from placemat.spanner.api.requests import Form, Request
 from placemat.spanner.api.results import Heading, Result
 from placemat.spanner.api.scope import Scope
 from placemat.spanner.data import records
@@ -19,12 +19,7 @@ from placemat.spanner.schema.model import Column
 from placemat.spanner.transactions.read_write import LAST_STATEMENT, Purpose
 from placemat.spanner.transactions.snapshot import Snapshot
 from placemat.sql.catalog import Row
-from placemat.storage.store import PAGE_ENTRIES, UNLIMITED
-
-# A ReadRequest and a PartitionReadRequest have these alike.
-_TABLE_TAG: Final = 0x1A
-_COLUMNS_TAG: Final = 0x2A
-_KEY_SET_TAG: Final = 0x32
+from placemat.storage.store import PAGE_ENTRIES
 
 _NO_ORDER: Final = 2
 _EXCLUSIVE: Final = 2
@@ -40,39 +35,39 @@ class _Prepared:
         self.column_ids = [column.id for column in columns]
         self.columns = records.column_set(self.column_ids)
         self.keys = KeyReader(keyspace)
-        self.heading = Heading(columns)
+        self.heading = Heading(columns, self.column_ids)
         index_name = None if keyspace.index is None else keyspace.name
         self.shapes = [ReadShape(keyspace.table.name, index_name, parts) for parts in range(len(keyspace.key) + 1)]
-        self._project = records.picker(self.column_ids)
-
-    def first_rows(self, batches: Iterator[list[Row]], limit: int) -> Iterator[list[Row]]:
-        for rows in batches:
-            yield list(map(self._project, rows[:limit]))
-            limit -= len(rows)
-            if limit <= 0:
-                return
 
 
-def _prepare(request: Message, scope: Scope, layout: Layout) -> _Prepared:
-    key = stretch(scope.serialized, _TABLE_TAG, _COLUMNS_TAG)
-    prepared: _Prepared | None = layout.prepared.get(key)
+def _first_rows(batches: Iterator[list[Row]], limit: int) -> Iterator[list[Row]]:
+    for rows in batches:
+        yield rows[:limit]
+        limit -= len(rows)
+        if limit <= 0:
+            return
+
+
+def _prepare(form: Form, layout: Layout) -> _Prepared:
+    prepared: _Prepared | None = layout.prepared.get(form.source)
     if prepared is None:
-        prepared = _Prepared(layout, request)
-        layout.keep_prepared(key, prepared, len(key))
+        prepared = _Prepared(layout, form.message)
+        if form.has_columns:
+            layout.keep_prepared(form.source, prepared, len(form.source))
     return prepared
 
 
-def read(request: Message, scope: Scope) -> Result:
-    limit: int = request.limit
+def read(request: Request, scope: Scope) -> Result:
+    form = request.form
+    limit = form.limit
     if limit < 0:
         raise InvalidArgument("limit must not be negative.")
-    key_sets = contents(scope.serialized, _KEY_SET_TAG)
-    if not key_sets or not stretch(scope.serialized, _COLUMNS_TAG, _COLUMNS_TAG):
+    if not (request.has_subject and form.has_columns):
         raise InvalidArgument("A read must have a key_set and at least one column.")
     transaction = scope.select(request)
     if transaction is None:
         raise InvalidArgument("A partitioned DML transaction cannot read.")
-    if request.partition_token:
+    if form.partition_token:
         if limit:
             raise InvalidArgument("A read with a partition_token cannot have a limit.")
         reader = part_reader(request, transaction, scope)
@@ -81,24 +76,24 @@ def read(request: Message, scope: Scope) -> Result:
     elif transaction.no_more_statements == LAST_STATEMENT:
         raise FailedPrecondition("Nothing can be read after a statement that was marked as the transaction's last.")
     else:
-        purpose = Purpose.FOR_UPDATE if request.lock_hint == _EXCLUSIVE else Purpose.QUERY
+        purpose = Purpose.FOR_UPDATE if form.lock_hint == _EXCLUSIVE else Purpose.QUERY
         reader = Reader(transaction.source(purpose), scope.ledger)
-    prepared = _prepare(request, scope, reader.layout)
-    keyspace, spans = prepared.keyspace, prepared.keys.spans_from(key_sets[0])
+    prepared = _prepare(form, reader.layout)
+    keyspace, spans = prepared.keyspace, prepared.keys.spans_from(request.subject)
     if scope.rights is not None:
         check_read(scope.rights, keyspace, prepared.column_ids, spans)
     scope.note(prepared.shapes[len(spans[0].prefix) if spans else 0])
-    ordered = keyspace.placed and request.order_by != _NO_ORDER
+    ordered = keyspace.placed and form.order_by != _NO_ORDER
     batches = reader.rows(keyspace, spans, prepared.columns, ordered, False, limit or PAGE_ENTRIES)
-    return Result(prepared.heading, prepared.first_rows(batches, limit or UNLIMITED))
+    return Result(prepared.heading, _first_rows(batches, limit) if limit else batches)
 
 
-def split(request: Message, scope: Scope, splitter: Reader) -> None:
+def split(request: Request, scope: Scope, splitter: Reader) -> None:
     """Run a PartitionReadRequest past a reader that divides it."""
-    if not request.HasField("key_set"):
+    if not request.has_subject:
         raise InvalidArgument("A read must have a key_set.")
-    prepared = _prepare(request, scope, splitter.layout)
-    spans = prepared.keys.spans_from(request.key_set.SerializeToString())
+    prepared = _prepare(request.form, splitter.layout)
+    spans = prepared.keys.spans_from(request.subject)
     if scope.rights is not None:
         check_read(scope.rights, prepared.keyspace, prepared.column_ids, spans)
     splitter.read(prepared.keyspace, spans, 0)

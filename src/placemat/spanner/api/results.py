@@ -46,19 +46,19 @@ class Column(Protocol):
 
 @final
 class Heading:
-    """What all the results with these columns have in common."""
+    """What all the results with these columns have in common. `slots` is where a row has each, if not in order."""
 
-    def __init__(self, columns: Iterable[Column]) -> None:
+    def __init__(self, columns: Iterable[Column], slots: list[int] | None = None) -> None:
         self.codecs: list[Codec] = []
         metadata = spanner.ResultSetMetadata()
         metadata.row_type.SetInParent()
-        for column in columns:
+        for position, column in enumerate(columns):
             if column.type.kind is Kind.STRUCT:
                 raise Unimplemented(
                     "A STRUCT cannot be returned as a column. Select its fields, or put it in an ARRAY."
                 )
             metadata.row_type.fields.add(name=column.name, type=type_message(column.type))
-            self.codecs.append(Codec(column.type))
+            self.codecs.append(Codec(column.type, position if slots is None else slots[position]))
         self.metadata: bytes = metadata.SerializeToString()
 
 

@@ -5,18 +5,20 @@ from time import monotonic
 from typing import Any, Final, final
 
 from placemat.geo.ledger import Ledger
-from placemat.rpc.messages import Message
+from placemat.rpc.messages import Message, protobuf
 from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
 from placemat.spanner.access import check_profile, check_statement
 from placemat.spanner.advice.record import MAX_SQL_CHARS
 from placemat.spanner.advice.workload import Calls, SqlShape
 from placemat.spanner.api.change_records import read_stream
-from placemat.spanner.api.fields import contents
+from placemat.spanner.api.fields import parsed
 from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.plans import add_plan, add_totals
+from placemat.spanner.api.requests import BATCH_STATEMENT, Request
 from placemat.spanner.api.results import Heading, Result, whole
 from placemat.spanner.api.scope import Scope
-from placemat.spanner.api.values import UNPARSABLE, decoder, natural_type, spanner, type_from, type_message
+from placemat.spanner.api.values import UNPARSABLE, natural_type, spanner, type_from, type_message
+from placemat.spanner.api.wire_values import ValueReader
 from placemat.spanner.change_streams.capture import Origin
 from placemat.spanner.change_streams.function import StreamTable
 from placemat.spanner.data.layout import Layout
@@ -45,9 +47,6 @@ _WITH_STATS: Final = 3
 _LAST_MODE: Final = 4
 _MAX_PARAMETERS: Final = 950
 _MAX_ADVISED_TABLES: Final = 6
-# The tag of `param_types` in an ExecuteSqlRequest and a PartitionQueryRequest, and in a statement of a batch.
-_TYPES_TAG: Final = 0x2A
-_BATCH_TYPES_TAG: Final = 0x1A
 
 
 @final
@@ -61,7 +60,7 @@ class _Prepared:
             check_statement(scope.rights, catalog.schema, statement)
         self.types = types
         self.names = [parameter.name for parameter in statement.parameters]
-        self.decoders = [decoder(parameter.type) for parameter in statement.parameters]
+        self.readers = [ValueReader(parameter.type) for parameter in statement.parameters]
         self.reads_stream = any(isinstance(use.table, StreamTable) for use in statement.tables)
         self._heading: Heading | None = None
 
@@ -71,25 +70,25 @@ class _Prepared:
         return self._heading
 
 
-def execute(request: Message, scope: Scope) -> Result:
+def execute(request: Request, scope: Scope) -> Result:
     """Run an ExecuteSqlRequest. The rows of a query are read as the result is consumed."""
-    mode, started = request.query_mode, monotonic()
+    mode, started = request.form.query_mode, monotonic()
     if not _NORMAL <= mode <= _LAST_MODE:
         raise InvalidArgument(f"Unknown query_mode {mode}.")
     transaction = scope.select(request)
-    part = part_reader(request, transaction, scope) if request.partition_token else None
+    part = part_reader(request, transaction, scope) if request.form.partition_token else None
     if transaction is None:
         if mode != _NORMAL:
             raise InvalidArgument("Partitioned DML can run only in the NORMAL query mode.")
         return _execute_partitioned(request, scope)
     if mode == _PLAN:
-        return _plan(request, scope, transaction.layout)
+        return _plan(request.whole(), scope, transaction.layout)
     paths = Paths.CHEAPEST if part is None or part.narrow is None else Paths.NAMED
     prepared, values = _bind(request, scope, transaction.layout, paths)
     statement, heading = prepared.statement, prepared.heading()
     if scope.shuffle_seed is not None and isinstance(transaction, OpenTransaction):
         check_placement_filters(statement)
-    scope.note_sql(request.sql, statement)
+    scope.note_sql(request.form.sql, statement)
     probes: Probes | None = None
     if mode != _NORMAL:
         if scope.rights is not None:
@@ -104,7 +103,7 @@ def execute(request: Message, scope: Scope) -> Result:
     else:
         result = Result(heading, statement.run(values, part))
     if mode != _NORMAL:
-        _add_statistics(result, request, statement, probes, started, scope)
+        _add_statistics(result, request.form.message, statement, probes, started, scope)
     return result
 
 
@@ -125,19 +124,19 @@ def _add_statistics(
     result.statistics = statistics
 
 
-def _execute_partitioned(request: Message, scope: Scope) -> Result:
+def _execute_partitioned(request: Request, scope: Scope) -> Result:
     def bind(layout: Layout, paths: Paths) -> tuple[Query | Change, list[Any]]:
         prepared, values = _bind(request, scope, layout, paths)
         return prepared.statement, values
 
     transactions = scope.transactions
-    scope.note_sql(request.sql, bind(transactions.strong_snapshot().layout, Paths.CHEAPEST)[0])
-    origin = Origin(request.request_options.transaction_tag, transactions.is_excluded(request.transaction.id))
+    scope.note_sql(request.form.sql, bind(transactions.strong_snapshot().layout, Paths.CHEAPEST)[0])
+    origin = Origin(request.form.transaction_tag, transactions.is_excluded(request.transaction.id))
     row_count = run_partitioned_dml(bind, transactions, scope.ledger, origin)
     return Result(Heading(()), [], lambda _: spanner.ResultSetStats(row_count_lower_bound=row_count))
 
 
-def split(request: Message, scope: Scope, splitter: Reader) -> None:
+def split(request: Request, scope: Scope, splitter: Reader) -> None:
     """Run a PartitionQueryRequest past a reader that divides it, if it can be divided."""
     prepared, values = _bind(request, scope, splitter.layout, Paths.NAMED)
     statement = prepared.statement
@@ -148,26 +147,27 @@ def split(request: Message, scope: Scope, splitter: Reader) -> None:
         next(statement.run(values, splitter), None)
 
 
-def execute_batch(request: Message, scope: Scope) -> Message:
-    if not request.statements:
+def execute_batch(request: Request, scope: Scope) -> Message:
+    if not request.entries:
         raise InvalidArgument("A batch must have at least one statement.")
     transaction = scope.select(request)
     if not isinstance(transaction, OpenTransaction):
         raise InvalidArgument("Batch DML can run only in a read-write transaction.")
-    response = transaction.once(request.seqno, request.statements[:], partial(_run_batch, request, scope, transaction))
+    statements = request.whole().statements[:]
+    response = transaction.once(request.seqno, statements, partial(_run_batch, request, scope, transaction))
     scope.has_answered = bool(response.result_sets)
     return response
 
 
-def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> Message:
+def _run_batch(request: Request, scope: Scope, transaction: OpenTransaction) -> Message:
     response = spanner.ExecuteBatchDmlResponse(status={})
-    for each in request.statements:
+    for each in map(BATCH_STATEMENT.parse, request.entries):
         try:
-            prepared, values = _bind(each, scope, transaction.layout, Paths.CHEAPEST, in_batch=True)
+            prepared, values = _bind(each, scope, transaction.layout, Paths.CHEAPEST)
             statement = prepared.statement
             if isinstance(statement, Query):
                 raise InvalidArgument("Batch DML cannot run a query.")
-            scope.note_sql(each.sql, statement)
+            scope.note_sql(each.form.sql, statement)
             if scope.shuffle_seed is not None:
                 check_placement_filters(statement)
             result = _dml_result(prepared.heading(), run_dml(statement, values, transaction, scope.ledger))
@@ -181,10 +181,10 @@ def _run_batch(request: Message, scope: Scope, transaction: OpenTransaction) -> 
             response.status.CopyFrom(scope.status_of(error))
             break
     else:
-        if request.last_statements:
+        if request.form.message.last_statements:
             transaction.no_more_statements = LAST_STATEMENT
     if token := scope.precommit_token(transaction):
-        response.precommit_token.CopyFrom(token)
+        response.precommit_token.MergeFromString(token)
     return response
 
 
@@ -194,30 +194,25 @@ def _catalog(scope: Scope, layout: Layout, paths: Paths) -> SqlCatalog:
     return catalog_for(layout, scope.ledger.region, paths, edition, scope.rights)
 
 
-def _bind(
-    request: Message, scope: Scope, layout: Layout, paths: Paths, in_batch: bool = False
-) -> tuple[_Prepared, list[Any]]:
+def _bind(request: Request, scope: Scope, layout: Layout, paths: Paths) -> tuple[_Prepared, list[Any]]:
     """Prepare a request's `sql`, and decode its `params` in the order that the statement wants them."""
-    sql: str = request.sql
-    catalog, given = _catalog(scope, layout, paths), request.params.fields
-    declared = (
-        contents(request.SerializeToString(), _BATCH_TYPES_TAG) if in_batch else contents(scope.serialized, _TYPES_TAG)
-    )
+    sql, given, declared = request.form.sql, request.parameters(), request.entries
+    catalog = _catalog(scope, layout, paths)
     key = (sql, catalog, frozenset(given), frozenset(declared))
     prepared: _Prepared | None = layout.prepared.get(key)
     if prepared is None:
-        prepared = _Prepared(sql, scope, catalog, _declared_types(request), False)
-        layout.keep_prepared(key, prepared, sum(map(len, [sql, *given, *declared])))
+        prepared = _Prepared(sql, scope, catalog, _declared_types(request.whole()), False)
+        layout.keep_prepared(key, prepared, len(sql) + sum(map(len, given)) + sum(map(len, declared)))
     values: list[Any] = []
     while len(values) < len(prepared.names):
         name = prepared.names[len(values)]
         if name not in given:
             raise InvalidArgument(f"No value was given for the parameter @{name}.")
         try:
-            values.append(prepared.decoders[len(values)](given[name]))
+            values.append(prepared.readers[len(values)].read_all(given[name]))
         except UNPARSABLE:
             # An inferred type may be only a guess, as in `SELECT @p`. The value's own form is the next best.
-            natural = natural_type(given[name]) if prepared.types[name] is None else None
+            natural = natural_type(parsed(protobuf.Value, given[name])) if prepared.types[name] is None else None
             if natural is None:
                 expected = prepared.statement.parameters[len(values)].type
                 raise InvalidArgument(f"Invalid value for the parameter @{name}: expected {expected}.") from None
@@ -246,7 +241,7 @@ def _columns(statement: Query | Change) -> tuple[OutputColumn, ...]:
 
 
 def _execute_dml(
-    request: Message,
+    request: Request,
     change: Change,
     values: list[Any],
     transaction: Snapshot | OpenTransaction,
@@ -258,11 +253,11 @@ def _execute_dml(
 
     def run() -> DmlResult:
         done = run_dml(change, values, transaction, ledger, probes)
-        if request.last_statement:
+        if request.form.last_statement:
             transaction.no_more_statements = LAST_STATEMENT
         return done
 
-    return transaction.once(request.seqno, (request.sql, request.params), run)
+    return transaction.once(request.seqno, (request.form.sql, request.parameters()), run)
 
 
 def _plan(request: Message, scope: Scope, layout: Layout) -> Result:

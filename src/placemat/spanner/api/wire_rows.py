@@ -13,7 +13,7 @@ from math import inf
 from typing import Any, Final, final
 
 from librt.strings import BytesWriter, write_f64_le
-from mypy_extensions import i64
+from mypy_extensions import i64, mypyc_attr
 
 from placemat.runtime.wire import blob_size, write_blob, write_byte, write_varint
 from placemat.sql.types import Kind, Type
@@ -74,7 +74,9 @@ _MAX_FRAMING_BYTES: Final = 11
 
 @final
 class Codec:
-    def __init__(self, type_: Type) -> None:
+    def __init__(self, type_: Type, slot: int = 0) -> None:
+        self.slot = slot
+        """Where a row has the value, if it is that of a column."""
         self.form: i64 = _FORMS[type_.kind]
         self.parts = [Codec(part) for part in type_.parts]
 
@@ -123,13 +125,14 @@ def whole_rows(codecs: list[Codec], rows: list[tuple[Any, ...]]) -> bytes:
     out = BytesWriter()
     for row in rows:
         values = BytesWriter()
-        for position, codec in enumerate(codecs):
-            codec.write(values, _ELEMENT_TAG, row[position])
+        for codec in codecs:
+            codec.write(values, _ELEMENT_TAG, row[codec.slot])
         write_blob(out, _RESULT_TAG, values.getvalue())
     return out.getvalue()
 
 
 @final
+@mypyc_attr(acyclic=True)
 class ValueStream:
     """Gathers the `values` of PartialResultSets, each of about `target_bytes` and at most a few times that."""
 
@@ -143,13 +146,13 @@ class ValueStream:
         full: list[bytes] = []
         codecs, target_bytes, out = self._codecs, self._target_bytes, self._out
         for row in rows:
-            for position, codec in enumerate(codecs):
+            for codec in codecs:
                 start = len(out)
-                codec.write(out, _RESULT_TAG, row[position])
+                codec.write(out, _RESULT_TAG, row[codec.slot])
                 if len(out) >= target_bytes:
                     if len(out) - start > target_bytes:
                         out.truncate(start)
-                        self._write_in_chunks(codec.to_wire(row[position]), full)
+                        self._write_in_chunks(codec.to_wire(row[codec.slot]), full)
                     full.append(self.take())
         return full
 

@@ -89,7 +89,7 @@ def add_controls(control: Control, registry: Registry, faults: Faults, traffic: 
         database = registry.databases.open(name)
         adviser = Adviser(database)
         if workload_text is None:
-            return adviser.advise(traffic.record_of(database).workload(), is_recorded=True)
+            return adviser.advise(database.record.workload(), is_recorded=True)
         return adviser.advise(parse_workload(workload_text, adviser.schema), is_recorded=False)
 
     def start_guard(request: StartGuard) -> None:

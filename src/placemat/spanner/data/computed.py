@@ -17,7 +17,7 @@ from placemat.spanner.schema.rights import Quotation
 from placemat.sql import types
 from placemat.sql.catalog import Row
 
-Admit = Callable[[Table, Column, Sequence[Any]], None]
+Admit = Callable[[Table, Column, list[Any]], None]
 """Raises unless the column may hold the values."""
 
 _Formula = Callable[[list[Row]], list[Any]]

@@ -1,7 +1,6 @@
 """What a column may hold, checked for many rows at a time, and how much one write may do."""
 
-from collections.abc import Sequence
-from typing import Any, Final
+from typing import Any, Final, final
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP
@@ -34,30 +33,51 @@ class MutationCount:
             )
 
 
-def check_values(table: Table, column: Column, values: Sequence[Any], now_micros: int) -> None:
-    name = table.name + "." + column.name
-    if None in values:
-        if column.not_null:
-            raise FailedPrecondition(f"Cannot write NULL to {name}, which is NOT NULL.")
-        values = [value for value in values if value is not None]
-    kind = column.type.kind
-    if kind is Kind.ARRAY:
-        kind = column.type.element.kind
-        for array in values:
-            if (
-                sum(map(len, filter(None, array))) if kind in _SIZED else len(array) * _FIXED_ELEMENT_BYTES
-            ) > MAX_BYTES:
-                raise FailedPrecondition(f"An array for {name} is over the limit of {MAX_BYTES} bytes for a cell.")
-        values = [element for array in values for element in array if element is not None]
-    if kind in _SIZED:
-        limit = column.length or (MAX_STRING_CHARS if kind is Kind.STRING else MAX_BYTES)
-        if (longest := max(map(len, values), default=0)) > limit:
-            raise FailedPrecondition(f"A value of length {longest} exceeds the limit of {limit} for {name}.")
-    elif kind is Kind.TIMESTAMP and not column.allow_commit_timestamp:
-        if COMMIT_TIMESTAMP in values:
-            raise FailedPrecondition(f"Cannot write the commit timestamp to {name} without allow_commit_timestamp.")
-    elif kind is Kind.TIMESTAMP and any(now_micros < value // 1000 for value in values if value != COMMIT_TIMESTAMP):
-        raise FailedPrecondition(f"Cannot write a timestamp in the future to {name}, which has allow_commit_timestamp.")
+@final
+class ColumnRule:
+    def __init__(self, table: Table, column: Column) -> None:
+        self._name = table.name + "." + column.name
+        self._is_array = column.type.kind is Kind.ARRAY
+        kind = column.type.element.kind if self._is_array else column.type.kind
+        self._is_required = column.not_null
+        self._is_time = kind is Kind.TIMESTAMP
+        self._max_length = (column.length or (MAX_STRING_CHARS if kind is Kind.STRING else MAX_BYTES)) * (
+            kind in _SIZED
+        )
+        self.allows_stamps = column.allow_commit_timestamp
+        self.restricts = bool(self._is_array or self._is_required or self._is_time or self._max_length)
+
+    def check(self, values: list[Any], now_micros: int) -> None:
+        for value in values:
+            if value is None:
+                if self._is_required:
+                    raise FailedPrecondition(f"Cannot write NULL to {self._name}, which is NOT NULL.")
+            elif self._is_array:
+                self._check_array(value, now_micros)
+            else:
+                self._check_scalar(value, now_micros)
+
+    def _check_array(self, array: list[Any], now_micros: int) -> None:
+        size_bytes = sum(map(len, filter(None, array))) if self._max_length else len(array) * _FIXED_ELEMENT_BYTES
+        if size_bytes > MAX_BYTES:
+            raise FailedPrecondition(f"An array for {self._name} is over the limit of {MAX_BYTES} bytes for a cell.")
+        for element in array:
+            if element is not None:
+                self._check_scalar(element, now_micros)
+
+    def _check_scalar(self, value: Any, now_micros: int) -> None:
+        name, limit = self._name, self._max_length
+        if limit and len(value) > limit:
+            raise FailedPrecondition(f"A value of length {len(value)} exceeds the limit of {limit} for {name}.")
+        if not self._is_time:
+            return
+        if value == COMMIT_TIMESTAMP:
+            if not self.allows_stamps:
+                raise FailedPrecondition(f"Cannot write the commit timestamp to {name} without allow_commit_timestamp.")
+        elif self.allows_stamps and now_micros < value // 1000:
+            raise FailedPrecondition(
+                f"Cannot write a timestamp in the future to {name}, which has allow_commit_timestamp."
+            )
 
 
 def check_key_sizes(keyspace: Keyspace, keys: list[bytes]) -> None:

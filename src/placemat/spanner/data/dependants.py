@@ -6,6 +6,9 @@ refers to, and a row that ends as it began costs nothing.
 """
 
 from collections.abc import Callable, Iterable
+from typing import final
+
+from mypy_extensions import mypyc_attr
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition
@@ -26,6 +29,15 @@ Dependant = Keyspace | End
 _Delete = Callable[[Keyspace, list[Span]], object]
 """What a cascade calls. It notes further differences."""
 _Difference = tuple[Located | None, Located | None]
+
+
+@final
+@mypyc_attr(acyclic=True)
+class _Entry:
+    def __init__(self, shard: Shard, key: bytes, row: Row) -> None:
+        self.shard = shard
+        self.key = key
+        self.row = row
 
 
 def dependants_of(layout: Layout, table: Table) -> list[Dependant]:
@@ -59,7 +71,8 @@ class Differences:
             differences = self._by_dependant.get(dependant)
             if differences is None:
                 differences = self._by_dependant[dependant] = {}
-            differences[key] = (differences[key][0] if key in differences else before), after
+            earlier = differences.get(key)
+            differences[key] = (before if earlier is None else earlier[0]), after
 
     def cascade(self, delete: _Delete) -> None:
         """Carry out now what the deletes so far lead to, as later mutations must find those rows gone."""
@@ -108,40 +121,39 @@ class Differences:
         return None not in values and values in self._written[reference.name]
 
     def _update_index(self, index: Keyspace, differences: Iterable[_Difference]) -> None:
-        added: dict[Shard, list[tuple[bytes, Row]]] = {}
+        added: dict[Shard, list[_Entry]] = {}
         changed = 0
-        for position, (before, after) in enumerate(differences, 1):
+        for position, (before, after) in enumerate(differences):
             old, new = _entry(index, before), _entry(index, after)
-            if old is not None and new is not None and old[0] is new[0] and old[1] == new[1]:
-                if index.record_of(old[2], 0) != index.record_of(new[2], 0):
-                    self._edits.put(new[0], new[1], new[2])
+            if old is not None and new is not None and old.shard is new.shard and old.key == new.key:
+                if index.record_of(old.row, 0) != index.record_of(new.row, 0):
+                    self._edits.put(new.shard, new.key, new.row)
                     changed += 1
             else:
                 if old is not None:
-                    self._edits.put(old[0], old[1], None)
+                    self._edits.put(old.shard, old.key, None)
                     changed += 1
                 if new is not None:
-                    added.setdefault(new[0], []).append((new[1], new[2]))
-            if position % PAGE_ENTRIES == 0:
+                    added.setdefault(new.shard, []).append(new)
+            if (position + 1) % PAGE_ENTRIES == 0:
                 fibers.checkpoint()
         self._count.add(changed)
         for shard, entries in added.items():
             self._add_entries(shard, entries)
 
-    def _add_entries(self, shard: Shard, entries: list[tuple[bytes, Row]]) -> None:
-        index, keys = shard.keyspace, [key for key, _ in entries]
+    def _add_entries(self, shard: Shard, entries: list[_Entry]) -> None:
+        index, keys = shard.keyspace, [entry.key for entry in entries]
         check_key_sizes(index, keys)
         self._count.add(len(entries))
-        taken: set[bytes] = set()
         if index.index is not None and index.index.unique:
-            taken = {key for key, entry in zip(keys, self._reader.get(shard, keys, EXISTENCE), strict=True) if entry}
-        for key, row in entries:
-            if key in taken:
-                raise quoting_key(
-                    AlreadyExists, f"Unique index violation on {index.name} at index key ", index, row, "."
-                )
-            taken.add(key)
-            self._edits.put(shard, key, row, is_new=True)
+            taken: set[bytes] = set()
+            for entry, stored in zip(entries, self._reader.get(shard, keys, EXISTENCE), strict=True):
+                if stored is not None or entry.key in taken:
+                    violation = f"Unique index violation on {index.name} at index key "
+                    raise quoting_key(AlreadyExists, violation, index, entry.row, ".")
+                taken.add(entry.key)
+        for entry in entries:
+            self._edits.put(shard, entry.key, entry.row, is_new=True)
 
 
 def _values(end: End, differences: Iterable[_Difference]) -> list[tuple[Row | None, Row | None]]:
@@ -153,7 +165,7 @@ def _cascades_from(end: End) -> bool:
     return end.reference.cascades and end is end.reference.referenced
 
 
-def _entry(index: Keyspace, located: Located | None) -> tuple[Shard, bytes, Row] | None:
+def _entry(index: Keyspace, located: Located | None) -> _Entry | None:
     if located is None or not index.includes(located[1]):
         return None
-    return index.shard_for(located[0]), index.key_of(located[1]), located[1]
+    return _Entry(index.shard_for(located[0]), index.key_of(located[1]), located[1])

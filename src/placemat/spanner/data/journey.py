@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable, Set
 
-from placemat.geo.ledger import Ledger, ReadMode, Site, read_route
+from placemat.geo.ledger import Ledger, ReadMode, read_route
 from placemat.geo.replicas import ReplicaSet
+from placemat.geo.trips import Site
 from placemat.runtime import fibers
 from placemat.runtime.errors import Unavailable
 
@@ -16,8 +17,6 @@ class Journey(Ledger):
     Each step is noted before the stores are touched. So exactly the calls that need a partition fail while it is
     `down`, and whatever locks a transaction has are held while it travels.
     """
-
-    __slots__ = ("_takes_time", "choose_replica", "down")
 
     def __init__(
         self, region: str, down: Set[str], takes_time: bool = False, choose_replica: ChooseReplica | None = None
@@ -32,7 +31,8 @@ class Journey(Ledger):
         if self.choose_replica is None:
             super().read(mode, *sites)
         else:
-            self._partitions.update(site.partition for site in sites)
+            for site in sites:
+                self._reach(site)
             routes = [read_route(mode, self.region, site, self.choose_replica(site.replicas)) for site in sites]
             self._total_ms += max(map(self._take, routes), default=0.0)
         self._arrive(start_ms)

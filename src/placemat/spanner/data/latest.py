@@ -60,5 +60,6 @@ class LatestRecords:
 
     def forget(self, written: dict[bytes, bytes | None]) -> None:
         """Call this when a commit has ended, however it has, and before anything that waits for it goes on."""
-        for key in written:
-            self._kept.pop(key, None)
+        kept = self._kept
+        for key in written if len(written) <= len(kept) else [key for key in kept if key in written]:
+            kept.pop(key, None)

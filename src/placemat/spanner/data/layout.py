@@ -22,8 +22,8 @@ from typing import TYPE_CHECKING, Any, Final, final
 
 from librt.strings import BytesWriter
 
-from placemat.geo.ledger import Site
 from placemat.geo.replicas import ReplicaSet
+from placemat.geo.trips import Site
 from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.data import records
 from placemat.spanner.data.sequences import Counter, Counters

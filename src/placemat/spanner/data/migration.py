@@ -25,7 +25,7 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.spanner.data import records, spans, versions
 from placemat.spanner.data.computed import Computed
-from placemat.spanner.data.constraints import check_key_sizes, check_values, describe_key
+from placemat.spanner.data.constraints import ColumnRule, check_key_sizes, describe_key
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP, Edits
 from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard, is_entity_table, object_prefix
 from placemat.spanner.data.reader import Reader, Source
@@ -166,7 +166,7 @@ class Migration:
 
     def _check_column(self, table: Table, column: Column, shards: list[Shard], this: _Round) -> None:
         for _, (_, rows) in this.arrived(*shards):
-            check_values(table, column, [row[column.id] for row in rows], self._now_micros())
+            ColumnRule(table, column).check([row[column.id] for row in rows], self._now_micros())
 
     def _rewrite(
         self, table: Table, column: Column, compute: Callable[[list[Row]], list[Any]], shards: list[Shard], this: _Round
@@ -179,7 +179,7 @@ class Migration:
                 _remove(copy, [(homes[home.name], page)])
         for home, (keys, rows) in this.arrived(*shards):
             values, now_micros = compute(rows), self._now_micros()
-            check_values(table, column, values, now_micros)
+            ColumnRule(table, column).check(values, now_micros)
             if column.allow_commit_timestamp:
                 values = [now_micros * 1000 if value == COMMIT_TIMESTAMP else value for value in values]
             for copy in copies:

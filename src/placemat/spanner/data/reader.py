@@ -12,7 +12,8 @@ from itertools import chain
 from operator import itemgetter
 from typing import Final, Protocol
 
-from placemat.geo.ledger import Ledger, ReadMode, Site
+from placemat.geo.ledger import Ledger, ReadMode
+from placemat.geo.trips import Site
 from placemat.runtime import fibers
 from placemat.spanner.data import spans
 from placemat.spanner.data.journey import Journey, partitions_down

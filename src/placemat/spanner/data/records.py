@@ -44,7 +44,11 @@ def picker(slots: Sequence[int]) -> Callable[[Row], Row]:
 
 def overwrite(row: Row, changed: Row, columns: int) -> Row:
     """Return `row` with the values that `changed` has in these columns."""
-    return tuple([changed[slot] if columns >> slot & 1 else row[slot] for slot in range(len(changed))])
+    values = list(changed)
+    for slot in range(len(values)):
+        if not columns >> slot & 1:
+            values[slot] = row[slot]
+    return tuple(values)
 
 
 def with_slot(rows: list[Row], slot: int, values: Sequence[Any]) -> list[Row]:

@@ -295,7 +295,7 @@ class Versions:
         """`stored` yields the current record for each edit that is not new."""
         keyspace, writes, end = shard.keyspace, batch.writes, time_bytes(micros)
         current, replaced, deleted = shard.prefix + _CURRENT, shard.prefix + _REPLACED, shard.prefix + _DELETED
-        for count, (key, edit) in enumerate(edits.items(), 1):
+        for position, (key, edit) in enumerate(edits.items()):
             row, before = edit.row, None if edit.is_new else next(stored)
             if before is not None:
                 writes[(deleted if row is None else replaced) + key + end] = before
@@ -309,7 +309,7 @@ class Versions:
                 writes[current + key] = keyspace.record_of(row, micros)
             if witness is not None:
                 witness.see(shard, _decoded(shard, [before])[0], row, edit.columns)
-            if count % PAGE_ENTRIES == 0:
+            if (position + 1) % PAGE_ENTRIES == 0:
                 fibers.share_time()
 
 

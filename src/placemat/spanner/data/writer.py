@@ -20,8 +20,8 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.computed import Computed
-from placemat.spanner.data.constraints import MutationCount, check_key_sizes, check_values, describe_key
-from placemat.spanner.data.dependants import Dependant, Differences, columns_of, dependants_of
+from placemat.spanner.data.constraints import ColumnRule, MutationCount, check_key_sizes, describe_key
+from placemat.spanner.data.dependants import Differences, columns_of, dependants_of
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP, DEFAULT, Edits
 from placemat.spanner.data.layout import Home, Keyspace, Layout, is_entity_table
 from placemat.spanner.data.reader import Located, Reader
@@ -32,6 +32,8 @@ from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES
 
 MAX_MUTATIONS: Final = 80_000
+
+_MAX_EFFECTS: Final = 256
 
 
 class WriteKind(Enum):
@@ -74,22 +76,57 @@ Mutation = Write | Delete
 class Changed:
     """A row as a mutation left it, or as it was before a delete."""
 
-    def __init__(self, row: Row, existed: bool) -> None:
+    def __init__(self, key: bytes, row: Row, before: Located | None) -> None:
+        self.key = key
         self.row = row
-        self.existed = existed
+        self.before = before
+
+    @property
+    def existed(self) -> bool:
+        return self.before is not None
 
 
+@final
+class _Effects:
+    """What follows from giving values to some columns of a table."""
+
+    def __init__(self, table: Table, rules: "Rules", given: int) -> None:
+        self.given = given
+        """The columns outside the key."""
+        self.stamped = [each for each in table.columns if each.stamped_on_update and given and not given >> each.id & 1]
+        assigned, needed = rules.computed.reach(given)
+        self.assigned = assigned | records.column_set([column.id for column in self.stamped])
+        """All that an update changes."""
+        self.touched = [dependant for dependant in rules.dependants if dependant.columns & self.assigned]
+        self.moved_by = self.assigned & 1 << (table.placement_key_id or 0)
+        self.needed = needed | columns_of(self.touched) | self.moved_by
+        """All that an update reads."""
+
+
+@final
 class Rules:
     """What every write to a table needs to know, worked out once for a version of the schema."""
 
     def __init__(self, layout: Layout, table: Table) -> None:
+        self.keyspace = layout.rows(table)
+        self.with_routes = [self.keyspace, layout.routes(table)] if is_entity_table(table) else [self.keyspace]
         self.computed = Computed(layout, table)
+        self.has_computed: bool = self.computed.has_work
         self.dependants = dependants_of(layout, table)
+        self.columns = {column.id: ColumnRule(table, column) for column in table.columns}
         self.key_columns = records.column_set(part.column_id for part in table.key)
-        self.stamped_on_update = [column for column in table.columns if column.stamped_on_update]
         self.required_columns = records.column_set(
             column.id for column in table.columns if column.not_null and not (column.has_default or column.generated)
         )
+        self._effects: dict[int, _Effects] = {}
+
+    def effects_of(self, given: int) -> _Effects:
+        effects = self._effects.get(given)
+        if effects is None:
+            if len(self._effects) >= _MAX_EFFECTS:
+                self._effects.clear()
+            effects = self._effects[given] = _Effects(self.keyspace.table, self, given & ~self.key_columns)
+        return effects
 
 
 class Writer:
@@ -109,7 +146,8 @@ class Writer:
         table = mutation.table
         if table.managed:
             raise FailedPrecondition(f"{table.name} is the managed root placement table, and cannot be written.")
-        keyspace = self._layout.rows(table)
+        rules = self._rules(table)
+        keyspace = rules.keyspace
         if isinstance(mutation, Delete):
             self._count.add(len(mutation.spans))
             deleted = self._delete(keyspace, mutation.spans, returned_columns, mutation.condition)
@@ -118,30 +156,31 @@ class Writer:
         self._count.add(len(mutation.columns) * len(mutation.values))
         if mutation.is_dml and any(DEFAULT in row for row in mutation.values):
             mutation = self._with_defaults(mutation)
-        rules, given = self._rules(table), records.column_set([column.id for column in mutation.columns])
-        rows = self._widen(mutation, keyspace, rules, given)
-        given &= ~rules.key_columns
+        column_ids = [column.id for column in mutation.columns]
+        given = records.column_set(column_ids)
+        rows = self._widen(mutation, rules, column_ids, given)
+        effects = rules.effects_of(given)
         changed: list[Changed] = []
         # Rows are looked up a batch at a time, so a key that comes again must start a new batch.
         batch: dict[bytes, Row] = {}
         for row in rows:
             key = keyspace.key_of(row)
             if key in batch or len(batch) == PAGE_ENTRIES:
-                changed += self._write(keyspace, rules, mutation.kind, batch, given, returned_columns)
+                changed += self._write(rules, effects, mutation.kind, batch, returned_columns)
                 batch = {}
                 fibers.checkpoint()
             batch[key] = row
-        return changed + self._write(keyspace, rules, mutation.kind, batch, given, returned_columns)
+        return changed + self._write(rules, effects, mutation.kind, batch, returned_columns)
 
     def finish(self) -> None:
         """Bring the indexes up to date, and check the foreign keys."""
         self._differences.settle(self._delete)
 
     def _rules(self, table: Table) -> Rules:
-        layout = self._layout
-        if table.id not in layout.rules:
-            layout.rules[table.id] = Rules(layout, table)
-        return layout.rules[table.id]
+        rules = self._layout.rules.get(table.id)
+        if rules is None:
+            rules = self._layout.rules[table.id] = Rules(self._layout, table)
+        return rules
 
     def _with_defaults(self, write: Write) -> Write:
         """Replace each `DEFAULT`. For a generated column, it is the same as not naming the column."""
@@ -158,81 +197,79 @@ class Writer:
         columns = [write.columns[place] for place in kept]
         return Write(write.kind, write.table, columns, list(map(records.picker(kept), rows)), is_dml=True)
 
-    def _widen(self, write: Write, keyspace: Keyspace, rules: Rules, given: int) -> list[Row]:
+    def _widen(self, write: Write, rules: Rules, column_ids: list[int], given: int) -> list[Row]:
         """Check the values, and return them as rows with whole keys."""
         table, is_update, computed = write.table, write.kind is WriteKind.UPDATE, rules.computed
-        if computed.has_work:
+        if rules.has_computed:
             computed.check_writable(write.columns, is_update, write.is_dml)
         if missing := rules.required_columns & ~given & (rules.key_columns if is_update else ALL_COLUMNS):
             names = ", ".join(column.name for column in table.columns if missing >> column.id & 1)
             raise FailedPrecondition(f"A write to {table.name} gives no value for NOT NULL {names}.")
-        for place, column in enumerate(write.columns):
-            self._admit(table, column, [values[place] for values in write.values])
-        column_ids = [column.id for column in write.columns]
-        slots: list[Any] = [None] * keyspace.width
+        for place, column_id in enumerate(column_ids):
+            if rules.columns[column_id].restricts:
+                self._admit(table, write.columns[place], [values[place] for values in write.values])
+        slots: list[Any] = [None] * rules.keyspace.width
         rows = []
         for values in write.values:
             for place, column_id in enumerate(column_ids):
                 slots[column_id] = values[place]
             rows.append(tuple(slots))
-        return computed.with_keys(rows, given, is_update, self._admit) if computed.has_work else rows
+        return computed.with_keys(rows, given, is_update, self._admit) if rules.has_computed else rows
 
-    def _admit(self, table: Table, column: Column, values: Sequence[Any]) -> None:
-        check_values(table, column, values, self._now_micros)
-        if column.allow_commit_timestamp:
+    def _admit(self, table: Table, column: Column, values: list[Any]) -> None:
+        rule = self._rules(table).columns[column.id]
+        rule.check(values, self._now_micros)
+        if rule.allows_stamps:
             self._edits.note_stamps(table, column, values)
 
     def _write(
-        self, keyspace: Keyspace, rules: Rules, kind: WriteKind, batch: dict[bytes, Row], given: int, returned: int
+        self, rules: Rules, effects: _Effects, kind: WriteKind, batch: dict[bytes, Row], returned: int
     ) -> list[Changed]:
-        """`given` is the columns, outside the key, that the rows have values for."""
-        table, keys, rows = keyspace.table, list(batch), list(batch.values())
+        keyspace, keys, rows = rules.keyspace, list(batch), list(batch.values())
         check_key_sizes(keyspace, keys)
-        computed = rules.computed if rules.computed.has_work else None
-        stamped = [column for column in rules.stamped_on_update if given and not given >> column.id & 1]
-        assigned, needed = computed.reach(given) if computed else (given, 0)
-        assigned |= records.column_set([column.id for column in stamped])
-        touched = [dependant for dependant in rules.dependants if dependant.columns & assigned]
         if kind is WriteKind.REPLACE:
             self._delete(keyspace, spans.in_order(spans.under(keyspace, keyspace.key_values(row)) for row in rows))
-        moved_by = assigned & 1 << (table.placement_key_id or 0)
-        needed |= returned | columns_of(touched) | moved_by
         changed: list[Changed] = []
-        new: list[tuple[bytes, Changed]] = []
-        updated: list[tuple[bytes, Located, Changed]] = []
-        for at, before in enumerate(self._reader.find(keyspace, rows, keys, needed)):
-            key, row = keys[at], rows[at]
+        for at, before in enumerate(self._reader.find(keyspace, rows, keys, effects.needed | returned)):
+            row = rows[at]
             if before is None:
                 if kind is WriteKind.UPDATE:
-                    raise NotFound(f"Row {describe_key(keyspace, row)} in table {table.name} is missing.")
-                changed.append(Changed(row, False))
-                new.append((key, changed[-1]))
+                    raise NotFound(f"Row {describe_key(keyspace, row)} in table {keyspace.name} is missing.")
+                changed.append(Changed(keys[at], row, None))
             elif kind is WriteKind.INSERT:
-                raise AlreadyExists(f"Row {describe_key(keyspace, row)} in table {table.name} already exists.")
+                raise AlreadyExists(f"Row {describe_key(keyspace, row)} in table {keyspace.name} already exists.")
             elif kind is not WriteKind.INSERT_OR_IGNORE:
-                changed.append(Changed(records.overwrite(before[1], row, given), True))
-                updated.append((key, before, changed[-1]))
-        for column in stamped if updated else []:
-            stamps = [COMMIT_TIMESTAMP] * len(updated)
-            self._edits.note_stamps(table, column, stamps)
-            _revise([each for _, _, each in updated], partial(records.with_slot, slot=column.id, values=stamps))
-        if computed:
-            _revise([each for _, each in new], partial(computed.inserted, given=given, admit=self._admit))
-            _revise([each for _, _, each in updated], partial(computed.updated, changed=assigned, admit=self._admit))
-        for key, before, each in updated:
-            home, after = before[0], each.row
-            if moved_by and (target := self._named_home(keyspace, after)) is not home:
-                self._edits.moves.add((table.name, home.name, target.name))
-                self._move(keyspace, spans.under(keyspace, keyspace.key_values(after), home), target, after, assigned)
-            else:
-                self._edits.put(keyspace.shards[home], key, after, assigned)
-                if touched:
-                    self._differences.note(touched, key, before, (home, after))
+                changed.append(Changed(keys[at], records.overwrite(before[1], row, effects.given), before))
+        new, updated = [each for each in changed if not each.existed], [each for each in changed if each.existed]
+        if effects.stamped or rules.has_computed:
+            self._complete(rules, effects, new, updated)
+        for each in updated:
+            self._update(keyspace, effects, each)
         if new:
-            homes = self._homes_of_new(keyspace, [each.row for _, each in new])
-            for at, (key, each) in enumerate(new):
-                self._replace(keyspace, rules.dependants, key, None, (homes[at], each.row))
+            homes = self._homes_of_new(keyspace, [each.row for each in new])
+            for at, each in enumerate(new):
+                self._replace(rules, each.key, None, (homes[at], each.row))
         return changed
+
+    def _complete(self, rules: Rules, effects: _Effects, new: list[Changed], updated: list[Changed]) -> None:
+        """Give rows the values that the table works out for itself."""
+        for column in effects.stamped if updated else []:
+            stamps = [COMMIT_TIMESTAMP] * len(updated)
+            self._edits.note_stamps(rules.keyspace.table, column, stamps)
+            _revise(updated, partial(records.with_slot, slot=column.id, values=stamps))
+        _revise(new, partial(rules.computed.inserted, given=effects.given, admit=self._admit))
+        _revise(updated, partial(rules.computed.updated, changed=effects.assigned, admit=self._admit))
+
+    def _update(self, keyspace: Keyspace, effects: _Effects, changed: Changed) -> None:
+        before, after, assigned = changed.before, changed.row, effects.assigned
+        assert before is not None
+        home = before[0]
+        if effects.moved_by and (target := self._named_home(keyspace, after)) is not home:
+            self._edits.moves.add((keyspace.name, home.name, target.name))
+            self._move(keyspace, spans.under(keyspace, keyspace.key_values(after), home), target, after, assigned)
+        else:
+            self._edits.put(keyspace.shards[home], changed.key, after, assigned)
+            self._differences.note(effects.touched, changed.key, before, (home, after))
 
     def _homes_of_new(self, keyspace: Keyspace, rows: list[Row]) -> list[Home]:
         """Decide where new rows go, and check that their parents exist."""
@@ -279,8 +316,8 @@ class Writer:
         returned: int = 0,
         condition: tuple[int, Callable[[Row], bool]] | None = None,
     ) -> list[Changed]:
-        dependants = self._rules(keyspace.table).dependants
-        columns = returned | columns_of(dependants) | (condition[0] if condition else 0)
+        rules = self._rules(keyspace.table)
+        columns = returned | columns_of(rules.dependants) | (condition[0] if condition else 0)
         deleted: list[Changed] = []
         for home, stream in self._reader.streams(keyspace, wanted, columns).items():
             for keys, rows in stream:
@@ -290,8 +327,8 @@ class Writer:
                 if keyspace.table.child_ids:
                     self._delete_below(keyspace.table, [keyspace.key_values(row) for row in rows], home)
                 for key, row in zip(keys, rows, strict=True):
-                    self._replace(keyspace, dependants, key, (home, row), None)
-                    deleted.append(Changed(row, True))
+                    self._replace(rules, key, (home, row), None)
+                    deleted.append(Changed(key, row, (home, row)))
         return deleted
 
     def _delete_below(self, parent: Table, parent_keys: list[Row], home: Home) -> None:
@@ -318,32 +355,24 @@ class Writer:
 
     def _move(self, keyspace: Keyspace, span: Span, target: Home, changed: Row = (), assigned: int = 0) -> None:
         """Carry the rows under an entity's key to another home, with their descendants."""
-        dependants = self._rules(keyspace.table).dependants
+        rules = self._rules(keyspace.table)
         for home, stream in self._reader.streams(keyspace, [span], ALL_COLUMNS).items():
             for page in stream:
                 for key, row in zip(*page, strict=True):
                     after = records.overwrite(row, changed, assigned) if assigned else row
-                    self._replace(keyspace, dependants, key, (home, row), (target, after))
+                    self._replace(rules, key, (home, row), (target, after))
         for child_table in self._layout.schema.children(keyspace.table):
             child = self._layout.rows(child_table)
             self._move(child, spans.under(child, span.prefix, span.home), target)
 
-    def _replace(
-        self, keyspace: Keyspace, dependants: list[Dependant], key: bytes, before: Located | None, after: Located | None
-    ) -> None:
+    def _replace(self, rules: Rules, key: bytes, before: Located | None, after: Located | None) -> None:
         """Take a whole row out of one home, or put it into one, or both."""
-        for space in self._with_routes(keyspace):
+        for space in rules.with_routes:
             if before is not None:
                 self._edits.put(space.shard_for(before[0]), key, None)
             if after is not None:
                 self._edits.put(space.shard_for(after[0]), key, after[1], is_new=True)
-        if dependants:
-            self._differences.note(dependants, key, before, after)
-
-    def _with_routes(self, keyspace: Keyspace) -> list[Keyspace]:
-        if keyspace.entity_parts is not None and is_entity_table(keyspace.table):
-            return [keyspace, self._layout.routes(keyspace.table)]
-        return [keyspace]
+        self._differences.note(rules.dependants, key, before, after)
 
 
 def _revise(changed: list[Changed], revise: Callable[[list[Row]], list[Row]]) -> None:

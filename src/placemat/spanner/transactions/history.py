@@ -10,14 +10,13 @@ the memory.
 
 from collections import deque
 from collections.abc import Mapping
-from typing import Final
 
 from placemat.runtime.errors import Aborted
 from placemat.spanner.data.edits import Edit
 from placemat.spanner.data.layout import Shard
 from placemat.spanner.transactions.locks import Cells, Owner
 
-_MAX_KEYS: Final = 500_000
+_MAX_KEYS = 500_000
 
 CellsByShard = dict[bytes, Cells]
 """By the shard's prefix."""
@@ -37,6 +36,8 @@ class History:
         owner.held.append(self._snapshots_micros)
 
     def record(self, micros: int, edits: Mapping[Shard, Mapping[bytes, Edit]]) -> None:
+        if not (self._snapshots_micros or self._commits):
+            return
         oldest_micros = next(iter(self._snapshots_micros.values()), micros)
         if self._snapshots_micros:
             self._commits.append((micros, cells_of(edits)))

@@ -13,7 +13,9 @@ aborting by the time the waiter woke, could keep it out for ever.
 """
 
 from bisect import bisect_left, bisect_right
-from typing import Any, Final
+from typing import Any, Final, final
+
+from mypy_extensions import i64, mypyc_attr
 
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
@@ -21,7 +23,12 @@ from placemat.runtime.errors import Aborted, StatusError
 
 IDLE_MICROS: Final = 10_000_000
 
+_MARKS: Final = 62
+_ALL_MARKS: Final = -1
 
+
+@final
+@mypyc_attr(acyclic=True)
 class Cells:
     """Some columns of some keys and ranges."""
 
@@ -29,9 +36,12 @@ class Cells:
         self.points = points
         # By set of columns, the bounds of disjoint ranges in order: start, end, start, end...
         self.ranges: dict[int, list[bytes]] = {}
+        # Each key sets a bit. A lock is compared with every opponent's, and nearly all of them share no bit with it.
+        self._marks: i64 = _marks_of(points)
 
     def add_range(self, start: bytes, end: bytes, columns: int) -> "Cells":
         if start < end:
+            self._marks = _ALL_MARKS
             bounds = self.ranges.setdefault(columns, [])
             low, high = bisect_left(bounds, start), bisect_right(bounds, end)
             bounds[low:high] = [bound for bound, at in ((start, low), (end, high)) if at % 2 == 0]
@@ -39,6 +49,7 @@ class Cells:
 
     def add(self, other: "Cells") -> None:
         points = self.points
+        self._marks |= other._marks
         for key, columns in other.points.items():
             points[key] = points.get(key, 0) | columns
         for columns, bounds in other.ranges.items():
@@ -46,6 +57,8 @@ class Cells:
                 self.add_range(bounds[at], bounds[at + 1], columns)
 
     def overlaps(self, other: "Cells") -> bool:
+        if not self._marks & other._marks:
+            return False
         fewer, more = self.points, other.points
         if len(fewer) > len(more):
             fewer, more = more, fewer
@@ -63,6 +76,15 @@ class Cells:
                 if columns & theirs and any(bisect_right(bounds, start) % 2 for start in their_bounds[::2]):
                     return True
         return False
+
+
+def _marks_of(points: dict[bytes, int]) -> i64:
+    if len(points) > _MARKS:
+        return _ALL_MARKS
+    marks = 0
+    for key in points:
+        marks |= 1 << hash(key) % _MARKS
+    return marks
 
 
 class Owner:

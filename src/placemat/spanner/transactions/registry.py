@@ -25,6 +25,7 @@ from placemat.runtime.errors import (
     StatusError,
 )
 from placemat.spanner.change_streams.capture import ANONYMOUS, Origin
+from placemat.spanner.data.layout import Layout
 from placemat.spanner.data.versions import time_bytes
 from placemat.spanner.transactions.identity import IdKind, Outcome, TransactionId
 from placemat.spanner.transactions.locks import IDLE_MICROS
@@ -86,6 +87,9 @@ class Transactions:
         self._stores = stores
         self._open: dict[bytes, OpenTransaction] = {}
         self._endings: OrderedDict[bytes, Outcome | StatusError] = OrderedDict()
+
+    def latest_layout(self) -> Layout:
+        return self._shared.schemas.latest
 
     def strong_snapshot(self) -> Snapshot:
         return self._snapshot(self._shared.timestamps.for_strong_read(), ReadMode.STRONG)

@@ -1,6 +1,9 @@
 """Read-only transactions: a timestamp, and no locks or other state."""
 
 from collections.abc import Iterator
+from typing import final
+
+from mypy_extensions import mypyc_attr
 
 from placemat.geo.ledger import ReadMode
 from placemat.spanner.data.layout import Keyspace, Layout, Shard
@@ -9,6 +12,8 @@ from placemat.spanner.data.versions import Versions
 from placemat.sql.catalog import Row
 
 
+@final
+@mypyc_attr(acyclic=True)
 class Snapshot:
     def __init__(self, versions: Versions, layout: Layout, micros: int, mode: ReadMode) -> None:
         self.layout = layout
