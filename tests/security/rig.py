@@ -43,6 +43,10 @@ def write_credentials(folder):
     return files | {"tokens": tokens}
 
 
+def replace_in(path, old, new):
+    path.write_text(path.read_text().replace(old, new))
+
+
 def naming(method, resource):
     """A request that has `resource` wherever a name goes."""
     request = message_factory.GetMessageClass(method.input_type)()

@@ -1,5 +1,7 @@
 import pytest
+import requests
 
+import placemat
 from placemat.rpc import tokens
 from tests.security.rig import DATABASE, TOKENS
 
@@ -46,3 +48,17 @@ def test_a_ticket_cannot_be_prolonged_and_expires(secured, monkeypatch):
     assert [status(each) for each in (ticket, f"{int(expiry) + 1}.{signature}", expiry, "é.é")] == [200, 401, 401, 401]
     monkeypatch.setattr(tokens, "time", lambda: int(expiry) + 1)
     assert status(ticket) == 401
+
+
+def test_a_page_without_tls_is_not_the_servers_own(secured):
+    origins = (secured.server.http, secured.server.http.replace("https:", "http:"))
+    assert [secured.http("root", "GET", "/", {"origin": origin}).status_code for origin in origins] == [200, 403]
+
+
+def test_the_cookie_is_secure_behind_a_proxy_that_ends_tls(credentials):
+    with placemat.Server(tokens=credentials["tokens"]) as server, requests.Session() as browser:
+        browser.trust_env = False
+        for origin in (server.http, server.http.replace("http:", "https:")):
+            sent = {"data": {"token": TOKENS["bob"]}, "headers": {"origin": origin}, "allow_redirects": False}
+            cookie = browser.post(f"{server.http}/console/sign-in", **sent).headers["set-cookie"]
+            assert ("Secure" in cookie) == origin.startswith("https:")

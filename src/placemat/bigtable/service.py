@@ -24,10 +24,7 @@ from placemat.bigtable.trail import STRICT_TRAIL_MICROS
 from placemat.bigtable.views.wiring import add_sql_and_views
 from placemat.rpc.control_requests import ClockMoved, Settle
 from placemat.rpc.host import Host
-
-_DATA = "google.bigtable.v2.Bigtable"
-_TABLE_ADMIN = "google.bigtable.admin.v2.BigtableTableAdmin"
-_INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 
 
 def add_bigtable(host: Host) -> None:
@@ -46,13 +43,13 @@ def add_bigtable(host: Host) -> None:
     add_status(host.control, instances, tables)
     view_reads = add_sql_and_views(host, instances, tables)
     data = DataApi(instances, tables, authorized_views, view_reads, FilterCompiler(host.random), faults)
-    host.router.add(_DATA, data, unparsed=UNPARSED_METHODS)
-    host.router.add(_DATA, ChangeStreamApi(tables))
-    host.router.add(_TABLE_ADMIN, BackupApi(backups, restores))
-    host.router.add(_TABLE_ADMIN, TableAdminApi(host, tables))
-    host.router.add(_TABLE_ADMIN, AuthorizedViewAdminApi(host, tables, authorized_views))
-    host.router.add(_INSTANCE_ADMIN, InstanceAdminApi(host, instances, tables, clusters))
-    host.router.add(_INSTANCE_ADMIN, AppProfileApi(host, instances, tables))
+    host.router.add(BIGTABLE, data, unparsed=UNPARSED_METHODS)
+    host.router.add(BIGTABLE, ChangeStreamApi(tables))
+    host.router.add(TABLE_ADMIN, BackupApi(backups, restores))
+    host.router.add(TABLE_ADMIN, TableAdminApi(host, tables))
+    host.router.add(TABLE_ADMIN, AuthorizedViewAdminApi(host, tables, authorized_views))
+    host.router.add(BIGTABLE_INSTANCE_ADMIN, InstanceAdminApi(host, instances, tables, clusters))
+    host.router.add(BIGTABLE_INSTANCE_ADMIN, AppProfileApi(host, instances, tables))
     finders: dict[str, Callable[[str], object]] = {
         "instances": instances.get,
         "tables": tables.get,

@@ -16,7 +16,7 @@ from placemat.client.targets import resolve
 from placemat.client.wording import printable
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.server.files import read_text
-from placemat.server.security import is_loopback
+from placemat.server.security import is_on_loopback
 from placemat.sql.dialect import Dialect
 from placemat.testing.controls import Controls
 
@@ -32,7 +32,7 @@ def channel_to(endpoint: str) -> GrpcChannel:
         authority = os.environ.get("PLACEMAT_TLS_CA")
         roots = read_text(Path(authority)).encode() if authority else None
         return GrpcChannel(address.rstrip("/"), token, grpc.ssl_channel_credentials(roots))
-    if token and not is_loopback(address.rpartition(":")[0].strip("[]")):
+    if token and not is_on_loopback(address):
         raise InvalidArgument(f"PLACEMAT_TOKEN is not sent to another machine without TLS. Use https://{address}.")
     return GrpcChannel(address, token)
 

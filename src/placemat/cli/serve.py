@@ -86,7 +86,7 @@ def serve(
     ] = None,
     config: options.Config = None,
 ) -> None:
-    """Run the server until SIGINT or SIGTERM.
+    """Run the server until SIGINT or SIGTERM. SIGHUP reads the certificate and the tokens again.
 
     Each option is also a variable, and a key in placemat.toml.
 
@@ -133,6 +133,8 @@ def serve(
     lifecycle = Lifecycle(settings, Clock())
     for stop_signal in (signal.SIGINT, signal.SIGTERM):
         lifecycle.loop.add_signal_handler(stop_signal, lifecycle.stop)
+    if tokens or tls_certificate:
+        lifecycle.loop.add_signal_handler(signal.SIGHUP, lifecycle.reload_on_signal)
 
     def on_ready(addresses: Addresses) -> None:
         tune_interpreter(lifecycle.loop)
@@ -172,7 +174,7 @@ def _region_ports(regions: list[str], main_port: int) -> dict[str, int]:
 
 def _write_ready_file(path: Path, addresses: Addresses) -> None:
     ready = {"pid": os.getpid(), "grpc": addresses.grpc[0], "http": addresses.http, "regions": addresses.regions}
-    draft = path.with_name(f".{path.name}.{os.getpid()}")
+    draft = path.with_name(f".{path.name}.{os.urandom(8).hex()}")  # In a shared folder, nobody can lay a link there.
     try:
         draft.write_text(json.dumps(ready))
         draft.replace(path)

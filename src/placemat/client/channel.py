@@ -11,17 +11,31 @@ from google.protobuf.message_factory import GetMessageClass
 from placemat.geo.ledger import NETWORK_MS_TRAILER, PARTITIONS_TRAILER
 from placemat.rpc.control_requests import method_path
 from placemat.rpc.messages import Message, pool
+from placemat.rpc.services import (
+    BIGTABLE,
+    BIGTABLE_INSTANCE_ADMIN,
+    DATABASE_ADMIN,
+    OPERATIONS,
+    SPANNER,
+    SPANNER_INSTANCE_ADMIN,
+    TABLE_ADMIN,
+)
 from placemat.runtime.errors import Code, StatusError, error_of
 
-T = TypeVar("T")
+__all__ = [
+    "BIGTABLE",
+    "BIGTABLE_INSTANCE_ADMIN",
+    "DATABASE_ADMIN",
+    "SPANNER",
+    "SPANNER_INSTANCE_ADMIN",
+    "TABLE_ADMIN",
+    "Caller",
+    "Channel",
+    "Trip",
+    "error_from",
+]
 
-SPANNER = "google.spanner.v1.Spanner"
-DATABASE_ADMIN = "google.spanner.admin.database.v1.DatabaseAdmin"
-SPANNER_INSTANCE_ADMIN = "google.spanner.admin.instance.v1.InstanceAdmin"
-BIGTABLE = "google.bigtable.v2.Bigtable"
-TABLE_ADMIN = "google.bigtable.admin.v2.BigtableTableAdmin"
-BIGTABLE_INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
-_OPERATIONS = "google.longrunning.Operations"
+T = TypeVar("T")
 
 
 class Channel(Protocol):
@@ -83,9 +97,9 @@ class Caller:
         operation = self.call(service, method, **fields)
         try:
             while not operation.done:
-                operation = self.call(_OPERATIONS, "WaitOperation", name=operation.name, timeout={"seconds": 10})
+                operation = self.call(OPERATIONS, "WaitOperation", name=operation.name, timeout={"seconds": 10})
         except KeyboardInterrupt:
-            self.call(_OPERATIONS, "CancelOperation", name=operation.name)
+            self.call(OPERATIONS, "CancelOperation", name=operation.name)
             raise
         if operation.error.code:
             raise error_from(operation.error)
@@ -94,6 +108,10 @@ class Caller:
         """Make a request of the control service."""
         [answers] = self.channel.call(method_path(type(request)), msgspec.json.encode(request), {})
         return [msgspec.convert(answer, answer_type) for answer in msgspec.json.decode(answers)]
+
+    def ask_for_list(self, request: msgspec.Struct, item_type: type[T]) -> list[T]:
+        """Join the lists that answer a control request, of which each product or instance gives its own."""
+        return [msgspec.convert(item, item_type) for answer in self.ask(request, list) for item in answer]
 
     def _note(self, method: str, trailers: Mapping[str, str]) -> None:
         if self.trips is not None and NETWORK_MS_TRAILER in trailers:

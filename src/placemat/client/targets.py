@@ -1,6 +1,7 @@
 """What a session talks to: a Spanner database, or a Bigtable instance."""
 
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 
 from msgspec import Struct
@@ -29,9 +30,8 @@ class Target(Struct, frozen=True):
 
 def list_targets(channel: Channel) -> list[Target]:
     """Every database, and every Bigtable instance that is in use, in order of name."""
-    answers = Caller(channel).ask(control_requests.ListTargets(), list[control_requests.Target])
-    targets = [Target(each.name, DIALECTS[each.dialect]) for answer in answers for each in answer]
-    return sorted(targets, key=lambda target: target.name)
+    listed = Caller(channel).ask_for_list(control_requests.ListTargets(), control_requests.Target)
+    return sorted((Target(each.name, DIALECTS[each.dialect]) for each in listed), key=lambda target: target.name)
 
 
 def resolve(channel: Channel, name: str, create: Dialect | None = None) -> Target:
@@ -61,23 +61,29 @@ def resolve(channel: Channel, name: str, create: Dialect | None = None) -> Targe
     except NotFound:
         if create is None:
             raise
-        _create_database(caller, parts["project"], parts["instance"], parts["database"], create)
+        _ensure_instance(caller, parts["project"], parts["instance"])
+        create_database(caller, name, create)
         return resolve(channel, name)
     dialects = database.DESCRIPTOR.fields_by_name["database_dialect"].enum_type.values_by_name
     is_postgresql = database.database_dialect == dialects["POSTGRESQL"].number
     return Target(name, Dialect.POSTGRESQL if is_postgresql else Dialect.SPANNER)
 
 
-def _create_database(caller: Caller, project: str, instance_id: str, database_id: str, dialect: Dialect) -> None:
+def create_database(caller: Caller, name: str, dialect: Dialect, statements: Sequence[str] = ()) -> None:
+    instance_name, _, database_id = name.partition("/databases/")
+    caller.complete(
+        DATABASE_ADMIN,
+        "CreateDatabase",
+        parent=instance_name,
+        create_statement=f"CREATE DATABASE {quote(database_id, dialect)}",
+        extra_statements=statements,
+        database_dialect="POSTGRESQL" if dialect is Dialect.POSTGRESQL else "GOOGLE_STANDARD_SQL",
+    )
+
+
+def _ensure_instance(caller: Caller, project: str, instance_id: str) -> None:
     instance = {"config": f"{project}/instanceConfigs/emulator-config", "display_name": "Placemat", "node_count": 1}
     with suppress(AlreadyExists):
         caller.complete(
             SPANNER_INSTANCE_ADMIN, "CreateInstance", parent=project, instance_id=instance_id, instance=instance
         )
-    caller.complete(
-        DATABASE_ADMIN,
-        "CreateDatabase",
-        parent=f"{project}/instances/{instance_id}",
-        create_statement=f"CREATE DATABASE {quote(database_id, dialect)}",
-        database_dialect="POSTGRESQL" if dialect is Dialect.POSTGRESQL else "GOOGLE_STANDARD_SQL",
-    )

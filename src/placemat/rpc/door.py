@@ -11,6 +11,7 @@ So the clients that cause a shortage are the ones that feel it.
 
 from asyncio import get_running_loop
 from collections.abc import Callable
+from ssl import SSLContext
 from typing import Any, Final, TypeVar, final
 
 from placemat.rpc.call import Call
@@ -38,7 +39,8 @@ class Door:
         self.limits = limits
         self.tls = tls
         self.tokens = tokens
-        # Each has a method `sweep`, which drops whatever has not moved since it was last called.
+        # Each has two methods. `sweep` drops whatever has not moved since it was last called, and `check_callers`
+        # ends the calls whose tokens have been withdrawn.
         self.connections: set[Any] = set()
         self.calls = 0
         self.buffered_bytes = 0
@@ -46,6 +48,23 @@ class Door:
         self._max_buffered_bytes = limits.buffered_bytes
         self._sweep_is_due = False
         self._expanding = fibers.Lock()
+
+    def renew(self, tls: Tls | None, tokens: Tokens | None) -> None:
+        """Open connections keep the certificate that they were shown."""
+        self.tls, self.tokens = tls, tokens
+
+    def tls_context(self, protocol: str) -> SSLContext | None:
+        """Return what a port listens with. A port keeps its context, so each handshake moves to the latest one."""
+        if self.tls is None:
+            return None
+
+        def use_latest(handshake: Any, *_: object) -> None:
+            assert self.tls is not None
+            handshake.context = self.tls.serving[protocol]
+
+        context = self.tls.serving[protocol]
+        context.sni_callback = use_latest
+        return context
 
     def admit(self, connection: Any, transport: Any) -> ResourceExhausted | None:
         """Add to `connections`, or else return the refusal, which there is a moment to deliver."""

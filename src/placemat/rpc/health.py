@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterator
 from placemat.rpc.call import Call
 from placemat.rpc.messages import Message, Package
 from placemat.rpc.router import Router, allow_anyone
+from placemat.rpc.services import HEALTH
 from placemat.runtime import fibers
 from placemat.runtime.errors import NotFound
 
 health = Package("grpc.health.v1")
 
-_SERVICE = "grpc.health.v1.Health"
 _WATCH_SECONDS = 1.0
 
 
@@ -18,9 +18,9 @@ class Health:
     def __init__(self, router: Router, is_well: Callable[[], bool]) -> None:
         self._is_well = is_well
         self._router = router
-        router.add(_SERVICE, self)
+        router.add(HEALTH, self)
         for method in ("Check", "Watch"):
-            router.guards[f"/{_SERVICE}/{method}".encode()] = allow_anyone
+            router.guards[f"/{HEALTH}/{method}".encode()] = allow_anyone
 
     def check(self, request: Message, call: Call) -> Message:
         if not self._serves(request.service):

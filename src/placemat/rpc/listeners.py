@@ -11,6 +11,7 @@ from typing import Any
 from placemat.rpc.connection import Connection
 from placemat.rpc.door import HANDSHAKE_SECONDS, Door
 from placemat.rpc.router import Router
+from placemat.rpc.tls import GRPC_PROTOCOL
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
 
@@ -49,7 +50,7 @@ class Listeners:
         """Accept calls on `port`, or on a free one if that is 0, and return the address as `host:port`."""
         bound, address = bind(host, port)
         connect = partial(Connection, self._router, self._door, fibers.current().scheduler, region)
-        self._servers.append(accept(bound, connect, self._door.tls.for_grpc if self._door.tls else None))
+        self._servers.append(accept(bound, connect, self._door.tls_context(GRPC_PROTOCOL)))
         return address
 
     def stop_accepting(self) -> None:

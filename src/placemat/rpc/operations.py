@@ -11,6 +11,7 @@ from placemat.rpc.filters import parse_filter
 from placemat.rpc.iam import Iam, collection_of, denial, parent_of
 from placemat.rpc.messages import Message, Package, micros_of, pack, protobuf, status_of
 from placemat.rpc.router import Router, allow_anyone
+from placemat.rpc.services import OPERATIONS
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import NotFound, StatusError, Unimplemented
@@ -22,7 +23,6 @@ longrunning = Package("google.longrunning")
 
 MAX_ENDED = 10_000
 
-_SERVICE = "google.longrunning.Operations"
 _BRIEF_WAIT_SECONDS = 0.5
 _DEFAULT_WAIT_SECONDS = 60.0
 _KEPT_MICROS = 7 * 24 * 3600 * 1_000_000
@@ -144,10 +144,10 @@ class OperationsApi:
 
     def __init__(self, router: Router, products: Mapping[Operations, Iam]) -> None:
         self._products = products
-        router.add(_SERVICE, self)
+        router.add(OPERATIONS, self)
         for verb in ("Get", "Wait", "Cancel", "Delete"):
-            router.guards[f"/{_SERVICE}/{verb}Operation".encode()] = allow_anyone
-        router.guards[f"/{_SERVICE}/ListOperations".encode()] = allow_anyone
+            router.guards[f"/{OPERATIONS}/{verb}Operation".encode()] = allow_anyone
+        router.guards[f"/{OPERATIONS}/ListOperations".encode()] = allow_anyone
 
     def get_operation(self, request: Message, call: Call) -> Message:
         return self._owner(request.name, "get", call).get(request.name)

@@ -35,7 +35,8 @@ class NotDelivered(NoAnswer):
 class Peer:
     def __init__(self, address: str, tls: SSLContext | None) -> None:
         self._address = address
-        self._tls = tls
+        self.tls = tls
+        """What the next connection is made with."""
         self._connections: list[_Connection] = []
         self._connecting = fibers.Lock()
 
@@ -43,7 +44,7 @@ class Peer:
         """Yield each response, then add the call's own trailers to `trailers`, and raise its status unless OK."""
         start = [
             (b":method", b"POST"),
-            (b":scheme", b"http" if self._tls is None else b"https"),
+            (b":scheme", b"http" if self.tls is None else b"https"),
             (b":authority", self._address.encode()),
             (b":path", path),
         ]
@@ -63,7 +64,7 @@ class Peer:
             host, _, port = self._address.rpartition(":")
             connection = _Connection(self._address)
             loop = asyncio.get_running_loop()
-            opening = loop.create_connection(lambda: connection, host.strip("[]"), int(port), ssl=self._tls)
+            opening = loop.create_connection(lambda: connection, host.strip("[]"), int(port), ssl=self.tls)
             try:
                 fibers.wait_for(asyncio.wait_for(opening, _CONNECT_SECONDS))
             except SSLCertVerificationError as error:

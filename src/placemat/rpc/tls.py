@@ -5,18 +5,20 @@ from pathlib import Path
 
 from placemat.runtime.errors import InvalidArgument
 
+GRPC_PROTOCOL = "h2"
+HTTP_PROTOCOL = "http/1.1"
+
 
 class Tls:
     """`authority` vouches for the other servers' certificates. Without one, the system's authorities do."""
 
     def __init__(self, certificate: Path, key: Path, authority: Path | None) -> None:
-        self.for_grpc = _serving(certificate, key, "h2")
-        self.for_http = _serving(certificate, key, "http/1.1")
+        self.serving = {protocol: _serving(certificate, key, protocol) for protocol in (GRPC_PROTOCOL, HTTP_PROTOCOL)}
         try:
             self.for_peers = ssl.create_default_context(cafile=authority)
         except OSError as error:
             raise InvalidArgument(f"Cannot use {authority} as a certificate authority: {_cause(error)}.") from None
-        self.for_peers.set_alpn_protocols(["h2"])
+        self.for_peers.set_alpn_protocols([GRPC_PROTOCOL])
 
 
 def _serving(certificate: Path, key: Path, protocol: str) -> ssl.SSLContext:

@@ -17,14 +17,15 @@ from placemat.rpc.control_requests import ExplainQuery, ListTargets, Residency, 
 from placemat.rpc.iam import denial, iam
 from placemat.rpc.local import LocalCall
 from placemat.rpc.router import Router, allow_anyone, only_administrators
+from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN, DATABASE_ADMIN
 from placemat.rpc.status_requests import LastCall, Topology
 
 _RUN_SQL = "bigtable.instances.executeQuery"
 _SEE_SCHEMA = "spanner.databases.getDdl"
 _INSTANCE = "projects/[^/]+/instances/[^/]+"
 _ASKED_OF = {
-    _RUN_SQL: ("google.bigtable.admin.v2.BigtableInstanceAdmin", _INSTANCE),
-    _SEE_SCHEMA: ("google.spanner.admin.database.v1.DatabaseAdmin", f"{_INSTANCE}/databases/[^/]+"),
+    _RUN_SQL: (BIGTABLE_INSTANCE_ADMIN, _INSTANCE),
+    _SEE_SCHEMA: (DATABASE_ADMIN, f"{_INSTANCE}/databases/[^/]+"),
 }
 # The permission that each needs, and the field that names the resource.
 _NEEDS: dict[type, tuple[str, str]] = {

@@ -30,7 +30,7 @@ from placemat.server.alone import Alone
 from placemat.server.backup import add_backup
 from placemat.server.call_log import log_call
 from placemat.server.control_rights import open_control_requests
-from placemat.server.security import open_door
+from placemat.server.security import open_door, renew_door
 from placemat.server.settings import Addresses, Settings
 from placemat.web.port import HttpPort
 
@@ -78,6 +78,19 @@ class Lifecycle:
     def reset(self, settings: Settings, clock: Clock) -> dict[str, str]:
         """Start a server in memory afresh, from any other thread. Return the address of each of its regions."""
         return self._from_thread(self._give_to_main_fiber, partial(self._reset, settings, clock))
+
+    def reload(self) -> None:
+        """Read the certificate and the tokens again, from any other thread."""
+        self._from_thread(self._scheduler.spawn, partial(renew_door, self._door, self._settings))
+
+    def reload_on_signal(self) -> None:
+        """The same, on the server's own thread, with the outcome in the log."""
+        try:
+            renew_door(self._door, self._settings)
+        except StatusError as error:
+            _log.error("The former certificate and tokens stay in force. %s", error.message)
+        else:
+            _log.warning("The certificate and tokens have been read again.")
 
     def _from_thread(self, schedule: Callable[[Callable[[], None]], object], task: Callable[[], T]) -> T:
         outcome: Future[T] = Future()

@@ -39,10 +39,20 @@ def open_door(settings: Settings) -> Door:
             f"On {settings.host!r}, other machines could reach this server. Protect it with --tls-certificate, "
             "--tls-key and --tokens, or give --allow-anonymous to let them read and change everything."
         )
+    return Door(settings.limits, *_read_credentials(settings))
+
+
+def renew_door(door: Door, settings: Settings) -> None:
+    """Read the files again. If any of them will not do, raise, and change nothing."""
+    door.renew(*_read_credentials(settings))
+
+
+def _read_credentials(settings: Settings) -> tuple[Tls | None, Tokens | None]:
+    certificate, key = settings.tls_certificate, settings.tls_key
     tokens = read_tokens(settings.tokens) if settings.tokens else None
     if tokens and settings.store and tokens.of_servers is None:
         raise InvalidArgument(f"With --store, {settings.tokens} needs `servers`: a token for the servers themselves.")
-    return Door(settings.limits, Tls(certificate, key, settings.tls_ca) if certificate and key else None, tokens)
+    return Tls(certificate, key, settings.tls_ca) if certificate and key else None, tokens
 
 
 def is_loopback(host: str) -> bool:
@@ -51,6 +61,11 @@ def is_loopback(host: str) -> bool:
         return ip_address(host).is_loopback
     except ValueError:
         return host == "localhost"
+
+
+def is_on_loopback(address: str) -> bool:
+    """The same for `host:port`."""
+    return is_loopback(address.rpartition(":")[0].strip("[]"))
 
 
 def read_tokens(path: Path) -> Tokens:

@@ -1,6 +1,7 @@
 """Wires the Spanner product together, and registers its services."""
 
 from placemat.rpc.host import Host
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER_INSTANCE_ADMIN
 from placemat.spanner.admin.registry import Registry
 from placemat.spanner.advice.traffic import Traffic
 from placemat.spanner.api.admin.backups import BackupAdmin
@@ -13,16 +14,13 @@ from placemat.spanner.api.scope import Services
 from placemat.spanner.control.handlers import add_controls
 from placemat.spanner.faults import Faults
 
-_INSTANCE_ADMIN = "google.spanner.admin.instance.v1.InstanceAdmin"
-_DATABASE_ADMIN = "google.spanner.admin.database.v1.DatabaseAdmin"
-
 
 def add_spanner(host: Host) -> None:
     registry, faults, traffic = Registry(host), Faults(host.real_latency), Traffic()
-    host.router.add(_INSTANCE_ADMIN, ConfigAdmin(registry, host.operations))
-    host.router.add(_INSTANCE_ADMIN, InstanceAdmin(registry, host.operations))
-    host.router.add(_DATABASE_ADMIN, DatabaseAdmin(registry, host.operations))
-    host.router.add(_DATABASE_ADMIN, BackupAdmin(registry, host.operations))
+    host.router.add(SPANNER_INSTANCE_ADMIN, ConfigAdmin(registry, host.operations))
+    host.router.add(SPANNER_INSTANCE_ADMIN, InstanceAdmin(registry, host.operations))
+    host.router.add(DATABASE_ADMIN, DatabaseAdmin(registry, host.operations))
+    host.router.add(DATABASE_ADMIN, BackupAdmin(registry, host.operations))
     protect_spanner(host, registry)
 
     shuffle_seed = host.random.getrandbits(64) if host.strict else None

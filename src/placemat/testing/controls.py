@@ -2,11 +2,10 @@
 
 import os
 from abc import ABC, abstractmethod
-from itertools import chain
 from pathlib import Path
 from typing import Any, TypeVar
 
-from msgspec import Struct
+from msgspec import Struct, convert
 
 from placemat.rpc import control_requests as requests
 from placemat.rpc.control import find_target
@@ -31,7 +30,7 @@ class Controls(ABC):
 
     def targets(self) -> list[requests.Target]:
         """List every Bigtable instance and Spanner database, in every project."""
-        return list(chain.from_iterable(self._ask(requests.ListTargets(), list[requests.Target])))
+        return self._ask_for_list(requests.ListTargets(), requests.Target)
 
     def isolate(self, cluster: str) -> str:
         """Cut a Bigtable cluster's replication, while it goes on serving calls."""
@@ -62,7 +61,7 @@ class Controls(ABC):
 
     def check(self) -> list[Checked]:
         """Recompute every view and index from its source, and report on each."""
-        return list(chain.from_iterable(self._ask(requests.Check(), list[Checked])))
+        return self._ask_for_list(requests.Check(), Checked)
 
     def advise(self, target: str, workload: str | os.PathLike[str] | None = None) -> list[Advice]:
         """Name the indexes that would serve the recorded calls of a Spanner database or a Bigtable instance.
@@ -93,7 +92,10 @@ class Controls(ABC):
 
     def views(self) -> list[ViewStatus]:
         """Report on each cluster's copy of each materialized view."""
-        return list(chain.from_iterable(self._ask(requests.ListViews(), list[ViewStatus])))
+        return self._ask_for_list(requests.ListViews(), ViewStatus)
+
+    def _ask_for_list(self, request: Struct, item_type: type[T]) -> list[T]:
+        return [convert(item, item_type) for answer in self._ask(request, list) for item in answer]
 
     def _fault(self, kind: Any, target: str) -> str:
         names = self._ask(requests.Fault(kind, target), str)

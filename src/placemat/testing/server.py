@@ -122,6 +122,10 @@ class Server(Controls):
         self._settings, self._clock = _with_choices(self._settings, regions, latency, init, strict), Clock()
         self.regions = self._lifecycle.reset(self._settings, self._clock)
 
+    def reload(self) -> None:
+        """Read the certificate and the tokens again, as SIGHUP has `placemat serve` do."""
+        self._lifecycle.reload()
+
     def variables(self, region: str | None = None) -> dict[str, str]:
         """The environment variables that lead clients and commands here, as callers in one of `regions` if given."""
         address = self.address if region is None else self.regions[region]

@@ -3,7 +3,9 @@
 It stands before all the routes, so a route is closed to strangers unless it is named here.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
+from functools import partial
+from typing import Any
 
 from starlette.requests import HTTPConnection
 from starlette.responses import RedirectResponse, Response
@@ -27,6 +29,14 @@ def identity_of(request: HTTPConnection) -> Identity:
     return identity
 
 
+def is_withdrawn(scope: Mapping[str, Any]) -> bool:
+    """Whether the token of a request that has been admitted no longer stands for the same caller."""
+    try:
+        return "identity" in scope and scope["identify"]() != scope["identity"]
+    except StatusError:
+        return True
+
+
 def count_buffered(request: HTTPConnection, added_bytes: int) -> None:
     """Count more bytes until the request has been answered, and raise if there is no room for them."""
     request.scope["count_buffered"](added_bytes)
@@ -40,8 +50,9 @@ class Admission:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         door, request, body_bytes = self._door, HTTPConnection(scope), 0
+        scope["identify"] = partial(self._identify, scope["path"], request.headers, request.cookies.get(TICKET_COOKIE))
         try:
-            scope["identity"] = identity = self._identify(request)
+            scope["identity"] = identity = scope["identify"]()
             door.begin_call()
         except StatusError as error:
             await _refusal(request, error)(scope, receive, send)
@@ -77,14 +88,14 @@ class Admission:
             door.calls -= 1
             door.buffered_bytes -= body_bytes
 
-    def _identify(self, request: HTTPConnection) -> Identity:
-        tokens, path = self._door.tokens, request.scope["path"]
+    def _identify(self, path: str, headers: Mapping[str, str], ticket: str | None) -> Identity:
+        tokens = self._door.tokens
         if tokens is None:
-            claimed = request.headers.get(PRINCIPAL_HEADER.decode())
+            claimed = headers.get(PRINCIPAL_HEADER.decode())
             return _ANYONE if claimed is None else Identity(claimed)
         if path in self._open_paths:
             return NOBODY
-        authorization, ticket = request.headers.get("authorization", ""), request.cookies.get(TICKET_COOKIE)
+        authorization = headers.get("authorization", "")
         if ticket and not authorization and not path.startswith(REST_PREFIXES):
             identity = tokens.holder(ticket)
         else:

@@ -13,6 +13,7 @@ from placemat.client.channel import Caller
 from placemat.rpc.door import Door
 from placemat.rpc.local import LocalChannel
 from placemat.rpc.router import Router
+from placemat.rpc.services import HEALTH
 from placemat.web.admission import REST_PREFIXES, Admission
 from placemat.web.console.site import OPEN_PATHS, console_routes
 from placemat.web.endpoints import Endpoint
@@ -32,10 +33,10 @@ def all_routes(router: Router, door: Door) -> list[Route]:
         *(Route(prefix + "{path:path}", rest) for prefix in REST_PREFIXES),
         Route("/healthz", Endpoint(partial(_health, Caller(LocalChannel(router)))), methods=["GET"]),
         Route("/metrics", Endpoint(Metrics(router, door).serve), methods=["GET"]),
-        *console_routes(router, door.tokens),
+        *console_routes(router, door),
     ]
 
 
 def _health(caller: Caller, request: Request, body: bytes) -> Response:
-    answer = caller.call("grpc.health.v1.Health", "Check")
+    answer = caller.call(HEALTH, "Check")
     return PlainTextResponse("ok\n") if answer.status == answer.SERVING else PlainTextResponse("not serving\n", 503)

@@ -58,11 +58,13 @@ class Guard:
         name = _name_in(host)
         if name not in self._names and name != scope["server"][0] and not _is_this_machine(name):
             return f"The host {host!r} is not a name of this server. To allow a name, start with --allow-host NAME."
-        is_own_origin = headers.get("origin", f"http://{host}").lower() in (f"http://{host}", f"https://{host}")
+        # A proxy may have ended the browser's TLS, but a page without TLS is never that of a server with it.
+        own_origin = f"{scope['scheme']}://{host}"
+        is_own_origin = headers.get("origin", own_origin).lower() in (own_origin, f"https://{host}")
         is_own_request = headers.get("sec-fetch-site", "none") in ("none", "same-origin")
         is_link_to_home = (scope["method"], scope["path"], headers.get("sec-fetch-dest")) == ("GET", "/", "document")
         if not (is_own_origin and (is_own_request or is_link_to_home)):
-            return f"Requests from other sites are refused. The console is at http://{host}/."
+            return f"Requests from other sites are refused. The console is at {own_origin}/."
         return None
 
 

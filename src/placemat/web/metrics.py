@@ -17,7 +17,6 @@ from placemat.rpc.router import DURATION_BOUNDS_SECONDS, Router, only_administra
 from placemat.rpc.status_requests import LinkStatus, ListLinks, ListStores, StoreStatus
 from placemat.runtime.errors import Code
 from placemat.web.admission import identity_of
-from placemat.web.controls import gather
 
 _VIEW_FIGURES = {
     "lag_seconds": "The age of the oldest write that a view's copy does not reflect.",
@@ -57,8 +56,8 @@ class Metrics:
         durations = HistogramMetricFamily("placemat_call_duration_seconds", "How long calls took.", labels=labels)
         bounds = [*map(str, DURATION_BOUNDS_SECONDS), "+Inf"]
         for path, method in self._router.methods.items():
-            names = path.decode().split("/")[1:]
-            if names[0] != CONTROL_SERVICE and any(method.calls_by_code):
+            names = path.decode().lstrip("/").rsplit("/", 1)  # A call from another server has a prefix of its own.
+            if not names[0].endswith(CONTROL_SERVICE) and any(method.calls_by_code):
                 for code, count in zip(Code, method.calls_by_code, strict=True):
                     if count:
                         calls.add_metric([*names, code.name], count)
@@ -73,7 +72,7 @@ class Metrics:
         yield GaugeMetricFamily("placemat_buffered_bytes", "Requests, and unsent responses.", door.buffered_bytes)
 
     def _views(self) -> Iterator[Metric]:
-        views = gather(self._caller, ListViews(), ViewStatus)
+        views = self._caller.ask_for_list(ListViews(), ViewStatus)
         for figure, meaning in _VIEW_FIGURES.items():
             gauge = GaugeMetricFamily(f"placemat_view_{figure}", meaning, labels=["view", "cluster"])
             for view in views:
@@ -83,13 +82,13 @@ class Metrics:
     def _replication(self) -> Metric:
         meaning = "The age of the oldest write that has not reached another cluster."
         gauge = GaugeMetricFamily("placemat_replication_lag_seconds", meaning, labels=["table", "source", "target"])
-        for link in gather(self._caller, ListLinks(), LinkStatus):
+        for link in self._caller.ask_for_list(ListLinks(), LinkStatus):
             if link.lag_seconds is not None:
                 gauge.add_metric([link.table, link.source, link.target], link.lag_seconds)
         return gauge
 
     def _stores(self) -> Metric:
         gauge = GaugeMetricFamily("placemat_store_size_bytes", "The size of a store.", labels=["store"])
-        for store in gather(self._caller, ListStores(), StoreStatus):
+        for store in self._caller.ask_for_list(ListStores(), StoreStatus):
             gauge.add_metric([store.name], store.size_bytes)
         return gauge

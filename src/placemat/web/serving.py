@@ -18,8 +18,10 @@ from uvicorn.server import ServerState
 from placemat.rpc.door import MAX_HEADER_BYTES, Door
 from placemat.rpc.listeners import accept
 from placemat.rpc.router import Router
+from placemat.rpc.tls import HTTP_PROTOCOL
 from placemat.runtime import fibers
 from placemat.runtime.errors import DeadlineExceeded, StatusError
+from placemat.web.admission import is_withdrawn
 from placemat.web.app import create_app
 from placemat.web.errors import error_json, http_status
 
@@ -75,6 +77,10 @@ class _Connection(H11Protocol):
             self.transport.write(_farewell(DeadlineExceeded("The rest of the request did not arrive.")))
             self.transport.close()
 
+    def check_callers(self) -> None:
+        if self.cycle is not None and not self.cycle.response_complete and is_withdrawn(self.cycle.scope):
+            self.transport.abort()
+
     def _count_unsent(self, unsent_bytes: int) -> None:
         self._door.buffered_bytes += unsent_bytes - self._unsent_bytes
         self._unsent_bytes = unsent_bytes
@@ -99,9 +105,7 @@ class HttpServer:
             h11_max_incomplete_event_size=MAX_HEADER_BYTES,
         )
         self._state = ServerState()
-        self._listener = accept(
-            bound, partial(_Connection, door, config, self._state), door.tls.for_http if door.tls else None
-        )
+        self._listener = accept(bound, partial(_Connection, door, config, self._state), door.tls_context(HTTP_PROTOCOL))
 
     def stop_accepting(self) -> None:
         self._listener.close()

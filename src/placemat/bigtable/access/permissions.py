@@ -5,6 +5,7 @@ from weakref import WeakKeyDictionary
 
 from placemat.rpc.host import Host
 from placemat.rpc.iam import IamApi, Needs, collection_of, needs_from
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument, NotFound
 
@@ -21,7 +22,6 @@ _ROLE_VERBS = {
 _ROLES = {f"roles/bigtable.{role}": [f"bigtable.*.{verb}" for verb in verbs] for role, verbs in _ROLE_VERBS.items()}
 
 # `needs_from` explains these tables.
-_DATA_SERVICE = "google.bigtable.v2.Bigtable"
 _WRITTEN = "table_name|authorized_view_name"
 _READ = f"{_WRITTEN}|materialized_view_name"
 _DATA = {
@@ -44,7 +44,7 @@ _POLICIES = {
     "TestIamPermissions": "",
 }
 # Whoever defines a view needs the rights that it can pass on.
-_TABLE_ADMIN = {
+_TABLE_CALLS = {
     "CreateTable": "tables.create@parent",
     "GetTable": "tables.get@name",
     "ListTables": "tables.list@parent",
@@ -69,7 +69,7 @@ _TABLE_ADMIN = {
     "DeleteBackup": "backups.delete@name",
     "RestoreTable": "tables.create@parent backups.restore@backup",
 }
-_INSTANCE_ADMIN = {
+_INSTANCE_CALLS = {
     "CreateInstance": "instances.create@parent",
     "GetInstance": "instances.get@name",
     "ListInstances": "instances.list@parent",
@@ -113,10 +113,10 @@ def protect_bigtable(host: Host, finders: Mapping[str, Callable[[str], object]],
 
     host.iam.define_roles(_ROLES)
     host.iam.operation_permission = lambda verb, collection: f"bigtable.{collection}.{_OPERATION_VERBS[verb]}"
-    host.iam.protect(_DATA_SERVICE, _needs(_DATA), _READING_STREAMS)
+    host.iam.protect(BIGTABLE, _needs(_DATA), _READING_STREAMS)
     for service, methods in {
-        "google.bigtable.admin.v2.BigtableTableAdmin": _TABLE_ADMIN,
-        "google.bigtable.admin.v2.BigtableInstanceAdmin": _INSTANCE_ADMIN,
+        TABLE_ADMIN: _TABLE_CALLS,
+        BIGTABLE_INSTANCE_ADMIN: _INSTANCE_CALLS,
     }.items():
         host.iam.protect(service, _needs(methods | _POLICIES))
         host.router.add(service, IamApi(host.iam, check_exists, membership))
@@ -137,7 +137,7 @@ def protect_borrowed_tables(host: Host, borrow: Callable[[str], object]) -> None
         return (principal, permission) in under_loan
 
     host.iam.define_roles(_ROLES)
-    host.iam.protect(_DATA_SERVICE, _needs(_DATA), allows=allows)
+    host.iam.protect(BIGTABLE, _needs(_DATA), allows=allows)
 
 
 def _needs(methods: Mapping[str, str]) -> dict[str, Needs]:

@@ -19,11 +19,11 @@ from placemat.bigtable.tables import ServedTable, table_records
 from placemat.rpc.call import Call
 from placemat.rpc.host import Host
 from placemat.rpc.messages import Message
+from placemat.rpc.services import BIGTABLE
 from placemat.rpc.sharing import GoHome
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
 
-_SERVICE = "google.bigtable.v2.Bigtable"
 _METHODS = ("ReadRows", "MutateRow", "MutateRows", "CheckAndMutateRow", "ReadModifyWriteRow")
 # What the home has withheld, it may soon be willing to lend.
 _ASK_AGAIN_SECONDS = 1.0
@@ -33,7 +33,7 @@ def add_bigtable_guest(host: Host) -> None:
     borrowed, at_home = _Borrowed(host), _AtHome()
     instances = Instances(host)
     data = DataApi(instances, borrowed, at_home, at_home, FilterCompiler(host.random), EntryFaults(host))
-    host.router.add(_SERVICE, data, unparsed=UNPARSED_METHODS, only=_METHODS)
+    host.router.add(BIGTABLE, data, unparsed=UNPARSED_METHODS, only=_METHODS)
     protect_borrowed_tables(host, borrowed.get)
     host.control.on(Recall, borrowed.give_back)
 

@@ -28,14 +28,13 @@ from placemat.rpc.control_requests import (
     Settle,
 )
 from placemat.rpc.host import Host
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN
 from placemat.rpc.status_requests import EndFault, ListFaults
 from placemat.sql.dialect import Dialect
 
 if TYPE_CHECKING:
     from placemat.bigtable.query.advice import Adviser
     from placemat.sql.engine import Engine
-
-_INSTANCE_ADMIN = "google.bigtable.admin.v2.BigtableInstanceAdmin"
 
 
 def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewReadsApi:
@@ -45,9 +44,9 @@ def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewR
     planner = Planner(engine, tables, views, logical_views)
     adviser = cache(partial(_load_adviser, tables, views))
 
-    host.router.add("google.bigtable.v2.Bigtable", QueryApi(planner, instances, adviser, host.clock))
-    host.router.add(_INSTANCE_ADMIN, ViewAdminApi(views, host.operations, host.clock))
-    host.router.add(_INSTANCE_ADMIN, LogicalViewAdminApi(logical_views, planner, host.operations, host.clock))
+    host.router.add(BIGTABLE, QueryApi(planner, instances, adviser, host.clock))
+    host.router.add(BIGTABLE_INSTANCE_ADMIN, ViewAdminApi(views, host.operations, host.clock))
+    host.router.add(BIGTABLE_INSTANCE_ADMIN, LogicalViewAdminApi(logical_views, planner, host.operations, host.clock))
 
     for hooks in (tables.on_replica_added, tables.on_replica_removed):
         hooks.append(views.follow_replicas)

@@ -8,6 +8,7 @@ from placemat.rpc.door import PEER_PATH, PRINCIPAL_HEADER, Door
 from placemat.rpc.peer import NotDelivered, Peer
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, Unauthenticated, Unavailable
+from placemat.server.security import is_on_loopback
 from placemat.storage.postgres.servers import Server, Servers
 
 _NOT_HERE: Header = (b"placemat-not-here", b"1")
@@ -28,9 +29,7 @@ class Relay:
         self._servers = servers
         self._own_id = b"%d" % server_id
         self._peers: dict[Server, Peer] = {}
-        self._tls = door.tls.for_peers if door.tls else None
-        token = door.tokens.of_servers if door.tokens else None
-        self._credentials = [(b"authorization", b"Bearer " + token)] if token else []
+        self._door = door
 
     def is_for_this_server(self, call: Call) -> bool:
         """It may be for an earlier server at the same address."""
@@ -38,14 +37,15 @@ class Relay:
 
     def send(self, server: Server, path: bytes, request: bytes, call: Call) -> Iterator[bytes]:
         headers = [(name, value) for name, value in call.headers if name.startswith(_PASSED_ON)]
-        headers += [*self._credentials, (_SERVER_HEADER, b"%d" % server.id)]
+        headers += [*self._credentials(server), (_SERVER_HEADER, b"%d" % server.id)]
         if call.principal is not None:
             headers.append((PRINCIPAL_HEADER, call.principal.encode("latin-1")))
         if call.region is not None:
             headers.append((b"placemat-region", call.region.encode("latin-1")))
         if (left_ms := (fibers.current().deadline - monotonic()) * 1000) < _MAX_TIMEOUT_MS:
             headers.append((b"grpc-timeout", b"%dm" % max(left_ms + 1, 1)))
-        peer = self._peers.get(server) or self._peers.setdefault(server, Peer(server.address, self._tls))
+        peer = self._peers.get(server) or self._peers.setdefault(server, Peer(server.address, None))
+        peer.tls = self._door.tls.for_peers if self._door.tls else None
         try:
             yield from peer.call(PEER_PATH + path, headers, request, call.trailers)
         except Unauthenticated:  # The caller's own token was good, and it must not be led to doubt that.
@@ -66,3 +66,11 @@ class Relay:
     def close(self) -> None:
         for peer in self._peers.values():
             peer.close()
+
+    def _credentials(self, server: Server) -> list[Header]:
+        token = self._door.tokens.of_servers if self._door.tokens else None
+        if token is None:
+            return []
+        if self._door.tls is None and not is_on_loopback(server.address):
+            raise FailedPrecondition(f"The servers' token is not sent to {server.address} without TLS.")
+        return [(b"authorization", b"Bearer " + token)]

@@ -20,9 +20,10 @@ from msgspec import Struct
 
 from placemat.client.channel import DATABASE_ADMIN, SPANNER_INSTANCE_ADMIN, Caller
 from placemat.client.spanner import SpannerSession, is_ddl
-from placemat.client.statements import Statement, leading_words, quote, split_all, tokens
-from placemat.client.targets import Target, resolve
+from placemat.client.statements import Statement, leading_words, split_all, tokens
+from placemat.client.targets import Target, create_database, resolve
 from placemat.rpc.messages import Message
+from placemat.rpc.services import OPERATIONS
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, InvalidArgument, StatusError, error_of
 from placemat.server.init.description import SpannerInstance
@@ -106,24 +107,15 @@ def apply_database(caller: Caller, journal: Journal, plan: DatabasePlan) -> None
 
 def _create(caller: Caller, journal: Journal, plan: DatabasePlan, steps: list[_Step]) -> None:
     """The schema goes in with the database, which is far quicker than a change for each statement."""
-    instance, _, database_id = plan.name.partition("/databases/")
-    create = partial(
-        caller.complete,
-        DATABASE_ADMIN,
-        "CreateDatabase",
-        parent=instance,
-        create_statement=f"CREATE DATABASE {quote(database_id, plan.dialect)}",
-        database_dialect="POSTGRESQL" if plan.dialect is Dialect.POSTGRESQL else "GOOGLE_STANDARD_SQL",
-    )
     schema = list(takewhile(lambda step: step.is_ddl, steps))
     # Noting them first is safe, as a missing database's entries are forgotten.
     journal.write(plan.name, {step.key: step.done for step in schema})
     try:
-        create(extra_statements=[step.statements[0].text for step in schema])
+        create_database(caller, plan.name, plan.dialect, [step.statements[0].text for step in schema])
     except StatusError:  # One at a time, the statements will show which is at fault.
         fibers.checkpoint()
         journal.forget(plan.name)
-        create()
+        create_database(caller, plan.name, plan.dialect)
 
 
 def _apply(session: SpannerSession, journal: Journal, step: _Step, in_doubt: Entry | None) -> None:
@@ -131,7 +123,7 @@ def _apply(session: SpannerSession, journal: Journal, step: _Step, in_doubt: Ent
     if in_doubt and step.is_ddl:
         with suppress(StatusError):  # Then it never began, or failed.
             operation = f"{name}/operations/{in_doubt.note}"
-            return caller.complete("google.longrunning.Operations", "GetOperation", name=operation)
+            return caller.complete(OPERATIONS, "GetOperation", name=operation)
     operation_id = f"init_{secrets.token_hex(8)}"
     journal.write(name, {step.key: Entry(operation_id, is_done=False)})
     for statement in step.statements:

@@ -9,6 +9,7 @@ import msgspec
 from placemat.rpc.host import Host
 from placemat.rpc.iam import Iam, IamApi, Needs, collection_of, needs_from
 from placemat.rpc.messages import Message
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.admin import names
 from placemat.spanner.admin.registry import Registry
@@ -87,12 +88,12 @@ def _managing(noun: str, field: str) -> dict[str, str]:
     }
 
 
-_INSTANCE_ADMIN = {
+_INSTANCE_CALLS = {
     **_managing("Instance", "instance"),
     **_managing("InstanceConfig", "instance_config"),
     **_managing("InstancePartition", "instance_partition"),
 }
-_DATABASE_ADMIN = {
+_DATABASE_CALLS = {
     **_managing("Database", "database"),
     **_managing("Backup", "backup"),
     **_managing("BackupSchedule", "backup_schedule"),
@@ -117,15 +118,15 @@ def protect_spanner(host: Host, registry: Registry) -> None:
     data |= {method: partial(_selecting, data[method]) for method in _SELECTING}
     by_role = {method: partial(_data_needs, registry, needs) for method, needs in data.items()}
     report_lost_session = partial(_report_lost_session, host.iam, registry)
-    host.iam.protect("google.spanner.v1.Spanner", by_role, _READING_STREAMS, before_denial=report_lost_session)
+    host.iam.protect(SPANNER, by_role, _READING_STREAMS, before_denial=report_lost_session)
     in_databases = {
         "databases": registry.databases.get,
         "backups": registry.backups.get,
         "backupSchedules": registry.schedules.get,
     }
     services: list[tuple[str, dict[str, str], dict[str, Callable[[str], object]]]] = [
-        ("google.spanner.admin.instance.v1.InstanceAdmin", _INSTANCE_ADMIN, {"instances": registry.instances.get}),
-        ("google.spanner.admin.database.v1.DatabaseAdmin", _DATABASE_ADMIN, dict(in_databases)),
+        (SPANNER_INSTANCE_ADMIN, _INSTANCE_CALLS, {"instances": registry.instances.get}),
+        (DATABASE_ADMIN, _DATABASE_CALLS, dict(in_databases)),
     ]
     for service, methods, getters in services:
         host.iam.protect(

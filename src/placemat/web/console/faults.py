@@ -14,7 +14,6 @@ from placemat.rpc.status_requests import EndFault
 from placemat.runtime.errors import Code, InvalidArgument, NotFound, StatusError
 from placemat.web.console.regions import clusters_of
 from placemat.web.console.visit import Visit
-from placemat.web.controls import gather
 
 _REQUESTS: dict[str, type[msgspec.Struct]] = {
     "start": Fault,
@@ -49,7 +48,7 @@ def show(visit: Visit, error: StatusError | None = None) -> Response:
         switch_id=_switch_id,
         clusters=clusters,
         partitions=list(dict.fromkeys(partitions)),
-        views=list(dict.fromkeys(view.view for view in gather(visit.caller, ListViews(), ViewStatus))),
+        views=list(dict.fromkeys(view.view for view in visit.caller.ask_for_list(ListViews(), ViewStatus))),
         databases=databases,
         methods=[
             f"{service.name}/{method.name}"

@@ -7,15 +7,13 @@ from itertools import islice
 from msgspec import Struct
 
 from placemat.client.results import Result, Row
-from placemat.client.values import to_text
+from placemat.client.values import NUMBER_KINDS, to_text
 from placemat.runtime import fibers
 from placemat.sql.dialect import Dialect
-from placemat.sql.types import Field, Kind
+from placemat.sql.types import Field
 
 PAGE_ROWS = 50
 MAX_SHOWN_CHARACTERS = 300
-
-_NUMBERS = (Kind.INT64, Kind.FLOAT32, Kind.FLOAT64, Kind.NUMERIC, Kind.PG_NUMERIC)
 
 
 class Heading(Struct, frozen=True):
@@ -47,7 +45,9 @@ def first_rows(result: Result, limit: int) -> list[Row]:
 
 
 def grid_of(columns: tuple[Field, ...], rows: list[Row], limit: int, dialect: Dialect, key: Iterable[str] = ()) -> Grid:
-    headings = [Heading(each.name, str(each.type), each.type.kind in _NUMBERS, each.name in key) for each in columns]
+    headings = [
+        Heading(each.name, str(each.type), each.type.kind in NUMBER_KINDS, each.name in key) for each in columns
+    ]
     shown = []
     for row in rows[:limit]:
         shown.append([_cut(to_text(value, each.type, dialect)) for value, each in zip(row, columns, strict=True)])

@@ -8,8 +8,8 @@ from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
 
+from placemat.rpc.door import Door
 from placemat.rpc.router import Router
-from placemat.rpc.tokens import Tokens
 from placemat.runtime.errors import NotFound, StatusError
 from placemat.web.admission import SIGN_IN_PATH
 from placemat.web.console import browsing, faults, querying, regions, reports, sign_in
@@ -40,10 +40,10 @@ _ASSETS = {"console.css": "text/css", "console.js": "text/javascript", "icon.svg
 OPEN_PATHS = [SIGN_IN_PATH, *(f"/console/{name}" for name in _ASSETS)]
 
 
-def console_routes(router: Router, tokens: Tokens | None) -> list[Route]:
+def console_routes(router: Router, door: Door) -> list[Route]:
     pages = [*_PAGES]
-    if tokens is not None:
-        pages += [("GET", SIGN_IN_PATH, sign_in.show), ("POST", SIGN_IN_PATH, partial(sign_in.change, tokens))]
+    if door.tokens is not None:
+        pages += [("GET", SIGN_IN_PATH, sign_in.show), ("POST", SIGN_IN_PATH, partial(sign_in.change, door))]
     pages.append(("GET", "/{path:path}", _missing))
     return [
         *(Route(f"/console/{name}", Endpoint(partial(_asset, name)), methods=["GET"]) for name in _ASSETS),

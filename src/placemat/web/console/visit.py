@@ -19,7 +19,6 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import NotFound, PermissionDenied, StatusError
 from placemat.web.admission import TICKET_COOKIE, identity_of
 from placemat.web.console.formats import templates
-from placemat.web.controls import gather
 from placemat.web.errors import http_status
 
 
@@ -30,7 +29,7 @@ class Visit:
         self.identity = identity = identity_of(request)
         self.caller = Caller(LocalChannel(router, identity.principal))
         self.targets = [] if identity is NOBODY else list_targets(self.caller.channel)
-        self.faults = gather(self.caller, ListFaults(), ActiveFault) if identity.is_administrator else []
+        self.faults = self.caller.ask_for_list(ListFaults(), ActiveFault) if identity.is_administrator else []
         parts = request.path_params
         self._target_name = "/".join(
             f"{kind}s/{parts[kind]}" for kind in ("project", "instance", "database") if kind in parts
@@ -57,12 +56,12 @@ class Visit:
             fibers.start(session.close).wait_uninterrupted()
 
     def render(self, template: str, error: StatusError | None = None, **values: Any) -> Response:
+        is_stranger = self.identity is NOBODY
         frame = {
             "request": self.request,
             "identity": self.identity,
-            "is_signed_in": self.identity.name
-            and self.identity is not NOBODY
-            and TICKET_COOKIE in self.request.cookies,
+            "is_stranger": is_stranger,
+            "is_signed_in": self.identity.name and not is_stranger and TICKET_COOKIE in self.request.cookies,
             "targets": self.targets,
             "target": self._target,
             "faults": self.faults,

@@ -11,18 +11,18 @@ from urllib.parse import unquote
 
 from msgspec import Struct
 
-from placemat.client import channel
+from placemat.rpc import services
 from placemat.rpc.messages import pool, protobuf
 from placemat.runtime.errors import NotFound
 
 SERVICES = (
-    channel.SPANNER,
-    channel.DATABASE_ADMIN,
-    channel.SPANNER_INSTANCE_ADMIN,
-    channel.BIGTABLE,
-    channel.TABLE_ADMIN,
-    channel.BIGTABLE_INSTANCE_ADMIN,
-    "google.longrunning.Operations",
+    services.SPANNER,
+    services.DATABASE_ADMIN,
+    services.SPANNER_INSTANCE_ADMIN,
+    services.BIGTABLE,
+    services.TABLE_ADMIN,
+    services.BIGTABLE_INSTANCE_ADMIN,
+    services.OPERATIONS,
 )
 
 _VARIABLE = re.compile(r"\{([\w.]+)(?:=([^}]*))?\}")
