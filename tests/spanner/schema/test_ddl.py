@@ -5,7 +5,7 @@ import pytest
 
 from placemat.geo.replicas import CONFIGS
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
-from placemat.spanner.schema.apply import apply
+from placemat.spanner.schema.ddl.apply import apply
 from placemat.spanner.schema.model import IndexKind, Schema
 from placemat.spanner.schema.spelling import spelling
 from placemat.sql.dialect import Dialect

@@ -19,8 +19,8 @@ from placemat.spanner.admin.instances import Instances
 from placemat.spanner.admin.migrations import Migration
 from placemat.spanner.admin.records import DatabaseRecord
 from placemat.spanner.database import Database, Partition, begin_history
+from placemat.spanner.schema.ddl.placements import Partitions
 from placemat.spanner.schema.model import Schema
-from placemat.spanner.schema.placements import Partitions
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.ddl.parser import parse_ddl

@@ -4,8 +4,8 @@ from placemat.rpc.messages import Message, Package, protobuf, timestamp
 from placemat.runtime.errors import StatusError
 from placemat.spanner.admin.migrations import Migration
 from placemat.spanner.admin.records import BackupRecord, DatabaseRecord
+from placemat.spanner.schema.ddl.options import DEFAULT_RETENTION
 from placemat.spanner.schema.model import Schema
-from placemat.spanner.schema.options import DEFAULT_RETENTION
 from placemat.spanner.schema.spelling import API_NAMES
 
 admin = Package("google.spanner.admin.database.v1")

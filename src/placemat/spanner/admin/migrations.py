@@ -22,9 +22,9 @@ from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Cancelled, Internal, StatusError
 from placemat.spanner.database import Database
-from placemat.spanner.schema.apply import apply
+from placemat.spanner.schema.ddl.apply import apply
+from placemat.spanner.schema.ddl.placements import Partitions
 from placemat.spanner.schema.model import Schema
-from placemat.spanner.schema.placements import Partitions
 from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.ddl.parser import parse_ddl
 

@@ -29,7 +29,7 @@ from placemat.spanner.advice.workload import Calls, UniqueColumns, Workload
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.reader import Reader
 from placemat.spanner.database import Database
-from placemat.spanner.schema.apply import apply
+from placemat.spanner.schema.ddl.apply import apply
 from placemat.spanner.schema.model import DEFAULT_PARTITION, IndexKind, Table
 from placemat.sql.syntax.ddl import tree as ddl
 from placemat.storage import keys

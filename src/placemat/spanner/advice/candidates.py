@@ -6,10 +6,10 @@ from itertools import count
 from msgspec import Struct
 
 from placemat.spanner.query.paths import Path
-from placemat.spanner.schema.apply import apply
+from placemat.spanner.schema.ddl.apply import apply
+from placemat.spanner.schema.ddl.placements import Partitions
+from placemat.spanner.schema.ddl.rules import UNKEYABLE
 from placemat.spanner.schema.model import IndexKind, KeyPart, Schema, Table, beside, short_name
-from placemat.spanner.schema.placements import Partitions
-from placemat.spanner.schema.rules import UNKEYABLE
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.ddl import tree as ddl
 

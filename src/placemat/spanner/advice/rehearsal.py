@@ -29,9 +29,9 @@ from placemat.spanner.query.paths import Path, PathChooser
 from placemat.spanner.query.statements import check_read_only
 from placemat.spanner.query.statistics import NO_STATISTICS, Edition
 from placemat.spanner.query.tables import Paths, SqlCatalog
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
+from placemat.spanner.schema.ddl.placements import Partitions
 from placemat.spanner.schema.model import Column, Interleave, Schema, Table
-from placemat.spanner.schema.placements import Partitions
 from placemat.sql.catalog import KeyRange
 from placemat.sql.engine import Change, ChangeKind, Engine, PlanNode
 from placemat.storage.store import Store

@@ -22,7 +22,7 @@ from placemat.spanner.advice.workload import (
     Workload,
 )
 from placemat.spanner.data.layout import is_entity_table
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.model import Schema
 
 # By the place in the file that an error names.

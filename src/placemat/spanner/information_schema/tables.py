@@ -12,7 +12,7 @@ from placemat.spanner.information_schema.declaration import (
     yes_or_no,
 )
 from placemat.spanner.information_schema.visibility import Visible
-from placemat.spanner.schema.indexes import PRIMARY_KEY
+from placemat.spanner.schema.ddl.indexes import PRIMARY_KEY
 from placemat.spanner.schema.model import Column, Index, Interleave, Schema, Table, short_name
 from placemat.spanner.schema.spelling import spelling
 from placemat.sql import catalog

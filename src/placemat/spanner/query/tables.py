@@ -11,8 +11,8 @@ from placemat.spanner.change_streams.function import read_function
 from placemat.spanner.data.layout import Keyspace, Layout
 from placemat.spanner.query.paths import Path, PathChooser
 from placemat.spanner.query.statistics import NO_STATISTICS, Edition
-from placemat.spanner.schema import indexes, views
 from placemat.spanner.schema.bundles import proto_bundle
+from placemat.spanner.schema.ddl import indexes, views
 from placemat.spanner.schema.expressions import sql_column
 from placemat.spanner.schema.model import Index, Table, View
 from placemat.spanner.schema.rights import Rights

@@ -1,1 +1,1 @@
-"""A database's schema: the model, the rules by which DDL changes it, and its rendering back to DDL."""
+"""A database's schema: its `model`, the `ddl` that changes it, and its `spelling` as DDL again."""

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from graphlib import TopologicalSorter
 from itertools import groupby
 
-from placemat.spanner.schema import localities
+from placemat.spanner.schema.ddl import localities
 from placemat.spanner.schema.model import (
     DEFAULT_NAMESPACE,
     PUBLIC,

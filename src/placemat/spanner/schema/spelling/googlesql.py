@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from types import MappingProxyType
 
-from placemat.spanner.schema import localities
+from placemat.spanner.schema.ddl import localities
 from placemat.spanner.schema.model import Column, Index, KeyPart, LocalityGroup, Schema, Sequence, Table
 from placemat.spanner.schema.spelling.base import Options, Spelling, clauses
 from placemat.sql.dialect import Dialect

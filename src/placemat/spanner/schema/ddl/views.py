@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
-from placemat.spanner.schema import indexes, rules
+from placemat.spanner.schema.ddl import indexes, rules
 from placemat.spanner.schema.expressions import FunctionNames, analysing_engine, sql_column
 from placemat.spanner.schema.model import Column, Schema, Table, View, differing_keys
 from placemat.sql import catalog

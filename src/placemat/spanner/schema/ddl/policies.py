@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.model import DeletionPolicy, Interleave, Schema, Table
 from placemat.sql import types
 from placemat.sql.syntax.ddl import tree as ddl

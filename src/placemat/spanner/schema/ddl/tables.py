@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
-from placemat.spanner.schema import columns, constraints, localities, policies, rules, streams
+from placemat.spanner.schema.ddl import columns, constraints, localities, policies, rules, streams
 from placemat.spanner.schema.model import Column, Interleave, Schema, Table, beside, namespace_of
 from placemat.sql import types
 from placemat.sql.syntax.ddl import tree as ddl

@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
-from placemat.spanner.schema import localities, rules
+from placemat.spanner.schema.ddl import localities, rules
 from placemat.spanner.schema.model import Index, IndexKind, KeyPart, Schema, Table, beside, namespace_of, short_name
 from placemat.sql.catalog import TableReference
 from placemat.sql.syntax.ddl import tree as ddl

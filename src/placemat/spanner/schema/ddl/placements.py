@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from placemat.geo.replicas import ReplicaSet
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.model import DEFAULT_PLACEMENT, Placement, Schema
 from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import abbreviate

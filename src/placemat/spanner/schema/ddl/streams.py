@@ -5,7 +5,7 @@ from collections import Counter
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unimplemented
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.model import ChangeStream, Column, Schema, Table, WatchedTable
 from placemat.sql.syntax.ddl import tree as ddl
 

@@ -5,7 +5,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from placemat.runtime.errors import InvalidArgument
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.model import Schema, Sequence
 from placemat.sql.syntax.ddl import tree as ddl
 from placemat.sql.syntax.lexer import abbreviate

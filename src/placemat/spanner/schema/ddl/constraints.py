@@ -6,7 +6,8 @@ from hashlib import blake2b
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound
-from placemat.spanner.schema import expressions, indexes, rules
+from placemat.spanner.schema import expressions
+from placemat.spanner.schema.ddl import indexes, rules
 from placemat.spanner.schema.model import Check, Column, ForeignKey, Schema, Table, beside, short_name
 from placemat.sql import types
 from placemat.sql.syntax.ddl import tree as ddl

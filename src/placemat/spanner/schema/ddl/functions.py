@@ -4,7 +4,7 @@ from msgspec.structs import replace
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError, Unimplemented
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.expressions import FunctionNames, analysing_engine
 from placemat.spanner.schema.model import Function, Schema, differing_keys, namespace_of
 from placemat.sql import catalog

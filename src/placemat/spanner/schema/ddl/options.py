@@ -3,9 +3,9 @@
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition
-from placemat.spanner.schema import rules, sequences, tables
+from placemat.spanner.schema.ddl import rules, sequences, tables
+from placemat.spanner.schema.ddl.placements import Partitions, with_replica_options
 from placemat.spanner.schema.model import Column, KeyPart, Schema, Table
-from placemat.spanner.schema.placements import Partitions, with_replica_options
 from placemat.sql import types
 from placemat.sql.syntax.ddl import tree as ddl
 

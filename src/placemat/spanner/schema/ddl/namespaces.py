@@ -3,7 +3,7 @@
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.model import Namespace, Schema, namespace_of
 from placemat.sql.syntax.ddl import tree as ddl
 

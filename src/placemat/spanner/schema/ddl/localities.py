@@ -6,7 +6,7 @@ from typing import TypeVar
 from msgspec.structs import replace
 
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.model import Column, Index, LocalityGroup, Schema, Table
 from placemat.sql.syntax.ddl import tree as ddl
 

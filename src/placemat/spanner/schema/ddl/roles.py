@@ -6,7 +6,7 @@ from msgspec.structs import replace
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument
-from placemat.spanner.schema import rules
+from placemat.spanner.schema.ddl import rules
 from placemat.spanner.schema.model import PUBLIC, SYSTEM_ROLES, Grant, Namespace, Role, Schema, Table, namespace_of
 from placemat.spanner.schema.rights import Protected, memberships
 from placemat.sql.dialect import Dialect

@@ -6,7 +6,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from placemat.runtime.errors import InvalidArgument, NotFound
-from placemat.spanner.schema import (
+from placemat.spanner.schema.ddl import (
     functions,
     indexes,
     localities,

@@ -8,7 +8,8 @@ from msgspec.structs import replace
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unimplemented
-from placemat.spanner.schema import expressions, localities, protos, rules, sequences, streams
+from placemat.spanner.schema import expressions
+from placemat.spanner.schema.ddl import localities, protos, rules, sequences, streams
 from placemat.spanner.schema.model import (
     MAX_BYTES,
     MAX_STRING_CHARS,
