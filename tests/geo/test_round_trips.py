@@ -1,6 +1,7 @@
 import pytest
 from google.cloud.bigtable_v2 import ReadRowsRequest
 
+import placemat
 from placemat.geo.round_trips import read_round_trips
 from placemat.runtime.errors import InvalidArgument
 from tests.bigtable.clients import Clients
@@ -42,16 +43,23 @@ def test_a_bad_file_is_refused_with_the_cause(path, text, cause):
         read_round_trips(path)
 
 
+def network_ms(*regions):
+    with Clients() as bigtable:
+        request = ReadRowsRequest(table_name=bigtable.create_table("a").table_name)
+        calls = [bigtable.raw.transport.read_rows(request, metadata=[("placemat-region", each)]) for each in regions]
+        assert not any(map(list, calls))
+        return [dict(call.trailing_metadata())["placemat-network-ms"] for call in calls]
+
+
 def test_a_server_prices_calls_by_the_given_times_and_the_rest_as_before(path, tmp_path, monkeypatch):
     path.write_text("[us-central1]\neurope-west1 = 250")
     with ServerProcess(tmp_path, "--round-trips", path) as server:
         monkeypatch.setenv("BIGTABLE_EMULATOR_HOST", server.address)
-        with Clients() as bigtable:
-            request = ReadRowsRequest(table_name=bigtable.create_table("a").table_name)
+        assert network_ms("europe-west1", "us-east4") == ["250.0", "23.0"]
 
-            def network_ms(region):
-                call = bigtable.raw.transport.read_rows(request, metadata=[("placemat-region", region)])
-                list(call)
-                return dict(call.trailing_metadata())["placemat-network-ms"]
 
-            assert (network_ms("europe-west1"), network_ms("us-east4")) == ("250.0", "23.0")
+def test_an_embedded_servers_times_last_as_long_as_it_runs(path):
+    path.write_text("[us-central1]\nus-east4 = 250")
+    for round_trips, expected in [(None, "23.0"), (path, "250.0"), (None, "23.0")]:
+        with placemat.Server(round_trips=round_trips):
+            assert network_ms("us-east4") == [expected]

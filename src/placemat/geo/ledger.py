@@ -17,7 +17,7 @@ from typing import Final
 
 from mypy_extensions import mypyc_attr
 
-from placemat.geo.regions import round_trip_ms
+from placemat.geo.regions import cost_cache, round_trip_ms
 from placemat.geo.trips import Route, Site, Trip
 
 NETWORK_MS_TRAILER = "placemat-network-ms"
@@ -90,7 +90,7 @@ def read_ms(mode: ReadMode, caller: str, site: Site) -> float:
     return read_route(mode, caller, site).total_ms
 
 
-@lru_cache(_REMEMBERED_COSTS)
+@cost_cache(_REMEMBERED_COSTS)
 def read_route(mode: ReadMode, caller: str, site: Site, chosen_replica: str | None = None) -> Route:
     replicas = site.replicas
     if mode is ReadMode.LOCKING:
@@ -103,7 +103,7 @@ def read_route(mode: ReadMode, caller: str, site: Site, chosen_replica: str | No
     return Route(trips[-1].end_ms, tuple(trips))
 
 
-@lru_cache(_REMEMBERED_COSTS)
+@cost_cache(_REMEMBERED_COSTS)
 def commit_route(caller: str, participants: frozenset[Site]) -> Route:
     """The participant nearest the caller coordinates: the others prepare side by side, and then it commits."""
 

@@ -5,12 +5,15 @@ Times between 17 of the regions are measured. They are medians from Google Cloud
 between virtual machines, not the latencies of any database. Every other pair is an estimate from distance.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from difflib import get_close_matches
-from functools import cache
+from functools import lru_cache
 from math import asin, cos, radians, sin, sqrt
+from typing import Any, TypeVar, cast
 
 from placemat.runtime.errors import InvalidArgument
+
+F = TypeVar("F", bound=Callable[..., Any])
 
 # From the row's region to the column's, which come in the order of the rows. The two directions may differ.
 _MEASURED_MS: dict[str, tuple[float, ...]] = {
@@ -90,6 +93,7 @@ _LEAVING_REGION_MS = 2.0
 _MS_PER_KM = 0.014
 
 _given_ms: dict[tuple[str, str], float] = {}
+_cache_clearers: list[Callable[[], None]] = []
 
 
 def check_region(name: str) -> str:
@@ -107,11 +111,25 @@ def is_estimated(origin: str, destination: str) -> bool:
 
 
 def use_round_trips(times_ms: Mapping[tuple[str, str], float]) -> None:
-    """Replace some pairs' times for this whole process. Costs are remembered, so do it before a server starts."""
+    """Replace some pairs' times for this whole process. The others go back to the built-in ones."""
+    _given_ms.clear()
     _given_ms.update(times_ms)
+    for clear in _cache_clearers:
+        clear()
 
 
-@cache
+def cost_cache(size: int | None) -> Callable[[F], F]:
+    """An `lru_cache` for what follows from round-trip times, which is emptied when they change."""
+
+    def decorate(function: F) -> F:
+        cached = lru_cache(size)(function)
+        _cache_clearers.append(cached.cache_clear)
+        return cast(F, cached)
+
+    return decorate
+
+
+@cost_cache(None)
 def round_trip_ms(origin: str, destination: str) -> float:
     if (origin, destination) in _given_ms:
         return _given_ms[origin, destination]

@@ -53,7 +53,7 @@ class Lifecycle:
         self._listeners = Listeners(self._router, self._door)
         self._region_addresses: dict[str, str] = {}
         self._grpc_addresses: list[str] = []
-        self._is_open = False
+        self._base: Alone | Member | None = None
         self._is_stopping = False
         self._jobs: list[Callable[[], None]] = []  # For the main fiber, which alone may stop all the others.
         self._woken = fibers.Signal()
@@ -108,7 +108,7 @@ class Lifecycle:
             check_region(region)
         http = HttpPort(self._router, self._door, allowed_hosts=settings.http_hosts)
         with ExitStack() as at_stop:  # Its steps run from the last to the first.
-            at_stop.callback(lambda: self._base.close() if self._is_open else None)
+            at_stop.callback(self._close_base)
             at_stop.callback(listeners.hang_up)
             at_stop.callback(http.hang_up)
             at_stop.callback(self._scheduler.stop_others, Unavailable("The server is stopping."))
@@ -158,10 +158,13 @@ class Lifecycle:
 
     def _stop_services(self, error: StatusError) -> None:
         self._scheduler.stop_others(error)
-        if self._is_open:
-            self._is_open = False
-            self._base.close()
+        self._close_base()
         self._scheduler.resume()
+
+    def _close_base(self) -> None:
+        base, self._base = self._base, None
+        if base is not None:
+            base.close()
 
     def _listen(self) -> list[str]:
         if not self._grpc_addresses:
@@ -176,7 +179,7 @@ class Lifecycle:
 
     def _start_services(self, adopts_sessions: bool) -> None:
         router, base = self._router, Alone(self._settings) if self._settings.store is None else self._join()
-        self._base, self._is_open = base, True
+        self._base = base
         if self._settings.logs_calls:
             router.on_request = log_call
         self._control = base.serve(router, self._clock, adopts_sessions)
@@ -188,12 +191,13 @@ class Lifecycle:
 
     def _apply_init(self) -> None:
         """It runs on a fiber of its own, so that a stop need not wait for a long load."""
-        if not self._settings.init:
+        base = self._base
+        if base is None or not self._settings.init:
             return None
         from placemat.server.init import apply_init
 
         def apply() -> None:
-            with self._base.initialising() as catalog:
+            with base.initialising() as catalog:
                 apply_init(self._settings.init, self._router, catalog)
 
         outcome: Future[None] = Future()

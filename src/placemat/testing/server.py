@@ -13,6 +13,8 @@ from typing import Self, TypeVar, get_args
 from msgspec import Struct, convert
 from msgspec.structs import replace
 
+from placemat.geo.regions import use_round_trips
+from placemat.geo.round_trips import read_round_trips
 from placemat.rpc.control_requests import ClockMoved, Departure, EndGuard, StartGuard
 from placemat.rpc.limits import Limits
 from placemat.runtime.clock import Clock
@@ -33,6 +35,7 @@ class Server(Controls):
     Inside the block, both emulator variables point at it, so Google's clients need no other set-up. It keeps its data
     in memory unless given a `data` folder or a `store`. Each of `regions` gets a port whose callers count as being
     there. The other arguments are as for `placemat serve`; `verbose` logs to the logger `placemat`, at the level INFO.
+    While it runs, its `round_trips` hold for every server in the process.
     """
 
     address: str
@@ -50,6 +53,7 @@ class Server(Controls):
         init: PathLike | Iterable[PathLike] = (),
         strict: bool = False,
         verbose: bool = False,
+        round_trips: PathLike | None = None,
         tls_certificate: PathLike | None = None,
         tls_key: PathLike | None = None,
         tls_ca: PathLike | None = None,
@@ -76,6 +80,7 @@ class Server(Controls):
             sqlite_vfs=sqlite_vfs,
         )
         self._settings = _with_choices(fixed, regions, latency, init, strict)
+        self._round_trips = {} if round_trips is None else read_round_trips(Path(round_trips))
         self._clock = Clock()
         self._is_running = False
 
@@ -179,11 +184,22 @@ class Server(Controls):
 
     def _run(self, ready: Future[Addresses]) -> None:
         try:
-            self._lifecycle.run(ready.set_result)
+            with _using(self._round_trips):
+                self._lifecycle.run(ready.set_result)
         except Exception as error:
             if ready.done():
                 raise
             ready.set_exception(error)
+
+
+@contextmanager
+def _using(round_trips: Mapping[tuple[str, str], float]) -> Iterator[None]:
+    """A server with no times of its own leaves those of the process alone."""
+    with ExitStack() as at_exit:
+        if round_trips:
+            use_round_trips(round_trips)
+            at_exit.callback(use_round_trips, {})
+        yield
 
 
 def _path(given: PathLike | None) -> Path | None:

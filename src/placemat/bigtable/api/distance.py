@@ -1,14 +1,12 @@
 """What it costs a data call to reach its cluster."""
 
-from functools import lru_cache
-
 from placemat.geo.ledger import Ledger
-from placemat.geo.regions import round_trip_ms
+from placemat.geo.regions import cost_cache, round_trip_ms
 from placemat.rpc.call import Header
 from placemat.runtime import fibers
 
 
-@lru_cache(1024)
+@cost_cache(1024)
 def network_trailer(caller_region: str, cluster_region: str) -> Header:
     ledger = Ledger(caller_region)
     ledger.trip(cluster_region)
