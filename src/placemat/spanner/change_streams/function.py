@@ -37,7 +37,7 @@ CHANGE_RECORD: Final = _structs(
         child_partitions=_structs(token=STRING, parent_partition_tokens=array_of(STRING)),
     ),
 )
-_PARAMETERS: Final = (
+PARAMETERS: Final = (
     FunctionParameter("start_timestamp", TIMESTAMP),
     FunctionParameter("end_timestamp", TIMESTAMP, optional=True),
     FunctionParameter("partition_token", STRING, optional=True),
@@ -74,4 +74,4 @@ class StreamTable:
 
 
 def read_function(schema: Schema, stream: ChangeStream) -> TableFunction:
-    return TableFunction(_PARAMETERS, StreamTable(schema, stream))
+    return TableFunction(PARAMETERS, StreamTable(schema, stream))

@@ -6,6 +6,7 @@ An object's oid follows from its id in the schema, which leaves room after it fo
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from placemat.spanner.change_streams.function import PARAMETERS
 from placemat.spanner.information_schema.derived import DerivedTable
 from placemat.spanner.information_schema.pg_columns import columns_of
 from placemat.spanner.information_schema.visibility import Visible
@@ -210,7 +211,6 @@ def _pg_namespace(visible: Visible) -> _Rows:
 
 def _pg_proc(visible: Visible) -> _Rows:
     """The functions that read change streams."""
-    parameters = [types.TIMESTAMP, types.TIMESTAMP, types.STRING, types.INT64, types.array_of(types.STRING)]
     for stream in visible.streams("EXECUTE"):
         namespace = _namespace_oid(visible, stream.name) if namespace_of(stream.name) else _NAMESPACES["spanner"]
         yield {
@@ -221,9 +221,9 @@ def _pg_proc(visible: Visible) -> _Rows:
             "prokind": "f",
             "proretset": True,
             "prorettype": _type_oid(types.PG_JSONB),
-            "pronargs": len(parameters),
+            "pronargs": len(PARAMETERS),
             "pronargdefaults": 0,
-            "proargtypes": list(map(_type_oid, parameters)),
+            "proargtypes": [_type_oid(each.type) for each in PARAMETERS],
         }
 
 

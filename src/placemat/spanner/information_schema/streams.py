@@ -1,21 +1,13 @@
 """Change streams, and the routines: their read functions, and the user's functions."""
 
+from placemat.spanner.change_streams.function import PARAMETERS
 from placemat.spanner.information_schema.declaration import Rows, option_rows, view
 from placemat.spanner.information_schema.visibility import Visible
 from placemat.spanner.schema.model import Column, options_set
 from placemat.spanner.schema.spelling import spelling
-from placemat.sql import types
 
 STREAM = "CHANGE_STREAM_CATALOG CHANGE_STREAM_SCHEMA CHANGE_STREAM_NAME"
 ROUTINE = "SPECIFIC_CATALOG SPECIFIC_SCHEMA SPECIFIC_NAME"
-
-_PARAMETERS = {
-    "start_timestamp": types.TIMESTAMP,
-    "end_timestamp": types.TIMESTAMP,
-    "partition_token": types.STRING,
-    "heartbeat_milliseconds": types.INT64,
-    "read_options": types.array_of(types.STRING),
-}
 
 
 @view(f"{STREAM} ALL")
@@ -66,9 +58,9 @@ def _routine_options(visible: Visible) -> Rows:
 @view(f"{ROUTINE} ORDINAL_POSITION PARAMETER_NAME DATA_TYPE PARAMETER_DEFAULT")
 def _parameters(visible: Visible) -> Rows:
     for function in _function_names(visible):
-        for position, (name, type_) in enumerate(_PARAMETERS.items(), 1):
-            shown = spelling(visible.schema).column_type(Column(position, name, type_)).replace("(MAX)", "")
-            yield function, position, name, shown, None
+        for position, each in enumerate(PARAMETERS, 1):
+            shown = spelling(visible.schema).column_type(Column(position, each.name, each.type)).replace("(MAX)", "")
+            yield function, position, each.name, shown, None
     for defined in visible.functions:
         for position, parameter in enumerate(defined.sql.parameters, 1):
             yield defined.name, position, parameter.name, str(parameter.type), parameter.default
