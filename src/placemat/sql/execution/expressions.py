@@ -23,6 +23,7 @@ _MAX_INLINE_ARMS = 8
 _MAX_INLINE_OPERANDS = 256
 # No function can tell two equal values of these kinds apart, as it can 0.0 and -0.0.
 _PLAIN_KINDS = (Kind.BOOL, Kind.INT64, Kind.STRING, Kind.BYTES, Kind.DATE, Kind.TIMESTAMP, Kind.UUID)
+_GROWING_KINDS = (Kind.STRING, Kind.BYTES, Kind.JSON, Kind.PG_JSONB, Kind.ARRAY)
 
 
 class ExpressionWriter(Writer, ABC):
@@ -140,6 +141,10 @@ class ExpressionWriter(Writer, ABC):
         if function.takes_context:
             arguments.insert(0, "x.context")
         text = (function.template or "{call}").format(*arguments, call=self.call(function.implementation, *arguments))
+        if call.type.kind in _GROWING_KINDS and not function.template:  # What is inlined is no longer than its input.
+            self.building_calls += 1
+            name = self.temporary()
+            text = f"{name} if ({name} := {text}) is None or len({name}) < {operators.LONG_VALUE} else x.built({name})"
         return f"None if {' or '.join(nulls)} else ({text})" if nulls else text
 
     def _case(self, case: typed.Case) -> str:

@@ -19,6 +19,10 @@ from placemat.sql.types import Kind, Type
 from placemat.sql.values.keys import Key
 
 BATCH_ROWS = 1024
+LONG_VALUE = 4096
+"""In characters, bytes or elements. Rows that hold such values are too costly to be counted merely as rows."""
+BATCH_LENGTH = 4 << 20
+"""A batch ends early once the long values that were built for it add up to this."""
 _MAX_REMEMBERED = 1 << 16
 _RUN_ROWS = 1 << 14
 _SAMPLES_PER_RUN = 16
@@ -34,6 +38,7 @@ class Execution(Struct):
     given: Batches = ()
     results: dict[object, Any] = {}
     rows_since_checkpoint: int = 0
+    built_length: int = 0
 
     def once(self, compute: Callable[["Execution"], Any]) -> Any:
         """Return a value that depends on no row, working it out when it is first needed."""
@@ -57,6 +62,12 @@ class Execution(Struct):
             self.rows_since_checkpoint = 0
             checkpoint()
 
+    def built(self, long_value: Any) -> Any:
+        """Count a long value that a function has returned."""
+        self.built_length += len(long_value)
+        checkpoint()
+        return long_value
+
 
 def statement_time(execution: Execution) -> int:
     return execution.clock.now_micros() * 1000
@@ -67,6 +78,19 @@ def in_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
     while batch := list(islice(remaining, BATCH_ROWS)):
         checkpoint()
         yield batch
+
+
+def gathered(batches: Batches) -> Iterator[list[Row]]:
+    """Join small batches into ever larger ones, so that a LIMIT above at most doubles the work below."""
+    held: list[Row] = []
+    passed = 0
+    for batch in batches:
+        held += batch
+        if len(held) > min(passed, BATCH_ROWS // 2):
+            yield held
+            held, passed = [], passed + len(held)
+    if held:
+        yield held
 
 
 def collect(batches: Batches) -> list[Row]:
@@ -181,6 +205,8 @@ class _Reversed(Struct, frozen=True):
 def search(value: Any, array: list[Any] | None, type_: Type) -> bool | None:
     """IN: true if an element equals the value; otherwise NULL if one might."""
     equal = equality(type_)
+    if array and len(array) >= BATCH_ROWS:
+        checkpoint()
     answers = {None if value is None or element is None else equal(value, element) for element in array or ()}
     return True if True in answers else None if None in answers else False
 

@@ -21,11 +21,11 @@ from typing import Any
 
 from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Relation, Slot, free_slots, local_slots, own_slots
-from placemat.sql.catalog import KeyRange, Read
+from placemat.sql.catalog import KeyPart, KeyRange, Read
 from placemat.sql.execution import memory, operators, spill
 from placemat.sql.execution.aggregates import orderings, with_modifiers
 from placemat.sql.execution.expressions import ExpressionWriter
-from placemat.sql.execution.operators import BATCH_ROWS
+from placemat.sql.execution.operators import BATCH_LENGTH, BATCH_ROWS
 from placemat.sql.execution.windows import window_operator
 from placemat.sql.execution.writer import tuple_of
 from placemat.sql.planning import physical
@@ -60,9 +60,14 @@ class PlanWriter(ExpressionWriter):
                 with self.block(f"for batch in {batches}"):
                     self.line(f"if batch: yield list(map({pick}, batch))")
                 return call
+            self.line(f"full = x.built_length + {BATCH_LENGTH}")
+            building_calls = self.building_calls
             with self._each_batch(batches), self._each_row(layout):
                 self._write_steps(steps)
                 self._emit(slots, multiplies=any(isinstance(step, typed.Unnest) for step, _ in steps))
+                if self.building_calls > building_calls:
+                    with self.block("if x.built_length > full and out"):
+                        self.line(f"yield out; out = []; full = x.built_length + {BATCH_LENGTH}")
         return call
 
     # Loops
@@ -217,16 +222,17 @@ class PlanWriter(ExpressionWriter):
 
     def _scan(self, scan: physical.PathScan) -> str:
         ranges = self.temporary()
-        if scan.seek is None:
-            self.line(f"{ranges} = [{self.bind(KeyRange())}]")
-        else:
-            build = range_builder(scan.seek, scan.path.key, scan.table.columns)
-            self.line(
-                f"{ranges} = {self.call(build, *[self.value(test.value) for test in physical.tests_in(scan.seek)])}"
-            )
+        whole = f"[{self.bind(KeyRange())}]"
+        self.line(f"{ranges} = {self._ranges(scan, scan.seek, scan.path.key) if scan.seek else whole}")
         hint = self.value(scan.rows_hint) if scan.rows_hint else "None"
         late = [self.value(scan.arguments)] if scan.arguments else []
+        if scan.sieve is not None and scan.path.sieve is not None:
+            late.append(f"passing={self._ranges(scan, scan.sieve, [KeyPart(scan.path.sieve)])}")
         return f"({self.call(scan.path.scan, 'x.context', ranges, str(scan.reverse), hint, *late)} if {ranges} else ())"
+
+    def _ranges(self, scan: physical.PathScan, seek: physical.Seek, key: Sequence[KeyPart]) -> str:
+        values = [self.value(test.value) for test in physical.tests_in(seek)]
+        return self.call(range_builder(seek, key, scan.table.columns), *values)
 
     def _set_operation(self, operation: typed.SetOperation) -> str:
         with self.function(free_slots(operation)) as call:
@@ -306,7 +312,7 @@ class PlanWriter(ExpressionWriter):
                 # A join in a correlated subquery runs many times, often with the same right side.
                 is_fixed = free and not free_slots(join.right) and not typed.is_volatile(join.right)
                 self.line(f"index = {self.once(index) if is_fixed else index()}")
-            with self._each_batch(batches):
+            with self._each_batch(self.call(operators.gathered, batches) if join.wanted_keys else batches):
                 if join.wanted_keys:
                     pick = self.bind(itemgetter(*map(left.index, join.left_keys)))
                     self.line(f"{self.name(join.wanted_keys)} = list(set(map({pick}, batch)))")

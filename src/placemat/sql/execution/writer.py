@@ -38,6 +38,8 @@ class Writer:
         self._numbers = count(1)
         self.pace = Pacer().count
         self.body = _Body()
+        self.building_calls = 0
+        """How many calls have been written that may return a long value."""
         self.lets: dict[Slot, str] = {}
         """The temporaries that hold the slots of the enclosing `Let`s."""
 
