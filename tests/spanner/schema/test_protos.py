@@ -65,6 +65,15 @@ def test_columns_keys_and_indexes(shelf):
     assert query(shelf, types) == [("ENUM<studio.Clay>",), ("ARRAY<PROTO<studio.Pot>>",)]
 
 
+@pytest.mark.parametrize(
+    ("row", "column"),
+    [((2, 3, None, None), "clay"), ((0, 3, b64encode(b"\x08"), None), "pot"), ((0, 3, None, [None, "/w=="]), "spares")],
+)
+def test_a_value_must_be_one_that_the_bundle_defines(shelf, row, column):
+    with pytest.raises(exceptions.FailedPrecondition, match=f"Invalid value for Shelf.{column}"):
+        write(shelf, "insert", "Shelf", "clay n pot spares", row)
+
+
 def test_the_ddl_and_its_descriptors_recreate_the_schema(world, shelf):
     shelf.reload()
     kept = FileDescriptorSet.FromString(shelf.proto_descriptors)

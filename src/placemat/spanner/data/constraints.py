@@ -2,12 +2,13 @@
 
 from typing import Any, Final, final
 
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument, OutOfRange, StatusError
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP
 from placemat.spanner.data.layout import Keyspace
 from placemat.spanner.schema.model import MAX_BYTES, MAX_STRING_CHARS, Column, Table
 from placemat.spanner.schema.rights import Quotation
 from placemat.sql.catalog import Row
+from placemat.sql.protos.bundle import Bundle
 from placemat.sql.types import Kind
 from placemat.sql.values import times
 
@@ -35,17 +36,24 @@ class MutationCount:
 
 @final
 class ColumnRule:
-    def __init__(self, table: Table, column: Column) -> None:
+    def __init__(self, table: Table, column: Column, bundle: Bundle | None = None) -> None:
+        """With a `bundle`, messages and enums must be as it defines them."""
         self._name = table.name + "." + column.name
         self._is_array = column.type.kind is Kind.ARRAY
-        kind = column.type.element.kind if self._is_array else column.type.kind
+        scalar = column.type.element if self._is_array else column.type
+        kind = scalar.kind
+        self._check_defined: Any = None
+        if scalar.name and bundle:
+            from placemat.sql.protos.conversions import checker  # Few schemas need it, and it is slow to import.
+
+            self._check_defined = checker(scalar, bundle)
         self._is_required = column.not_null
         self._is_time = kind is Kind.TIMESTAMP
         self._max_length = (column.length or (MAX_STRING_CHARS if kind is Kind.STRING else MAX_BYTES)) * (
             kind in _SIZED
         )
         self.allows_stamps = column.allow_commit_timestamp
-        self.restricts = bool(self._is_array or self._is_required or self._is_time or self._max_length)
+        self.restricts = bool(self._is_array or self._is_required or self._is_time or self._max_length or scalar.name)
 
     def check(self, values: list[Any], now_micros: int) -> None:
         for value in values:
@@ -69,6 +77,11 @@ class ColumnRule:
         name, limit = self._name, self._max_length
         if limit and len(value) > limit:
             raise FailedPrecondition(f"A value of length {len(value)} exceeds the limit of {limit} for {name}.")
+        if self._check_defined is not None:
+            try:
+                self._check_defined(value)
+            except OutOfRange as error:
+                raise FailedPrecondition(f"Invalid value for {name}. {error.message}") from None
         if not self._is_time:
             return
         if value == COMMIT_TIMESTAMP:

@@ -113,7 +113,7 @@ class Rules:
         self.computed = Computed(layout, table)
         self.has_computed: bool = self.computed.has_work
         self.dependants = dependants_of(layout, table)
-        self.columns = {column.id: ColumnRule(table, column) for column in table.columns}
+        self.columns = {column.id: ColumnRule(table, column, layout.proto_bundle) for column in table.columns}
         self.key_columns = records.column_set(part.column_id for part in table.key)
         self.required_columns = records.column_set(
             column.id for column in table.columns if column.not_null and not (column.has_default or column.generated)

@@ -1,6 +1,6 @@
 """Messages and enums to and from text, bytes and numbers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from google.protobuf import json_format, text_format
@@ -8,7 +8,7 @@ from google.protobuf.message import DecodeError
 
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.protos.bundle import Bundle, Descriptor, Message, message_class
-from placemat.sql.protos.fields import parser, serialize
+from placemat.sql.protos.fields import parser, serialize, text_of
 from placemat.sql.types import Kind, Type
 
 Conversion = Callable[[Any], Any]
@@ -55,11 +55,34 @@ def opener(type_: Type, bundle: Bundle) -> Conversion:
     return lambda value: None if value is None else convert(value)
 
 
+def checker(type_: Type, bundle: Bundle) -> Conversion:
+    """Return what raises OutOfRange for bytes that are not such a message, or a number that is not of such an enum."""
+    descriptor = bundle.descriptor(type_)
+    return parser(descriptor) if type_.kind is Kind.PROTO else lambda number: _checked_number(descriptor, number)
+
+
 def as_json(message: Message) -> str:
+    _check_texts(message)
     try:
         return json_format.MessageToJson(message, indent=None, descriptor_pool=message.DESCRIPTOR.file.pool)
     except (json_format.Error, DecodeError, TypeError, ValueError) as error:
         raise OutOfRange(f"Cannot convert {message.DESCRIPTOR.full_name} to JSON: {error}") from None
+
+
+def _check_texts(message: Message) -> None:
+    """A proto2 string may hold any bytes, which the library would write as Python spells them."""
+    for field, content in message.ListFields():
+        if isinstance(content, Mapping):
+            parts = field.message_type.fields_by_name
+            values = [(parts["key"], key) for key in content]
+            values += [(parts["value"], content[key]) for key in content if not isinstance(key, bytes)]
+        else:
+            values = [(field, value) for value in (content if field.is_repeated else [content])]
+        for part, value in values:
+            if part.message_type:
+                _check_texts(value)
+            elif part.type == part.TYPE_STRING:
+                text_of(value)
 
 
 def as_text(message: Message, *, one_line: bool = True) -> str:

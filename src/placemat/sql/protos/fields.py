@@ -144,11 +144,11 @@ def _bytes_of(message: Message) -> bytes:
     return bytes(message.SerializePartialToString(deterministic=True))
 
 
-def _text_of(value: str | bytes) -> str:
+def text_of(value: str | bytes) -> str:
     """The library hands over the bytes of a proto2 string that is not UTF-8."""
     if isinstance(value, bytes):
         raise OutOfRange("A string field of a protocol buffer is not valid UTF-8")
     return value
 
 
-_CONVERSIONS: dict[Kind, Callable[[Any], Any]] = {Kind.PROTO: _bytes_of, Kind.STRING: _text_of, Kind.INT64: to_int64}
+_CONVERSIONS: dict[Kind, Callable[[Any], Any]] = {Kind.PROTO: _bytes_of, Kind.STRING: text_of, Kind.INT64: to_int64}
