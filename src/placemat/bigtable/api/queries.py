@@ -117,9 +117,12 @@ def _with_checksum(data: bytes) -> bytes:
 
 def _decode(request: Message) -> _Prepared:
     data = request.prepared_query[:-_CHECKSUM_BYTES]
-    if not data or _with_checksum(data) != request.prepared_query:
+    try:
+        prepared = _PREPARED.decode(data) if _with_checksum(data) == request.prepared_query else None
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        prepared = None
+    if prepared is None or not sql_values.PARAMETER_TYPES.issuperset(prepared.parameter_types.values()):
         raise InvalidArgument("prepared_query is not one that PrepareQuery gave out.")
-    prepared = _PREPARED.decode(data)
     if prepared.instance_name != request.instance_name:
         raise InvalidArgument("prepared_query belongs to another instance.")
     return prepared

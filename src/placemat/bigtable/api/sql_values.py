@@ -20,6 +20,7 @@ _SCALARS = {
     Kind.DATE: ("date_type", "date_value"),
 }
 _SCALAR_TYPES = {type_field: Type(kind) for kind, (type_field, _) in _SCALARS.items()}
+PARAMETER_TYPES = frozenset({*_SCALAR_TYPES.values(), *map(array_of, _SCALAR_TYPES.values())})
 
 # Clients refuse a message nested 100 deep, and a struct takes three levels.
 _MAX_TYPE_DEPTH = 30
