@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
+from placemat.sql.functions.limits import check_match
 
 _Piece = list[str | None]
 """Characters to match, with None for `_`. A byte is the character of the same number."""
@@ -44,7 +45,13 @@ def compile_pattern(pattern: Any) -> Callable[[Any], bool]:
     # An atomic group, (?>...), is never entered again to try another way.
     expression = first + "".join(f"(?>.*?{piece})" for piece in rest[:-1] if piece) + (f".*{rest[-1]}" if rest else "")
     fullmatch = re.compile(_like(pattern, expression), re.DOTALL).fullmatch
-    return lambda text: fullmatch(text) is not None
+    longest_piece = max(map(len, pieces))
+
+    def matches(text: Any) -> bool:
+        check_match(len(text), longest_piece)
+        return fullmatch(text) is not None
+
+    return matches
 
 
 def _pieces(pattern: str | bytes) -> list[_Piece]:

@@ -11,6 +11,7 @@ from itertools import count
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
+from placemat.runtime.fibers import checkpoint
 from placemat.sql.functions.casts import narrow, null_on_error, round_to_int64
 from placemat.sql.functions.json_paths import MISSING, Step, follow, parse_path
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation
@@ -203,6 +204,11 @@ def _json_contains(outer: str, inner: str) -> bool:
     return _contains(whole, [part] if isinstance(whole, list) and not isinstance(part, list | dict) else part)
 
 
+def _any_contains(elements: list[Any], part: Any) -> bool:
+    checkpoint()
+    return any(_contains(each, part) for each in elements)
+
+
 def _contains(whole: Any, part: Any) -> bool:
     if _type_name(whole) != _type_name(part):
         return False
@@ -211,9 +217,7 @@ def _contains(whole: Any, part: Any) -> bool:
     if isinstance(part, list):
         scalars = {(_type_name(each), each) for each in whole if not isinstance(each, list | dict)}
         return all(
-            any(_contains(each, child) for each in whole)
-            if isinstance(child, list | dict)
-            else (_type_name(child), child) in scalars
+            _any_contains(whole, child) if isinstance(child, list | dict) else (_type_name(child), child) in scalars
             for child in part
         )
     return bool(whole == part)

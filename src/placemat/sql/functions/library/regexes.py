@@ -9,12 +9,27 @@ from typing import Any
 import re2
 
 from placemat.runtime.errors import OutOfRange
-from placemat.sql.functions.limits import check_size
+from placemat.runtime.fibers import checkpoint
+from placemat.sql.functions.limits import MAX_ELEMENTS, check_match, check_size
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family
 
 family = Family()
 
 _Span = tuple[int, int]
+# No program that RE2 accepts makes a search of less text too costly.
+_SHORT_TEXT = 4096
+
+
+def before_search(regex: Any, text_length: int) -> None:
+    """Each search is linear, but the searches for all of a text's matches together may be quadratic."""
+    if text_length > _SHORT_TEXT:
+        check_match(text_length, regex.programsize)
+        checkpoint()
+
+
+def _search(regex: Any, data: bytes, position: int) -> Any:
+    before_search(regex, len(data) - position)
+    return regex.search(data, position)
 
 
 @lru_cache(maxsize=128, typed=True)
@@ -47,7 +62,7 @@ def _after_character(data: bytes, position: int, pattern: str | bytes) -> int:
 
 @family.function("REGEXP_CONTAINS", "TEXT, TEXT -> BOOL")
 def _contains(text: str | bytes, pattern: str | bytes) -> bool:
-    return _compile(pattern).search(_encode(text)) is not None
+    return _search(_compile(pattern), _encode(text), 0) is not None
 
 
 def _extractions(data: bytes, pattern: str | bytes) -> Iterator[_Span]:
@@ -56,7 +71,7 @@ def _extractions(data: bytes, pattern: str | bytes) -> Iterator[_Span]:
     if regex.groups > 1:
         raise OutOfRange("A regular expression for extraction must not have more than 1 capturing group")
     position = 0
-    while match := regex.search(data, position):
+    while match := _search(regex, data, position):
         yield match.span(regex.groups)
         start, end = match.span()
         position = end if end > start else _after_character(data, end, pattern)
@@ -82,7 +97,9 @@ def _extract(text: str | bytes, pattern: str | bytes, position: int = 1, occurre
 @family.function("REGEXP_EXTRACT_ALL", "TEXT, TEXT -> ARRAY<TEXT>")
 def _extract_all(text: str | bytes, pattern: str | bytes) -> list[Any]:
     data = _encode(text)
-    return [_decode(data[start:end], pattern) for start, end in _extractions(data, pattern)]
+    found = [_decode(data[start:end], pattern) for start, end in islice(_extractions(data, pattern), MAX_ELEMENTS + 1)]
+    check_size(len(found), "REGEXP_EXTRACT_ALL", MAX_ELEMENTS)
+    return found
 
 
 @family.function("REGEXP_INSTR", "TEXT, TEXT, [INT64, INT64, INT64] -> INT64", only=BIGTABLE)
@@ -115,7 +132,7 @@ def _replace(text: str | bytes, pattern: str | bytes, replacement: str | bytes) 
     result = bytearray()
     position = 0
     last_end = -1
-    while position <= len(data) and (match := regex.search(data, position)):
+    while position <= len(data) and (match := _search(regex, data, position)):
         start, end = match.span()
         if end == last_end:  # An empty match may not touch the match before it.
             position = _after_character(data, end, pattern)

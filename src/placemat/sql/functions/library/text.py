@@ -5,7 +5,7 @@ import unicodedata
 from typing import Any, AnyStr
 
 from placemat.runtime.errors import InvalidArgument, OutOfRange
-from placemat.sql.functions.limits import MAX_ELEMENTS, MAX_LENGTH, MAX_PADDED_LENGTH, check_size
+from placemat.sql.functions.limits import MAX_ELEMENTS, MAX_LENGTH, MAX_PADDED_LENGTH, check_match, check_size
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation, Site
 
 family = Family()
@@ -13,6 +13,7 @@ family = Family()
 # Python also strips U+001C to U+001F, which Unicode does not count as white space.
 _WHITE_SPACE = "\t\n\v\f\r \x85\xa0\u1680\u2028\u2029\u202f\u205f\u3000" + "".join(map(chr, range(0x2000, 0x200B)))
 _WORD_DELIMITERS = _WHITE_SPACE + '[](){}/|\\<>!?@"^#$&~_,.:;*%+-'
+_MAX_MARKS = 1000
 _SOUNDEX_DIGITS = str.maketrans("BCDFGJKLMNPQRSTVXZ", "123122245512623122", "AEHIOUWY")
 
 family.add("LENGTH", "TEXT -> INT64", len, template="len({0})")
@@ -25,12 +26,19 @@ family.add("REVERSE", "TEXT -> TEXT", lambda text: text[::-1], template="{0}[::-
 family.add("STARTS_WITH", "TEXT, TEXT -> BOOL", lambda text, end: text.startswith(end), template="{0}.startswith({1})")
 family.add("ENDS_WITH", "TEXT, TEXT -> BOOL", lambda text, end: text.endswith(end), template="{0}.endswith({1})")
 family.add("STRPOS", "TEXT, TEXT -> INT64", lambda text, part: text.find(part) + 1, template="{0}.find({1}) + 1")
-family.add("TRIM", "STRING, [STRING] -> STRING", lambda text, unwanted=_WHITE_SPACE: text.strip(unwanted))
-family.add("LTRIM", "STRING, [STRING] -> STRING", lambda text, unwanted=_WHITE_SPACE: text.lstrip(unwanted))
-family.add("RTRIM", "STRING, [STRING] -> STRING", lambda text, unwanted=_WHITE_SPACE: text.rstrip(unwanted))
-family.add("TRIM", "BYTES, BYTES -> BYTES", bytes.strip)
-family.add("LTRIM", "BYTES, BYTES -> BYTES", bytes.lstrip)
-family.add("RTRIM", "BYTES, BYTES -> BYTES", bytes.rstrip)
+
+
+def _trimmer(strip: Implementation) -> Implementation:
+    def trim(text: Any, unwanted: Any = _WHITE_SPACE) -> Any:
+        check_match(len(text), len(unwanted))
+        return strip(text, unwanted)
+
+    return trim
+
+
+for _name, _method in {"TRIM": "strip", "LTRIM": "lstrip", "RTRIM": "rstrip"}.items():
+    family.add(_name, "STRING, [STRING] -> STRING", _trimmer(getattr(str, _method)))
+    family.add(_name, "BYTES, BYTES -> BYTES", _trimmer(getattr(bytes, _method)))
 
 
 def _count(value: int, what: str) -> int:
@@ -141,8 +149,17 @@ def _normalize(site: Site) -> Implementation:
     if form not in ("NFC", "NFKC", "NFD", "NFKD"):
         raise InvalidArgument(f"Argument is not a valid NORMALIZE mode: {form}")
     if site.name == "NORMALIZE":
-        return lambda text, *_: unicodedata.normalize(form, text)
-    return lambda text, *_: unicodedata.normalize(form, text).casefold()
+        return lambda text, *_: _normalized(form, text)
+    return lambda text, *_: _normalized(form, text).casefold()
+
+
+def _normalized(form: Any, text: str) -> str:
+    """The library sorts each run of combining marks in quadratic time."""
+    if len(text) > _MAX_MARKS and not text.isascii():
+        marks = "".join(each for each in set(text) if unicodedata.combining(unicodedata.normalize("NFKD", each)[0]))
+        if marks and any(len(run[0]) > _MAX_MARKS for run in re.finditer(f"[{marks}]+", text)):
+            raise OutOfRange(f"NORMALIZE takes at most {_MAX_MARKS} combining marks in a row")
+    return unicodedata.normalize(form, text)
 
 
 @family.function("SOUNDEX", "STRING -> STRING")

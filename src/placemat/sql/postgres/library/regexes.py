@@ -12,7 +12,8 @@ from typing import Any
 import re2
 
 from placemat.runtime.errors import OutOfRange, Unimplemented
-from placemat.sql.functions.limits import check_size
+from placemat.sql.functions.library.regexes import before_search
+from placemat.sql.functions.limits import MAX_ELEMENTS, check_size
 from placemat.sql.postgres.library.family import PostgresFamily
 
 family = PostgresFamily()
@@ -73,22 +74,30 @@ def _compile(pattern: str, flags: str) -> Any:
 
 def _matches(text: str, pattern: str, flags: str) -> Iterator[Any]:
     """RE2's own iterator can give an empty match twice."""
-    last = None
-    for match in _compile(pattern, flags).finditer(text):
+    regex, last = _compile(pattern, flags), None
+    before_search(regex, len(text))
+    for match in regex.finditer(text):
         if last != (last := match.span()):
             yield match
+        before_search(regex, len(text))
+
+
+def _search(text: str, pattern: str, flags: str) -> Any:
+    regex = _compile(pattern, flags)
+    before_search(regex, len(text))
+    return regex.search(text)
 
 
 _TEST = "STRING, STRING -> BOOL"
-family.add("~", _TEST, lambda text, pattern: _compile(pattern, "").search(text) is not None)
-family.add("~*", _TEST, lambda text, pattern: _compile(pattern, "i").search(text) is not None)
-family.add("!~", _TEST, lambda text, pattern: _compile(pattern, "").search(text) is None)
-family.add("!~*", _TEST, lambda text, pattern: _compile(pattern, "i").search(text) is None)
+family.add("~", _TEST, lambda text, pattern: _search(text, pattern, "") is not None)
+family.add("~*", _TEST, lambda text, pattern: _search(text, pattern, "i") is not None)
+family.add("!~", _TEST, lambda text, pattern: _search(text, pattern, "") is None)
+family.add("!~*", _TEST, lambda text, pattern: _search(text, pattern, "i") is None)
 
 
 @family.function("REGEXP_MATCH", "STRING, STRING, [STRING] -> ARRAY<STRING>")
 def _match(text: str, pattern: str, flags: str = "") -> list[str | None] | None:
-    match = _compile(pattern, flags).search(text)
+    match = _search(text, pattern, flags)
     return None if match is None else list(match.groups() or [match[0]])
 
 
@@ -119,5 +128,6 @@ def _split(text: str, pattern: str, flags: str = "") -> list[str]:
     for match in _matches(text, pattern, flags):
         if match.start() < len(text) and match.end() > position:
             parts.append(text[position : match.start()])
+            check_size(len(parts), "regexp_split_to_array", MAX_ELEMENTS)
             position = match.end()
     return [*parts, text[position:]]

@@ -1,14 +1,19 @@
 """jsonb. Its normal text has shorter names first, the last of any repeated name, and numbers as `numeric` has them."""
 
 import json
+import re
 from decimal import Decimal
 from typing import Any
 
 from placemat.runtime.errors import OutOfRange
+from placemat.sql.functions.limits import check_size
 from placemat.sql.postgres.values import numerics
 from placemat.sql.values.documents import MAX_DEPTH, refuse_constant, too_deep
 
 _MAX_WHOLE_DIGITS = 4932
+_SHORT_TEXT = 10_000
+_EXPONENT = re.compile(r"[0-9][eE][-+]?0*+([0-9]{2,5})")
+_STRING_OR_EXPONENT = re.compile(rf'"(?:[^"\\]++|\\.)*+"?|{_EXPONENT.pattern}')
 
 
 def _number(text: str) -> Decimal:
@@ -28,12 +33,20 @@ def normalize(text: str) -> str:
 
 def parse(text: str) -> Any:
     """Return the document as None, bool, Decimal, str, list and dict."""
+    if len(text) > _SHORT_TEXT:
+        _check_growth(text)
     try:
         return _DECODER.decode(text)
     except RecursionError:
         raise too_deep() from None
     except ValueError as error:
         raise OutOfRange(f"invalid input syntax for type json: {error}") from None
+
+
+def _check_growth(text: str) -> None:
+    """A number is written out in full, so `1e4000` takes 4,001 characters."""
+    exponents = (int(match[1]) for match in _STRING_OR_EXPONENT.finditer(text) if match[1])
+    check_size(sum(exponents) if _EXPONENT.search(text) else 0, "jsonb")
 
 
 def write(node: Any, depth: int = 0, allows_nul: bool = False) -> str:

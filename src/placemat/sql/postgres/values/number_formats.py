@@ -15,6 +15,7 @@ from placemat.sql.postgres.values import numerics
 
 _TOKEN = re.compile(r'"((?:\\.|[^"])*+)"?|\\(")|(FM|PR|MI|PL|SG|TH|RN|EEEE|[90.,SLDGVBC])|(.)', re.I | re.S)
 _UNBUILT = ("RN", "EEEE", "V", "B", "C")
+_MAX_FORMAT_CHARACTERS = 10_000
 _PLACES = ("9", "0", ".")
 
 
@@ -33,6 +34,8 @@ class _Template(Struct, frozen=True):
 
 @lru_cache(maxsize=128)
 def _read(text: str) -> _Template:
+    if len(text) > _MAX_FORMAT_CHARACTERS:
+        raise OutOfRange(f"The format of a number may have at most {_MAX_FORMAT_CHARACTERS} characters")
     items = []
     for quoted, quote, pattern, other in _TOKEN.findall(text):
         items += [f"'{character}" for character in re.sub(r"\\(.)", r"\1", quoted) + quote + other]
