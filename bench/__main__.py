@@ -23,6 +23,8 @@ from bench.harness.servers import AlreadyRunning, Placemat
 from bench.parts import ON_REQUEST, PARTS
 from bench.report import results, tables
 
+_QUICK_CAVEAT = "The goals are set for full sizes, so a quick run neither meets nor misses them."
+
 
 def parse_options() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="python -m bench", description=__doc__)
@@ -93,7 +95,7 @@ def main() -> int:
         except (BenchmarkError, OSError, psutil.Error, grpc.RpcError) as error:
             print(f"error in {part}: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
     figures = [figure for each in measured.values() for figure in each]
-    print("## Goals", tables.misses(figures), sep="\n\n")
+    print("## Goals", _QUICK_CAVEAT if options.quick else tables.misses(figures), sep="\n\n")
     if options.publish:
         report.publish()
     if failed := [part for part in options.workloads if part not in measured]:

@@ -30,8 +30,9 @@ class Run:
         self.versions.update((contender.name, contender.version()) for contender in contenders)
         return contenders
 
-    def wants(self, workload: str) -> bool:
-        return not self.workloads or workload in self.workloads
+    def wants(self, workload: str, when_quick: bool = True) -> bool:
+        """One that is asked for by name is always wanted."""
+        return workload in self.workloads if self.workloads else when_quick or not self.is_quick
 
     def sized(self, full: T, *, quick: T) -> T:
         return quick if self.is_quick else full

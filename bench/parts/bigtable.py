@@ -78,12 +78,15 @@ WORKLOADS = (
     BigtableWorkload("check", "CheckAndMutateRow, 64 at once", _CONDITIONAL_WRITES, overwrites=True),
     BigtableWorkload("modify", "ReadModifyWriteRow, 64 at once", _APPENDS, overwrites=True),
 )
+_QUICK = ("point-read", "scan", "scan-range", "batch-10", "batch-1", "write-64", "write-1-memory", "modify")
 
 
 def measure(run: Run) -> Iterator[Figure]:
     contenders = run.contenders([GoEmulator()])
     names = [contender.name for contender in contenders]
-    chosen = [workload.shrunk(run.divisor) for workload in WORKLOADS if run.wants(workload.name)]
+    chosen = [
+        workload.shrunk(run.divisor) for workload in WORKLOADS if run.wants(workload.name, workload.name in _QUICK)
+    ]
     reads = _time_reads([workload for workload in chosen if not workload.writes], contenders, run)
     writes = ((workload, _time_writes(workload, contenders, run)) for workload in chosen if workload.writes)
     for workload, rounds in (*reads, *writes):

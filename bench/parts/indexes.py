@@ -264,7 +264,7 @@ def measure(run: Run) -> Iterator[Figure]:
     flights = read_flights(run.sized(None, quick=8_000))
     narrow = _write_requests(flights, repeat([]))
     found, scan_cpu = _filtered_scan(narrow)  # The emulator at its best.
-    for shape in filter(run.wants, run.sized(list(SHAPES), quick=["whole"])):
+    for shape in (each for each in SHAPES if run.wants(each, when_quick=each == "whole")):
         run.say(SHAPES[shape])
         requests = narrow if shape == "narrow" else _write_requests(flights, _other_columns())
         small, large = _trials(run, requests, len(flights))

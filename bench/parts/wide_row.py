@@ -28,8 +28,8 @@ _GOALS = {"set-1": at_most(3)}
 
 def measure(run: Run) -> Iterator[Figure]:
     with run.contenders()[0].start() as server, ExitStack() as stack:
-        for workload in run.sized(_WORKLOADS, quick=_WORKLOADS[:1]):
-            if not run.wants(workload.name):
+        for workload in _WORKLOADS:
+            if not run.wants(workload.name, when_quick=workload.name in _GOALS):
                 continue
             run.say(workload.title)
             shapes = [

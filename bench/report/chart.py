@@ -9,7 +9,8 @@ from typing import Any
 
 import matplotlib as mpl
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure as Canvas, SubFigure
+from matplotlib.figure import Figure as Canvas
+from matplotlib.figure import SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 
@@ -31,7 +32,7 @@ _GOAL_MARK: dict[str, Any] = {
     "markerfacecolor": "white",
     "linestyle": "",
 }
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 9,
     "text.color": _INK,
     "xtick.color": _INK,
