@@ -11,6 +11,9 @@ from placemat.sql.types import INT64_MAX, INT64_MIN
 
 WIDE = Context(prec=100, rounding=ROUND_HALF_UP)
 """For NUMERIC arithmetic. Python's own operators on a Decimal, even `-x`, round to 28 digits, and NUMERIC has 38."""
+MAX_PLAIN_SUM_DIGITS = 28 - 9
+"""Those operators are four times as fast, and exact for a sum of NUMERICs with at most so many before the point."""
+_MAX_PLAIN_PRODUCT_DIGITS = 28 - 2 * 9
 
 _NUMERIC = Context(prec=38, rounding=ROUND_HALF_UP)
 _NUMERIC_STEP = Decimal("1e-9")
@@ -80,6 +83,18 @@ def to_numeric(value: Decimal) -> Decimal:
     except DecimalException:
         pass
     raise OutOfRange(f"numeric overflow: {value:.40g}")
+
+
+def to_numeric_sum(total: Decimal) -> Decimal:
+    """A sum has no more places than its terms, so only its size can be amiss."""
+    return total if total.adjusted() < MAX_PLAIN_SUM_DIGITS else to_numeric(total)
+
+
+def multiply_numerics(left: Decimal, right: Decimal) -> Decimal:
+    product = left * right
+    if product.adjusted() < _MAX_PLAIN_PRODUCT_DIGITS:
+        return product.quantize(_NUMERIC_STEP, ROUND_HALF_UP) or Decimal(0)
+    return to_numeric(WIDE.multiply(left, right))
 
 
 def parse_numeric(text: str, *, exact: bool = False) -> Decimal:

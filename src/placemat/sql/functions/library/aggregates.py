@@ -14,7 +14,7 @@ from placemat.sql.functions.casts import unchanged
 from placemat.sql.functions.limits import MAX_ELEMENTS, check_size
 from placemat.sql.functions.signatures import SPANNER, Accumulator, Family, Implementation, Site
 from placemat.sql.values import intervals
-from placemat.sql.values.numbers import WIDE, to_int64, to_numeric
+from placemat.sql.values.numbers import MAX_PLAIN_SUM_DIGITS, WIDE, to_int64, to_numeric
 
 family = Family()
 
@@ -78,6 +78,11 @@ def _stays_finite(state: str) -> str:
     return f"type({state}) is float and (total := {state} + {{1}}) - total == 0"
 
 
+def _stays_exact(state: str) -> str:
+    """Likewise for NUMERIC."""
+    return f"(total := {state} + {{1}}).adjusted() < {MAX_PLAIN_SUM_DIGITS}"
+
+
 def _to_float(total: float | Fraction) -> float:
     try:
         return float(total)
@@ -97,7 +102,7 @@ def average(zero: Any, add: Implementation, divide: Implementation, template: st
 
 _add("SUM", "INT64 -> INT64", fold(operator.add, to_int64, "{0} + {1}"))
 _add("SUM", "FLOAT64 -> FLOAT64", fold(_add_floats, _to_float, f"total if {_stays_finite('{0}')} else {{call}}"))
-_add("SUM", "NUMERIC -> NUMERIC", fold(WIDE.add, to_numeric))
+_add("SUM", "NUMERIC -> NUMERIC", fold(WIDE.add, to_numeric, f"total if {_stays_exact('{0}')} else {{call}}"))
 _add("AVG", "INT64 -> FLOAT64", average(0, operator.add, operator.truediv, "({0}[0] + {1}, {0}[1] + 1)"))
 _add(
     "AVG",
@@ -109,7 +114,16 @@ _add(
         f"(total, {{0}}[1] + 1) if {_stays_finite('{0}[0]')} else {{call}}",
     ),
 )
-_add("AVG", "NUMERIC -> NUMERIC", average(Decimal(0), WIDE.add, lambda *state: to_numeric(WIDE.divide(*state))))
+_add(
+    "AVG",
+    "NUMERIC -> NUMERIC",
+    average(
+        Decimal(0),
+        WIDE.add,
+        lambda *state: to_numeric(WIDE.divide(*state)),
+        f"(total, {{0}}[1] + 1) if {_stays_exact('{0}[0]')} else {{call}}",
+    ),
+)
 
 
 def _of_intervals(finish: Implementation) -> Accumulator:

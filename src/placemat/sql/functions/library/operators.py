@@ -17,7 +17,7 @@ from placemat.sql.types import INT64_MAX, INT64_MIN, Kind, Type
 from placemat.sql.values.documents import format_json, parse_json
 from placemat.sql.values.intervals import Interval, divide
 from placemat.sql.values.keys import grouping_key
-from placemat.sql.values.numbers import WIDE, to_numeric
+from placemat.sql.values.numbers import MAX_PLAIN_SUM_DIGITS, WIDE, multiply_numerics, to_numeric, to_numeric_sum
 from placemat.sql.values.times import DAY_NANOS, to_date, to_timestamp
 
 family = Family()
@@ -80,7 +80,7 @@ def _error(message: str | None) -> None:
 # Arithmetic
 
 
-def _arithmetic(symbol: str, apply: Implementation, apply_to_numerics: Implementation) -> None:
+def _arithmetic(symbol: str, apply: Implementation, on_numerics: Implementation) -> None:
     def on_integers(left: int, right: int) -> int:
         result: int = apply(left, right)
         if INT64_MIN <= result <= INT64_MAX:
@@ -99,7 +99,8 @@ def _arithmetic(symbol: str, apply: Implementation, apply_to_numerics: Implement
         family.add(symbol, "INT64, INT64 -> INT64", on_integers, template=in_range)
     finite = f"result if {'{1} and ' * (symbol == '/')}{result} - result == 0 else {{call}}"
     family.add(symbol, "FLOAT64, FLOAT64 -> FLOAT64", on_floats, template=finite)
-    family.add(symbol, "NUMERIC, NUMERIC -> NUMERIC", lambda left, right: to_numeric(apply_to_numerics(left, right)))
+    exact = f"result if {result}.adjusted() < {MAX_PLAIN_SUM_DIGITS} else {{call}}" if symbol in "+-" else None
+    family.add(symbol, "NUMERIC, NUMERIC -> NUMERIC", on_numerics, template=exact)
 
 
 def nonzero(divisor: Any) -> Any:
@@ -108,10 +109,12 @@ def nonzero(divisor: Any) -> Any:
     return divisor
 
 
-_arithmetic("+", operator.add, WIDE.add)
-_arithmetic("-", operator.sub, WIDE.subtract)
-_arithmetic("*", operator.mul, WIDE.multiply)
-_arithmetic("/", lambda left, right: left / nonzero(right), lambda left, right: WIDE.divide(left, nonzero(right)))
+_arithmetic("+", operator.add, lambda left, right: to_numeric_sum(WIDE.add(left, right)))
+_arithmetic("-", operator.sub, lambda left, right: to_numeric_sum(WIDE.subtract(left, right)))
+_arithmetic("*", operator.mul, multiply_numerics)
+_arithmetic(
+    "/", lambda left, right: left / nonzero(right), lambda left, right: to_numeric(WIDE.divide(left, nonzero(right)))
+)
 family.add("+", "DATE, INT64 -> DATE", lambda date, days: to_date(date + days), only=BIGTABLE)
 family.add("+", "INT64, DATE -> DATE", lambda days, date: to_date(date + days), only=BIGTABLE)
 family.add("-", "DATE, INT64 -> DATE", lambda date, days: to_date(date - days), only=BIGTABLE)
