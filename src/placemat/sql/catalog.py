@@ -139,7 +139,8 @@ overlap, and come in key order (minding descending columns) even when `reverse` 
 `rows_hint` is how many rows a LIMIT needs at least: a good size for the first batch, never a reason to stop. The engine
 stops by closing the iterator, and does not modify a batch.
 
-If the table has `Late` arguments, a fifth argument follows: a dict of their values, by name.
+If the table has `Late` arguments, a fifth argument follows: a dict of their values, by name. If the path has a `sieve`,
+there may be a keyword `passing`, with ranges of that column. The scan may leave out any row that is in none of them.
 """
 
 
@@ -165,6 +166,8 @@ class AccessPath(Struct, frozen=True):
     """How many times dearer a row is than in a plain scan, as when an index must fetch it from the table."""
     trip_cost: float = 0.0
     """In rows scanned, how much farther it goes than the caller's nearest data. Only a plan's longest trip counts."""
+    sieve: int | None = None
+    """A column by which the scan can drop rows more cheaply than a filter, if it is told which values pass."""
 
 
 class Table(Protocol):

@@ -20,10 +20,15 @@ _GUESSED_RANGE_SHARE = 0.15
 
 
 class Sample:
-    def __init__(self, rows: float, values: Mapping[int, Sequence[Any]] | None = None) -> None:
-        """`rows` counts the whole table. By column, `values` has those of the same few rows, with None for a NaN."""
+    def __init__(self, rows: float, values: Mapping[int, Sequence[Any]] | None = None, is_tiny: bool = False) -> None:
+        """`rows` counts the whole table. By column, `values` has those of the same few rows, with None for a NaN.
+
+        The rows of a tiny table serve only to try conditions on, for the sake of joins. They sway no choice of index.
+        """
         self.rows = rows
-        self._values = values or {}
+        self.drawn = values or {}
+        self.is_tiny = is_tiny
+        self._values = {} if is_tiny else self.drawn
         self._sorted: dict[int, list[Any]] = {}
         self._distinct: dict[frozenset[int], float] = {}
 

@@ -7,7 +7,7 @@ import pytest
 
 from placemat.runtime.errors import DataLoss
 from placemat.spanner.data import records
-from placemat.spanner.data.projection import decode_columns
+from placemat.spanner.data.projection import decode_columns, sift
 
 LENGTHS = [0, 1, 15, 16, 31, 32, 255, 256, 65_535, 65_536]
 NUMBERS = [
@@ -39,6 +39,17 @@ def test_wanted_columns_are_those_of_the_whole_row(width, has_numeric):
             tuple(row[slot] if columns >> slot & 1 else None for slot in range(columns.bit_length())) for row in whole
         ]
         assert repr(decode_columns(joined, len(rows), columns)) == repr(expected)
+
+
+def test_sifting_drops_only_integers_that_are_out_of_bounds():
+    rows = [["before", value, 1] for value in VALUES] + [["short"]]
+    count, kept = sift(b"".join(records.encode(row, True) for row in rows), len(rows), (1, 128, 65_536))
+    values = [row[1] for row in records.decode_joined(kept, count, 3)]
+    is_out = [type(value) is int and 0 <= value < 1 << 63 and not 128 <= value <= 65_536 for value in VALUES]
+    assert len(values) == len(rows) - sum(is_out)
+    assert [value for value in values if type(value) is int and 0 <= value < 1 << 63] == [
+        value for value in NUMBERS if 128 <= value <= 65_536
+    ]
 
 
 def test_what_is_no_record_is_reported():

@@ -27,6 +27,9 @@ _FIXED_EXTENSION: Final = 0xD4
 _TEXT_8: Final = 0xD9
 _ARRAY_16: Final = 0xDC
 
+Sieve = tuple[int, int, int]
+"""A slot, and the least and greatest values that are wanted in it. Both fit in 64 bits."""
+
 
 def _fixed_sizes() -> bytes:
     sizes = bytearray(b"\1" * _SHORT_TEXT + bytes(range(1, 33)) + b"\1\0\1\1" + bytes(28) + b"\1" * 32)
@@ -58,6 +61,37 @@ def decode_columns(joined: bytes, count: i64, columns: int) -> list[Row]:
             slots[slot] = None
         rows.append(tuple(slots))
     return rows
+
+
+def sift(joined: bytes, count: i64, sieve: Sieve) -> tuple[int, bytes]:
+    """Drop the records whose value in a slot is an integer out of bounds. Return how many are left, and those."""
+    sifted: i64 = sieve[0]
+    least: i64 = sieve[1]
+    greatest: i64 = sieve[2]
+    kept: list[bytes] = []
+    position: i64 = 0
+    for _ in range(count):
+        start, passes = position, True
+        length = _array_length(joined, position)
+        position += _array_header_size(joined, position)
+        for slot in range(length):
+            if slot == sifted:
+                passes = _may_be_between(joined, position, least, greatest)
+            position = _value_end(joined, position)
+        if passes:
+            kept.append(joined[start:position])
+    return len(kept), b"".join(kept)
+
+
+def _may_be_between(data: bytes, position: i64, least: i64, greatest: i64) -> bool:
+    first: i64 = data[position]
+    if first < 0x80:
+        return least <= first <= greatest
+    if _UNSIGNED_8 <= first < _UNSIGNED_8 + 3:
+        return least <= _unsigned(data, position + 1, first - _UNSIGNED_8) <= greatest
+    if first == _UNSIGNED_8 + 3 and data[position + 1] < 0x80:
+        return least <= read_i64_be(data, position + 1) <= greatest
+    return True
 
 
 def _array_length(data: bytes, position: i64) -> i64:

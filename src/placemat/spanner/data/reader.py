@@ -18,6 +18,7 @@ from placemat.runtime import fibers
 from placemat.spanner.data import spans
 from placemat.spanner.data.journey import Journey, partitions_down
 from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard
+from placemat.spanner.data.projection import Sieve
 from placemat.spanner.data.records import EXISTENCE
 from placemat.spanner.data.spans import Page, Span
 from placemat.spanner.transactions.snapshot import Snapshot
@@ -25,6 +26,7 @@ from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES
 
 _ROWS_OF_PAGE: Final = itemgetter(1)
+_FIRST_GATHERED_SPANS: Final = 32
 
 Located = tuple[Home, Row]
 Probes = dict[object, tuple[int, int]]
@@ -89,19 +91,52 @@ class Reader:
         return spans.merge(streams, reverse, first_limit) if ordered else chain.from_iterable(streams)
 
     def rows(
-        self, keyspace: Keyspace, wanted: list[Span], columns: int, ordered: bool, reverse: bool, first_limit: int
+        self,
+        keyspace: Keyspace,
+        wanted: list[Span],
+        columns: int,
+        ordered: bool,
+        reverse: bool,
+        first_limit: int,
+        sieve: Sieve | None = None,
     ) -> Iterator[list[Row]]:
-        """Like `read`, without the keys. One span of a snapshot, in one place, is read directly."""
+        """Like `read`, without the keys. A snapshot that is all in one place is read more directly."""
         source = self.source
-        is_direct = self.narrow is None and not (keyspace.placed or reverse or columns & ~keyspace.columns)
-        if not (is_direct and len(wanted) == 1 and isinstance(source, Snapshot)):
-            return map(_ROWS_OF_PAGE, self.read(keyspace, wanted, columns, ordered, reverse, first_limit))
-        shard, span = keyspace.shard_for(self.layout.default_home), wanted[0]
-        self._visit_one(shard.home.site)
-        if not span.is_point:
-            return source.scan_rows(shard, span.start, span.end, columns, first_limit)
-        row = source.get(shard, [span.start], columns)[0]
-        return iter([] if row is None else [[row]])
+        if self.narrow is None and not (keyspace.placed or reverse) and isinstance(source, Snapshot):
+            shard = keyspace.shard_for(self.layout.default_home)
+            if len(wanted) == 1 and not columns & ~keyspace.columns:
+                span = wanted[0]
+                self._visit_one(shard.home.site)
+                if not span.is_point:
+                    return source.scan_rows(shard, span.start, span.end, columns, first_limit, sieve)
+                row = source.get(shard, [span.start], columns)[0]
+                return iter([] if row is None else [[row]])
+            if len(wanted) > 1 and first_limit >= PAGE_ENTRIES and not keyspace.table.placed:
+                self._visit_one(shard.home.site)
+                return self._gathered(source, keyspace, wanted, columns)
+        return map(_ROWS_OF_PAGE, self.read(keyspace, wanted, columns, ordered, reverse, first_limit))
+
+    def _gathered(self, source: Snapshot, keyspace: Keyspace, wanted: list[Span], columns: int) -> Iterator[list[Row]]:
+        """Read as many spans at a time as fill about a page."""
+        shard, table = keyspace.shard_for(self.layout.default_home), self.layout.rows(keyspace.table)
+        joins_table = bool(columns & ~keyspace.columns)
+        start, size = 0, _FIRST_GATHERED_SPANS
+        while start < len(wanted):
+            some = wanted[start : start + size]
+            start += size
+            rows = source.gather(shard, some, keyspace.columns if joins_table else columns)
+            if rows is None:
+                # What kept these from being gathered is likely to keep the rest.
+                yield from map(_ROWS_OF_PAGE, self.read(keyspace, some + wanted[start:], columns))
+                return
+            size = max(min(size * PAGE_ENTRIES // (len(rows) + 1), 4 * size, PAGE_ENTRIES), 1)
+            if joins_table:
+                keys = [table.key_of(entry) for entry in rows]
+                points = [Span(key, key + spans.AFTER, (), True) for key in keys]
+                yield from self._gathered(source, table, points, columns)
+            else:
+                yield rows
+            fibers.checkpoint()
 
     def streams(
         self,

@@ -29,9 +29,9 @@ from placemat.spanner.data import records, spans
 from placemat.spanner.data.edits import Edit
 from placemat.spanner.data.latest import LatestRecords, fetch
 from placemat.spanner.data.layout import Shard
-from placemat.spanner.data.projection import decode_columns
+from placemat.spanner.data.projection import Sieve, decode_columns, sift
 from placemat.spanner.data.records import ALL_COLUMNS, EXISTENCE
-from placemat.spanner.data.spans import AFTER, Page
+from placemat.spanner.data.spans import AFTER, Page, Span
 from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES, Batch, Entry, Store, pages
 from placemat.storage.two_phase import TwoPhaseCommit
@@ -42,6 +42,7 @@ _REPLACED: Final = b"h"
 _TIME_BYTES: Final = 8
 _JOINED_ROWS: Final = 256
 """Few enough that their objects stay in the processor's cache."""
+_MAX_GATHERED_ROWS: Final = 4 * PAGE_ENTRIES
 _FEW_ROWS: Final = 8
 
 
@@ -77,6 +78,8 @@ _ScanJoined = Callable[[bytes, bytes, int], Entry | None]
 
 It returns the key that follows the first `count` entries, and their values end to end. It may decline.
 """
+_JoinRanges = Callable[[list[bytes], int], tuple[int, bytes] | None]
+"""Likewise `join_ranges(bounds, limit)`, for the ends of many short ranges. It returns a count in place of a key."""
 
 
 class Witness(Protocol):
@@ -154,11 +157,11 @@ class Versions:
         yield from self._rewind(shard, ([], []), start, end, reverse, micros)
 
     def scan_rows(
-        self, shard: Shard, start: bytes, end: bytes, columns: int, first_limit: int, micros: int
+        self, shard: Shard, start: bytes, end: bytes, columns: int, first_limit: int, micros: int, sieve: Sieve | None
     ) -> Iterator[list[Row]]:
         """Scan forwards without the keys. A long range that needs no rewinding then costs about half as much.
 
-        The rows may lack all values but those of `columns`, even the key's.
+        The rows may lack all values but those of `columns`, even the key's. Those that fail the sieve may be left out.
         """
         store, space = shard.store, shard.prefix + _CURRENT
         for keys, rows in self.scan(shard, start, end, False, first_limit, micros, columns):
@@ -176,9 +179,26 @@ class Versions:
                 if run is None or self._is_written_since(shard, micros):
                     break
                 start = run[0][len(space) :]
-                yield _decoded_run(shard, run[1], _JOINED_ROWS, columns)
+                count, joined = (_JOINED_ROWS, run[1]) if sieve is None else sift(run[1], _JOINED_ROWS, sieve)
+                yield _decoded_run(shard, joined, count, columns)
         for _, rows in self.scan(shard, start, end, False, PAGE_ENTRIES, micros, columns):
             yield rows
+
+    def gather(self, shard: Shard, wanted: list[Span], columns: int, micros: int) -> list[Row] | None:
+        """Read many short spans at once, with rows as in `scan_rows`. Return None if they must be read one by one."""
+        join_ranges: _JoinRanges | None = getattr(shard.store, "join_ranges", None)
+        if join_ranges is None or self._pending.get(shard.prefix) or self._is_written_since(shard, micros):
+            return None
+        self._check_retained(micros)
+        space = shard.prefix + _CURRENT
+        bounds: list[bytes] = []
+        for span in wanted:
+            bounds.append(space + span.start)
+            bounds.append(space + span.end)
+        run = join_ranges(bounds, _MAX_GATHERED_ROWS)
+        if run is None or self._is_written_since(shard, micros):
+            return None
+        return _decoded_run(shard, run[1], run[0], columns)
 
     def wait_for_commits(self) -> None:
         """Wait for all that are pending now."""

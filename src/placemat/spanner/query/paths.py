@@ -29,18 +29,23 @@ from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.journey import partitions_down
 from placemat.spanner.data.layout import Keyspace, Layout
+from placemat.spanner.data.projection import Sieve
 from placemat.spanner.data.reader import Reader
 from placemat.spanner.data.spans import Span
 from placemat.spanner.query.statistics import Edition
 from placemat.spanner.schema.model import IndexKind, Table
 from placemat.sql.catalog import AccessPath, Bound, KeyPart, KeyRange, Row, ScanRequest
 from placemat.sql.sample import Sample
+from placemat.sql.types import INT64_MAX, INT64_MIN, Kind
 from placemat.storage.store import PAGE_ENTRIES
 
 _MIDDLING: Final = Sample(10_000.0)
 _LIMITED_ROWS: Final = 10.0
 ROW_MS: Final = 0.005
 SEEK_MS: Final = 0.015
+_LEAST_SIFTED_ROWS: Final = 2 * PAGE_ENTRIES
+_MAX_SIFTED_SHARE: Final = 0.6
+_INTEGER_KINDS: Final = (Kind.INT64, Kind.DATE, Kind.TIMESTAMP)
 _LOCAL_HIT_RATE: Final = 0.9
 """Rows are placed where they are used, so most lookups are for one in the caller's region."""
 
@@ -195,11 +200,22 @@ class PathChooser:
         fetch_ms = SEEK_MS if columns & ~keyspace.columns else 0
         row_ms = ROW_MS * (2 if request.order and not ordered else 1) + fetch_ms
 
-        def scan(reader: Reader, ranges: Sequence[KeyRange], reverse: bool, hint: int | None) -> Iterator[list[Row]]:
+        sifted = None if fetch_ms else self._sifted_column(key[: match.equal + match.ranged], rows_read)
+        sifted_id = 0 if sifted is None else self._table.columns[sifted].id
+
+        def scan(
+            reader: Reader,
+            ranges: Sequence[KeyRange],
+            reverse: bool,
+            hint: int | None,
+            passing: Sequence[KeyRange] = (),
+        ) -> Iterator[list[Row]]:
             wanted = to_spans(ranges)
             if keyspace.late_null_parts:
                 wanted.sort(key=attrgetter("start"))
-            yield from reader.rows(keyspace, wanted, columns, ordered, reverse, hint or PAGE_ENTRIES)
+            # A profile counts the rows that are scanned, and so must see them all.
+            sieve = _sieve(sifted_id, passing) if passing and reader.probes is None else None
+            yield from reader.rows(keyspace, wanted, columns, ordered, reverse, hint or PAGE_ENTRIES, sieve)
 
         is_sorted = ordered or not keyspace.placed
         visit = self._visit(keyspace, reach, match.equal + match.ranged)
@@ -214,11 +230,25 @@ class PathChooser:
             layout=self._row_layout,
             row_cost=1 + fetch_ms / ROW_MS,
             trip_cost=(trip_ms - min(self._trips_ms)) / ROW_MS,
+            sieve=sifted,
             request=request,
             rows_read=rows_read,
             visit=visit,
         )
         return _Option(path, trip_ms + match.seeks * seeks_per_range * SEEK_MS + rows_read * row_ms)
+
+    def _sifted_column(self, sought: Sequence[KeyPart], rows_read: float) -> int | None:
+        """Of the columns that are stored as integers and are not sought, the one that leaves the fewest rows."""
+        if rows_read < _LEAST_SIFTED_ROWS:
+            return None
+        shares = {
+            column: self._sample.share({column: constraint})
+            for column, constraint in self._request.constraints.items()
+            if self._table.columns[column].type.kind in _INTEGER_KINDS and all(p.column != column for p in sought)
+        }
+        return min(
+            (column for column in shares if shares[column] <= _MAX_SIFTED_SHARE), key=shares.__getitem__, default=None
+        )
 
     def _share(self, keyspace: Keyspace, sought: list[int]) -> float:
         """Estimate the share of the table's rows that a seek on these columns finds."""
@@ -304,6 +334,16 @@ class PathChooser:
             visit=near,
             fallback=far,
         )
+
+
+def _sieve(column_id: int, passing: Sequence[KeyRange]) -> Sieve:
+    """From the least value of the first range to the greatest of the last. An open or NULL end bounds nothing."""
+
+    def end(part: KeyRange, bound: Bound | None, unbounded: int) -> int:
+        value = part.prefix[0] if part.prefix else None if bound is None else bound.value
+        return unbounded if value is None else int(min(max(value, INT64_MIN), INT64_MAX))
+
+    return column_id, end(passing[0], passing[0].low, INT64_MIN), end(passing[-1], passing[-1].high, INT64_MAX)
 
 
 def _admits(part: KeyRange, name: str) -> bool:

@@ -36,6 +36,7 @@ _MAX_SAMPLE_CELLS: Final = 1 << 16
 _MAX_ROWS_READ: Final = 2_000_000
 """Of one table in one placement. More count as this many."""
 _MAX_VALUE_LENGTH: Final = 64
+_SMALL_BYTES: Final = 1024
 _QUIET_SECONDS: Final = 0.2
 _MAX_DELAY_SECONDS: Final = 10.0
 _EDITIONS_KEPT: Final = 16
@@ -51,7 +52,7 @@ class Survey:
         """`values` has the sampled ones."""
         self.rows_by_placement = rows_by_placement
         self.rows = sum(rows_by_placement.values())
-        self._values = values if self.rows >= _LEAST_ROWS else {}
+        self._values = values
         self._samples: dict[tuple[_Column, ...], Sample] = {}
 
     def sample(self, table: Table) -> Sample:
@@ -59,7 +60,7 @@ class Survey:
         columns = tuple([(each.id, each.type.kind) for each in table.columns])
         if columns not in self._samples:
             values = {at: self._values[each] for at, each in enumerate(columns) if each in self._values}
-            self._samples[columns] = Sample(max(self.rows, _LEAST_ROWS), values)
+            self._samples[columns] = Sample(max(self.rows, _LEAST_ROWS), values, self.rows < _LEAST_ROWS)
         return self._samples[columns]
 
 
@@ -168,32 +169,41 @@ class Statistics:
 
 
 def _survey(layout: Layout, table: Table) -> Survey:
-    """Every row has the same chance. Whenever too many have been drawn, that chance and the sample are halved."""
-    keyspace, random = layout.rows(table), Random(0)
+    """Every row has the same chance. Whenever too many have been drawn, that chance and the sample are halved.
+
+    Most rows that are drawn are dropped again, so a small one stays a record until the end.
+    """
+    keyspace, draw = layout.rows(table), Random(0).random
     columns = [(each.id, each.type.kind) for each in table.columns if each.type.is_orderable]
     room = min(_MAX_SAMPLE_ROWS, max(_MAX_SAMPLE_CELLS // (len(columns) or 1), 2 * _LEAST_ROWS))
+
+    def sampled(record: bytes) -> Row:
+        fibers.checkpoint()
+        row = records.decode(record, keyspace.width)
+        return tuple([_shortened(row[column_id]) for column_id, _ in columns])
+
     counts: Counter[str] = Counter()
-    drawn: list[Row] = []
+    drawn: list[bytes | Row] = []
     chance = 1.0
     for home, shard in keyspace.shards.items():
         start = current_key(shard, b"")
         for entries in pages(shard.store, start, start + AFTER):
-            for _, record in random.sample(entries, int(len(entries) * chance + random.random())):
-                row = records.decode(record, keyspace.width)
-                drawn.append(tuple([_shortened(row[column_id]) for column_id, _ in columns]))
-                fibers.checkpoint()
+            drawn += [each if len(each) <= _SMALL_BYTES else sampled(each) for _, each in entries if draw() < chance]
             while len(drawn) > room:
-                drawn, chance = random.sample(drawn, len(drawn) // 2), chance / 2
+                drawn, chance = [each for each in drawn if draw() < 0.5], chance / 2
             counts[home.name] += len(entries)
             if counts[home.name] >= _MAX_ROWS_READ:
                 break
-    return Survey(counts, dict(zip(columns, map(list, zip(*drawn, strict=True)), strict=False)))
+    rows = [sampled(each) if isinstance(each, bytes) else each for each in drawn]
+    return Survey(counts, dict(zip(columns, map(list, zip(*rows, strict=True)), strict=False)))
 
 
 def _shortened(value: Any) -> Any:
     """Return a small value that sorts much as this one does, and differs from others if it does."""
+    if type(value) is int:
+        return value
     if isinstance(value, str) and len(value) > _MAX_VALUE_LENGTH:
         return f"{value[:_MAX_VALUE_LENGTH]}{crc32(value.encode()):x}"
     if isinstance(value, bytes) and len(value) > _MAX_VALUE_LENGTH:
         return b"%b%x" % (value[:_MAX_VALUE_LENGTH], crc32(value))
-    return None if isinstance(value, float | Decimal) and value != value else value
+    return None if isinstance(value, (float, Decimal)) and value != value else value

@@ -46,6 +46,7 @@ from placemat.sql.analysis.typed import (
     is_volatile,
     local_slots,
     map_children,
+    walk,
 )
 from placemat.sql.catalog import KeyPart, ScanRequest
 from placemat.sql.planning.constraints import Conditions
@@ -122,23 +123,24 @@ class _Way(Struct, frozen=True):
 
 
 def choose_paths(root: Output, slots: Slots) -> Any:
-    return _Placer(slots, seeks=True).within(root)
+    has_join = any(isinstance(term, Join) for term in walk(root))
+    return _Placer(slots, Estimates(tries_conditions=has_join), seeks=True).within(root)
 
 
 def scan_everything(root: Output, slots: Slots) -> Any:
     """Stand in for `choose_paths` with no seeks, orders or lookups, as the measure of what those must return."""
-    return _Placer(slots, seeks=False).within(root)
+    return _Placer(slots, Estimates(tries_conditions=False), seeks=False).within(root)
 
 
 class _Placer:
-    def __init__(self, slots: Slots, *, seeks: bool) -> None:
+    def __init__(self, slots: Slots, estimates: Estimates, *, seeks: bool) -> None:
         self._slots = slots
         self._seeks = seeks
         self._placed: dict[int, tuple[Relation, _Placed]] = {}
         """By `id`, what was placed with no wish. Ordering joins asks for the same relations as doing them."""
         self._lookups: dict[tuple[int, tuple[Expr, ...]], tuple[Relation, _Lookup | None]] = {}
         self._join_keys: dict[tuple[int, ...], tuple[Sequence[Expr], list[tuple[Expr, Expr]], tuple[Expr, ...]]] = {}
-        self._estimates = Estimates()
+        self._estimates = estimates
 
     def within(self, term: Term) -> Term:
         """Place each relation that is inside the term."""
@@ -238,11 +240,12 @@ class _Placer:
         reverse = ordered and direction == -1
         rows = path_rows = min(path.rows, _GUESSED_ROWS_PER_KEY) if lookup and sample is None else path.rows
         runs = path_rows / path.rows if path.rows else 1
-        placed = PathScan(scan.slots, scan.reads, scan.table, path, seek, reverse, hint, scan.arguments, runs)
+        sieve = None if path.sieve is None else known.sieve(path.sieve)
+        placed = PathScan(scan.slots, scan.reads, scan.table, path, seek, reverse, hint, scan.arguments, runs, sieve)
         if remaining and sample is None:
             rows *= FILTER_SHARE
         elif remaining and sample is not None:
-            rows = min(rows, sample.rows * sample.share(known.constraints)) * (FILTER_SHARE if known.has_others else 1)
+            rows = self._estimates.filtered_rows(scan, sample, conditions, lookup, rows)
         rows_read, trip_cost = path_rows * path.row_cost, path.trip_cost * _DISTANCE_WEIGHT
         return _Placed(filtered(placed, remaining), max(rows, 1), ordered, rows_read, trip_cost)
 

@@ -3,7 +3,19 @@
 from collections.abc import Mapping, Sequence
 
 from placemat.sql.analysis import forms
-from placemat.sql.analysis.typed import TRUE, Call, Constant, Expr, In, Logical, Scan, Slot, free_slots, is_volatile
+from placemat.sql.analysis.typed import (
+    TRUE,
+    Call,
+    Constant,
+    Expr,
+    In,
+    Logical,
+    Parameter,
+    Scan,
+    Slot,
+    free_slots,
+    is_volatile,
+)
 from placemat.sql.catalog import AccessPath, Constraint, KeyPart, KeyRange
 from placemat.sql.functions import like
 from placemat.sql.planning.physical import Seek, Test, Tests, tests_in
@@ -62,8 +74,17 @@ class Conditions:
         useful = [_restrict(seek, key) for seek in seeks if _restrict(seek, usable)]
         return _combine("AND", useful), remaining
 
+    def sieve(self, column: int) -> Seek | None:
+        """Return tests of one column that every matching row passes, if their values take no working out."""
+        seek = self._tests_of(column)
+        is_plain = seek and all(isinstance(test.value, Constant | Parameter | Slot) for test in tests_in(seek))
+        return seek if is_plain else None
+
+    def _tests_of(self, column: int) -> Seek | None:
+        return _combine("AND", [_restrict(each, [column]) for _, each in self._seeks if each])
+
     def _known(self, column: int) -> tuple[KeyRange, ...] | None:
-        seek = _combine("AND", [_restrict(each, [column]) for _, each in self._seeks if each])
+        seek = self._tests_of(column)
         if seek is None or (self._lookup and column in self._lookup.columns):
             return None
         values = [test.value.value for test in tests_in(seek) if isinstance(test.value, Constant)]

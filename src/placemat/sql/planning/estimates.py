@@ -1,9 +1,12 @@
-"""How many rows a join or a grouping yields, by the statistics of the tables that its keys come from."""
+"""How many rows a filter, a join or a grouping yields, by the statistics of the tables that its values come from."""
 
 from collections.abc import Sequence
 from math import prod
 
 from placemat.sql.analysis.typed import Expr, Scan, Slot
+from placemat.sql.planning.constraints import Conditions
+from placemat.sql.planning.physical import Test
+from placemat.sql.planning.trials import Trial, try_on_sample
 from placemat.sql.sample import Sample
 
 FILTER_SHARE = 0.25
@@ -13,8 +16,11 @@ Pairs = Sequence[tuple[Expr, Expr]]
 
 
 class Estimates:
-    def __init__(self) -> None:
+    def __init__(self, *, tries_conditions: bool) -> None:
         self._origins: dict[Slot, tuple[Scan, Sample, int]] = {}
+        self._tries_conditions = tries_conditions
+        self._trials: dict[tuple[Slot, ...], tuple[Sequence[Expr], Trial | None]] = {}
+        """The latest on each scan, which is planned in several ways."""
 
     def meet(self, scan: Scan) -> Sample | None:
         """Remember where a scan's slots come from, and return its table's sample."""
@@ -23,6 +29,23 @@ class Estimates:
             for slot, read in zip(scan.slots, scan.reads, strict=True):
                 self._origins[slot] = scan, sample, read.column
         return sample
+
+    def filtered_rows(
+        self, scan: Scan, sample: Sample, conditions: Sequence[Expr], lookup: Test | None, path_rows: float
+    ) -> float:
+        """How many of the rows that a path yields meet the conditions."""
+
+        def left_by(some: Sequence[Expr], rows: float) -> float:
+            known = Conditions(scan, some, lookup, True)
+            return min(path_rows, rows * sample.share(known.constraints)) * (FILTER_SHARE if known.has_others else 1)
+
+        if self._tries_conditions and self._trials.get(scan.slots, (None,))[0] != conditions:
+            self._trials[scan.slots] = conditions, try_on_sample(scan, conditions, sample)
+        if not self._tries_conditions or (trial := self._trials[scan.slots][1]) is None:
+            return left_by(conditions, sample.rows)
+        rows = left_by(trial.untried, sample.rows * max(trial.passed_rows, 1) / trial.tried_rows)
+        # What one sampled row meets, or none, may be far rarer than the sample can show.
+        return rows if trial.passed_rows > 1 or sample.is_tiny else min(rows, left_by(conditions, sample.rows))
 
     def distinct(self, values: Sequence[Expr]) -> float | None:
         """How many combinations these have in their whole tables, or None if that is unknown."""

@@ -38,6 +38,8 @@ class PathScan(Source, frozen=True):
     arguments: Expr | None
     runs: float = 1
     """An estimate of how many times its path's rows are read, as a join looks up its keys."""
+    sieve: Seek | None = None
+    """On the column of the path's sieve alone."""
 
 
 class HashJoin(Relation, frozen=True):

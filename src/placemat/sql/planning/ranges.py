@@ -11,7 +11,9 @@ next column, with only those boxes that hold the point.
 """
 
 from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 from math import inf
+from operator import eq
 from typing import Any
 
 from placemat.sql.catalog import Bound, Column, KeyPart, KeyRange, Row
@@ -37,6 +39,10 @@ def range_builder(seek: Seek, key: Sequence[KeyPart], columns: Sequence[Column])
     """Return a function from the values of the seek's tests, in order, to the ranges."""
     if (positions := _equalities(seek, key)) is not None:
         return _one_prefix(positions)
+    if isinstance(seek, Test) and seek.operator == "IN":
+        sought = list(takewhile(lambda part: part.column in seek.columns, key))
+        if len({part.descending for part in sought}) == 1:
+            return _listed_prefixes(seek, sought)
 
     def build(*values: Any) -> list[KeyRange]:
         ranges: list[KeyRange] = []
@@ -68,6 +74,19 @@ def _one_prefix(positions: list[int]) -> Callable[..., list[KeyRange]]:
     return build
 
 
+def _listed_prefixes(test: Test, sought: Sequence[KeyPart]) -> Callable[..., list[KeyRange]]:
+    """A lookup join's usual seek, which needs no boxes."""
+    positions, is_descending = [test.columns.index(part.column) for part in sought], sought[0].descending
+
+    def build(array: list[Any] | None) -> list[KeyRange]:
+        if test.columns[1:]:
+            prefixes = {tuple([row[at] for at in positions]) for row in _equal_rows(array)}
+            return list(map(KeyRange, sorted(prefixes, reverse=is_descending)))
+        return list(map(KeyRange, zip(sorted(filter(_can_equal, set(array or ())), reverse=is_descending))))
+
+    return build
+
+
 def _boxes(seek: Seek, values: Iterator[Any], columns: Sequence[Column]) -> list[_Box]:
     if isinstance(seek, Test):
         return _test_boxes(seek, next(values), columns)
@@ -86,10 +105,15 @@ def _boxes(seek: Seek, values: Iterator[Any], columns: Sequence[Column]) -> list
 
 def _test_boxes(test: Test, value: Any, columns: Sequence[Column]) -> list[_Box]:
     if len(test.columns) > 1:
-        rows = [row for row in value or () if row is not None and all(map(_can_equal, row))]
+        rows = _equal_rows(value)
         return [{column: [_point(each)] for column, each in zip(test.columns, row, strict=True)} for row in rows]
     intervals = _intervals(test.operator, value, columns[test.columns[0]])
     return [{test.columns[0]: intervals}] if intervals else []
+
+
+def _equal_rows(array: list[Any] | None) -> list[Row]:
+    """Return the structs that some row could equal."""
+    return [row for row in array or () if row is not None and None not in row and all(map(eq, row, row))]
 
 
 def _can_equal(value: Any) -> bool:
@@ -162,6 +186,10 @@ def _overlap(first: _Box, second: _Box) -> _Box:
 def _add_ranges(ranges: list[KeyRange], boxes: list[_Box], key: Sequence[KeyPart], prefix: Row, spread: int) -> None:
     """`spread` is about how many prefixes like this one there are."""
     part = key[len(prefix)]
+    longest = max(len(box.get(part.column, _EVERYTHING)) for box in boxes) if spread > 1 else 0
+    if longest > 1 and spread * longest > _MAX_PRODUCT:  # As below, without sorting a long list for each prefix.
+        ranges.append(KeyRange(prefix))
+        return
     holders: dict[_Interval, list[_Box]] = {}
     for box in boxes:
         for interval in box.get(part.column, _EVERYTHING):
