@@ -19,13 +19,10 @@ def on_fiber(test):
 
     @functools.wraps(test)
     def run(*args, **kwargs):
-        loop, switch_seconds = uvloop.new_event_loop(), sys.getswitchinterval()
-        # As in `placemat serve`. If it is longer than a time slice, a fiber that polls can starve a disk's thread.
-        sys.setswitchinterval(0.001)
+        loop = uvloop.new_event_loop()
         try:
             return fibers.run(loop, lambda: test(*args, **kwargs))
         finally:
-            sys.setswitchinterval(switch_seconds)
             loop.close()
 
     return run

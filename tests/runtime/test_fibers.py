@@ -1,4 +1,5 @@
 import threading
+from random import Random
 from time import monotonic
 
 import pytest
@@ -6,6 +7,7 @@ import pytest
 from placemat.runtime import fibers
 from placemat.runtime.errors import Cancelled, DeadlineExceeded
 from tests.harness import on_fiber
+from tests.simulation.virtual import VirtualLoop
 
 
 def spawn_watched(task, deadline=fibers.NEVER):
@@ -81,6 +83,24 @@ def test_blocking_work_on_a_thread_holds_up_no_other_fiber():
     let_others_run()
     released.set()
     assert blocked.wait() is True
+
+
+def test_a_busy_fiber_gives_way_to_a_thread_that_needs_the_interpreter():
+    class Starved(VirtualLoop):
+        def submit(self, work, unfinished):
+            self.waiting = [work]
+
+        def give_way(self):
+            while self.waiting:
+                self.waiting.pop()()
+
+    def keep_busy():
+        working = fibers.start(lambda: fibers.in_thread(lambda: "done"))
+        while not working.done:
+            fibers.checkpoint()
+        return working.wait()
+
+    assert Starved(Random(0)).run(keep_busy) == "done"
 
 
 @on_fiber

@@ -71,14 +71,17 @@ class VirtualLoop:
     def call_soon_threadsafe(self, callback, *arguments):
         self.call_later(self.delay_seconds(), callback, *arguments)
 
-    def submit(self, work):
+    def submit(self, work, unfinished):
         self.call_later(self.delay_seconds(), work)
+
+    def give_way(self):
+        pass
 
     def delay_seconds(self):
         """That of a disk or a thread: mostly a millisecond or so, and now and then far more."""
         return self.random.random() * (0.3 if self.random.random() < 0.02 else 0.002)
 
-    def shutdown(self):
+    def close(self):
         pass
 
     def create_future(self):

@@ -13,20 +13,19 @@ import logging
 from asyncio import AbstractEventLoop, ensure_future
 from collections import deque
 from collections.abc import Awaitable, Callable
-from concurrent.futures import Executor, ThreadPoolExecutor
 from time import monotonic
 from typing import Any, Final, Generic, TypeVar, cast
 
 from greenlet import getcurrent, greenlet
 
 from placemat.runtime.errors import Cancelled, DeadlineExceeded, StatusError
+from placemat.runtime.threads import ThreadPool, Threads
 
 T = TypeVar("T")
 
 NEVER: Final = 1e18
 _TIME_SLICE_SECONDS: Final = 0.002
 _MAX_IDLE_GREENLETS: Final = 256
-_MAX_THREADS: Final = 64
 
 _log: Final = logging.getLogger(__name__)
 
@@ -84,10 +83,11 @@ class Fiber:
 class Scheduler:
     """Runs fibers on one event loop. A simulation hands in its own loop, time in seconds, and threads."""
 
-    def __init__(self, loop: AbstractEventLoop, now: Callable[[], float], threads: Executor) -> None:
+    def __init__(self, loop: AbstractEventLoop, now: Callable[[], float], threads: Threads) -> None:
         self.loop = loop
         self.now = now
         self.threads = threads
+        self.jobs_on_threads = 0
         self._ready: deque[Fiber] = deque()
         self._run_is_due = False
         self._idle_runners: list[Any] = []
@@ -126,20 +126,24 @@ class Scheduler:
                 fiber.cancel()
 
     def close(self) -> None:
-        self.threads.shutdown()
+        self.threads.close()
         for runner in self._idle_runners:
             runner.throw()
 
     def _run_ready(self) -> None:
         # Fibers that keep waking each other must still let the loop look at its sockets.
-        stop_at = self.now() + _TIME_SLICE_SECONDS
-        while self._ready and self.now() < stop_at:
+        now = self.now()
+        stop_at = now + _TIME_SLICE_SECONDS
+        while self._ready and now < stop_at:
             for _ in range(len(self._ready)):
                 fiber = self._ready.popleft()
                 if fiber.runner is None:
                     fiber.runner = self._idle_runners.pop() if self._idle_runners else greenlet(self._serve)
                     fiber.runner.fiber = fiber
                 fiber.runner.switch()
+            now = self.now()
+        if self.jobs_on_threads and now >= stop_at:
+            self.threads.give_way()
         if self._ready:
             self.loop.call_soon(self._run_ready)
         else:
@@ -229,8 +233,12 @@ def in_thread(work: Callable[[], T]) -> T:
         else:
             scheduler.loop.call_soon_threadsafe(outcome.set_result, result)
 
-    scheduler.threads.submit(run)
-    return outcome.wait_uninterrupted()
+    scheduler.jobs_on_threads += 1
+    try:
+        scheduler.threads.submit(run, scheduler.jobs_on_threads)
+        return outcome.wait_uninterrupted()
+    finally:
+        scheduler.jobs_on_threads -= 1
 
 
 def wait_for(awaitable: Awaitable[T]) -> T:
@@ -355,10 +363,10 @@ def run(
     loop: AbstractEventLoop,
     main: Callable[[], T],
     now: Callable[[], float] = monotonic,
-    threads: Executor | None = None,
+    threads: Threads | None = None,
 ) -> T:
     """Run `main` as the first fiber on `loop`, and return its result once every other fiber has been stopped."""
-    scheduler = Scheduler(loop, now, threads or ThreadPoolExecutor(_MAX_THREADS, thread_name_prefix="placemat"))
+    scheduler = Scheduler(loop, now, threads or ThreadPool())
     outcome = loop.create_future()
 
     def run_main() -> None:
