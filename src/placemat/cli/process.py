@@ -9,6 +9,8 @@ from asyncio import AbstractEventLoop
 from pathlib import Path
 from typing import Any
 
+from placemat.storage.sqlite.file import tune_library
+
 _OPEN_FILES = 10_240
 _LOOK_FOR_GARBAGE_SECONDS = 30.0
 _GROWTH_PER_COLLECTION = 1.05
@@ -35,6 +37,7 @@ def prepare_process(round_trips: Path | None, verbose: bool) -> None:
     if verbose:
         logging.getLogger("placemat").setLevel(logging.INFO)
     _allow_many_files()
+    tune_library()
 
 
 def tune_interpreter(loop: AbstractEventLoop) -> None:

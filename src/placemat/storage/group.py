@@ -2,14 +2,14 @@
 
 import logging
 from collections.abc import Callable
-from typing import Generic, TypeVar
+from typing import Final, Generic, TypeVar
 
 from placemat.runtime import fibers
 
 T = TypeVar("T")
 
-_CROWD = 8
-_GATHER_SECONDS = 0.001
+_CROWD: Final = 4
+_GATHER_SECONDS: Final = 0.002
 
 _log = logging.getLogger(__name__)
 
@@ -20,8 +20,8 @@ class GroupCommit(Generic[T]):
     An exception from `write` fails every member of the group, so a failure that belongs to one member is recorded
     on that member instead. `tidy` runs between groups, after the members of the last have been released.
 
-    If it `gathers`, a group that follows a crowded one waits a millisecond for more members, since a sync costs as
-    much CPU as a dozen small writes. A few callers never wait.
+    A sync costs as much CPU as a dozen small writes, and callers that have been released mostly come straight back. So
+    if it `gathers`, the next group waits for as many to join it, or for two milliseconds. A few callers never wait.
     """
 
     def __init__(
@@ -32,6 +32,8 @@ class GroupCommit(Generic[T]):
         self._tidy = tidy
         self._waiting: list[T] = []
         self._written: fibers.Future[None] = fibers.Future()
+        self._expected = 0
+        self._gathered = fibers.Signal()
         self._running = False
         self._stopped = fibers.Signal()
 
@@ -42,6 +44,8 @@ class GroupCommit(Generic[T]):
             # A new fiber starts after all that are ready, so calls that arrived together share its first group.
             self._running = True
             fibers.spawn(self._write_groups)
+        elif len(self._waiting) == self._expected:
+            self._gathered.notify_all()
         self._written.wait_uninterrupted()
 
     def wait_until_idle(self) -> None:
@@ -58,14 +62,15 @@ class GroupCommit(Generic[T]):
                 written.set_error(error)
             else:
                 written.set_result(None)
+            self._expected = len(group) + len(self._waiting)
             if self._tidy is not None:
                 try:
                     self._tidy()
                 except Exception:
                     _log.exception("Tidying up after a commit failed")
-            if self._gathers and len(group) >= _CROWD:
-                gathered = fibers.Signal()
-                fibers.current().scheduler.loop.call_later(_GATHER_SECONDS, gathered.notify_all)
-                gathered.wait_uninterrupted()
+            if self._gathers and self._expected >= _CROWD and len(self._waiting) < self._expected:
+                alarm = fibers.current().scheduler.loop.call_later(_GATHER_SECONDS, self._gathered.notify_all)
+                self._gathered.wait_uninterrupted()
+                alarm.cancel()
         self._running = False
         self._stopped.notify_all()

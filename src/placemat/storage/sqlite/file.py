@@ -24,21 +24,29 @@ _SCHEMA: Final = f"""
     PRAGMA application_id = {_APPLICATION_ID};
     PRAGMA user_version = {FORMAT_VERSION};
 """
-_CACHE_KIB: Final = 32 * 1024
+_READ_CACHE_KIB: Final = 32 << 10
+# Keys are written in order, so a transaction seldom comes back to a page.
+_WRITE_CACHE_KIB: Final = 4 << 10
 _PAGE_BYTES: Final = 16 << 10  # SQLite writes a page at a time, and a quarter of this makes bulk loads a third dearer.
 _CHECKPOINT_PAGES: Final = (16 << 20) // _PAGE_BYTES
 _MAX_HELD_BACK_PAGES: Final = (8 << 30) // _PAGE_BYTES
+_MIN_ENTRY_BYTES: Final = 24
 _BUSY_TIMEOUT_MS: Final = 10_000
 # A file keeps this much free, as the log would soon take it again. It starts to shrink at twice as much.
 _SPARE_PAGES: Final = (4 << 20) // _PAGE_BYTES
 _MAX_FREE_SHARE: Final = 1 / 16
 _PAGES_PER_SHRINK_STEP: Final = (2 << 20) // _PAGE_BYTES
 
-_PUT: Final = "INSERT INTO entries VALUES {} ON CONFLICT DO UPDATE SET value = excluded.value"
+# A failure undoes the whole transaction, so OR FAIL spares each statement a journal of its own.
+_PUT: Final = "INSERT OR FAIL INTO entries VALUES {} ON CONFLICT DO UPDATE SET value = excluded.value"
 _DELETE: Final = "DELETE FROM entries WHERE key IN ({})"
 _GET_MANY: Final = "SELECT key, value FROM (VALUES {}) CROSS JOIN entries ON key = column1"
 _SCAN: Final = "SELECT key, value FROM entries WHERE key >= ? AND key < ? ORDER BY key"
 _SCAN_REVERSE: Final = _SCAN + " DESC"
+_FIRST: Final = _SCAN + " LIMIT 1"
+_LAST: Final = _SCAN_REVERSE + " LIMIT 1"
+_KEYS: Final = "SELECT key FROM entries WHERE key >= ? ORDER BY key LIMIT ?"
+_ROWID_SPAN: Final = "SELECT (SELECT max(rowid) FROM entries) - (SELECT min(rowid) FROM entries) + 1"
 _KEY_AFTER: Final = "SELECT key FROM entries WHERE key >= ? AND key < ? ORDER BY key LIMIT 1 OFFSET ?"
 # The index gives the order. ORDER BY inside the aggregate would sort the values again.
 _JOINED: Final = """
@@ -58,11 +66,18 @@ def translate(error: Exception, store_name: str) -> StatusError:
     return Unavailable(f"Store {store_name} failed: {error}")
 
 
+def tune_library() -> None:
+    """Stop SQLite from counting its memory, under a lock, at each allocation. No connection may be open."""
+    apsw.shutdown()
+    apsw.config(apsw.SQLITE_CONFIG_MEMSTATUS, 0)
+    apsw.initialize()
+
+
 def connect(path: str, create: bool, vfs: str | None) -> apsw.Connection:
     flags = apsw.SQLITE_OPEN_READWRITE | (apsw.SQLITE_OPEN_CREATE if create else 0)
     connection = apsw.Connection(path, flags=flags, vfs=vfs)
     connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
-    connection.pragma("cache_size", -_CACHE_KIB)
+    connection.pragma("cache_size", -_READ_CACHE_KIB)
     return connection
 
 
@@ -70,6 +85,8 @@ class Writer:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
         self._wal_pages = 0
+        if connection.filename:
+            connection.pragma("cache_size", -_WRITE_CACHE_KIB)
         connection.pragma("synchronous", "FULL")
         connection.pragma("fullfsync", True)  # On macOS a plain sync stops at the drive's cache.
         connection.pragma("temp_store", "MEMORY")  # A store's values are written to no file but its own.
@@ -107,9 +124,9 @@ class Writer:
         """Apply `batch`, which includes all that the log holds, to the table, and empty the log."""
         puts: list[bytes] = []
         deletes: list[bytes] = []
-        writes = batch.writes
-        for key in sorted(writes):
-            value = writes[key]
+        keys, values = list(batch.writes), list(batch.writes.values())
+        for index in sorted(range(len(keys)), key=keys.__getitem__):
+            key, value = keys[index], values[index]
             if value is None:
                 deletes.append(key)
             else:
@@ -185,6 +202,15 @@ class Reader:
             return False
         return bool(free_pages > pragma("page_count") * _MAX_FREE_SHARE)
 
+    def most_entries(self) -> int:
+        """A bound on their number that takes no counting."""
+        by_size: int = self._connection.pragma("page_count") * _PAGE_BYTES // _MIN_ENTRY_BYTES
+        by_rowid: int | None = self._cursor.execute(_ROWID_SPAN).get
+        return min(by_size, by_rowid or 0)
+
+    def keys_from(self, start: bytes, limit: int) -> list[bytes]:
+        return [row[0] for row in self._cursor.execute(_KEYS, (start, limit)).fetchall()]
+
     def get(self, key: bytes) -> bytes | None:
         value: bytes | None = self._cursor.execute("SELECT value FROM entries WHERE key = ?", (key,)).get
         return value
@@ -196,6 +222,9 @@ class Reader:
         return found
 
     def scan(self, start: bytes, end: bytes, reverse: bool, limit: int, max_bytes: int) -> Page:
+        if limit == 1:  # This needs no cursor of its own, as it reads its statement to the end.
+            entry: Any = self._cursor.execute(_LAST if reverse else _FIRST, (start, end)).get
+            return Page([], None) if entry is None else _cut_page([entry], reverse)
         entries: list[Entry] = []
         size_bytes = 0
         cursor: Any = self._connection.execute(_SCAN_REVERSE if reverse else _SCAN, (start, end))
@@ -205,7 +234,7 @@ class Reader:
             size_bytes += len(value)
             if len(entries) == limit or size_bytes >= max_bytes:
                 cursor.close()
-                return Page(entries, entry[0] if reverse else successor(entry[0]))
+                return _cut_page(entries, reverse)
         return Page(entries, None)
 
     def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
@@ -217,6 +246,11 @@ class Reader:
 
     def close(self) -> None:
         self._connection.close()
+
+
+def _cut_page(entries: list[Entry], reverse: bool) -> Page:
+    last_key = entries[-1][0]
+    return Page(entries, last_key if reverse else successor(last_key))
 
 
 def _statements(template: str, bindings: list[bytes], width: int) -> Iterator[tuple[str, list[bytes]]]:

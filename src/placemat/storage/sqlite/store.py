@@ -12,13 +12,15 @@ or deletes a range, goes straight into such a transaction.
 Two rules keep readers right. Writes join the dictionary only once they are synced. And readers keep one snapshot of
 the table, which moves on in the same step that empties the dictionary, so no commit is ever seen in part.
 
+A filter of the keys spares most searches for one that is absent (`key_filter`).
+
 Pages that deletes set free are used again. If there are many, the file shrinks, a step at a time between commits.
 
 Everything that syncs runs on another thread. Reads run on the caller's, and are bounded by the page size.
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from typing import Final, TypeVar
@@ -29,9 +31,11 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError, Unavailable
 from placemat.storage.errors import ConditionFailed, StoreClosed
 from placemat.storage.group import GroupCommit
+from placemat.storage.keys import successor
 from placemat.storage.sqlite.doubts import Doubts
 from placemat.storage.sqlite.file import Reader, Writer, connect, translate
 from placemat.storage.sqlite.frozen import FrozenStore
+from placemat.storage.sqlite.key_filter import KeyFilter
 from placemat.storage.sqlite.recent import RecentWrites
 from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, Entry, Page
 
@@ -68,11 +72,13 @@ class SqliteStore:
         self._doubts = doubts or Doubts()
         self._durable = path is not None
         self._recent = RecentWrites()
-        self._commits: GroupCommit[_Commit] = GroupCommit(self._write_group, self._checkpoint_if_due)
+        self._filter = KeyFilter()
+        self._commits: GroupCommit[_Commit] = GroupCommit(self._write_group, self._checkpoint_if_due, self._durable)
         self._groups_written = 0
         self._closed = False
         self._idle_watcher: fibers.Fiber | None = None
         self._shrinker: fibers.Fiber | None = None
+        self._filter_builder: fibers.Fiber | None = None
         self._has_space_to_give = False
         self._has_shrunk = False
         self._backups = 0
@@ -100,23 +106,39 @@ class SqliteStore:
             raise
 
     def get(self, key: bytes) -> bytes | None:
+        if not self._filter.may_hold(key):
+            return None
         recent = self._recent.values
         if key in recent:
             return recent[key]
         try:
-            return self._reader.get(key)
+            value = self._reader.get(key)
         except apsw.Error as error:
             raise translate(error, self.name) from error
+        if value is None:
+            self._filter.misses += 1
+        return value
 
     def get_many(self, keys: list[bytes]) -> list[bytes | None]:
         if len(keys) == 1:
             return [self.get(keys[0])]
         recent = self._recent.values
+        values: list[bytes | None] = [None] * len(keys)
+        sought: list[int] = []
+        for index, key in enumerate(keys):
+            if self._filter.may_hold(key):
+                if key in recent:
+                    values[index] = recent[key]
+                else:
+                    sought.append(index)
         try:
-            found = self._reader.get_many([key for key in keys if key not in recent])
+            found = self._reader.get_many([keys[index] for index in sought])
         except apsw.Error as error:
             raise translate(error, self.name) from error
-        return [recent[key] if key in recent else found.get(key) for key in keys]
+        for index in sought:
+            values[index] = found.get(keys[index])
+        self._filter.misses += len(sought) - len(found)
+        return values
 
     def scan(
         self, start: bytes, end: bytes, reverse: bool = False, limit: int = PAGE_ENTRIES, max_bytes: int = PAGE_BYTES
@@ -168,7 +190,7 @@ class SqliteStore:
         self._closed = True
         self._commits.wait_until_idle()
         self._doubts.forget(self.name)
-        for job in (self._idle_watcher, self._shrinker):
+        for job in (self._idle_watcher, self._shrinker, self._filter_builder):
             if job is not None:
                 job.cancel()
         self._recent = RecentWrites()
@@ -196,9 +218,12 @@ class SqliteStore:
             if self._durable:
                 self._write(partial(self._writer.append_to_log, group.writes))
             recent.add(group.writes, size_bytes)
+            self._filter.add(list(group.writes))
             if self._idle_watcher is None:
                 self._idle_watcher = fibers.spawn(self._empty_log_when_idle)
         self._groups_written += 1
+        if self._filter.is_due() and self._filter_builder is None:
+            self._filter_builder = fibers.spawn(self._build_filter)
 
     def _conditions_hold(self, batch: Batch, earlier: Batch) -> bool:
         for key, expected in batch.conditions.items():
@@ -217,6 +242,7 @@ class SqliteStore:
             raise translate(error, self.name) from error
         self._write(partial(self._writer.replace_log, everything))
         self._recent = RecentWrites()
+        self._filter.add(list(group.writes))
         self._look_at_table()
 
     def _hold_snapshot(self) -> None:
@@ -239,6 +265,18 @@ class SqliteStore:
         self._idle_watcher = None
         if self._recent.values:
             self._do_chore(self._empty_log)
+
+    def _build_filter(self) -> None:
+        with suppress(apsw.Error):  # Reads do without it, and report the damage themselves.
+            self._filter.build(self._reader.most_entries() + len(self._recent.values), self._pages_of_keys())
+        self._filter_builder = None
+
+    def _pages_of_keys(self) -> Iterator[list[bytes]]:
+        yield list(self._recent.values)
+        start = b""
+        while keys := self._reader.keys_from(start, PAGE_ENTRIES):
+            yield keys
+            start = successor(keys[-1])
 
     def _shrink(self) -> None:
         while self._has_space_to_give and not self._closed:
