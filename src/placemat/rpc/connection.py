@@ -16,7 +16,7 @@ from ngh2 import ConnectionClosed, DataReceived, NGH2Error, RequestReceived, Str
 from placemat.rpc import framing
 from placemat.rpc.call import Call, Header
 from placemat.rpc.door import MAX_HEADER_BYTES, Door
-from placemat.rpc.router import Method, Router
+from placemat.rpc.router import Method, Router, close_stream
 from placemat.runtime import fibers
 from placemat.runtime.errors import DeadlineExceeded, StatusError
 
@@ -135,6 +135,15 @@ class Connection:
             if not stream.is_received and stream.swept_at_bytes == stream.body_bytes:
                 self._refuse(stream.id, DeadlineExceeded("The rest of the request did not arrive."))
             stream.swept_at_bytes = stream.body_bytes
+
+    def check_callers(self) -> None:
+        """End the calls whose tokens no longer stand for the same principal."""
+        for stream in list(self._streams.values()):
+            error = self._door.withdrawal(stream.call)
+            if error is not None and stream.fiber is not None:
+                stream.fiber.cancel(error)
+            elif error is not None and not stream.is_received:
+                self._refuse(stream.id, error)
 
     def close(self) -> None:
         """Send what has been answered, tell the client to go away, and hang up."""
@@ -287,9 +296,7 @@ class Connection:
             ):
                 self._flushed.wait()
         except StatusError:
-            # A generator's clean-up must run now and on this fiber, not whenever it is collected.
-            if hasattr(response, "close"):
-                response.close()
+            close_stream(response)
             raise
         finally:
             self._count(-waiting_bytes)

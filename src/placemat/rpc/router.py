@@ -2,7 +2,7 @@
 
 import logging
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from time import monotonic
 from typing import Any, Final
 
@@ -16,6 +16,10 @@ from placemat.runtime.errors import Code, Internal, PermissionDenied, StatusErro
 
 # Upper bounds of the classes in which the durations of calls are counted.
 DURATION_BOUNDS_SECONDS: Final = [0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]
+
+Guard = Callable[[str, Any], Callable[[], None] | None]
+"""`guard(principal, request)` raises unless that caller may make the call. It gets the request as the handler does.
+For a stream it may return a further check, which is made before each response."""
 
 _log: Final = logging.getLogger(__name__)
 
@@ -46,13 +50,9 @@ class Method:
         while duration_class < len(DURATION_BOUNDS_SECONDS) and seconds > DURATION_BOUNDS_SECONDS[duration_class]:
             duration_class += 1
         self.calls_by_duration[duration_class] += 1
-        status: StatusError | None = None
-        if isinstance(error, StatusError):
-            status = error
-        elif error is not None:
-            _log.error("The call %r failed", call.header(b":path"), exc_info=error)
-            status = Internal(f"Placemat failed with {type(error).__name__}; see its log.")
-        self.calls_by_code[0 if status is None else status.code] += 1
+        status = None if error is None else _status_of(error, call)
+        code: int = 0 if status is None else status.code
+        self.calls_by_code[code] += 1
         if call.on_end is not None:
             call.on_end(seconds, status)
         return status
@@ -61,9 +61,8 @@ class Method:
 class Router:
     def __init__(self) -> None:
         self.methods: dict[bytes, Method] = {}
-        # By path: `guard(principal, request)` raises unless that caller may make the call. It gets the request as the
-        # handler does. A method without one is for administrators alone.
-        self.guards: dict[bytes, Callable[[str, Any], None]] = {}
+        # By path. A method without one is for administrators alone.
+        self.guards: dict[bytes, Guard] = {}
         self.service_names: set[str] = set()
         self.on_request: Callable[[Call, bytes], None] | None = None
 
@@ -85,19 +84,21 @@ class Router:
             self.on_request(call, message)
         parse = method.parse
         principal = call.principal
+        check_again = None
         try:
             request = message if parse is None else parse(message)
             if principal is not None:
-                self._authorize(path or call.header(b":path") or b"", principal, request)
+                check_again = self._authorize(path or call.header(b":path") or b"", principal, request)
         except DecodeError:
             raise wire.malformed() from None
-        return method.handle(request, call)
+        response = method.handle(request, call)
+        return response if check_again is None else _checked(response, check_again)
 
-    def _authorize(self, path: bytes, principal: str, request: Any) -> None:
+    def _authorize(self, path: bytes, principal: str, request: Any) -> Callable[[], None] | None:
         guard = self.guards.get(path)
         if guard is None:
             raise only_administrators(f"call {path.decode().lstrip('/')}")
-        guard(principal, request)
+        return guard(principal, request)
 
     def add(
         self, service_name: str, handlers: object, unparsed: Collection[str] = (), only: Collection[str] = ()
@@ -115,3 +116,25 @@ class Router:
                 request_class = message_factory.GetMessageClass(method.input_type)
                 parse = None if method.name in unparsed else request_class.FromString
                 self.methods[f"/{service_name}/{method.name}".encode()] = Method(handle, parse, method.server_streaming)
+
+
+def _status_of(error: Exception, call: Call) -> StatusError:
+    if isinstance(error, StatusError):
+        return error
+    _log.error("The call %r failed", call.header(b":path"), exc_info=error)
+    return Internal(f"Placemat failed with {type(error).__name__}; see its log.")
+
+
+def close_stream(responses: Any) -> None:
+    """A generator's clean-up must run now and on this fiber, not whenever it is collected."""
+    if hasattr(responses, "close"):
+        responses.close()
+
+
+def _checked(responses: Any, check: Callable[[], None]) -> Iterator[Any]:
+    try:
+        for response in responses:
+            check()
+            yield response
+    finally:
+        close_stream(responses)
