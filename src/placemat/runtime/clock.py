@@ -2,7 +2,10 @@
 
 import time
 
+from mypy_extensions import mypyc_attr
 
+
+@mypyc_attr(allow_interpreted_subclasses=True)
 class Clock:
     """The system's clock, shifted by an adjustable offset. Like any wall clock, it may step backwards."""
 

@@ -12,7 +12,6 @@ import placemat
 from placemat.bigtable.api import routing
 from placemat.rpc.messages import Package
 from placemat.runtime import fibers
-from placemat.runtime.clock import Clock
 from placemat.storage.sqlite.store import SqliteStore
 from tests.bigtable.clients import Clients, add_to_cell, aggregate_family, contents
 
@@ -245,7 +244,7 @@ def test_under_real_latency_calls_and_replication_wait_for_the_distance(monkeypa
     with placemat.Server(latency="real") as server, Clients() as clients:
         instance = create(clients, "us", "asia")
         server.settle()
-        monkeypatch.setattr(Clock, "now_micros", lambda clock: 0)
+        monkeypatch.setattr("time.time_ns", lambda: 0)
         waits, sleep = [], fibers.sleep
         monkeypatch.setattr(fibers, "sleep", lambda seconds: (waits.append(seconds), sleep(seconds)))
         write(instance, b"r", "us", "europe-west1")

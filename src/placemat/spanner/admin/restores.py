@@ -19,7 +19,7 @@ from placemat.spanner.admin.databases import Databases
 from placemat.spanner.admin.descriptions import Outcome, admin, backup_info, describe_database, progress
 from placemat.spanner.admin.instances import Instances
 from placemat.spanner.admin.records import BackupRecord, DatabaseRecord
-from placemat.spanner.data.schemas import sole_version
+from placemat.spanner.data.schema_records import sole_version
 from placemat.spanner.schema.model import DEFAULT_PARTITION
 from placemat.storage import copies
 from placemat.storage.copies import Area

@@ -241,20 +241,22 @@ def _check_operation(tag: int) -> None:
 def _read_heading(reader: wire.Reader, end: i64, likely: bytes) -> bytes:
     """Return all of an operation but its rows, which a delete does not have, and leave the reader at the first row."""
     data, start = reader.data, reader.position
-    if start + len(likely) <= end and data[start : start + len(likely)] == likely:
-        reader.position += len(likely)
+    heading = likely if start + len(likely) <= end and data[start : start + len(likely)] == likely else b""
+    reader.position += len(heading)
     while reader.position < end and data[reader.position] != _ROW_TAG:
         reader.skip(reader.varint(end), end)
     first_row = reader.position
-    pieces = [data[start:first_row]]
+    if first_row - start > len(heading):
+        heading = data[start:first_row]
+    later: list[bytes] = []
     while reader.position < end:
         start = reader.position
         tag = reader.varint(end)
         reader.skip(tag, end)
         if tag != _ROW_TAG:
-            pieces.append(data[start : reader.position])
+            later.append(data[start : reader.position])
     reader.position = first_row
-    return b"".join(pieces)
+    return heading + b"".join(later) if later else heading
 
 
 def _write_reader(layout: Layout, tag: int, heading: bytes) -> _WriteReader:

@@ -41,6 +41,7 @@ class ShardEdits:
     def __init__(self) -> None:
         self.by_key: dict[bytes, Edit] = {}
         self._sorted_keys: list[bytes] | None = None  # Kept only once a scan has needed it.
+        self._has_partial = False
 
     def set(self, key: bytes, edit: Edit | None) -> None:
         if edit is None:
@@ -50,6 +51,12 @@ class ShardEdits:
         if self._sorted_keys is not None and key not in self.by_key:
             insort(self._sorted_keys, key)
         self.by_key[key] = edit
+        self._has_partial |= edit.columns != ALL_COLUMNS
+
+    def columns_by_key(self) -> dict[bytes, int]:
+        if self._has_partial:
+            return {key: edit.columns for key, edit in self.by_key.items()}
+        return dict.fromkeys(self.by_key, ALL_COLUMNS)
 
     def over_rows(self, keys: list[bytes], stored: list[Row | None]) -> list[Row | None]:
         edits = self.by_key

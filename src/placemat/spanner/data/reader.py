@@ -100,20 +100,22 @@ class Reader:
         first_limit: int,
         sieve: Sieve | None = None,
     ) -> Iterator[list[Row]]:
-        """Like `read`, without the keys. A snapshot that is all in one place is read more directly."""
+        """Like `read`, without the keys. One row, or a snapshot, that is all in one place is read more directly."""
         source = self.source
-        if self.narrow is None and not (keyspace.placed or reverse) and isinstance(source, Snapshot):
+        if self.narrow is None and not (keyspace.placed or reverse):
             shard = keyspace.shard_for(self.layout.default_home)
-            if len(wanted) == 1 and not columns & ~keyspace.columns:
-                span = wanted[0]
-                self._visit_one(shard.home.site)
-                if not span.is_point:
-                    return source.scan_rows(shard, span.start, span.end, columns, first_limit, sieve)
-                row = source.get(shard, [span.start], columns)[0]
+            span = wanted[0] if len(wanted) == 1 and not columns & ~keyspace.columns else None
+            if span is not None and span.is_point:
+                source.check_readable(keyspace, columns)
+                row = self.get(shard, [span.start], columns)[0]
                 return iter([] if row is None else [[row]])
-            if len(wanted) > 1 and first_limit >= PAGE_ENTRIES and not keyspace.table.placed:
-                self._visit_one(shard.home.site)
-                return self._gathered(source, keyspace, wanted, columns)
+            if isinstance(source, Snapshot):
+                if span is not None:
+                    self._visit_one(shard.home.site)
+                    return source.scan_rows(shard, span.start, span.end, columns, first_limit, sieve)
+                if len(wanted) > 1 and first_limit >= PAGE_ENTRIES and not keyspace.table.placed:
+                    self._visit_one(shard.home.site)
+                    return self._gathered(source, keyspace, wanted, columns)
         return map(_ROWS_OF_PAGE, self.read(keyspace, wanted, columns, ordered, reverse, first_limit))
 
     def _gathered(self, source: Snapshot, keyspace: Keyspace, wanted: list[Span], columns: int) -> Iterator[list[Row]]:
@@ -319,8 +321,8 @@ class Checks(Reader):
     """
 
     def __init__(self, source: Source, ledger: Ledger, visited: Iterable[Site] = ()) -> None:
-        down = partitions_down(ledger)
-        super().__init__(source, Journey(ledger.region, down) if down else Ledger(ledger.region), visited)
+        own = Journey(ledger.region, ledger.down) if isinstance(ledger, Journey) else Ledger(ledger.region)
+        super().__init__(source, own, visited)
         self._callers_ledger = ledger
         self._paid_for = set(self.visited)
 

@@ -8,53 +8,43 @@ holds the same differences, and only the latest version and a few that are being
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from itertools import filterfalse
-from typing import Any
+from typing import Final
 
-from msgspec import Struct, msgpack
-from msgspec.structs import asdict, replace
+from msgspec import msgpack
 
 from placemat.runtime import fibers
 from placemat.spanner.data.layout import Layout
+from placemat.spanner.data.schema_records import VERSIONS, Difference, difference_of, entry_of, whole
 from placemat.spanner.data.spans import AFTER
 from placemat.spanner.data.versions import time_bytes
-from placemat.spanner.schema.model import ChangeStream, Schema, Table, differing_keys
+from placemat.spanner.schema.model import ChangeStream, Schema, Table
 from placemat.storage.store import Batch, Entry, Store, pages
 
-_VERSIONS = b"v"
-_KEPT_LAYOUTS = 8
+_KEPT_LAYOUTS: Final = 8
 
 
-class _Difference(Struct):
-    micros: int
-    schema: Schema
-    """Its dicts hold only what is new or changed."""
-    removed: dict[str, list[Any]]
-    stream_micros: dict[int, int]
-    """When each of its change streams was created."""
-
-
-class _Pending(Struct, frozen=True):
-    micros: int
-    schema: Schema
+class _Pending:
+    def __init__(self, micros: int, schema: Schema) -> None:
+        self.micros = micros
+        self.schema = schema
 
 
 class Schemas:
     def __init__(self, prefix: bytes, store: Store, lay_out: Callable[[Schema], Layout]) -> None:
         self._store = store
         self._lay_out = lay_out
-        self._space = prefix + _VERSIONS
-        self._versions = [_difference(0, Schema(), Schema(), {})]
+        self._space = prefix + VERSIONS
+        self._versions = [difference_of(0, Schema(), Schema(), {})]
         self._stream_micros: dict[int, int] = {}
         for entries in pages(store, self._space, self._space + AFTER):
             for _, record in entries:
-                self._versions.append(msgpack.decode(record, type=_Difference))
+                self._versions.append(msgpack.decode(record, type=Difference))
                 self._stream_micros |= self._versions[-1].stream_micros
         self._earlier: dict[int, Layout] = {}
         """Those of the versions read most recently, by their timestamps."""
         self._publishing: _Pending | None = None
         self._published = fibers.Signal()
-        self.latest = lay_out(_whole(self._versions))
+        self.latest = lay_out(whole(self._versions))
 
     def is_current(self, layout: Layout, table_ids: Iterable[int] | None = None) -> bool:
         """Whether a commit that takes its timestamp now would fall under this version, as far as these tables go."""
@@ -69,7 +59,7 @@ class Schemas:
             return self.latest
         position = self._position_at(micros)
         since_micros = self._versions[position].micros
-        layout = self._earlier.pop(since_micros, None) or self._lay_out(_whole(self._versions[: position + 1]))
+        layout = self._earlier.pop(since_micros, None) or self._lay_out(whole(self._versions[: position + 1]))
         self._earlier[since_micros] = layout
         if len(self._earlier) > _KEPT_LAYOUTS:
             del self._earlier[next(iter(self._earlier))]
@@ -88,7 +78,7 @@ class Schemas:
         )
         try:
             version = self._difference(micros, self.latest.schema, layout.schema)
-            yield _entry(self._space, version)
+            yield entry_of(self._space, version)
             self._versions.append(version)
             self.latest = layout
         finally:
@@ -99,7 +89,7 @@ class Schemas:
         """Yield the versions up to and including the one in force at a time, oldest first."""
         schema = Schema()
         for version in self._versions[: self._position_at(micros) + 1]:
-            schema = _whole([version], schema)
+            schema = whole([version], schema)
             yield schema
             fibers.checkpoint()
 
@@ -107,10 +97,10 @@ class Schemas:
         """Drop the versions that were out of force by then."""
         position = self._position_at(micros)
         if position > 1:
-            kept = self._difference(self._versions[position].micros, Schema(), _whole(self._versions[: position + 1]))
+            kept = self._difference(self._versions[position].micros, Schema(), whole(self._versions[: position + 1]))
             batch = Batch()
             batch.writes = dict.fromkeys(self._space + time_bytes(old.micros) for old in self._versions[1:position])
-            batch.put(*_entry(self._space, kept))
+            batch.put(*entry_of(self._space, kept))
             self._store.commit(batch)
             self._versions[1 : position + 1] = [kept]
             self._earlier.clear()
@@ -118,29 +108,8 @@ class Schemas:
     def _position_at(self, micros: int) -> int:
         return bisect_right(self._versions, micros, key=lambda version: version.micros) - 1
 
-    def _difference(self, micros: int, old: Schema, new: Schema) -> _Difference:
-        return _difference(micros, old, new, {id_: self._stream_micros[id_] for id_ in new.change_streams})
-
-
-def sole_version(prefix: bytes, schema: Schema, now_micros: int) -> Entry:
-    """Return what gives a schema to a database that has never been opened. It holds whatever the clock does next."""
-    stream_micros = dict.fromkeys(schema.change_streams, now_micros)
-    return _entry(prefix + _VERSIONS, _difference(1, Schema(), schema, stream_micros))
-
-
-def _entry(space: bytes, version: _Difference) -> Entry:
-    return space + time_bytes(version.micros), msgpack.encode(version)
-
-
-def _difference(micros: int, old: Schema, new: Schema, stream_micros: dict[int, int]) -> _Difference:
-    changed: dict[str, Any] = {}
-    removed = {}
-    for field, before in _dicts(old).items():
-        after = getattr(new, field)
-        changed[field] = {key: after[key] for key in differing_keys(after, before)}
-        has_lost = len(before) + sum(key not in before for key in changed[field]) > len(after)
-        removed[field] = list(filterfalse(after.__contains__, before)) if has_lost else []
-    return _Difference(micros, replace(new, **changed), removed, stream_micros)
+    def _difference(self, micros: int, old: Schema, new: Schema) -> Difference:
+        return difference_of(micros, old, new, {id_: self._stream_micros[id_] for id_ in new.change_streams})
 
 
 def _agree(old: Schema, new: Schema, table_ids: Iterable[int]) -> bool:
@@ -171,18 +140,3 @@ def _sequence_ids(table: Table) -> Iterator[int]:
             yield column.identity_id
         elif column.default is not None:
             yield from column.default.sequence_ids
-
-
-def _dicts(schema: Schema) -> dict[str, dict[Any, Any]]:
-    return {field: value for field, value in asdict(schema).items() if isinstance(value, dict)}
-
-
-def _whole(versions: list[_Difference], base: Schema | None = None) -> Schema:
-    """The last of some consecutive versions, which follow `base`, or else the empty schema."""
-    merged = {field: objects.copy() for field, objects in _dicts(base or Schema()).items()}
-    for version in versions:
-        for field, objects in merged.items():
-            objects |= getattr(version.schema, field)
-            for key in version.removed.get(field, ()):
-                del objects[key]
-    return replace(versions[-1].schema, **merged)

@@ -275,7 +275,7 @@ class ReadWrite:
             self.shared.history.check_unchanged(self._snapshot_micros, self.depends_on, "read")
 
     def _cells_written(self, shard: Shard, edits: ShardEdits) -> Cells:
-        cells = Cells({key: edit.columns for key, edit in edits.by_key.items()})
+        cells = Cells(edits.columns_by_key())
         keyspace = shard.keyspace
         if keyspace.table_id in self.edits.stamped_columns:
             # A key that holds the commit timestamp is not known yet, so lock all that it could turn out to be.
