@@ -35,6 +35,9 @@ def test_the_ready_file_names_ports_that_answer(tmp_path):
 
 @pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_stops_it_cleanly_with_a_call_in_progress(tmp_path, stop_signal):
+    def holds_data(path):
+        return path.is_file() and path.stat().st_size and not path.name.endswith("-shm")
+
     with ServerProcess(tmp_path) as server, grpc.insecure_channel(server.address) as channel:
         watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
         next(watch)
@@ -43,7 +46,7 @@ def test_a_signal_stops_it_cleanly_with_a_call_in_progress(tmp_path, stop_signal
         assert server.process.returncode == 0
         with pytest.raises(grpc.RpcError, match="The server is stopping"):
             next(watch)
-    assert [path.name for path in tmp_path.rglob("*") if path.is_file()] == ["catalog.sqlite"]
+    assert [path.name for path in tmp_path.rglob("*") if holds_data(path)] == ["catalog.sqlite"]
 
 
 def test_it_stops_while_writers_keep_coming(tmp_path, monkeypatch):

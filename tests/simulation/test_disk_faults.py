@@ -169,3 +169,28 @@ def test_a_store_that_could_not_be_created_can_be_later(powered):
         disk.trouble = lambda _: None
         assert writes_left > 2
         assert everything(stores.open("s")) == {}
+
+
+@in_virtual_time
+def test_a_commit_that_outgrows_the_cache_on_a_full_disk_says_so_and_leaves_nothing(powered):
+    with running(disk := PoweredDisk(powered, Random(0))) as stores:
+        store = stores.create("s")
+        store.commit(batch_of(a=b"old"))
+        outcomes = itertools.chain([None] * 20, itertools.repeat(ResourceExhausted("")))
+        disk.trouble = lambda _: next(outcomes)
+        with pytest.raises(ResourceExhausted, match="the disk is full"):
+            store.commit(batch_of(a=b"failed", **{f"k{n}": bytes(3000) for n in range(3000)}))
+        disk.trouble = lambda _: None
+        store.commit(batch_of(b=b"new"))
+        assert everything(store) == {b"a": b"old", b"b": b"new"}
+        assert after_power_cuts(disk) == [{"s": everything(store)}] * CUTS
+
+
+@in_virtual_time
+def test_a_store_that_was_closed_cleanly_keeps_the_files_that_opening_it_needs(powered):
+    stores = folder.DataFolder(powered)
+    stores.create("s").commit(batch_of(a=b"kept"))
+    stores.close()
+    sizes = {path.name: path.stat().st_size for path in powered.iterdir()}
+    assert sizes.keys() == {"s.sqlite", "s.sqlite-shm", "s.sqlite-wal"}
+    assert sizes["s.sqlite-wal"] == 0

@@ -148,7 +148,7 @@ def test_removing_a_store_lets_its_commits_finish_and_refuses_what_follows(tmp_p
     large.wait()
     with pytest.raises(StoreClosed):
         store.commit(batch_of(late=b""))
-    with pytest.raises(Unavailable):
+    with pytest.raises(StoreClosed):
         store.get(b"small")
     assert list(tmp_path.iterdir()) == []
     stores.close()

@@ -12,6 +12,7 @@ import apsw
 import msgspec
 
 from placemat.runtime.errors import DataLoss, ResourceExhausted, StatusError, Unavailable
+from placemat.storage.errors import StoreClosed
 from placemat.storage.keys import successor
 from placemat.storage.store import FORMAT_VERSION, Batch, Entry, Page, check_format
 
@@ -59,7 +60,9 @@ _LOG_RECORD: Final = msgspec.msgpack.Decoder(dict[bytes, bytes | None])
 
 
 def translate(error: Exception, store_name: str) -> StatusError:
-    if isinstance(error, apsw.FullError):
+    if isinstance(error, (apsw.ConnectionClosedError, apsw.CursorClosedError)):
+        return StoreClosed(f"Store {store_name} has been removed.")
+    if isinstance(error, apsw.FullError) or getattr(error, "extendedresult", 0) == apsw.SQLITE_IOERR_SHMSIZE:
         return ResourceExhausted(f"Store {store_name} cannot be written: the disk is full.")
     if isinstance(error, (apsw.CorruptError, apsw.NotADBError)):
         return DataLoss(f"Store {store_name} is damaged: {error}")
@@ -67,10 +70,11 @@ def translate(error: Exception, store_name: str) -> StatusError:
 
 
 def tune_library() -> None:
-    """Stop SQLite from counting its memory, under a lock, at each allocation. No connection may be open."""
-    apsw.shutdown()
-    apsw.config(apsw.SQLITE_CONFIG_MEMSTATUS, 0)
-    apsw.initialize()
+    """Stop SQLite from counting its memory, under a lock, at each allocation."""
+    if not apsw.connections():  # Shutting down would leave an open one with freed memory.
+        apsw.shutdown()
+        apsw.config(apsw.SQLITE_CONFIG_MEMSTATUS, 0)
+        apsw.initialize()
 
 
 def connect(path: str, create: bool, vfs: str | None) -> apsw.Connection:
@@ -133,7 +137,8 @@ class Writer:
                 puts.append(key)
                 puts.append(value)
         connection = self._connection
-        with connection:
+        connection.execute("BEGIN")
+        try:
             # First, so that the table takes over the log's pages before a checkpoint has to copy them.
             connection.execute("DELETE FROM log")
             for bounds in batch.cleared:
@@ -142,6 +147,10 @@ class Writer:
                 connection.execute(statement, bindings)
             for statement, bindings in _statements(_PUT, puts, 2):
                 connection.execute(statement, bindings)
+            connection.execute("COMMIT")
+        finally:
+            if connection.in_transaction:  # A full disk ends it by itself, and a second attempt would hide that cause.
+                connection.execute("ROLLBACK")
 
     def checkpoint_is_due(self) -> bool:
         return self._wal_pages >= _CHECKPOINT_PAGES
@@ -166,7 +175,13 @@ class Writer:
         copy.deserialize("main", self._connection.serialize("main"))
         return copy
 
-    def close(self) -> None:
+    def close(self, keeps_index: bool) -> None:
+        """Opening a file takes space for the index of its write-ahead log. If that is kept, a full disk can be read."""
+        if keeps_index:
+            with suppress(apsw.Error):  # A write-ahead log that is left is recovered, as after a crash.
+                self._connection.config(apsw.SQLITE_DBCONFIG_NO_CKPT_ON_CLOSE, 1)
+                self._connection.set_busy_timeout(0)
+                self.checkpoint(True)
         self._connection.close()
 
     def _note_wal_size(self, connection: apsw.Connection, database: str, pages: int) -> int:

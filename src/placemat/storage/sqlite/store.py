@@ -68,6 +68,7 @@ class SqliteStore:
         self.name = name
         self.is_shared = False
         self._path = path
+        self._is_new = create
         self._vfs = vfs
         self._doubts = doubts or Doubts()
         self._durable = path is not None
@@ -189,13 +190,15 @@ class SqliteStore:
     def close(self) -> None:
         self._closed = True
         self._commits.wait_until_idle()
+        with suppress(StatusError):  # The last chance to overwrite a failed commit.
+            self._doubts.settle()
         self._doubts.forget(self.name)
         for job in (self._idle_watcher, self._shrinker, self._filter_builder):
             if job is not None:
                 job.cancel()
         self._recent = RecentWrites()
         self._reader.close()
-        self._on_disk(self._writer.close)
+        self._on_disk(partial(self._writer.close, not self._is_new))
 
     def _write_group(self, commits: list[_Commit]) -> None:
         group = Batch()
