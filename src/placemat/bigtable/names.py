@@ -1,8 +1,8 @@
-"""Resource names."""
+"""Resource names and etags."""
 
 import re
 
-from placemat.runtime.errors import InvalidArgument
+from placemat.runtime.errors import Aborted, InvalidArgument
 
 _INSTANCE = re.compile(r"projects/[^/]{1,128}/instances/[^/]{1,128}")
 _ID = re.compile(r"[_a-zA-Z0-9][-_.a-zA-Z0-9]{0,49}")
@@ -31,3 +31,9 @@ def check_id(kind: str, resource_id: str) -> str:
     if not _ID.fullmatch(resource_id):
         raise InvalidArgument(f"Invalid {kind} id {resource_id[:200]!r}: it must match {_ID.pattern}.")
     return resource_id
+
+
+def check_etag(name: str, given: str, present: str) -> None:
+    """A request that gives no etag accepts any."""
+    if given and given != present:
+        raise Aborted(f"The etag {given[:64]!r} is stale: {name} has changed since.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from msgspec import Struct
 
 from placemat.bigtable import names
-from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 from placemat.storage.catalog import Catalog, Records
 
 COLLECTION = "materializedViews"
@@ -43,8 +43,7 @@ class _Record(Struct, frozen=True, kw_only=True):
         return f"{self.id}.{self.revision}"
 
     def check_etag(self, name: str, etag: str) -> None:
-        if etag and etag != self.etag:
-            raise Aborted(f"The etag {etag!r} is stale: {name} has changed since.")
+        names.check_etag(name, etag, self.etag)
 
     def check_deletable(self, name: str) -> None:
         if self.deletion_protection:

@@ -14,14 +14,7 @@ from placemat.rpc import paging
 from placemat.rpc.call import Call
 from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, protobuf, refuse_unbuilt
-from placemat.runtime.errors import (
-    Aborted,
-    AlreadyExists,
-    FailedPrecondition,
-    InvalidArgument,
-    NotFound,
-    ResourceExhausted,
-)
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, ResourceExhausted
 from placemat.storage.store import Batch
 
 MAX_PROFILES = 2000
@@ -74,8 +67,7 @@ class AppProfileApi:
         with self._membership:
             instance, profile_id, profile = self._locate(given.name)
             described = _describe(instance, profile_id, profile)
-            if given.etag and given.etag != described.etag:
-                raise Aborted(f"The etag {given.etag[:64]!r} is stale: app profile {given.name} has changed since.")
+            names.check_etag(given.name, given.etag, described.etag)
             merge(given, described, request.update_mask.paths or _UPDATABLE, _UPDATABLE)
             profile = _checked(instance, profile_id, described, request.ignore_warnings)
             batch = Batch()

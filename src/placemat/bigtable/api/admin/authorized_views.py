@@ -9,7 +9,7 @@ from placemat.rpc import paging
 from placemat.rpc.call import Call
 from placemat.rpc.host import Host
 from placemat.rpc.messages import Message, protobuf, timestamp
-from placemat.runtime.errors import Aborted, InvalidArgument
+from placemat.runtime.errors import InvalidArgument
 from placemat.storage.store import Batch
 
 MAX_QUALIFIER_PREFIXES = 10
@@ -63,8 +63,7 @@ class AuthorizedViewAdminApi:
 
     def _unchanged(self, name: str, etag: str) -> Message:
         view = self._views.get(name)
-        if etag and etag != view.etag:
-            raise Aborted(f"The etag {etag[:64]!r} is stale: {name} has changed since.")
+        names.check_etag(name, etag, view.etag)
         return view
 
     def _save(self, view: Message, metadata_type: Message, request: Message) -> Message:
