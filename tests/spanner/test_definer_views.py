@@ -64,7 +64,8 @@ def outcome(caller, sql):
     try:
         return caller.sql(sql).rows
     except grpc.RpcError as error:
-        assert error.code().name != "INVALID_ARGUMENT", error.details()
+        if error.code().name == "INVALID_ARGUMENT":  # The statement has not run at all.
+            raise
         return error.details()
 
 

@@ -52,6 +52,8 @@ class Door:
     def renew(self, tls: Tls | None, tokens: Tokens | None) -> None:
         """Open connections keep the certificate that they were shown."""
         self.tls, self.tokens = tls, tokens
+        for connection in list(self.connections):
+            connection.check_callers()
 
     def tls_context(self, protocol: str) -> SSLContext | None:
         """Return what a port listens with. A port keeps its context, so each handshake moves to the latest one."""
