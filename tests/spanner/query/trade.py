@@ -71,6 +71,16 @@ REPORTS = {
         ORDER BY s.id DESC LIMIT 1""",
     "latest of one buyer": """SELECT s.id FROM Sale s JOIN Buyer b ON b.id = s.buyer JOIN Land c ON c.id = b.land
         WHERE b.id = 7 ORDER BY s.id DESC LIMIT 10""",
+    "makers of a day": """SELECT id FROM Maker m WHERE EXISTS
+        (SELECT 1 FROM Sale s JOIN Line l ON l.id = s.id WHERE l.maker = m.id AND s.day < 20) ORDER BY id""",
+    "buyers by rebates": """SELECT id, (SELECT COUNT(*) FROM Line l JOIN Item i ON i.id = l.item
+        WHERE l.units = b.land AND i.size < 25) FROM Buyer b ORDER BY id""",
+    "namesakes": """SELECT id, (SELECT COUNT(*) FROM Item i WHERE UPPER(SUBSTR(i.name, 6)) = UPPER(SUBSTR(b.name, 7)))
+        FROM Buyer b ORDER BY id""",
+    "near sales": """SELECT b.id, SUM(s.day) FROM Buyer b LEFT JOIN Sale s ON s.id BETWEEN b.id * 11 AND b.id * 11 + 2
+        GROUP BY b.id ORDER BY b.id""",
+    "rare items": """SELECT COUNT(*), SUM(price) FROM Line l JOIN Item i ON i.id = l.item
+        WHERE i.name LIKE '%17%' AND i.size != i.brand""",
     "last sale": "SELECT MAX(id) FROM Sale",
     "one buyer": """SELECT i.name, l.units FROM Item i JOIN Line l ON l.item = i.id JOIN Sale s ON s.id = l.id
         WHERE s.buyer = 7 ORDER BY s.id, l.n""",

@@ -139,7 +139,8 @@ class Queries:
             case 0 | 1:
                 return f"{column} = {number}"
             case 2:
-                return f"{column} {random.choice(['<', '>=', '!='])} {number}"
+                between = f"BETWEEN {self.number(aliases)} AND"
+                return f"{column} {random.choice(['<', '>=', '!=', between])} {number}"
             case 3:
                 return f"{column} IS {random.choice(['', 'NOT '])}NULL"
             case 4 | 5:
@@ -149,11 +150,11 @@ class Queries:
                 shared = f"{column} = {number} AND " * random.randrange(2)
                 arms = [f"{shared}{self.condition(aliases, 0)} AND {self.condition(aliases, 0)}" for _ in "ab"]
                 return f"({' OR '.join(arms)})"
-        source, inner = self.source(int(random.random() < 0.2))
+        source, inner = self.source(int(random.random() < 0.3))
         rest = f"FROM {source} WHERE {self.condition(inner + aliases * random.randrange(2), depth - 1)}"
         return random.choice(
             (
-                f"{random.choice(['', 'NOT '])}EXISTS (SELECT 1 {rest} AND {self.column(inner)} = {column})",
+                f"{random.choice(['', 'NOT '])}EXISTS (SELECT 1 {rest} AND {self.number(inner)} = {column})",
                 f"{column} {random.choice(['', 'NOT '])}IN (SELECT {self.number(inner)} {rest})",
                 f"{column} IN (SELECT {self.column(inner)} {rest} AND {self.column(inner)} = {self.column(aliases)})",
                 f"{column} <= (SELECT {random.choice(['MAX', 'COUNT'])}({self.column(inner)}) {rest})",

@@ -37,6 +37,10 @@ def catalog():
         f"SELECT id FROM item WHERE {IS_NUMBER} AND {NUMBER} > 0",
         f"SELECT id FROM kind WHERE is_number AND EXISTS (SELECT 1 FROM item WHERE kind_id = kind.id AND {NUMBER} > 0)",
         f"SELECT MAX(IF(is_number, (SELECT id FROM item WHERE kind_id = kind.id AND {NUMBER} > 0), 0)) FROM kind",
+        f"SELECT MAX((SELECT id FROM item WHERE kind_id = kind.id AND {NUMBER} = kind.id)) FROM kind WHERE is_number",
+        f"SELECT MAX((SELECT b.id FROM item JOIN item AS b USING (id, value) WHERE b.kind_id = kind.id "
+        f"AND {NUMBER} > 0)) FROM kind WHERE is_number",
+        f"SELECT MAX(kind.id) FROM item LEFT JOIN kind ON kind_id = 1 AND kind.id BETWEEN {NUMBER} AND {NUMBER}",
         f"SELECT id FROM (SELECT *, kind_id * 2 AS twice FROM item) WHERE twice = 2 AND {NUMBER} > 0",
         f"SELECT k FROM (SELECT value, MIN(kind_id) AS k FROM item GROUP BY value HAVING k = 1) WHERE {NUMBER} > 0",
         f"SELECT id FROM item, UNNEST(IF(kind_id = 1, [1], [])) WHERE {NUMBER} > 0",

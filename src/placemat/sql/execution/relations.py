@@ -16,6 +16,7 @@ variables from its source to its sink, and no tuple is made in between. `SELECT 
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
 from operator import itemgetter
 from typing import Any
 
@@ -293,7 +294,7 @@ class PlanWriter(ExpressionWriter):
                 self.line(f"overflow = {self._spilling(spill.Overflow, self._row_key(keys))}")
 
     def _join(self, join: physical.HashJoin, needed: list[Slot]) -> str:
-        used = [*needed, *_used_by(join)]
+        used = [*needed, *_used_by(join), *(_in_order(free_slots(join.right)) if join.is_applied else ())]
         right: Layout
         right = held = [*join.right_keys, *(s for s in _available(join.right, used) if s not in join.right_keys)]
         key = self._key(map(self.name, join.left_keys))
@@ -308,7 +309,7 @@ class PlanWriter(ExpressionWriter):
                 numbered = self.call(spill.numbered, self.rows(join.right, held))
                 self.line(f"held = {self._spilling(spill.Spool, numbered)}; matched = bytearray(held.row_count)")
                 self.line(f"index = {self._index('held', join.right_keys)}")
-            elif not join.wanted_keys:
+            elif not (join.wanted_keys or join.is_applied):
                 # A join in a correlated subquery runs many times, often with the same right side.
                 is_fixed = free and not free_slots(join.right) and not typed.is_volatile(join.right)
                 self.line(f"index = {self.once(index) if is_fixed else index()}")
@@ -318,7 +319,10 @@ class PlanWriter(ExpressionWriter):
                     self.line(f"{self.name(join.wanted_keys)} = list(set(map({pick}, batch)))")
                     self.line(f"index = {index()}")
                 with self._each_row(left):
-                    self._write_matching(join, f"index.get({key}, ())", right, needed)
+                    candidates = f"index.get({key}, ())"
+                    if join.is_applied:
+                        candidates = self.call(chain.from_iterable, self.rows(join.right, held))
+                    self._write_matching(join, candidates, right, needed)
             if join.kind == "FULL":
                 self.line(f"{self.row(left)} = {self.bind((None,) * len(left))}")
                 with self._each_batch("held"), self.block("for match in batch"):
@@ -356,7 +360,11 @@ def _is_fusible(relation: Relation) -> bool:
 
 
 def _used_by(relation: Relation) -> list[Slot]:
-    return sorted(own_slots(relation), key=lambda slot: slot.number)
+    return _in_order(own_slots(relation))
+
+
+def _in_order(slots: Iterable[Slot]) -> list[Slot]:
+    return sorted(slots, key=lambda slot: slot.number)
 
 
 def _available(relation: Relation, slots: Iterable[Slot]) -> list[Slot]:

@@ -41,6 +41,7 @@ from placemat.sql.analysis.typed import (
     Term,
     Unnest,
     Values,
+    children,
     filtered,
     free_slots,
     is_volatile,
@@ -51,10 +52,11 @@ from placemat.sql.analysis.typed import (
 from placemat.sql.catalog import KeyPart, ScanRequest
 from placemat.sql.planning.constraints import Conditions
 from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
-from placemat.sql.planning.join_order import Outcome, reorder
-from placemat.sql.planning.physical import HashJoin, PathScan, Test
+from placemat.sql.planning.join_order import Outcome, best_outcome, flattened, reorder
+from placemat.sql.planning.physical import HashJoin, PathScan, Test, tests_in
 from placemat.sql.planning.rewrites import Output, as_scan, equated, has_subquery
 from placemat.sql.planning.screens import may_fail
+from placemat.sql.planning.subqueries import uncorrelated
 from placemat.sql.types import BOOL, INT64, Kind, array_of, struct_of
 
 # What things cost, in rows scanned.
@@ -62,6 +64,7 @@ _GET_COST = 4
 _RANGE_COST = 12
 _SUBQUERY_COST = 40
 _SORT_COST = 2
+_PAIR_COST = 0.25
 _DISTANCE_WEIGHT = 10
 """A join that leaves its placement also fails when another is down, so it must be much faster to be worth it."""
 
@@ -123,8 +126,7 @@ class _Way(Struct, frozen=True):
 
 
 def choose_paths(root: Output, slots: Slots) -> Any:
-    has_join = any(isinstance(term, Join) for term in walk(root))
-    return _Placer(slots, Estimates(tries_conditions=has_join), seeks=True).within(root)
+    return _Placer(slots, Estimates(tries_conditions=_has_join(root)), seeks=True).within(root)
 
 
 def scan_everything(root: Output, slots: Slots) -> Any:
@@ -141,13 +143,39 @@ class _Placer:
         self._lookups: dict[tuple[int, tuple[Expr, ...]], tuple[Relation, _Lookup | None]] = {}
         self._join_keys: dict[tuple[int, ...], tuple[Sequence[Expr], list[tuple[Expr, Expr]], tuple[Expr, ...]]] = {}
         self._estimates = estimates
+        self._runs = 1.0
+        """An estimate of how often the subquery that is being placed runs, if it is correlated."""
 
     def within(self, term: Term) -> Term:
         """Place each relation that is inside the term."""
         return self._place(term, _Wish()).relation if isinstance(term, Relation) else map_children(term, self.within)
 
-    def _subqueries(self, part: Term) -> Term:
-        return part if isinstance(part, Relation) else self.within(part)
+    def _with_subqueries(self, relation: Relation) -> Relation:
+        """Place those in the relation's own expressions."""
+        runs, own = self._runs, [part for part in children(relation) if not isinstance(part, Relation)]
+        if self._seeks and any(map(_has_join, own)):
+            self._runs *= self._rows_met(relation)
+        placed = map_children(relation, lambda part: part if isinstance(part, Relation) else self.within(part))
+        self._runs = runs
+        return placed
+
+    def _rows_met(self, relation: Relation) -> float:
+        """Estimate for how many rows a relation works out its subqueries. A join may do so for just one side's."""
+        if isinstance(relation, Filter) and isinstance(relation.input, Scan):
+            plain = [condition for condition in relation.conditions if not has_subquery(condition)]
+            return self._scan(relation.input, plain, _Wish()).rows
+        return min((self._place(each, _Wish()).rows for each in relation.inputs), default=1)
+
+    def _joined_once(self, join: Join) -> _Placed | None:
+        """Join a subquery's tables for all outer rows at once, if that is cheaper. A later pass hashes the result."""
+        if len(flattened(join)[0]) < 2 or (found := uncorrelated(join)) is None:
+            return None
+        plain, conditions = found
+        each, once = (best_outcome(tree, self._start, self._extend) for tree in (join, plain))
+        if once.cost() + once.rows >= (each.work + _SUBQUERY_COST) * self._runs + each.trip_cost:
+            return None
+        placed = self._place(plain, _Wish())
+        return _Placed(Filter(placed.relation, conditions), each.rows, trip_cost=placed.trip_cost)
 
     def _place(self, relation: Relation, wish: _Wish) -> _Placed:
         if wish.order or wish.rows:
@@ -160,12 +188,14 @@ class _Placer:
         if isinstance(relation, Fence):
             return self._place(relation.input, wish)
         if self._seeks and isinstance(relation, Join):
+            if self._runs > 1 and (shared := self._joined_once(relation)):
+                return shared
             # The first table may yield its rows in order, and so let a LIMIT stop the whole join early.
             needed = None
             if wish.order and wish.rows and _leads_order(relation, wish.order[0].slot):
                 needed = _needed_rows(wish.rows)
             relation = reorder(relation, self._start, self._extend, needed)
-        relation = map_children(relation, self._subqueries)
+        relation = self._with_subqueries(relation)
         if scanned := as_scan(relation):
             return self._scan(*scanned, wish)
         if isinstance(relation, Step):
@@ -269,6 +299,8 @@ class _Placer:
         way = min(ways, key=_Way.cost)
         rows = self._joined_rows(way, (right if way.streamed is left else left).rows, conditions)
         rows = {"INNER": rows, "SEMI": min(rows, left.rows), "ANTI": left.rows / 2}.get(join.kind, max(rows, left.rows))
+        if self._seeks and not pairs and (applied := self._applied(join, left, right)):
+            return replace(applied, rows=rows)
         ordered = join.kind != "FULL" and way.streamed is left and left.ordered
         if join.kind in ("SEMI", "ANTI") and self._seeks and (test := self._row_by_row(join, way)):
             return _Placed(Filter(left.relation, (test,)), rows, ordered, trip_cost=way.trip_cost)
@@ -277,6 +309,29 @@ class _Placer:
         held, right_keys = self._slots.compute(held, [pair[1] for pair in way.pairs])
         placed = HashJoin(join.kind, streamed, held, left_keys, right_keys, conditions, way.wanted_keys)
         return _Placed(placed, rows, ordered, trip_cost=way.trip_cost)
+
+    def _applied(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
+        """With no key, seek for each row of one side rather than try every pair, as for `b.k BETWEEN a.x AND a.y`."""
+        sides = [(left, right, join.right), (right, left, join.left)][: {"INNER": 2, "LEFT": 1}.get(join.kind, 0)]
+        for streamed, held, table in sides if join.method != "HASH_JOIN" else ():
+            if (scanned := _plain_scan(table)) is None or held.rows * _PAIR_COST < _SUBQUERY_COST:
+                continue
+            scan, own = scanned
+            # A seek's values are worked out first, so no other condition may be there to guard them.
+            if any(free_slots(condition).isdisjoint(scan.slots) for condition in join.conditions):
+                continue
+            matches = self._scan(scan, [*own, *join.conditions], _Wish())
+            sought = matches.relation.input if isinstance(matches.relation, Filter) else matches.relation
+            assert isinstance(sought, PathScan)
+            tests = tests_in(sought.seek) if sought.seek else []
+            bounds = sum(bool(free_slots(test) & local_slots(streamed.relation)) for test in tests)
+            # Nothing is known of a range between two columns, but it is seldom wide.
+            if bounds > 1 or (bounds and matches.rows_read < held.rows * _PAIR_COST):
+                inner = _repeated(matches.relation, streamed.rows)
+                placed = HashJoin(join.kind, streamed.relation, inner, (), (), (), is_applied=True)
+                trip_cost = max(streamed.trip_cost, matches.trip_cost)
+                return _Placed(placed, 0, streamed is left and left.ordered, trip_cost=trip_cost)
+        return None
 
     def _row_by_row(self, join: Join, best: _Way) -> Expr | None:
         """Return a subquery, if that is cheaper. It stops at a row's first match, and can seek on any condition."""
@@ -334,6 +389,10 @@ class _Placer:
         placed = self._scan(scan, conditions, _Wish(), Test(columns, "IN", wanted))
         # If it does not seek on the keys, it would repeat the same scan for every batch.
         return _Lookup(placed, wanted) if wanted in free_slots(placed.relation) else None
+
+
+def _has_join(term: Term) -> bool:
+    return any(isinstance(part, Join) for part in walk(term))
 
 
 def _repeated(scanned: Relation, runs: float) -> Relation:

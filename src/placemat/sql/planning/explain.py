@@ -81,7 +81,8 @@ def _headline(relation: Relation) -> tuple[str, str]:
         case physical.PathScan():
             return "Scan", _scan(relation)
         case physical.HashJoin():
-            method = "Lookup" if relation.wanted_keys else "Hash" if relation.left_keys else "Loop"
+            is_lookup = relation.wanted_keys or relation.is_applied
+            method = "Lookup" if is_lookup else "Hash" if relation.left_keys else "Loop"
             tests = [*_pairs(relation.left_keys, "=", relation.right_keys), *map(_text, relation.conditions)]
             return f"{method} join", f"{relation.kind} {' AND '.join(tests)}"
         case physical.Probe():

@@ -44,11 +44,17 @@ def reorder(join: Join, start: Start, extend: Extend, needed_rows: float | None)
 
     With `needed_rows`, the work stops after so many, provided that the first relation stays first.
     """
-    relations: list[Relation] = []
-    conditions: list[Expr] = []
-    _flatten(join, relations, conditions)
-    if len(relations) < 3:
-        return join
+    relations, conditions = flattened(join)
+    return join if len(relations) < 3 else _best_order(relations, conditions, start, extend, needed_rows).tree
+
+
+def best_outcome(join: Join, start: Start, extend: Extend) -> Outcome:
+    return _best_order(*flattened(join), start, extend, None).outcome
+
+
+def _best_order(
+    relations: list[Relation], conditions: list[Expr], start: Start, extend: Extend, needed_rows: float | None
+) -> _Order:
     slots = [local_slots(relation) for relation in relations]
     needs = [{n for n, own in enumerate(slots) if own & used} for used in map(free_slots, conditions)]
     is_equality = [bool(equated(condition)) for condition in conditions]
@@ -81,10 +87,18 @@ def reorder(join: Join, start: Start, extend: Extend, needed_rows: float | None)
 
     free = cheapest(relations)
     if needed_rows is None:
-        return free.tree
+        return free
     kept = cheapest(relations[:1])
     share = min(needed_rows / max(kept.outcome.rows, 1), 1)
-    return kept.tree if kept.outcome.cost(share) <= free.outcome.cost() else free.tree
+    return kept if kept.outcome.cost(share) <= free.outcome.cost() else free
+
+
+def flattened(join: Join) -> tuple[list[Relation], list[Expr]]:
+    """Return the relations that may be joined in any order, and all their conditions."""
+    relations: list[Relation] = []
+    conditions: list[Expr] = []
+    _flatten(join, relations, conditions)
+    return relations, conditions
 
 
 def _flatten(relation: Relation, relations: list[Relation], conditions: list[Expr]) -> None:

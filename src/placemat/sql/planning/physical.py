@@ -53,6 +53,8 @@ class HashJoin(Relation, frozen=True):
     conditions: tuple[Expr, ...]
     wanted_keys: Slot | None = None
     """Makes it a lookup join. The right side runs for each batch of the left, and seeks the keys that this holds."""
+    is_applied: bool = False
+    """Whether the right side uses the left's slots, and so runs for each left row. There are then no keys."""
 
     @property
     def defines(self) -> tuple[Slot, ...]:

@@ -272,27 +272,32 @@ def limit_sorts(root: Output, _: Slots) -> Any:
     return rewrite(root, limit)
 
 
-def hash_correlated_filters(root: Output, _: Slots) -> Any:
+def hash_correlated_filters(root: Output, slots: Slots) -> Any:
     """Where a subquery would filter the same rows again for each outer row, hash them once by the compared columns."""
 
     def probe(term: Term) -> Term:
         if not isinstance(term, Filter):
             return term
         local = local_slots(term.input)
-        pairs: dict[Slot, Expr] = {}
+        keys: list[Expr] = []
+        values: list[Expr] = []
         rest = []
+        is_guarded = False  # Whether an earlier condition drops rows for which a key will be worked out.
         for condition in term.conditions:
             for key, value in equated(condition):
-                outer = free_slots(value)
-                if isinstance(key, Slot) and key in local and key not in pairs and outer and not outer & local:
-                    pairs[key] = value
+                inner, outer = free_slots(key), free_slots(value)
+                is_key = inner and inner <= local and key not in keys and not (is_guarded and may_fail(key, local))
+                if is_key and outer and not outer & local:
+                    keys.append(key)
+                    values.append(value)
                     break
             else:
                 rest.append(condition)
-        if not pairs or free_slots(term.input) or is_volatile(term):
+            is_guarded = is_guarded or not free_slots(condition) <= local or may_fail(condition, local)
+        if not keys or free_slots(term.input) or is_volatile(term):
             return term
         below, above = _split(rest, free_slots(*rest) - local, term.input)
-        return filtered(Probe(filtered(term.input, below), tuple(pairs), tuple(pairs.values())), above)
+        return filtered(Probe(*slots.compute(filtered(term.input, below), keys), tuple(values)), above)
 
     return rewrite(root, probe)
 

@@ -3,11 +3,15 @@
     WHERE EXISTS (SELECT 1 FROM b WHERE b.k = a.k AND b.n > 1)        a SEMI JOIN b ON b.k = a.k AND b.n > 1
 
 An IN whose subquery is not correlated stays as it is: its values are found once, and may then be sought. So does a
-subquery of more than one table, which as a join's side could not seek the outer row's key.
+subquery of more than one table, which as a join's side could not seek the outer row's key. For many outer rows, the
+choice of paths may yet have its tables joined once: see `uncorrelated`.
 """
 
+from collections.abc import Sequence
 from operator import eq
 from typing import Any
+
+from msgspec.structs import replace
 
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.typed import (
@@ -32,6 +36,7 @@ from placemat.sql.analysis.typed import (
     rewrite,
 )
 from placemat.sql.planning.rewrites import Output, equated, has_subquery
+from placemat.sql.planning.screens import may_fail
 from placemat.sql.types import BOOL
 
 _EQUAL = Function("=", eq, "{0} == {1}")
@@ -57,6 +62,40 @@ def join_subqueries(root: Output, _: Slots) -> Any:
         return filtered(relation, after)
 
     return rewrite(root, join)
+
+
+def uncorrelated(join: Join) -> tuple[Join, tuple[Expr, ...]] | None:
+    """Take the conditions on outer rows out of some inner joins, if one of them can be a key to their result."""
+    own = local_slots(join)
+    lifted: list[Expr] = []
+
+    def kept(conditions: Sequence[Expr]) -> tuple[Expr, ...]:
+        lifted.extend(condition for condition in conditions if free_slots(condition) - own)
+        return tuple(condition for condition in conditions if not free_slots(condition) - own)
+
+    def without_outer(relation: Relation) -> Relation:
+        match relation:
+            case Join(kind="INNER", method=None):
+                left, right = map(without_outer, relation.inputs)
+                return replace(relation, left=left, right=right, conditions=kept(relation.conditions))
+            # What may fail must not meet the rows of other keys.
+            case Filter(conditions=conditions) if not any(may_fail(condition, own) for condition in conditions):
+                return filtered(relation.input, kept(conditions))
+        return relation
+
+    plain = without_outer(join)
+    if free_slots(plain) or has_subquery(join) or is_volatile(join) or not isinstance(plain, Join):
+        return None
+    sides = [pair for condition in lifted for pair in equated(condition)]
+    has_key = any(key in own and not free_slots(value) & own for key, value in sides if isinstance(key, Slot))
+    return (plain, tuple(lifted)) if has_key and not _has_doubtful_link(plain, own) else None
+
+
+def _has_doubtful_link(relation: Relation, own: set[Slot]) -> bool:
+    return isinstance(relation, Join) and (
+        any(may_fail(condition, own) for condition in relation.conditions)
+        or any(_has_doubtful_link(side, own) for side in relation.inputs)
+    )
 
 
 def _as_join(condition: Expr, left: Relation) -> tuple[str, Relation, tuple[Expr, ...]] | None:
