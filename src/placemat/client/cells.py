@@ -1,41 +1,30 @@
-"""Bigtable's rows with every version of their cells, from the chunks of a ReadRows stream."""
+"""Bigtable's rows with every version of their cells."""
 
 from collections.abc import Generator
 from contextlib import closing
+from itertools import groupby, islice
 from typing import Any
 
-from placemat.client.channel import BIGTABLE, Caller
+from placemat.client.channel import BIGTABLE, Caller, request_bytes
+from placemat.client.chunks import ChunkReader, Columns
 
 Cell = tuple[str, bytes, int, bytes]
 """Family, qualifier, timestamp in microseconds, and value."""
 
 
-def read_rows(caller: Caller, **request: Any) -> Generator[tuple[bytes, list[Cell]], None, None]:
-    """Yield each row's key and cells. `request` has the fields of a ReadRowsRequest."""
-    key, family, qualifier, micros = b"", "", b"", 0
-    cells: list[Cell] = []
-    pieces: list[bytes] = []
-    with closing(caller.stream(BIGTABLE, "ReadRows", **request)) as responses:
+def read_columns(caller: Caller, **request: Any) -> Generator[Columns, None, None]:
+    """Yield the cells of some whole rows at a time. `request` has the fields of a ReadRowsRequest."""
+    reader = ChunkReader()
+    with closing(caller.exchange(BIGTABLE, "ReadRows", request_bytes(BIGTABLE, "ReadRows", **request))) as responses:
         for response in responses:
-            for chunk in response.chunks:
-                if not pieces:
-                    if not cells:
-                        key = chunk.row_key
-                    if chunk.HasField("qualifier"):
-                        qualifier = chunk.qualifier.value
-                        if chunk.HasField("family_name"):
-                            family = chunk.family_name.value
-                    micros = chunk.timestamp_micros
-                if chunk.value_size:
-                    pieces.append(chunk.value)
-                    continue
-                if chunk.reset_row:
-                    cells, pieces = [], []
-                    continue
-                value = chunk.value
-                if pieces:
-                    value, pieces = b"".join([*pieces, value]), []
-                cells.append((family, qualifier, micros, value))
-                if chunk.commit_row:
-                    yield key, cells
-                    cells = []
+            if (columns := reader.whole_rows(response))[0]:
+                yield columns
+
+
+def read_rows(caller: Caller, **request: Any) -> Generator[tuple[bytes, list[Cell]], None, None]:
+    """Yield each row's key and cells."""
+    with closing(read_columns(caller, **request)) as blocks:
+        for keys, families, qualifiers, micros, values in blocks:
+            cells = zip(families, qualifiers, micros, values, strict=True)
+            for key, repeats in groupby(keys):
+                yield key, list(islice(cells, len(list(repeats))))

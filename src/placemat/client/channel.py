@@ -63,9 +63,8 @@ class Caller:
         self.trips: list[Trip] | None = None
         """While this is a list, each call that has a modelled cost is added to it."""
 
-    def send(self, service: str, method: str, request: bytes) -> Generator[Message, None, None]:
-        """Make a call whose request is already serialised."""
-        parse = _classes(service, method)[1].FromString
+    def exchange(self, service: str, method: str, request: bytes) -> Generator[bytes, None, None]:
+        """Make a call whose request and responses stay serialised."""
         headers = {"placemat-region": self.region} if self.region else {}
         with closing(self.channel.call(f"/{service}/{method}", request, headers)) as responses:
             while True:
@@ -74,10 +73,15 @@ class Caller:
                 except StopIteration as end:
                     self._note(method, end.value)
                     return
-                yield parse(response)
+                yield response
+
+    def send(self, service: str, method: str, request: bytes) -> Generator[Message, None, None]:
+        """Make a call whose request is already serialised."""
+        with closing(self.exchange(service, method, request)) as responses:
+            yield from map(_classes(service, method)[1].FromString, responses)
 
     def stream(self, service: str, method: str, /, **fields: Any) -> Generator[Message, None, None]:
-        return self.send(service, method, _classes(service, method)[0](**fields).SerializeToString())
+        return self.send(service, method, request_bytes(service, method, **fields))
 
     def call(self, service: str, method: str, /, **fields: Any) -> Message:
         [response] = self.stream(service, method, **fields)
@@ -117,6 +121,10 @@ class Caller:
         if self.trips is not None and NETWORK_MS_TRAILER in trailers:
             partitions = tuple(filter(None, trailers.get(PARTITIONS_TRAILER, "").split(",")))
             self.trips.append(Trip(method, float(trailers[NETWORK_MS_TRAILER]), partitions))
+
+
+def request_bytes(service: str, method: str, /, **fields: Any) -> bytes:
+    return bytes(_classes(service, method)[0](**fields).SerializeToString())
 
 
 def error_from(status: Message) -> StatusError:

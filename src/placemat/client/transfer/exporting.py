@@ -10,7 +10,7 @@ from typing import IO
 
 from msgspec import Struct
 
-from placemat.client.cells import Cell, read_rows
+from placemat.client.cells import read_columns, read_rows
 from placemat.client.results import Block, Row
 from placemat.client.session import Session
 from placemat.client.statements import quote
@@ -80,33 +80,19 @@ def _read(session: Session, table: str, latest: bool) -> _Table:
 
 
 def _all_cells(session: Session, table_name: str) -> Generator[Block, None, None]:
-    keys: list[bytes] = []
-    gathered: list[Cell] = []
-    size = 0
-    for key, cells in read_rows(session.caller, table_name=table_name):
-        keys += [key] * len(cells)
-        gathered += cells
-        size += len(key) * len(cells) + sum(map(len, map(itemgetter(3), cells)))
-        if len(keys) >= BATCH_CELLS or size >= BATCH_BYTES:
-            yield _cell_block(keys, gathered)
-            keys, gathered, size = [], [], 0
-    yield _cell_block(keys, gathered)
-
-
-def _cell_block(keys: list[bytes], cells: list[Cell]) -> Block:
-    families, qualifiers, micros, values = _transposed(cells, 4)
-    if (latest := max(micros, default=0)) >= _MAX_MICROS:
-        key = keys[micros.index(latest)]
-        raise OutOfRange(f"A cell of row {key[:60]!r} has the timestamp {latest}, which is after the year 9999.")
-    return keys, families, qualifiers, [each * 1000 for each in micros], values
+    for keys, families, qualifiers, micros, values in read_columns(session.caller, table_name=table_name):
+        if (latest := max(micros)) >= _MAX_MICROS:
+            key = keys[micros.index(latest)]
+            raise OutOfRange(f"A cell of row {key[:60]!r} has the timestamp {latest}, which is after the year 9999.")
+        yield keys, families, qualifiers, [each * 1000 for each in micros], values
 
 
 def _newest_cells(session: Session, table_name: str) -> _Table:
     """A first read finds the columns."""
     found: set[tuple[str, bytes]] = set()
     outline = {"chain": {"filters": [_NEWEST, {"strip_value_transformer": True}]}}
-    for _, cells in read_rows(session.caller, table_name=table_name, filter=outline):
-        found.update(cell[:2] for cell in cells)
+    for _, families, qualifiers, _, _ in read_columns(session.caller, table_name=table_name, filter=outline):
+        found.update(zip(families, qualifiers, strict=True))
         if len(found) > _MAX_COLUMNS:
             raise InvalidArgument(f"The table has over {_MAX_COLUMNS:,} different columns. Leave out --latest.")
     names = sorted(found)
