@@ -60,20 +60,20 @@ def in_turn(take: Callable[[T], R], subjects: Sequence[T], round_number: int) ->
 
 def compare(workload: Workload, tables: Sequence[Table]) -> None:
     """Run the workload untimed, and compare every cell in its answers and, if it writes, in the tables."""
-    _compare_transcripts(workload, tables, lambda table, transcript: table.perform(workload, transcript))
+    compare_transcripts(workload.name, tables, lambda table, transcript: table.perform(workload, transcript))
     if workload.writes:
         compare_contents(workload, tables)
 
 
 def compare_contents(workload: Workload, tables: Sequence[Table]) -> None:
-    _compare_transcripts(workload, tables, lambda table, transcript: table.run(Job("scan"), transcript))
+    compare_transcripts(workload.name, tables, lambda table, transcript: table.run(Job("scan"), transcript))
 
 
-def _compare_transcripts(workload: Workload, tables: Sequence[Table], write: Callable[[Table, Path], object]) -> None:
+def compare_transcripts(name: str, tables: Sequence[Table], write: Callable[[Table, Path], object]) -> None:
     with scratch_folder() as folder:
         transcripts = [folder / str(number) for number in range(len(tables))]
         at_once(lambda pair: write(*pair), zip(tables, transcripts, strict=True))
-        same_transcripts(workload.name, *transcripts)
+        same_transcripts(name, *transcripts)
 
 
 def same_transcripts(name: str, ours: Path, *peers: Path) -> None:

@@ -17,6 +17,7 @@ from typing import Protocol
 import psutil
 
 from bench.harness import programs
+from bench.harness.packages import Program, find_program
 from bench.harness.programs import BenchmarkError
 
 # Longer than any server here puts off its work: Placemat moves buffered rows into their table within about 0.3 s.
@@ -132,19 +133,16 @@ class Spannertest:
 class SpannerEmulator:
     """Google's Spanner emulator, which keeps its data in memory and runs one read-write transaction at a time."""
 
-    program: Path
+    program: Program
     name: str = "Spanner emulator"
-    package = "google-cloud-cli-spanner-emulator"
 
     def version(self) -> str:
-        with suppress(BenchmarkError, OSError):
-            return programs.output_of("dpkg-query", "--show", self.package).replace("\t", " ")
-        return self.program.name
+        return self.program.version
 
     @contextmanager
     def start(self, *, in_memory: bool = False) -> Iterator[Server]:
         address = f"127.0.0.1:{_free_port()}"
-        with _running([str(self.program), "--host_port", address]) as child:
+        with _running([str(self.program.path), "--host_port", address]) as child:
             child.wait_for(address)
             yield Server(address, child.process, has_one_writer=True, puts_off_writes=False)
 
@@ -153,11 +151,11 @@ class SpannerEmulator:
 class Postgres:
     """PostgreSQL with its default settings, under which every commit is synced."""
 
-    program: Path
+    program: Program
     name: str = "PostgreSQL"
 
     def version(self) -> str:
-        return programs.output_of(self.program, "--version")
+        return programs.output_of(self.program.path, "--version")
 
     @contextmanager
     def start(self, *, in_memory: bool = False) -> Iterator[Server]:
@@ -165,9 +163,9 @@ class Postgres:
         with programs.scratch_folder() as folder:
             if user:
                 shutil.chown(folder, user)
-            initialise = [f"{self.program.parent}/initdb", "--no-sync", "--username=bench", "--auth=trust", "."]
+            initialise = [f"{self.program.path.parent}/initdb", "--no-sync", "--username=bench", "--auth=trust", "."]
             subprocess.run(initialise, user=user, cwd=folder, check=True, stdout=subprocess.DEVNULL)
-            command = [str(self.program), "-D", str(folder), "-h", "127.0.0.1", "-p", str(port), "-k", ""]
+            command = [str(self.program.path), "-D", str(folder), "-h", "127.0.0.1", "-p", str(port), "-k", ""]
             with _running(command, user) as child:
                 child.wait_for("ready to accept connections")
                 try:
@@ -178,8 +176,8 @@ class Postgres:
 
 
 def spanner_peers() -> Iterator[Contender]:
-    """Those that this machine has."""
-    if emulator := _find_program("emulator_main", SpannerEmulator.package):
+    """Those that this machine has, or can fetch."""
+    if emulator := find_program("emulator_main", "google-cloud-cli-spanner-emulator"):
         yield SpannerEmulator(emulator)
     yield Spannertest()
     if postgres := installed_postgres():
@@ -187,17 +185,8 @@ def spanner_peers() -> Iterator[Contender]:
 
 
 def installed_postgres() -> Postgres | None:
-    program = _find_program("postgres", "postgresql-15")
+    program = find_program("postgres", "postgresql-15")
     return Postgres(program) if program else None
-
-
-def _find_program(name: str, debian_package: str) -> Path | None:
-    with suppress(BenchmarkError, OSError):
-        for path in programs.output_of("dpkg", "--listfiles", debian_package).splitlines():
-            if path.endswith(f"/{name}"):
-                return Path(path)
-    found = shutil.which(name)
-    return Path(found).resolve() if found else None
 
 
 def _free_port() -> int:

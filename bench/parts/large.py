@@ -48,13 +48,14 @@ def _measure_folder(run: Run, api: str, create: Job, load: Job) -> Iterator[Figu
             raise BenchmarkError(f"of {load.rows} rows, {loaded.rows} were written and {scanned.rows} were read")
         size_bytes = sum(file.stat().st_size for file in folder.rglob("*"))
         read = vary(load, operation="point-read", concurrency=1)
-        starts, answers = zip(*(_time_start(placemat, api, read) for _ in range(run.rounds)), strict=True)
+        starts, cpus, answers = zip(*(_time_start(placemat, api, read) for _ in range(run.rounds)), strict=True)
     yield Figure("large", "Data folder", column, size_bytes / 1e6, "MB")
     yield Figure("large", "Rows loaded a second", column, loaded.rows / loaded.seconds)
     yield Figure("large", "Rows scanned a second", column, scanned.rows / scanned.seconds)
     yield Figure("large", "Peak memory during the load", column, loading_mb, "MB")
     yield Figure("large", "Peak memory during a full scan", column, scanning_mb, "MB", _MEMORY_GOAL_MB)
     yield Figure.median_of("large", "Start, until it accepts calls", column, starts, "s", goal=_START_GOAL_SECONDS)
+    yield Figure.median_of("large", "Start, CPU until then", column, cpus, "s")
     yield Figure.median_of("large", "Start, until a new client has read a row", column, answers, "s")
 
 
@@ -68,10 +69,10 @@ def _with_peak_mb(server: Server, work: Callable[[], Outcome]) -> tuple[Outcome,
         return working.result(), peak_bytes / 1e6
 
 
-def _time_start(placemat: Placemat, api: str, read: Job) -> tuple[float, float]:
+def _time_start(placemat: Placemat, api: str, read: Job) -> tuple[float, float, float]:
     started = time.perf_counter()
     with placemat.start() as server:
-        ready = time.perf_counter()
+        ready, cpu_seconds = time.perf_counter(), server.cpu_seconds()
         if Table(server, "large", api).run(read).rows != 1:
             raise BenchmarkError("a row is missing after a restart")
-        return ready - started, time.perf_counter() - started
+        return ready - started, cpu_seconds, time.perf_counter() - started
