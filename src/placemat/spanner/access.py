@@ -1,7 +1,6 @@
 """Holding a session's calls to what its database role may do. Views are checked as the SQL catalog finds them."""
 
 from collections.abc import Iterable
-from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from placemat.runtime.errors import PermissionDenied
@@ -25,9 +24,11 @@ _PRIVILEGES = {
 }
 
 
-@lru_cache(256)
 def rights_of(layout: Layout, role: str) -> Rights:
-    return Rights(layout.schema, role)
+    rights: Rights | None = layout.derived.get((Rights, role))
+    if rights is None:
+        rights = layout.derived[Rights, role] = Rights(layout.schema, role)
+    return rights
 
 
 class GuardedCounter:

@@ -170,6 +170,8 @@ class Layout:
         """By table id, what writers have worked out about each table that they have met."""
         self.prepared: dict[Hashable, Any] = {}
         """What has been worked out lately about the parts of requests that clients repeat. See `keep_prepared`."""
+        self.derived: dict[Hashable, Any] = {}
+        """What the layers above make of this version. A cache of their own would keep it, and its plans, alive."""
         self._prefix = prefix
         for placement in schema.placements:
             if placement.partition not in partitions:

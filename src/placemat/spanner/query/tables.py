@@ -1,7 +1,7 @@
 """A version of the schema, as the SQL engine's catalog. Scans take a `Reader` as their context."""
 
 from enum import IntEnum, auto
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from msgspec.structs import replace
 
@@ -146,7 +146,6 @@ class SqlCatalog:
         return replace(table, catalog=SqlCatalog(self._layout, self._region, self._paths, None, self._statistics))
 
 
-@lru_cache(1024)
 def catalog_for(
     layout: Layout,
     region: str,
@@ -155,4 +154,8 @@ def catalog_for(
     rights: Rights | None = None,
 ) -> SqlCatalog:
     """Plans are cached under their catalog, and depend on the caller's region and role, and the statistics."""
-    return SqlCatalog(layout, region, paths, None, statistics if paths is Paths.CHEAPEST else NO_STATISTICS, rights)
+    catalogs = layout.derived.get(SqlCatalog)
+    if catalogs is None:
+        catalogs = layout.derived[SqlCatalog] = lru_cache(1024)(partial(SqlCatalog, layout))
+    found: SqlCatalog = catalogs(region, paths, None, statistics if paths is Paths.CHEAPEST else NO_STATISTICS, rights)
+    return found
