@@ -1,10 +1,12 @@
 from random import Random
 
+import grpc
 import pytest
 from google.api_core import exceptions
 from google.cloud.bigtable.data import ReadRowsQuery, RowMutationEntry, SetCell
 from google.cloud.bigtable.data.row_filters import PassAllFilter
 from google.cloud.bigtable_v2 import types
+from google.cloud.bigtable_v2.services.bigtable.transports import BigtableGrpcTransport
 
 from tests.bigtable.clients import INSTANCE, contents
 
@@ -94,6 +96,20 @@ def test_large_cells_and_rows_arrive_whole_within_the_clients_message_limit(tabl
         rows = contents(table, ReadRowsQuery(row_filter=row_filter))
         assert [(qualifier, value) for _, qualifier, _, value in rows[b"large"]] == sorted(cells.items())
         assert len(rows) == 1002
+
+
+@pytest.mark.parametrize("row_filter", [None, {"cells_per_column_limit_filter": 1}])
+def test_the_go_client_gets_no_message_that_ends_inside_a_row(server, table, row_filter):
+    sizes = {b"a": [900_000], b"b": [300_000] * 11, b"c": [5 << 20, 1], b"d": [1]}
+    for row_key, of_row in sizes.items():
+        table.mutate_row(row_key, [SetCell("a", f"{at:02}", bytes(size), 0) for at, size in enumerate(of_row)])
+    options = [("grpc.primary_user_agent", "grpc-go/1.0"), ("grpc.max_receive_message_length", -1)]
+    with grpc.insecure_channel(server.address, options) as channel:
+        request = types.ReadRowsRequest(table_name=table.table_name, filter=row_filter)
+        responses = list(BigtableGrpcTransport(channel=channel).read_rows(request))
+    assert all(response.chunks[-1].commit_row for response in responses)
+    row_sizes = [sum(len(chunk.value) for chunk in response.chunks) for response in responses]
+    assert row_sizes == [sum(of_row) for of_row in sizes.values()]
 
 
 def test_statistics_come_last_even_with_no_rows(bigtable, letters):

@@ -4,7 +4,8 @@ A row that fills many messages is read from the store as the client takes it. If
 chunk takes back what was sent, and the row goes again from a copy made all at once.
 
 Python's client refuses a message whose first chunk has no row key, so the key is repeated there. In the middle of a
-value Go's client refuses that very thing, so values are split as seldom as can be, and there the caller decides.
+value other clients refuse that very thing, so values are split as seldom as can be, and there the caller decides.
+Go's client refuses a message that ends inside a row, so it gets each row in one, whatever the size.
 """
 
 from base64 import b64encode
@@ -61,7 +62,7 @@ class RowStream:
                         yield b"".join(narrow)
                         narrow = []
                     wide = _WideRow(self._replica, page, rows.row_key(store_key), self._call)
-                    yield from wide.messages(stored)
+                    yield from _for_caller(wide.messages(stored), self._call)
                     rows_left -= wide.is_sent
                 elif not hides_cells:
                     narrow.append(stored)
@@ -94,7 +95,7 @@ class RowStream:
                     out = BytesWriter()
                 if is_large:
                     _check_size(row_key, encoding.size_bytes(cells))
-                    yield from _messages(row_key, cells, True, self._call)
+                    yield from _for_caller(_messages(row_key, cells, True, self._call), self._call)
                 else:
                     encoding.write_cells(out, row_key, cells, True)
                 if self.rows_returned == self._rows_limit:
@@ -160,6 +161,17 @@ def _check_size(row_key: bytes, size_bytes: int) -> None:
         )
 
 
+def _is_from(call: Call | None, library: bytes) -> bool:
+    return call is not None and library in (call.header(b"user-agent") or b"")
+
+
+def _for_caller(of_one_row: Iterator[bytes], call: Call | None) -> Iterator[bytes]:
+    if not _is_from(call, b"grpc-go"):
+        yield from of_one_row
+    elif whole := b"".join(of_one_row):
+        yield whole
+
+
 def _messages(row_key: bytes, cells: list[Cell], are_last: bool, call: Call | None) -> Iterator[bytes]:
     runs = encoding.runs(cells, TARGET_RESPONSE_BYTES)
     for index, run in enumerate(runs):
@@ -170,7 +182,7 @@ def _messages(row_key: bytes, cells: list[Cell], are_last: bool, call: Call | No
             encoding.write_cells(out, row_key, run, ends_row)
             yield out.getvalue()
         else:
-            is_python = call is not None and b"grpc-python" in (call.header(b"user-agent") or b"")
+            is_python = _is_from(call, b"grpc-python")
             for start in range(0, value_bytes, TARGET_RESPONSE_BYTES):
                 key = row_key if start == 0 or is_python else b""
                 out = BytesWriter()
