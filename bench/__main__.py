@@ -9,6 +9,7 @@ import shlex
 import sys
 import sysconfig
 import time
+import traceback
 from pathlib import Path
 
 import grpc
@@ -94,6 +95,8 @@ def main() -> int:
             measured[part] = measure_part(part, options)
         except (BenchmarkError, OSError, psutil.Error, grpc.RpcError) as error:
             print(f"error in {part}: {error}", *getattr(error, "__notes__", ()), sep="\n", file=sys.stderr)
+        except Exception:  # A fault in one part must not cost a long run the others.
+            traceback.print_exc()
     figures = [figure for each in measured.values() for figure in each]
     print("## Goals", _QUICK_CAVEAT if options.quick else tables.misses(figures), sep="\n\n")
     if options.publish:

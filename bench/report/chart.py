@@ -24,6 +24,7 @@ _LOSS = "#dd6b20"
 # A ratio beyond these comes of a cost that grows with the table. Its bar stops here, and its label tells the rest.
 _LEAST, _MOST = 0.1, 100.0
 _TICKS = (0.1, 1, 10, 100)
+_TITLE = f"Work per second of server CPU, Placemat over each peer (bars stop at {_MOST:g}{TIMES})"
 _ROW_INCHES = 0.19
 _GOAL_MARK: dict[str, Any] = {
     "marker": "D",
@@ -49,7 +50,7 @@ def draw(figures: Iterable[Figure], file: Path) -> None:
     heights = [len({figure.row for figure in ratios}) + 3 for ratios in products.values()]  # With a title and an axis.
     with mpl.rc_context(_STYLE):
         canvas = Canvas(figsize=(10, 0.7 + sum(heights) * _ROW_INCHES), layout="constrained")
-        canvas.suptitle("Work per second of server CPU, Placemat over each peer", fontweight="bold", fontsize=12)
+        canvas.suptitle(_TITLE, fontweight="bold", fontsize=12)
         bands = canvas.subfigures(len(products), 1, height_ratios=heights, squeeze=False)[:, 0]
         for band, (product, ratios) in zip(bands, products.items(), strict=True):
             _draw_product(band, product, ratios)
