@@ -118,6 +118,7 @@ def test_reports_agree_with_sqlite_and_read_no_more_than_a_few_passes_over_their
     for name, sql in REPORTS.items():
         query = trade.prepare(sql).profiled()
         assert trade.run(query) == [pytest.approx(row) for row in trade.referee.execute(sql)], name
+        assert "Loop" not in str(query.explain()), name
         assert work(query.explain()) <= few_rows.get(name, 3 * lines), f"{name}\n{query.explain()}"
 
 

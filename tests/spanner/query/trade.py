@@ -81,6 +81,9 @@ REPORTS = {
         GROUP BY b.id ORDER BY b.id""",
     "rare items": """SELECT COUNT(*), SUM(price) FROM Line l JOIN Item i ON i.id = l.item
         WHERE i.name LIKE '%17%' AND i.size != i.brand""",
+    "either way": """SELECT COUNT(*), SUM(s.id) FROM Sale s JOIN Item i ON s.day = i.size OR s.buyer = i.brand""",
+    "null alike": """SELECT COUNT(*) FROM Sale s JOIN Item i
+        ON NULLIF(s.day, 7) IS NOT DISTINCT FROM NULLIF(i.size, 3)""",
     "last sale": "SELECT MAX(id) FROM Sale",
     "one buyer": """SELECT i.name, l.units FROM Item i JOIN Line l ON l.item = i.id JOIN Sale s ON s.id = l.id
         WHERE s.buyer = 7 ORDER BY s.id, l.n""",

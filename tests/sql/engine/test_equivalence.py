@@ -137,7 +137,7 @@ class Queries:
         column, number = self.column(aliases), self.number(aliases)
         match random.randrange(10 if depth else 4):
             case 0 | 1:
-                return f"{column} = {number}"
+                return f"{column} {random.choice(['=', '=', '=', 'IS NOT DISTINCT FROM'])} {number}"
             case 2:
                 between = f"BETWEEN {self.number(aliases)} AND"
                 return f"{column} {random.choice(['<', '>=', '!=', between])} {number}"
@@ -169,6 +169,8 @@ class Queries:
             return f"{table} AS {alias}", [alias]
         left, aliases = self.source(joins - 1, depth)
         on = [f"{self.column([alias])} = {self.number(aliases)}" for _ in range(self.random.choice((0, 1, 1, 2)))]
+        if on and self.random.random() < 0.2:
+            on = [f"({on[0]} OR {self.column([alias])} = {self.column(aliases)} AND {self.condition(aliases, 0)})"]
         on += [self.condition([*aliases, alias], 0)] * (not on or self.random.random() < 0.3)
         kind = self.random.choice(("INNER", "INNER", "INNER", "INNER", "LEFT", "LEFT", "RIGHT", "FULL"))
         return f"{left} {kind} JOIN {table} AS {alias} ON {' AND '.join(on)}", [*aliases, alias]

@@ -41,6 +41,8 @@ def compile_pattern(pattern: Any) -> Callable[[Any], bool]:
                 return lambda text: text.endswith(suffix)
             case [prefix, middle, suffix] if not prefix and not suffix:
                 return lambda text: middle in text
+            case [prefix, *middles, suffix]:
+                return _finder(prefix, middles, suffix)
     first, *rest = ("".join("." if each is None else re.escape(each) for each in piece) for piece in pieces)
     # An atomic group, (?>...), is never entered again to try another way.
     expression = first + "".join(f"(?>.*?{piece})" for piece in rest[:-1] if piece) + (f".*{rest[-1]}" if rest else "")
@@ -50,6 +52,18 @@ def compile_pattern(pattern: Any) -> Callable[[Any], bool]:
     def matches(text: Any) -> bool:
         check_match(len(text), longest_piece)
         return fullmatch(text) is not None
+
+    return matches
+
+
+def _finder(prefix: Any, middles: list[Any], suffix: Any) -> Callable[[Any], bool]:
+    def matches(text: Any) -> bool:
+        position = len(prefix)
+        for middle in middles:
+            if (position := text.find(middle, position)) < 0:
+                return False
+            position += len(middle)
+        return bool(text.startswith(prefix) and text.endswith(suffix, position))
 
     return matches
 

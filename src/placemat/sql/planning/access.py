@@ -51,10 +51,11 @@ from placemat.sql.analysis.typed import (
 )
 from placemat.sql.catalog import KeyPart, ScanRequest
 from placemat.sql.planning.constraints import Conditions
+from placemat.sql.planning.disjunctions import keyed_by_arm
 from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
 from placemat.sql.planning.join_order import Outcome, best_outcome, flattened, reorder
 from placemat.sql.planning.physical import HashJoin, PathScan, Test, tests_in
-from placemat.sql.planning.rewrites import Output, as_scan, equated, has_subquery
+from placemat.sql.planning.rewrites import Output, as_scan, equality, equated, has_subquery
 from placemat.sql.planning.screens import may_fail
 from placemat.sql.planning.subqueries import uncorrelated
 from placemat.sql.types import BOOL, INT64, Kind, array_of, struct_of
@@ -65,6 +66,7 @@ _RANGE_COST = 12
 _SUBQUERY_COST = 40
 _SORT_COST = 2
 _PAIR_COST = 0.25
+_ARM_COST = 4
 _DISTANCE_WEIGHT = 10
 """A join that leaves its placement also fails when another is down, so it must be much faster to be worth it."""
 
@@ -111,6 +113,8 @@ class _Way(Struct, frozen=True):
     """Of the streamed side, what is read before a LIMIT is met."""
     sorting: float = 0
     """The cost of a sort that another way would save."""
+    checked: tuple[Expr, ...] = ()
+    """The equalities that are not among the pairs, as a lookup cannot seek them."""
 
     @property
     def trip_cost(self) -> float:
@@ -301,13 +305,16 @@ class _Placer:
         rows = {"INNER": rows, "SEMI": min(rows, left.rows), "ANTI": left.rows / 2}.get(join.kind, max(rows, left.rows))
         if self._seeks and not pairs and (applied := self._applied(join, left, right)):
             return replace(applied, rows=rows)
+        is_large = min(left.rows, right.rows) * _PAIR_COST > _ARM_COST
+        if self._seeks and not pairs and is_large and (keyed := keyed_by_arm(join, self._slots)):
+            return replace(self._join(keyed, _Wish()), rows=max(left.rows, right.rows))
         ordered = join.kind != "FULL" and way.streamed is left and left.ordered
         if join.kind in ("SEMI", "ANTI") and self._seeks and (test := self._row_by_row(join, way)):
             return _Placed(Filter(left.relation, (test,)), rows, ordered, trip_cost=way.trip_cost)
         streamed, left_keys = self._slots.compute(way.streamed.relation, [pair[0] for pair in way.pairs])
         held = _repeated(way.held.relation, way.streamed.rows * way.share) if way.wanted_keys else way.held.relation
         held, right_keys = self._slots.compute(held, [pair[1] for pair in way.pairs])
-        placed = HashJoin(join.kind, streamed, held, left_keys, right_keys, conditions, way.wanted_keys)
+        placed = HashJoin(join.kind, streamed, held, left_keys, right_keys, way.checked + conditions, way.wanted_keys)
         return _Placed(placed, rows, ordered, trip_cost=way.trip_cost)
 
     def _applied(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
@@ -369,13 +376,16 @@ class _Placer:
 
     def _as_lookup(self, way: _Way, held: Relation) -> _Way | None:
         """Seek the held side by the streamed side's keys, if it is a table and has a path for that."""
-        keys = tuple(pair[1] for pair in way.pairs)
-        if not keys or not all(isinstance(key, Slot) for key in keys):
+        pairs = [pair for pair in way.pairs if isinstance(pair[1], Slot)]
+        if not (keys := tuple(pair[1] for pair in pairs)):
             return None
         if (id(held), keys) not in self._lookups:
             self._lookups[id(held), keys] = held, self._lookup(held, keys)
         _, found = self._lookups[id(held), keys]
-        return None if found is None else replace(way, held=found.placed, wanted_keys=found.wanted_keys)
+        if found is None:
+            return None
+        checked = tuple(equality(*pair) for pair in way.pairs if not isinstance(pair[1], Slot))
+        return replace(way, held=found.placed, pairs=pairs, wanted_keys=found.wanted_keys, checked=checked)
 
     def _lookup(self, held: Relation, keys: Sequence[Expr]) -> _Lookup | None:
         if (scanned := _plain_scan(held)) is None:

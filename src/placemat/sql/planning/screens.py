@@ -27,7 +27,8 @@ from placemat.sql.analysis.typed import (
 from placemat.sql.types import BOOL
 
 _SURE_FUNCTIONS = frozenset(
-    ["=", "!=", "<", "<=", ">", ">=", "NOT", "IS NULL", "IS TRUE", "IS FALSE", "STARTS_WITH", "STRUCT", "ARRAY"]
+    {"=", "!=", "<", "<=", ">", ">=", "IS DISTINCT FROM", "STARTS_WITH"}
+    | {"NOT", "IS NULL", "IS TRUE", "IS FALSE", "STRUCT", "ARRAY"}
 )
 """Any other is taken to be able to fail, which at worst has it worked out twice."""
 

@@ -8,18 +8,15 @@ choice of paths may yet have its tables joined once: see `uncorrelated`.
 """
 
 from collections.abc import Sequence
-from operator import eq
 from typing import Any
 
 from msgspec.structs import replace
 
 from placemat.sql.analysis import forms
 from placemat.sql.analysis.typed import (
-    Call,
     Compute,
     Expr,
     Filter,
-    Function,
     In,
     Join,
     Limit,
@@ -35,11 +32,9 @@ from placemat.sql.analysis.typed import (
     local_slots,
     rewrite,
 )
-from placemat.sql.planning.rewrites import Output, equated, has_subquery
+from placemat.sql.planning.rewrites import Output, equality, equated, has_subquery
 from placemat.sql.planning.screens import may_fail
-from placemat.sql.types import BOOL
 
-_EQUAL = Function("=", eq, "{0} == {1}")
 _MAX_JOINS = 8
 """For one filter. Each deepens the tree, which a subquery does not."""
 
@@ -118,7 +113,7 @@ def _as_join(condition: Expr, left: Relation) -> tuple[str, Relation, tuple[Expr
     if tested:
         if tested[1] not in own or not tested[1].type.is_orderable or has_subquery(tested[0]):
             return None
-        conditions += (Call(BOOL, tested, _EQUAL),)
+        conditions += (equality(*tested),)
     for each in conditions:
         for first, second in equated(each):
             if (used := free_slots(first)) & outer and not used & own and {*free_slots(second)} <= own:
