@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace as vary
 
-from bench.harness.method import at_once, same_transcripts
-from bench.harness.programs import Job, scratch_folder
+from bench.harness.method import at_once, compare_transcripts
+from bench.harness.programs import Job
 from bench.harness.run import Run
 from bench.harness.servers import Contender, Server, wait_until_idle
 from bench.harness.workload import Table, Workload
@@ -56,7 +56,4 @@ def loaded(contenders: Sequence[Contender], *jobs: Job) -> Iterator[list[Table]]
 
 
 def compare_answers(job: Job, tables: Sequence[Table]) -> None:
-    with scratch_folder() as folder:
-        transcripts = [folder / str(number) for number in range(len(tables))]
-        at_once(lambda pair: pair[0].run(job, pair[1]), zip(tables, transcripts, strict=True))
-        same_transcripts(job.operation, *transcripts)
+    compare_transcripts(job.operation, tables, lambda table, transcript: table.run(job, transcript))

@@ -51,6 +51,6 @@ def _measure(run: Run, peer: Contender, orders: int, numbers: list[int], goal: f
             for figure in sample_figures("tpch-queries", workload.title, names, rounds, {peer.name: goal}):
                 if figure.peer:
                     yield vary(figure, peer=None)  # The chart has only their mean.
-    row = f"TPC-H-shaped, mean of {len(ratios)}, {scale}"
-    mean = statistics.geometric_mean(ratios)
-    yield Figure("tpch", row, " / ".join(names), mean, TIMES, goal=at_least(goal), peer=peer.name)
+    if not run.workloads:
+        row, mean = f"TPC-H-shaped, mean of {len(ratios)}, {scale}", statistics.geometric_mean(ratios)
+        yield Figure("tpch", row, " / ".join(names), mean, TIMES, goal=at_least(goal), peer=peer.name)
