@@ -47,7 +47,10 @@ class Spanner:
 
     def renew_session(self, caller):
         """The old one is left to expire."""
-        self.session = caller.call(SPANNER, "CreateSession", database=DATABASE, session={"multiplexed": True}).name
+        earliest_seconds = self._server.now_seconds()
+        session = caller.call(SPANNER, "CreateSession", database=DATABASE, session={"multiplexed": True})
+        assert session.create_time.seconds >= earliest_seconds, "The server's clock has not been moved."
+        self.session = session.name
 
     def begin(self, caller, **options):
         session = self.session
