@@ -13,6 +13,7 @@ PARTS = (
     "slow-syncs",
     "large",
     "postgres",
+    "sweep",
 )
 ON_REQUEST = ("citus",)
 """These run only when `--only` names them."""
