@@ -47,7 +47,15 @@ _KINDS: Final = {
     20 << 3 | LENGTH_DELIMITED: "value_bitmask_filter",
 }
 _MESSAGE_KINDS: Final = frozenset(
-    {"chain", "interleave", "condition", "column_range_filter", "timestamp_range_filter", "value_range_filter"}
+    {
+        "chain",
+        "interleave",
+        "condition",
+        "column_range_filter",
+        "timestamp_range_filter",
+        "value_range_filter",
+        "value_bitmask_filter",
+    }
 )
 # The first of a range's four fields: start closed, start open, end closed, end open.
 _FIRST_BOUND_FIELD: Final = {"value": 1, "qualifier": 2}
