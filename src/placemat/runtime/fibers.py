@@ -209,7 +209,9 @@ def _share_time(fiber: Fiber) -> float:
     if fiber.slice_end == 0.0:
         fiber.slice_end = now + _TIME_SLICE_SECONDS
     elif now >= fiber.slice_end:
-        fiber.scheduler.loop.call_soon(fiber.wake)
+        # Two turns of the loop, so that calls that came meanwhile are answered before the next slice.
+        loop = fiber.scheduler.loop
+        loop.call_soon(loop.call_soon, fiber.wake)
         fiber.park()
         now = fiber.scheduler.now()
         fiber.slice_end = now + _TIME_SLICE_SECONDS
