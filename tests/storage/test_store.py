@@ -211,3 +211,34 @@ def test_a_truncated_file_a_garbled_log_and_a_stray_log_are_refused_by_name(tmp_
         with pytest.raises(DataLoss, match=f"Store {name} "):
             stores.create(name)
     stores.close()
+
+
+@on_fiber
+def test_the_head_of_a_queue_is_not_buried_under_deletions():
+    store, scans = DataFolder(None).create("s"), 0
+    batch = batch_of(**{f"{number:04}": b"job" for number in range(3000)})
+    batch.delete_range(b"x", b"y")  # Takes it past the log.
+    store.commit(batch)
+    for number in range(0, 3000, 10):
+        page = store.scan(b"", b"\xff", False, 10)
+        while not page.entries:
+            page, scans = store.scan(page.rest, b"\xff", False, 10), scans + 1
+        assert [key for key, _ in page.entries] == [b"%04d" % each for each in range(number, number + 10)]
+        store.commit(batch_of(**{key.decode(): None for key, _ in page.entries}))
+        fibers.sleep(0)
+    assert scans < 300 * 20
+
+
+@on_fiber
+def test_a_long_run_of_neighbouring_keys_is_written_once_and_scattered_ones_go_through_the_log(tmp_path):
+    stores = DataFolder(tmp_path)
+    store = stores.create("s")
+
+    def bytes_logged_by(numbers):
+        store.commit(batch_of(**{f"{number:05}": bytes(1000) for number in numbers}))
+        assert store.get(b"%05d" % numbers[-1]) == bytes(1000)
+        return store._recent.logged_bytes
+
+    assert bytes_logged_by(range(1000)) == bytes_logged_by(range(1000, 2000)) == 0
+    assert bytes_logged_by(range(0, 2000, 5)) > 400_000
+    stores.close()

@@ -48,6 +48,9 @@ def tune_interpreter(loop: AbstractEventLoop) -> None:
     loop.call_soon_threadsafe(_collect_if_grown, loop, sys.getallocatedblocks())
     # A thread that has finished a sync should not wait 5 ms to say so.
     sys.setswitchinterval(0.001)
+    # Once glibc has freed a block of this size, it keeps smaller ones for reuse. Otherwise each batch's buffers would
+    # go back to the kernel, and be faulted in again.
+    bytes(8 << 20)
 
 
 def _collect_if_grown(loop: AbstractEventLoop, fewest_blocks: int) -> None:

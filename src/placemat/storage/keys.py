@@ -23,12 +23,14 @@ from librt.strings import BytesWriter
 from mypy_extensions import i64
 
 from placemat.runtime.errors import DataLoss
+from placemat.runtime.wire import write_byte
 
 _NULL: Final = 0x01
 _FALSE: Final = 0x02
 _TRUE: Final = 0x03
 _ZERO: Final = 0x20
 _MAX_INT_BYTES: Final = 16
+_MAX_INT64: Final = (1 << 63) - 1
 _FLOAT: Final = 0x40
 _DECIMAL: Final = 0x41
 _TEXT: Final = 0x50
@@ -86,7 +88,7 @@ def decode_part(key: bytes, offset: i64) -> tuple[Any, i64]:
         if end < 0:
             raise _damaged(key)
         raw = key[start:end]
-        if 0 in raw:
+        if raw.find(b"\x00") >= 0:
             raw = raw.replace(b"\x00\xff", b"\x00")
         return (raw.decode() if tag == _TEXT else raw), end + 2
     if _ZERO - _MAX_INT_BYTES <= tag <= _ZERO + _MAX_INT_BYTES:
@@ -139,19 +141,20 @@ def _write(out: BytesWriter, value: object) -> None:
 
 def _write_escaped(out: BytesWriter, tag: int, raw: bytes) -> None:
     out.append(tag)
-    out.write(raw.replace(b"\x00", b"\x00\xff") if 0 in raw else raw)
+    out.write(raw.replace(b"\x00", b"\x00\xff") if raw.find(b"\x00") >= 0 else raw)
     out.write(_TERMINATOR)
 
 
 def _write_int(out: BytesWriter, number: int) -> None:
-    if 0 <= number < 1 << 62:  # The same bytes as below, in native arithmetic once compiled.
-        bits = 0
-        while number >> bits:
+    if 0 <= number <= _MAX_INT64:  # The same bytes as below, in native arithmetic once compiled.
+        native: i64 = number
+        bits: i64 = 0
+        while bits < 64 and native >> bits:
             bits += 8
-        out.append(_ZERO + (bits >> 3))
+        write_byte(out, _ZERO + (bits >> 3))
         while bits:
             bits -= 8
-            out.append(number >> bits & 0xFF)
+            write_byte(out, native >> bits & 0xFF)
         return
     size = (number.bit_length() + 7) // 8
     if size > _MAX_INT_BYTES:

@@ -6,6 +6,7 @@ The `Writer` blocks on the disk, so it is called on other threads. The `Reader` 
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
+from time import sleep
 from typing import Any, Final
 
 import apsw
@@ -32,6 +33,7 @@ _PAGE_BYTES: Final = 16 << 10  # SQLite writes a page at a time, and a quarter o
 _CHECKPOINT_PAGES: Final = (16 << 20) // _PAGE_BYTES
 _MAX_HELD_BACK_PAGES: Final = (8 << 30) // _PAGE_BYTES
 _MIN_ENTRY_BYTES: Final = 24
+_KEYS_PER_PAUSE: Final = 4096
 _BUSY_TIMEOUT_MS: Final = 10_000
 # A file keeps this much free, as the log would soon take it again. It starts to shrink at twice as much.
 _SPARE_PAGES: Final = (4 << 20) // _PAGE_BYTES
@@ -53,6 +55,11 @@ _KEY_AFTER: Final = "SELECT key FROM entries WHERE key >= ? AND key < ? ORDER BY
 _JOINED: Final = """
     SELECT count(*), CAST(group_concat(value, '') AS BLOB) FROM entries INDEXED BY sqlite_autoindex_entries_1
     WHERE key >= ? AND key < ? AND length(value) <= 1024
+"""
+_JOINED_RANGES: Final = """
+    SELECT count(*), count(small), CAST(group_concat(small, '') AS BLOB) FROM (
+        SELECT iif(length(value) <= 1024, value, NULL) AS small
+        FROM (VALUES {}) CROSS JOIN entries ON key >= column1 AND key < column2 LIMIT ?)
 """
 _STATEMENT_ROWS: Final = (2048, 256, 32, 8, 4, 3, 2, 1)
 
@@ -126,16 +133,7 @@ class Writer:
 
     def replace_log(self, batch: Batch) -> None:
         """Apply `batch`, which includes all that the log holds, to the table, and empty the log."""
-        puts: list[bytes] = []
-        deletes: list[bytes] = []
-        keys, values = list(batch.writes), list(batch.writes.values())
-        for index in sorted(range(len(keys)), key=keys.__getitem__):
-            key, value = keys[index], values[index]
-            if value is None:
-                deletes.append(key)
-            else:
-                puts.append(key)
-                puts.append(value)
+        puts, deletes = _in_key_order(batch.writes)
         connection = self._connection
         connection.execute("BEGIN")
         try:
@@ -252,15 +250,57 @@ class Reader:
                 return _cut_page(entries, reverse)
         return Page(entries, None)
 
+    def key_after(self, start: bytes, end: bytes, count: int) -> bytes | None:
+        """The key that follows the first `count` of a range, if the range has one."""
+        key: bytes | None = self._cursor.execute(_KEY_AFTER, (start, end, count)).get
+        return key
+
     def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
-        rest: bytes | None = self._cursor.execute(_KEY_AFTER, (start, end, count)).get
+        rest = self.key_after(start, end, count)
         if rest is None:
             return None
         found, values = self._cursor.execute(_JOINED, (start, rest)).get
         return (rest, values) if found == count else None
 
+    def join_ranges(self, bounds: list[bytes], limit: int) -> tuple[int, bytes] | None:
+        count = 0
+        parts: list[bytes] = []
+        for statement, bindings in _statements(_JOINED_RANGES, bounds, 2):
+            found, small, values = self._cursor.execute(statement, [*bindings, limit - count]).get
+            count += found
+            if small < found or count == limit:
+                return None
+            parts.append(values or b"")
+        return count, b"".join(parts)
+
     def close(self) -> None:
         self._connection.close()
+
+
+def _in_key_order(writes: dict[bytes, bytes | None]) -> tuple[list[bytes], list[bytes]]:
+    """Return the keys and values to put, in turn, and the keys to delete.
+
+    Neither sorting nor compiled code ever gives up the interpreter's lock, so this sleeps to let the event loop run.
+    """
+    keys, values = list(writes), list(writes.values())
+    order: list[int] = []
+    for start in range(0, len(keys), _KEYS_PER_PAUSE):
+        order += sorted(range(start, min(start + _KEYS_PER_PAUSE, len(keys))), key=keys.__getitem__)
+        if start:
+            sleep(0)
+    order.sort(key=keys.__getitem__)  # Merges the runs.
+    puts: list[bytes] = []
+    deletes: list[bytes] = []
+    for done, index in enumerate(order):
+        value = values[index]
+        if value is None:
+            deletes.append(keys[index])
+        else:
+            puts.append(keys[index])
+            puts.append(value)
+        if done and done % _KEYS_PER_PAUSE == 0:
+            sleep(0)
+    return puts, deletes
 
 
 def _cut_page(entries: list[Entry], reverse: bool) -> Page:

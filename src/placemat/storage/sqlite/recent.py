@@ -12,6 +12,7 @@ class RecentWrites:
     def __init__(self) -> None:
         self.values: dict[bytes, bytes | None] = {}
         self.logged_bytes = 0
+        self.deletions_scanned = 0
         # Sorted only when a scan asks. The keys still missing from it are the last of `values`, by insertion order.
         self._sorted_keys: list[bytes] = []
 
@@ -38,7 +39,9 @@ class RecentWrites:
         for key in keys[low:high]:
             merged[key] = self.values[key]
         ordered = sorted(merged, reverse=reverse)
-        return page_of(ordered, [merged[key] for key in ordered], rest, reverse, limit, max_bytes)
+        values = [merged[key] for key in ordered]
+        self.deletions_scanned += values.count(None)
+        return page_of(ordered, values, rest, reverse, limit, max_bytes)
 
     def has_any(self, start: bytes, end: bytes) -> bool:
         keys = self.keys_in_order()

@@ -3,7 +3,7 @@
 A commit of a few scattered keys would rewrite a B-tree page for each. So a group of commits is appended to a log
 table as one record, and kept in a dictionary that reads consult first. When that grows large, or the store falls
 idle, one transaction moves it into the main table in key order and empties the log. A group that is large itself,
-or deletes a range, goes straight into such a transaction.
+or deletes a range, or whose keys lie side by side, goes straight into such a transaction.
 
     commit ──► group ──► log table (synced) ──► recent writes ──► entries table (synced)
                                                       ▲                 ▲
@@ -44,6 +44,10 @@ T = TypeVar("T")
 # These bound the memory of the dictionary, the time to open a store, and the pause that a move gives writers.
 _MAX_LOGGED_BYTES: Final = 4 << 20
 _MAX_LOGGED_KEYS: Final = 32_768
+_MIN_RUN_BYTES: Final = 256 << 10  # Less would not make up for the pages that every transaction on the table writes.
+# Scans step over recent deletions, as at the head of a queue. Once that has cost about as much as a move, there is one.
+_SCANNED_DELETIONS_PER_MOVE: Final = 2048
+_SCANNED_DELETIONS_PER_KEY: Final = 4
 _IDLE_SECONDS: Final = 0.1
 _SHRINK_PAUSE_SECONDS: Final = 0.01
 
@@ -148,7 +152,13 @@ class SqliteStore:
             page = self._reader.scan(start, end, reverse, limit, max_bytes)
         except apsw.Error as error:
             raise translate(error, self.name) from error
-        return self._recent.overlay(page, start, end, reverse, limit, max_bytes) if self._recent.values else page
+        recent = self._recent
+        if recent.values:
+            page = recent.overlay(page, start, end, reverse, limit, max_bytes)
+            if recent.deletions_scanned > _SCANNED_DELETIONS_PER_MOVE + _SCANNED_DELETIONS_PER_KEY * len(recent.values):
+                recent.deletions_scanned = 0
+                fibers.spawn(partial(self._do_chore, self._empty_log))
+        return page
 
     def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
         """Return the key after the first `count` entries and their values end to end, if that is cheap."""
@@ -157,6 +167,18 @@ class SqliteStore:
         except apsw.Error as error:
             raise translate(error, self.name) from error
         return None if run is None or self._recent.has_any(start, run[0]) else run
+
+    def join_ranges(self, bounds: list[bytes], limit: int) -> tuple[int, bytes] | None:
+        """Count the entries of several ranges and return their values end to end, if they are few and small.
+
+        `bounds` has each range's start and end in turn.
+        """
+        if self._recent.values and any(map(self._recent.has_any, bounds[::2], bounds[1::2])):
+            return None
+        try:
+            return self._reader.join_ranges(bounds, limit)
+        except apsw.Error as error:
+            raise translate(error, self.name) from error
 
     def commit(self, batch: Batch) -> None:
         if self._closed:
@@ -215,6 +237,7 @@ class SqliteStore:
             group.cleared
             or recent.logged_bytes + size_bytes > _MAX_LOGGED_BYTES
             or len(recent.values) + len(group.writes) > _MAX_LOGGED_KEYS
+            or (size_bytes >= _MIN_RUN_BYTES and not recent.values and self._is_one_run(group))
         ):
             self._move_to_table(group)
         elif group.writes:
@@ -227,6 +250,13 @@ class SqliteStore:
         self._groups_written += 1
         if self._filter.is_due() and self._filter_builder is None:
             self._filter_builder = fibers.spawn(self._build_filter)
+
+    def _is_one_run(self, group: Batch) -> bool:
+        """Whether the table has few other keys among the group's, so that the log would save it no pages."""
+        try:
+            return self._reader.key_after(min(group.writes), max(group.writes), 2 * len(group.writes)) is None
+        except apsw.Error as error:
+            raise translate(error, self.name) from error
 
     def _conditions_hold(self, batch: Batch, earlier: Batch) -> bool:
         for key, expected in batch.conditions.items():
