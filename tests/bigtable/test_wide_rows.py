@@ -139,6 +139,38 @@ def test_a_filter_that_names_columns_loads_only_their_pieces(merged_by_client, f
     assert table.store.scanned_bytes < 3 * PIECE_BYTES
 
 
+NEWEST = {"cells_per_column_limit_filter": 1}
+HISTORIES = [(family, name, ms, b"v" * 100) for family in "ab" for name in (b"p", b"q") for ms in range(2000, 0, -1)]
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        (NEWEST, HISTORIES[::2000]),
+        (chain(columns("b", b"p", b"p"), {"cells_per_column_limit_filter": 100}), HISTORIES[4000:4100]),
+        ({"cells_per_row_limit_filter": 3}, HISTORIES[:3]),
+        (chain({"cells_per_row_offset_filter": 100}, {"cells_per_row_limit_filter": 2}), HISTORIES[100:102]),
+        (chain({"family_name_regex_filter": "b"}, NEWEST, {"cells_per_row_limit_filter": 1}), [HISTORIES[4000]]),
+    ],
+)
+@on_fiber
+def test_a_limit_on_cells_leaves_the_rest_unloaded(merged_by_client, fields, expected):
+    table = Table()
+    table.set(HISTORIES)
+    assert merged_by_client(table.stream().filtered(compiled(fields))) == expected
+    assert table.store.scanned_bytes < 12 * PIECE_BYTES
+
+
+@pytest.mark.parametrize(("value", "is_matched"), [(b"new", True), (b"v+", False)])
+@on_fiber
+def test_a_predicate_on_the_newest_cell_leaves_its_history_unloaded(value, is_matched):
+    table = Table()
+    table.set([*HISTORIES, ("a", b"q", 3000, b"new")])
+    predicate = compiled(chain(columns("a", b"q", b"q"), NEWEST, {"value_regex_filter": value}))
+    assert table.write(CheckAndMutate(b"row", predicate, [set_cell("a", b"q", 3001, b"")], [])).matched == is_matched
+    assert table.store.scanned_bytes < 3 * PIECE_BYTES
+
+
 def random_filter(random, depth=0, may_sink=True):
     qualifier = lambda: b"%d" % random.randrange(10)  # noqa: E731
     kind = random.choice(["chain", "chain", "interleave", "condition"] if depth < random.randint(1, 3) else ["simple"])
@@ -155,7 +187,7 @@ def random_filter(random, depth=0, may_sink=True):
             {"family_name_regex_filter": random.choice(["a", "b|c"])},
             {"cells_per_row_limit_filter": random.randint(1, 30)},
             {"cells_per_row_offset_filter": random.randint(1, 30)},
-            {"cells_per_column_limit_filter": 2},
+            *({"cells_per_column_limit_filter": count} for count in (1, 2)),
             {"timestamp_range_filter": {"end_timestamp_micros": 3000}},
             {"strip_value_transformer": True},
             {"block_all_filter": True},
@@ -164,14 +196,15 @@ def random_filter(random, depth=0, may_sink=True):
     )
 
 
+@pytest.mark.parametrize("value_bytes", [2500, 8000])
 @on_fiber
-def test_leaving_columns_unloaded_never_changes_what_a_filter_gives():
-    random, table = Random(1), Table(GcTerm(newer_versions=3, age_micros=1))
+def test_leaving_cells_unloaded_never_changes_what_a_filter_gives(value_bytes):
+    random, table = Random(value_bytes), Table(GcTerm(newer_versions=3, age_micros=1))
     positions = [(family, b"%d" % column, ms) for family in "ab" for column in range(10) for ms in range(5)]
-    table.set([(*position, random.randbytes(random.randrange(2500))) for position in positions])
+    table.set([(*position, random.randbytes(random.randrange(value_bytes))) for position in positions])
     [(_, whole)], *_ = table.replica.read([WHOLE_TABLE])
     shown = lambda cells: [(*cell.position(), cell.value) for cell in cells]  # noqa: E731
-    for _ in range(1000):
+    for _ in range(500):
         fields = random_filter(random)
         row_filter = compiled(fields)
         expected = row_filter.run(b"row", whole)

@@ -1,6 +1,6 @@
 """One table on one cluster: its rows, the writer that changes them, and the log of those changes."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import final
 
@@ -20,6 +20,7 @@ from placemat.bigtable.rows.cells import Cell
 from placemat.bigtable.rows.filters import Filter
 from placemat.bigtable.rows.garbage import Retention
 from placemat.bigtable.rows.layout import WHOLE_TABLE, Rows, Span, is_wide, stored_bytes
+from placemat.bigtable.rows.partial import needed_cells
 from placemat.bigtable.schema import Cluster, TableSchema
 from placemat.bigtable.writes.aggregates import KINDS, Aggregate
 from placemat.bigtable.writes.marks import Marks
@@ -49,8 +50,17 @@ class RowPage:
         self.now_micros = now_micros
         self._rows = rows
 
-    def visible(self, row_key: bytes, stored: bytes, columns: list[Span] | None = None) -> list[Cell]:
-        return self.without_garbage(self._rows.cells(row_key, stored, columns))
+    def visible(self, row_key: bytes, stored: bytes) -> list[Cell]:
+        return self.without_garbage(self._rows.cells(row_key, stored))
+
+    def needed_by(self, row_filter: Filter, row_key: bytes, families: Iterable[bytes]) -> list[Cell]:
+        """At least the visible cells of a wide row that bear on a filter's output."""
+
+        def is_enough(leading: list[Cell]) -> bool:
+            return row_filter.is_decided_by(row_key, self.without_garbage(leading))
+
+        columns, versions = row_filter.columns_needed(families), row_filter.versions_needed()
+        return self.without_garbage(needed_cells(self._rows, row_key, columns, versions, is_enough))
 
     def without_garbage(self, cells: list[Cell]) -> list[Cell]:
         return self.retention.visible(cells, self.now_micros) if self.retention.hides_cells else cells
@@ -140,16 +150,16 @@ class Replica:
     ) -> Iterator[list[Row]]:
         """Yield the rows in sorted, separate spans, in batches that may be empty.
 
-        Garbage is left out, and so may be the columns that do not bear on the filter that the rows are `meant_for`.
+        Garbage is left out, and so may be the cells that do not bear on the filter that the rows are `meant_for`.
         """
         for page in self.pages(spans, reverse, first_limit):
             batch: list[Row] = []
             for store_key, stored in page.entries:
                 row_key = self.rows.row_key(store_key)
-                columns: list[Span] | None = None
                 if meant_for is not None and is_wide(stored):
-                    columns = meant_for.columns_needed(self.writer.rules.families)
-                cells = page.visible(row_key, stored, columns)
+                    cells = page.needed_by(meant_for, row_key, self.writer.rules.families)
+                else:
+                    cells = page.visible(row_key, stored)
                 if cells:
                     batch.append((row_key, cells))
                 if is_wide(stored):  # A page of these could be gigabytes.

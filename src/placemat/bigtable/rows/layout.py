@@ -22,7 +22,7 @@ from placemat.bigtable.rows.cells import Cell
 from placemat.runtime import fibers
 from placemat.runtime.errors import StatusError
 from placemat.storage import keys
-from placemat.storage.store import PAGE_ENTRIES, UNLIMITED, Batch, Entry, Store, first_entry, pages
+from placemat.storage.store import PAGE_ENTRIES, UNLIMITED, Batch, Entry, Store, pages
 
 MAX_ROW_KEY_BYTES: Final = 4096
 # Sorts after every row key, as it is longer than any.
@@ -139,15 +139,15 @@ class Rows:
         if self.gone is not None:
             raise self.gone.with_traceback(None)
 
-    def cells(self, row_key: bytes, stored: bytes, columns: list[Span] | None = None) -> list[Cell]:
-        """The cells of a row whose entry holds `stored`. Of a wide row, those outside `columns` may be left out.
+    def cells(self, row_key: bytes, stored: bytes) -> list[Cell]:
+        """The cells of a row whose entry holds `stored`.
 
         A wide row may have changed since, but is read as it was at one moment.
         """
         if not is_wide(stored):
             return encoding.decode(stored)
         try:
-            pieces = list(self.stream_pieces(row_key, columns))
+            pieces = list(self.stream_pieces(row_key))
         except RowChanged:
             pieces = self.pieces_at_once(row_key)
         found: list[Cell] = []
@@ -156,13 +156,13 @@ class Rows:
             fibers.checkpoint()
         return found
 
-    def stream_pieces(self, row_key: bytes, columns: list[Span] | None = None) -> Iterator[bytes]:
-        """Yield the encoded pieces that cover sorted, separate columns, or all. Raises RowChanged if they would mix."""
+    def stream_pieces(self, row_key: bytes) -> Iterator[bytes]:
+        """Yield the encoded pieces of a wide row. Raises RowChanged if they would mix."""
         store_key = self.store_key(row_key)
         marker = self.store.get(store_key)
         if marker is None or not is_wide(marker):
             raise RowChanged
-        for entries in self._pages_of_pieces(self.pieces_prefix(row_key), columns):
+        for entries in self._pages_of_pieces(self.pieces_prefix(row_key)):
             if self.store.get(store_key) != marker:
                 raise RowChanged
             self.check_exists()
@@ -192,17 +192,9 @@ class Rows:
         batch.delete_range(self.store_key(start), self.store_key(end))
         batch.delete_range(self.pieces_prefix(start), self.pieces_prefix(end))
 
-    def _pages_of_pieces(self, prefix: bytes, columns: list[Span] | None) -> Iterator[list[Entry]]:
+    def _pages_of_pieces(self, prefix: bytes) -> Iterator[list[Entry]]:
         """The last page is empty, so that finding no more pieces is checked as any other read is."""
-        if columns is None:
-            yield from pages(self.store, prefix, keys.prefix_end(prefix))
-        passed = prefix
-        for start, end in columns or []:
-            covering = first_entry(self.store, passed, prefix + start, True)
-            if covering is not None:
-                yield [covering]
-            passed = prefix + end
-            yield from pages(self.store, prefix + start, passed)
+        yield from pages(self.store, prefix, keys.prefix_end(prefix))
         yield []
 
     def _get(self, store_keys: list[bytes]) -> list[Entry]:

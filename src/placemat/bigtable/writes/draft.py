@@ -117,8 +117,13 @@ class Draft:
         if columns is None:
             return self.between(ROW_START, ROW_END)
         found: list[Cell] = []
+        needs_history = row_filter.versions_needed() > 1
         for start, end in columns:
-            found += self.between(_top_of(start), _top_of(end))
+            first, following = _top_of(start), _top_of(end)
+            if needs_history or following.family != first.family or following.qualifier != first.qualifier + b"\x00":
+                found += self.between(first, following)
+            else:
+                found += self.newest(first.family, first.qualifier)
         return found
 
     def newest(self, family: bytes, qualifier: bytes) -> list[Cell]:
