@@ -52,6 +52,7 @@ _MISSING_TOKEN: Final = b"-"
 _CLIENT_AUTO_GENERATED: Final = 2
 _MAX_MUTATION_BYTES: Final = 200 << 20
 _ITEMS_PER_CHECKPOINT: Final = 4096
+_NO_MUTATION: Final = Mutation()
 
 
 @final
@@ -63,7 +64,8 @@ class WriteRequest:
         self.writes: list[RowWrite] = []
         self._reader = Reader(data)
         self._mutation_count: i64 = 0
-        self._last_family = b""
+        # Rows mostly have the columns of the row before, whose names then need no copies.
+        self._row_before: list[Mutation] = []
 
     def read_mutate_row(self) -> None:
         reader = self._reader
@@ -72,7 +74,7 @@ class WriteRequest:
         while reader.position < end:
             tag = reader.varint(end)
             if tag == _BYTES_3:
-                write.mutations.append(self._read_mutation(reader.span(end)))
+                self._add_mutation(write.mutations, reader.span(end))
             elif tag == _BYTES_2:
                 write.row_key = reader.blob(end)
             elif tag == _BYTES_8:
@@ -150,21 +152,22 @@ class WriteRequest:
         while reader.position < end:
             tag = reader.varint(end)
             if tag == _BYTES_2:
-                write.mutations.append(self._read_mutation(reader.span(end)))
+                self._add_mutation(write.mutations, reader.span(end))
             elif tag == _BYTES_1:
                 write.row_key = reader.blob(end)
             elif tag == _BYTES_3:
                 _read_idempotency(reader, reader.span(end), write)
             else:
                 reader.skip(tag, end)
+        self._row_before = write.mutations
         return write
 
-    def _read_mutation(self, end: i64) -> Mutation:
+    def _add_mutation(self, mutations: list[Mutation], end: i64) -> None:
         self._mutation_count += 1
         _pace(self._mutation_count)
-        mutation = read_mutation(self._reader, end, self._last_family)
-        self._last_family = mutation.family
-        return mutation
+        index = len(mutations)
+        like = self._row_before[index] if index < len(self._row_before) else mutations[-1] if index else _NO_MUTATION
+        mutations.append(read_mutation(self._reader, end, like))
 
 
 def _pace(count: i64) -> None:
@@ -175,7 +178,7 @@ def _pace(count: i64) -> None:
         fibers.checkpoint()
 
 
-def read_mutation(reader: Reader, end: i64, likely_family: bytes = b"") -> Mutation:
+def read_mutation(reader: Reader, end: i64, like: Mutation = _NO_MUTATION) -> Mutation:
     if end - reader.position > _MAX_MUTATION_BYTES:
         raise InvalidArgument(f"A mutation exceeds the limit of {_MAX_MUTATION_BYTES >> 20} MiB.")
     mutation = Mutation()
@@ -187,7 +190,7 @@ def read_mutation(reader: Reader, end: i64, likely_family: bytes = b"") -> Mutat
             if mutation.kind and mutation.kind != kind:  # Of several fields in a oneof, the last counts.
                 mutation = Mutation()
             mutation.kind = kind
-            _read_fields(reader, reader.span(end), mutation, likely_family)
+            _read_fields(reader, reader.span(end), mutation, like)
         elif tag == _NUMBER_7:
             is_automatic = reader.varint(end) == _CLIENT_AUTO_GENERATED
         else:
@@ -196,14 +199,14 @@ def read_mutation(reader: Reader, end: i64, likely_family: bytes = b"") -> Mutat
     return mutation
 
 
-def _read_fields(reader: Reader, end: i64, mutation: Mutation, likely_family: bytes) -> None:
+def _read_fields(reader: Reader, end: i64, mutation: Mutation, like: Mutation) -> None:
     kind = mutation.kind
     while reader.position < end:
         tag = reader.varint(end)
         if tag == _BYTES_1 and kind != DELETE_FROM_ROW:
-            mutation.family = reader.blob_like(likely_family, end)
+            mutation.family = reader.blob_like(like.family, end)
         elif tag == _BYTES_2 and kind <= DELETE_FROM_COLUMN:
-            mutation.qualifier = reader.blob(end)
+            mutation.qualifier = reader.blob_like(like.qualifier, end)
         elif tag == _NUMBER_3 and kind == SET_CELL:
             mutation.timestamp = reader.varint(end)
         elif tag == _BYTES_4 and kind == SET_CELL:
