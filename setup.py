@@ -93,7 +93,6 @@ COMPILED = [
     "spanner/data/versions",
     "spanner/data/writer",
     "spanner/faults",
-    "spanner/transactions/history",
     "spanner/transactions/locks",
     "spanner/transactions/read_write",
     "spanner/transactions/registry",

@@ -10,13 +10,14 @@ the memory.
 
 from collections import deque
 from collections.abc import Mapping
+from typing import Final
 
 from placemat.runtime.errors import Aborted
 from placemat.spanner.data.edits import Edit
 from placemat.spanner.data.layout import Shard
 from placemat.spanner.transactions.locks import Cells, Owner
 
-_MAX_KEYS = 500_000
+_MAX_KEYS: Final = 500_000
 
 CellsByShard = dict[bytes, Cells]
 """By the shard's prefix."""
