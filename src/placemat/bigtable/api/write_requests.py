@@ -45,7 +45,10 @@ _NUMBER_7: Final = 0x38
 _NUMBER_9: Final = 0x48
 
 # For the bytes_value, string_value and int_value of a Value, the tag of the kind that its Type must have.
-_TYPE_TAGS: Final = {_BYTES_2: _BYTES_1, _BYTES_3: _BYTES_2, _NUMBER_6: _BYTES_5}
+_TYPE_TAGS: Final = {2: _BYTES_1, 3: _BYTES_2, 6: _BYTES_5}
+_LAST_TYPE_FIELD: Final = 14
+# A Value's array, bool, float, timestamp and date, which no aggregation takes.
+_OTHER_VALUE_TAGS: Final = (_BYTES_4, 0x50, 0x59, 0x62, 0x6A)
 _UNACCEPTED_FIELD: Final = -1
 # Too short to be accepted, so that the write which lacks one fails by itself.
 _MISSING_TOKEN: Final = b"-"
@@ -196,6 +199,9 @@ def read_mutation(reader: Reader, end: i64, like: Mutation = _NO_MUTATION) -> Mu
         else:
             reader.skip(tag, end)
     mutation.timestamp_is_automatic = is_automatic
+    type_tag = mutation.input_type_tag
+    if type_tag and type_tag != _TYPE_TAGS.get(mutation.input_field, type_tag):
+        mutation.input_field = _UNACCEPTED_FIELD
     return mutation
 
 
@@ -221,8 +227,6 @@ def _read_fields(reader: Reader, end: i64, mutation: Mutation, like: Mutation) -
 
 def _read_value(reader: Reader, end: i64, role: i64, mutation: Mutation) -> None:
     """Read the Value that is an aggregation's qualifier, timestamp or input, as the tag of its `role` says."""
-    type_tag: i64 = 0
-    input_tag: i64 = 0
     while reader.position < end:
         tag = reader.varint(end)
         number: i64 = 0
@@ -236,20 +240,21 @@ def _read_value(reader: Reader, end: i64, role: i64, mutation: Mutation) -> None
             while reader.position < type_end:
                 type_tag = reader.varint(type_end)
                 reader.skip(type_tag, type_end)
+                if role == _BYTES_4 and type_tag & 7 == LENGTH_DELIMITED and type_tag >> 3 <= _LAST_TYPE_FIELD:
+                    mutation.input_type_tag = type_tag
             continue
         else:
             reader.skip(tag, end)
+            if tag not in _OTHER_VALUE_TAGS:
+                continue
             tag = _UNACCEPTED_FIELD << 3
         if role == _BYTES_2:
             mutation.qualifier, mutation.has_raw_qualifier = data, tag == _BYTES_8
         elif role == _BYTES_3:
             mutation.timestamp, mutation.has_raw_timestamp = number, tag == _NUMBER_9
         else:
-            input_tag = tag
             mutation.input_field = tag >> 3
             mutation.value = int(number).to_bytes(8, "big", signed=True) if tag == _NUMBER_6 else data
-    if type_tag and type_tag != _TYPE_TAGS.get(input_tag, type_tag):
-        mutation.input_field = _UNACCEPTED_FIELD
 
 
 def _read_modification(reader: Reader, end: i64) -> Modification:

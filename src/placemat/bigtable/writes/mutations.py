@@ -49,6 +49,7 @@ class Mutation(Cell):
         self.has_raw_qualifier = False
         self.has_raw_timestamp = False
         self.input_field: i64 = 0
+        self.input_type_tag: i64 = 0
         self._holds_state = False
         self._takes_server_time = False
 
