@@ -12,7 +12,15 @@ from google.protobuf.message import DecodeError
 from placemat.rpc.call import Call
 from placemat.rpc.messages import pool
 from placemat.runtime import wire
-from placemat.runtime.errors import Code, Internal, PermissionDenied, StatusError, Unavailable, Unimplemented
+from placemat.runtime.errors import (
+    Code,
+    Internal,
+    PermissionDenied,
+    ResourceExhausted,
+    StatusError,
+    Unavailable,
+    Unimplemented,
+)
 
 # Upper bounds of the classes in which the durations of calls are counted.
 DURATION_BOUNDS_SECONDS: Final = [0.00025, 0.001, 0.0025, 0.01, 0.025, 0.1, 0.25, 1.0, 2.5, 10.0]
@@ -122,6 +130,8 @@ def _status_of(error: Exception, call: Call) -> StatusError:
     if isinstance(error, StatusError):
         return error
     _log.error("The call %r failed", call.header(b":path"), exc_info=error)
+    if isinstance(error, MemoryError):
+        return ResourceExhausted("The server has too little memory left for this call.")
     return Internal(f"Placemat failed with {type(error).__name__}; see its log.")
 
 

@@ -90,18 +90,23 @@ def decode_part(key: bytes, offset: i64) -> tuple[Any, i64]:
         raw = key[start:end]
         if raw.find(b"\x00") >= 0:
             raw = raw.replace(b"\x00\xff", b"\x00")
-        return (raw.decode() if tag == _TEXT else raw), end + 2
+        try:
+            return (raw.decode() if tag == _TEXT else raw), end + 2
+        except UnicodeDecodeError:
+            raise _damaged(key) from None
     if _ZERO - _MAX_INT_BYTES <= tag <= _ZERO + _MAX_INT_BYTES:
         size: int = int(tag - _ZERO if tag >= _ZERO else _ZERO - tag)
+        if start + size > len(key):
+            raise _damaged(key)
         number = int.from_bytes(key[start : start + size], "big")
         return (number if tag >= _ZERO else number + 1 - (1 << 8 * size)), start + size
     if tag == _NULL or tag == _LATE_NULL:  # noqa: SIM109
         return None, start
     if _FALSE <= tag <= _TRUE:
         return tag == _TRUE, start
-    if tag == _FLOAT:
+    if tag == _FLOAT and start + 8 <= len(key):
         return _decode_float(key[start : start + 8]), start + 8
-    if tag == _DECIMAL:
+    if tag == _DECIMAL and start < len(key) and _ZERO - _MAX_INT_BYTES <= key[start] <= _ZERO + _MAX_INT_BYTES:
         billionths, end = decode_part(key, start)
         return Decimal(billionths).scaleb(-_DECIMAL_PLACES, _EXACT), end
     raise _damaged(key)

@@ -66,8 +66,8 @@ def _right(text: AnyStr, length: int) -> AnyStr:
 @family.function("SPLIT", "BYTES, BYTES -> ARRAY<BYTES>")
 @family.function("SPLIT", "STRING, [STRING] -> ARRAY<STRING>")
 def _split(text: Any, delimiter: Any = ",") -> Any:
-    if len(text) > MAX_ELEMENTS:
-        check_size(text.count(delimiter), "SPLIT", MAX_ELEMENTS)
+    if len(text) >= MAX_ELEMENTS:
+        check_size(text.count(delimiter) + 1 if delimiter else len(text), "SPLIT", MAX_ELEMENTS)
     return text.split(delimiter) if delimiter else [text[at : at + 1] for at in range(len(text) or 1)]
 
 
