@@ -88,7 +88,7 @@ def decode_part(key: bytes, offset: i64) -> tuple[Any, i64]:
         if end < 0:
             raise _damaged(key)
         raw = key[start:end]
-        if raw.find(b"\x00") >= 0:
+        if 0 in raw:
             raw = raw.replace(b"\x00\xff", b"\x00")
         try:
             return (raw.decode() if tag == _TEXT else raw), end + 2
@@ -146,7 +146,7 @@ def _write(out: BytesWriter, value: object) -> None:
 
 def _write_escaped(out: BytesWriter, tag: int, raw: bytes) -> None:
     out.append(tag)
-    out.write(raw.replace(b"\x00", b"\x00\xff") if raw.find(b"\x00") >= 0 else raw)
+    out.write(raw.replace(b"\x00", b"\x00\xff") if 0 in raw else raw)
     out.write(_TERMINATOR)
 
 

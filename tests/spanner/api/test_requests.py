@@ -98,7 +98,9 @@ def test_the_fields_of_a_mutation_may_come_in_any_order():
 
     for order in permutations([*fields, UNKNOWN_FIELD]):
         write = b"".join(order)
-        for mutation in (field(0x12, write), field(0x0A, b"") + field(0x12, write) + UNKNOWN_FIELD):
+        with_long_tag = write.replace(fields[-1], b"\x9a\x00" + fields[-1][1:])
+        after_another = field(0x0A, b"") + field(0x12, write) + UNKNOWN_FIELD
+        for mutation in (field(0x12, write), field(0x12, with_long_tag), after_another):
             data = plain + field(0x22, mutation)
             assert read(data) == read(spanner.CommitRequest.FromString(data).SerializeToString())
 

@@ -243,9 +243,11 @@ def _read_heading(reader: wire.Reader, end: i64, likely: bytes) -> bytes:
     data, start = reader.data, reader.position
     heading = likely if start + len(likely) <= end and data[start : start + len(likely)] == likely else b""
     reader.position += len(heading)
-    while reader.position < end and data[reader.position] != _ROW_TAG:
-        reader.skip(reader.varint(end), end)
     first_row = reader.position
+    while first_row < end and (tag := reader.varint(end)) != _ROW_TAG:
+        reader.skip(tag, end)
+        first_row = reader.position
+    reader.position = first_row
     if first_row - start > len(heading):
         heading = data[start:first_row]
     later: list[bytes] = []

@@ -86,6 +86,7 @@ class RequestKind:
         self.max_bytes = max_bytes
         self.session_tag: i64 = _tag(message_class, "session")
         self.selector_tag: i64 = _tag(message_class, selector)
+        self.selects_by_id = selector == "transaction_id"
         self.subject_tag: i64 = _tag(message_class, subject)
         self.entry_tag: i64 = _tag(message_class, entries)
         self.passed_over_tag: i64 = _tag(message_class, passed_over)
@@ -149,8 +150,8 @@ class Request:
         self.kind = kind
         self.data = data
         self.session = text(session)
-        # A message that comes in several pieces is the same as those pieces end to end.
-        self.selector = b"".join(selectors)
+        # A message that comes in several pieces is the same as those pieces end to end. Of ids, the last counts.
+        self.selector = selectors[-1] if selectors and kind.selects_by_id else b"".join(selectors)
         """A TransactionSelector, or in a commit, the transaction's id."""
         self.subject = b"".join(subjects)
         """The key set or the parameters, or in a commit, the precommit token."""
@@ -171,7 +172,8 @@ class Request:
     def parameters(self) -> dict[str, bytes]:
         """By name, each as a serialized Value."""
         return {
-            text(content(each, _NAME_TAG)): content(each, _VALUE_TAG) for each in contents(self.subject, _ENTRY_TAG)
+            text(content(each, _NAME_TAG)): b"".join(contents(each, _VALUE_TAG))
+            for each in contents(self.subject, _ENTRY_TAG)
         }
 
 

@@ -17,6 +17,8 @@ _NULL_TAG: Final = 0x08
 _NUMBER_TAG: Final = 0x11
 _STRING_TAG: Final = 0x1A
 _BOOL_TAG: Final = 0x20
+
+_STAMP_TEXT: Final = "spanner.commit_timestamp()"
 _TENTH_OF_INT64: Final = 922_337_203_685_477_580
 
 
@@ -44,14 +46,15 @@ class ValueReader:
             written = text(data[reader.position : end])
             if self._is_text:
                 return written
-            if self._may_be_stamp and written == "spanner.commit_timestamp()":
+            if self._may_be_stamp and written == _STAMP_TEXT:
                 return COMMIT_TIMESTAMP
             return self._parse(written)
         if tag == _NUMBER_TAG and self._is_float and reader.position + 8 == end:
             return read_f64_le(data, reader.position)
         if end - start == 2 and data[start + 1] <= 1 and (tag == _NULL_TAG or (tag == _BOOL_TAG and self._is_bool)):
             return None if tag == _NULL_TAG else data[start + 1] == 1
-        return self._decode(parsed(protobuf.Value, data[start:end]))
+        value = parsed(protobuf.Value, data[start:end])
+        return COMMIT_TIMESTAMP if self._may_be_stamp and value.string_value == _STAMP_TEXT else self._decode(value)
 
     def read_all(self, data: bytes) -> Any:
         return self.read(wire.Reader(data), len(data))
