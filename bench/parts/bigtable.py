@@ -78,7 +78,7 @@ WORKLOADS = (
     BigtableWorkload("check", "CheckAndMutateRow, 64 at once", _CONDITIONAL_WRITES, overwrites=True),
     BigtableWorkload("modify", "ReadModifyWriteRow, 64 at once", _APPENDS, overwrites=True),
 )
-_QUICK = ("point-read", "scan", "scan-range", "batch-10", "batch-1", "write-64", "write-1-memory", "modify")
+_QUICK = ("point-read", "scan", "scan-range", "batch-10", "write-64", "modify")
 
 
 def measure(run: Run) -> Iterator[Figure]:

@@ -81,12 +81,13 @@ WORKLOADS = (
     _workload("dml", "UPDATE, then commit, 32 at once", rows=10_000, concurrency=32),
     _workload("insert", "Commits of 1,000 new rows", rows=20_000),
 )
+_QUICK = ("point-read", "index-query", "group-by", "transaction", "insert")
 
 
 def measure(run: Run) -> Iterator[Figure]:
     contenders = run.contenders(spanner_peers())
     names = [contender.name for contender in contenders]
-    workloads = [run.sized(each, quick=each.quick()) for each in WORKLOADS if run.wants(each.name)]
+    workloads = [run.sized(each, quick=each.quick()) for each in WORKLOADS if run.wants(each.name, each.name in _QUICK)]
     with ExitStack() as stack:
         servers = at_once(lambda contender: stack.enter_context(contender.start()), contenders)
 
