@@ -8,7 +8,6 @@ import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, islice
 from typing import TypeVar
 
 from msgspec import Struct
@@ -135,8 +134,8 @@ class Tables:
             raise AlreadyExists(f"Materialized view already exists: {name}")
         if self.views.logical.get(name := logical_view_name(instance_name, new_id)) is not None:
             raise AlreadyExists(f"Logical view already exists: {name}")
-        existing = chain(self.schemas(instance_name), self.views.of_instance(instance_name))
-        if next(islice(existing, MAX_TABLES_PER_INSTANCE - 1, None), None):
+        table_count = self._records.count(f"{names.check_instance_name(instance_name)}/tables/")
+        if table_count + self.views.count(view_name(instance_name, "")) >= MAX_TABLES_PER_INSTANCE:
             raise ResourceExhausted(
                 f"An instance may have at most {MAX_TABLES_PER_INSTANCE:,} tables, materialized views included."
             )

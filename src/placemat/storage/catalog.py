@@ -72,6 +72,10 @@ class Records(Generic[T]):
             for key, stored in entries:
                 yield key[len(self._prefix) :].decode(), self._decoder.decode(stored)
 
+    def count(self, name_prefix: str) -> int:
+        start = self._key(name_prefix)
+        return sum(map(len, pages(self._store, start, keys.prefix_end(start))))
+
     def put(self, batch: Batch, name: str, record: T) -> None:
         batch.put(self._key(name), msgspec.msgpack.encode(record))
 
