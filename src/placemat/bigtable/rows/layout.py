@@ -166,6 +166,7 @@ class Rows:
             if self.store.get(store_key) != marker:
                 raise RowChanged
             self.check_exists()
+            fibers.checkpoint()  # A piece can be one very large cell, which takes as long to decode as to fetch.
             for _, piece in entries:
                 yield piece
 
