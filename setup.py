@@ -68,6 +68,7 @@ COMPILED = [
     "bigtable/writes/rules",
     "bigtable/writes/writer",
     "spanner/advice/record",
+    "client/chunks",
     "spanner/api/data",
     "spanner/api/fields",
     "spanner/api/mutations",
