@@ -304,10 +304,14 @@ class Connection:
     def _send(self, stream: _Stream, framed: bytes) -> None:
         if stream.closed:
             return
-        if not stream.responding:
-            stream.responding = True
-            self._http2.send_response(stream.id, _RESPONSE_HEADERS)
-        self._http2.send_data(stream.id, framed)
+        try:
+            if not stream.responding:
+                stream.responding = True
+                self._http2.send_response(stream.id, _RESPONSE_HEADERS)
+            self._http2.send_data(stream.id, framed)
+        except ngh2.ConnectionStateError:  # The client has broken the protocol, and has yet to read that it has.
+            self.close()
+            return
         self._count_unsent(self._unsent_bytes + len(framed))
         self._flush_soon()
 
