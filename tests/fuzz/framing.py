@@ -65,7 +65,7 @@ def parts():
         scripts.append([opening, (b"C", 0, zlib.compress(request, wbits=31)), (b"E", 0, b"")])
         scripts.append([opening, (b"M", 255, request), (b"E", 0, b""), (b"P", 0, b"")] * 5)
         scripts.append([opening, (b"D", 0, b"\0\0\0"), (b"P", 0, b""), (b"T", 200, b""), (b"R", 0, b"")])
-    return {"script": Part(_check, list(map(_joined, scripts)), _mutate)}
+    return {"script": Part(_check, list(map(script, scripts)), _mutate)}
 
 
 def _check(data):
@@ -81,7 +81,7 @@ def _steps_in(data):
     return steps
 
 
-def _joined(steps):
+def script(steps):
     return b"".join(
         _STEP.pack(letter, number, len(content[:2000])) + content[:2000] for letter, number, content in steps
     )
@@ -108,7 +108,7 @@ def _mutate(data, random):
         return bytes([random.choice(_LETTERS)]), random.choice([0, 0, 1, random.randrange(256)]), content
 
     steps = _steps_in(data)
-    return _joined(steps * 2 if random.random() < 0.1 else mutate_list(steps, random, mutate, new))
+    return script(steps * 2 if random.random() < 0.1 else mutate_list(steps, random, mutate, new))
 
 
 def _abort(request, call):
