@@ -28,7 +28,7 @@ def rows(session, sql):
     return list(session.execute(sql).rows)
 
 
-def add_table(session, table_id, families):
-    table = {"column_families": families}
+def add_table(session, table_id, families, **fields):
+    table = {"column_families": families, **fields}
     session.caller.call(TABLE_ADMIN, "CreateTable", parent=session.target.name, table_id=table_id, table=table)
     return f"{session.target.name}/tables/{table_id}"

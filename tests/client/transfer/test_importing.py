@@ -140,6 +140,11 @@ def test_an_unnamed_first_column_is_no_title(spanner, load):
     assert rows(spanner, "SELECT column_1, id FROM Made ORDER BY 1") == [(0, "ada"), (1, "lin")]
 
 
+def test_an_unnamed_column_does_not_take_the_name_of_another(spanner, load):
+    load(spanner, "Made", "id,column_3,\nada,named,unnamed\n")
+    assert rows(spanner, "SELECT column_3, column_3_3 FROM Made") == [("named", "unnamed")]
+
+
 def test_types_are_inferred_from_the_whole_file(spanner, load, monkeypatch):
     monkeypatch.setattr(csv_files, "BATCH_CELLS", 1)
     content = """Order,Zip,Größe (cm),2024,long,flag,at,nothing,note

@@ -172,6 +172,19 @@ def test_an_aggregate_is_set_rather_than_added_to(versions, tmp_path):
     assert cells(versions, "sums") == before
 
 
+def test_aggregate_cells_a_microsecond_apart(versions, tmp_path):
+    total = {"value_type": {"aggregate_type": {"input_type": {"int64_type": {}}, "sum": {}}}}
+    name = add_table(versions, "fine", {"n": total}, granularity="MICROS")
+    for micros in (0, 1, 999):
+        column = {"family_name": "n", "column_qualifier": {"raw_value": b"q"}}
+        add = {**column, "timestamp": {"raw_timestamp_micros": micros}, "input": {"int_value": 7}}
+        put(versions, name, b"k", {"add_to_cell": add})
+    before = cells(versions, "fine")
+    export_file(versions, "fine", tmp_path / "out.csv")
+    import_file(versions, "fine", tmp_path / "out.csv")
+    assert cells(versions, "fine") == before
+
+
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_an_empty_table(server, tmp_path, ending):
     with new_session(server, script="CREATE TABLE T (Id INT64, A ARRAY<DATE>) PRIMARY KEY (Id)") as session:

@@ -53,12 +53,14 @@ class BigtableLoader(Loader):
         self._aggregates: set[str] = set()
         self._default_family = source.options.family
         self._has_micros = False
+        """Whether the table's timestamps are, or will have to be, finer than milliseconds."""
         self._has_escapes = False
         self._key: list[str] = []
 
     def prepare(self, progress: Progress) -> None:
         with suppress(NotFound):
-            families = self._session.caller.call(TABLE_ADMIN, "GetTable", name=self._name).column_families
+            table = self._session.caller.call(TABLE_ADMIN, "GetTable", name=self._name)
+            families, self._has_micros = table.column_families, table.granularity == table.MICROS
             self._exists, self._families = True, set(families)
             self._aggregates = {name for name in families if families[name].value_type.HasField("aggregate_type")}
         if len(self._families) <= 1:
@@ -152,7 +154,8 @@ class BigtableLoader(Loader):
         if families & self._aggregates:
             is_aggregate = pc.is_in(names, pa.array(self._aggregates))
             columns = [column.filter(is_aggregate).to_pylist() for column in (names, qualifiers, micros, values)]
-            cells = pc.replace_with_mask(cells, is_aggregate, pa.array(map(_set_aggregate, *columns), pa.binary()))
+            setting = map(partial(_set_aggregate, 1 if self._has_micros else 1000), *columns)
+            cells = pc.replace_with_mask(cells, is_aggregate, pa.array(setting, pa.binary()))
         return cells
 
     def _timestamps(self, batch: Batch) -> Array:
@@ -166,7 +169,7 @@ class BigtableLoader(Loader):
                 cause = f"{shown(text)} is not a time since 1970 in whole microseconds, such as 2024-02-29T13:45:00Z."
                 raise self.source.fault(batch.places[pc.index(column, text).as_py()], "_timestamp", cause)
             micros.append(nanos // 1000)
-            self._has_micros |= micros[-1] % 1000 != 0
+            self._has_micros |= not self._exists and micros[-1] % 1000 != 0
         return pa.array(micros, pa.int64()).take(coded.indices)
 
     def _provide(self, families: set[str]) -> None:
@@ -237,9 +240,9 @@ def _set_cell_prefix(family: str, qualifier: bytes, micros: int, length: int) ->
     return prefix
 
 
-def _set_aggregate(family: str, qualifier: bytes, micros: int, value: bytes) -> bytes:
+def _set_aggregate(granularity_micros: int, family: str, qualifier: bytes, micros: int, value: bytes) -> bytes:
     """Deleting the cell first keeps a second import from adding to it."""
-    instant = {"start_timestamp_micros": micros, "end_timestamp_micros": micros + 1000}
+    instant = {"start_timestamp_micros": micros, "end_timestamp_micros": micros + granularity_micros}
     delete = {"family_name": family, "column_qualifier": qualifier, "time_range": instant}
     merge = {
         "family_name": family,

@@ -176,8 +176,14 @@ class CsvSource(TextSource):
         for at, name in enumerate(self._header):
             column = values.take(pa.arange(at, len(values), len(self._header)))
             if name or pc.any(pc.not_equal(pc.utf8_trim_whitespace(column), "")).as_py():
-                columns[name or f"column_{at + 1}"] = column
+                columns[name or self._name_of_unnamed(at + 1)] = column
         return columns
+
+    def _name_of_unnamed(self, position: int) -> str:
+        name = f"column_{position}"
+        while name in self.names:
+            name += f"_{position}"
+        return name
 
 
 def _nulled(values: Array, empty_texts: list[int]) -> Array:
