@@ -82,16 +82,16 @@ def _reached(message: Message, path: Sequence[str]) -> Iterator[tuple[_Field, An
         if name == "@type":
             name = "type_url"
         else:
-            message = message_factory.GetMessageClass(pool.FindMessageTypeByName(message.TypeName())).FromString(
-                message.value
-            )
+            held_class = message_factory.GetMessageClass(pool.FindMessageTypeByName(message.TypeName()))
+            message = held_class.FromString(message.value)
     field = message.DESCRIPTOR.fields_by_name.get(name)
     if field is None or (field.has_presence and not message.HasField(name)):
         return
     held = getattr(message, name)
     if field.message_type and field.message_type.GetOptions().map_entry:
-        if (key := ".".join(rest)) in held:
-            yield field.message_type.fields_by_name["value"], held[key]
+        for key in held:
+            if not rest or key == ".".join(rest):
+                yield field.message_type.fields_by_name["value"], held[key]
         return
     for value in held if field.is_repeated else [held]:
         if not rest:

@@ -174,6 +174,7 @@ def test_listing_takes_a_filter(admin):
     assert listed("NAME:Shop") == listed("labels.env:*") == ["shop-a", "shop-b"]
     assert listed("name:shop AND labels.env:dev") == listed('display_name:"corner s"') == ["shop-a"]
     assert listed("name:mill labels.env:*") == []
+    assert listed("name:shop labels:*") == ["shop-a", "shop-b"]
     with pytest.raises(exceptions.InvalidArgument, match="colour"):
         listed("colour:red")
     assert listed("name:mill OR labels.env:live") == ["mill", "shop-b"]
