@@ -109,6 +109,7 @@ def test_reports_agree_with_sqlite_and_read_no_more_than_a_few_passes_over_their
     lines = trade.referee.execute("SELECT COUNT(*) FROM Line").get
     few_rows = {"latest": 15, "last sale": 1, "one buyer": 400, "one buyer's makers": 200}
     few_rows |= {"inner after all": 50, "either table": 2, "latest lines": 50, "latest of one buyer": 100}
+    few_rows |= {"one buyer's neighbours": 20}
     few_rows |= dict.fromkeys(["either brand", "small orders", "namesakes", "near sales", "rare items"], lines / 5)
 
     def work(node):

@@ -84,6 +84,8 @@ REPORTS = {
     "either way": """SELECT COUNT(*), SUM(s.id) FROM Sale s JOIN Item i ON s.day = i.size OR s.buyer = i.brand""",
     "null alike": """SELECT COUNT(*) FROM Sale s JOIN Item i
         ON NULLIF(s.day, 7) IS NOT DISTINCT FROM NULLIF(i.size, 3)""",
+    "one buyer's neighbours": """SELECT m.id FROM Buyer b, Sale s, Maker m
+        WHERE b.land = s.urgency AND s.urgency = m.id AND b.id = 7 AND m.name = 'nobody'""",
     "last sale": "SELECT MAX(id) FROM Sale",
     "one buyer": """SELECT i.name, l.units FROM Item i JOIN Line l ON l.item = i.id JOIN Sale s ON s.id = l.id
         WHERE s.buyer = 7 ORDER BY s.id, l.n""",

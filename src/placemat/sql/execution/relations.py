@@ -313,6 +313,8 @@ class PlanWriter(ExpressionWriter):
                 # A join in a correlated subquery runs many times, often with the same right side.
                 is_fixed = free and not free_slots(join.right) and not typed.is_volatile(join.right)
                 self.line(f"index = {self.once(index) if is_fixed else index()}")
+                if join.kind in ("INNER", "SEMI"):
+                    self.line("if not index: return")
             with self._each_batch(self.call(operators.gathered, batches) if join.wanted_keys else batches):
                 if join.wanted_keys:
                     pick = self.bind(itemgetter(*map(left.index, join.left_keys)))

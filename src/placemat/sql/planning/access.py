@@ -303,11 +303,8 @@ class _Placer:
         way = min(ways, key=_Way.cost)
         rows = self._joined_rows(way, (right if way.streamed is left else left).rows, conditions)
         rows = {"INNER": rows, "SEMI": min(rows, left.rows), "ANTI": left.rows / 2}.get(join.kind, max(rows, left.rows))
-        if self._seeks and not pairs and (applied := self._applied(join, left, right)):
-            return replace(applied, rows=rows)
-        is_large = min(left.rows, right.rows) * _PAIR_COST > _ARM_COST
-        if self._seeks and not pairs and is_large and (keyed := keyed_by_arm(join, self._slots)):
-            return replace(self._join(keyed, _Wish()), rows=max(left.rows, right.rows))
+        if self._seeks and not pairs and (keyless := self._without_key(join, left, right)):
+            return replace(keyless, rows_read=0)
         ordered = join.kind != "FULL" and way.streamed is left and left.ordered
         if join.kind in ("SEMI", "ANTI") and self._seeks and (test := self._row_by_row(join, way)):
             return _Placed(Filter(left.relation, (test,)), rows, ordered, trip_cost=way.trip_cost)
@@ -317,8 +314,16 @@ class _Placer:
         placed = HashJoin(join.kind, streamed, held, left_keys, right_keys, way.checked + conditions, way.wanted_keys)
         return _Placed(placed, rows, ordered, trip_cost=way.trip_cost)
 
+    def _without_key(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
+        """Find a better way than trying every pair, if there is one."""
+        applied = self._applied(join, left, right)
+        cost = applied.rows_read if applied else left.rows * right.rows * _PAIR_COST
+        if (left.rows + right.rows) * _ARM_COST < cost and (keyed := keyed_by_arm(join, self._slots)):
+            return replace(self._join(keyed, _Wish()), rows=max(left.rows, right.rows))
+        return applied
+
     def _applied(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
-        """With no key, seek for each row of one side rather than try every pair, as for `b.k BETWEEN a.x AND a.y`."""
+        """Seek for each row of one side, as for `b.k BETWEEN a.x AND a.y`. `rows_read` is the cost of the seeks."""
         sides = [(left, right, join.right), (right, left, join.left)][: {"INNER": 2, "LEFT": 1}.get(join.kind, 0)]
         for streamed, held, table in sides if join.method != "HASH_JOIN" else ():
             if (scanned := _plain_scan(table)) is None or held.rows * _PAIR_COST < _SUBQUERY_COST:
@@ -337,7 +342,8 @@ class _Placer:
                 inner = _repeated(matches.relation, streamed.rows)
                 placed = HashJoin(join.kind, streamed.relation, inner, (), (), (), is_applied=True)
                 trip_cost = max(streamed.trip_cost, matches.trip_cost)
-                return _Placed(placed, 0, streamed is left and left.ordered, trip_cost=trip_cost)
+                rows, cost = streamed.rows * max(matches.rows * FILTER_SHARE, 1), streamed.rows * _SUBQUERY_COST
+                return _Placed(placed, rows, streamed is left and left.ordered, cost, trip_cost)
         return None
 
     def _row_by_row(self, join: Join, best: _Way) -> Expr | None:

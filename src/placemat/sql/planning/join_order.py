@@ -3,17 +3,21 @@
 Orders grow by one relation at a time. Of those that have joined the same relations only the cheapest is worth going on
 with, and of all those of one length only the best few are kept. So a few relations get the best order there is, and
 twenty still take little time.
+
+`a.k = b.k AND b.k = c.k` also lets a be joined to c. Each relation that is added needs one equality of such a chain.
 """
 
 from collections.abc import Callable, Sequence
-from itertools import chain
+from itertools import chain, combinations
 
 from msgspec import Struct
 
-from placemat.sql.analysis.typed import Expr, Join, Relation, free_slots, is_volatile, local_slots
-from placemat.sql.planning.rewrites import equated
+from placemat.sql.analysis.typed import Expr, Join, Relation, Slot, free_slots, is_volatile, local_slots
+from placemat.sql.planning.rewrites import equality, equated
 
 _ORDERS_KEPT = 10
+_MAX_CHAIN = 6
+"""Every two columns of a chain make a condition."""
 
 
 class Outcome(Struct, frozen=True):
@@ -39,6 +43,26 @@ class _Order(Struct, frozen=True):
     outcome: Outcome
 
 
+class _Chain(Struct, frozen=True):
+    """Columns of three or more relations, one of each, that are all equal."""
+
+    slots: list[Slot]
+
+    def implies(self, condition: Expr) -> bool:
+        return any(a != b and a in self.slots and b in self.slots for a, b in equated(condition))
+
+
+def _chains(conditions: Sequence[Expr], slots: Sequence[set[Slot]]) -> list[_Chain]:
+    owners = {slot: n for n, own in enumerate(slots) for slot in own}
+    groups: list[list[Slot]] = []
+    for condition in conditions:
+        pair = [side for side, _ in equated(condition) if isinstance(side, Slot) and side in owners]
+        if len(pair) == 2:
+            met = [group for group in groups if pair[0] in group or pair[1] in group]
+            groups = [group for group in groups if group not in met] + [list(dict.fromkeys(chain(*met, pair)))]
+    return [_Chain(group) for group in groups if 2 < len(group) == len({owners[slot] for slot in group}) <= _MAX_CHAIN]
+
+
 def reorder(join: Join, start: Start, extend: Extend, needed_rows: float | None) -> Relation:
     """Return a tree that leans left, in which no cross product comes before a join that has a condition.
 
@@ -56,8 +80,16 @@ def _best_order(
     relations: list[Relation], conditions: list[Expr], start: Start, extend: Extend, needed_rows: float | None
 ) -> _Order:
     slots = [local_slots(relation) for relation in relations]
+    chains = _chains(conditions, slots)
+    conditions = conditions + [equality(*pair) for each in chains for pair in combinations(each.slots, 2)]
     needs = [{n for n, own in enumerate(slots) if own & used} for used in map(free_slots, conditions)]
     is_equality = [bool(equated(condition)) for condition in conditions]
+    chain_of = [next((each for each in chains if each.implies(condition)), None) for condition in conditions]
+
+    def one_link_each(ready: list[int]) -> list[int]:
+        """Written equalities come first, and so are preferred."""
+        firsts = {id(chain_of[at]): at for at in reversed(ready)}
+        return [at for at in ready if chain_of[at] is None or firsts[id(chain_of[at])] == at]
 
     def successors(order: _Order) -> list[_Order]:
         ready: dict[int, list[int]] = {n: [] for n in range(len(relations)) if n not in order.joined}
@@ -71,7 +103,7 @@ def _best_order(
         equal = [n for n in ready if any(is_equality[at] for at in links[n])]
         longer = []
         for n in equal or [n for n in ready if links[n]] or ready:
-            on = tuple(conditions[at] for at in ready[n])
+            on = tuple(conditions[at] for at in one_link_each(ready[n]))
             tree = Join("INNER", order.tree, relations[n], on, nested_for_good=True)
             longer.append(_Order(tree, order.joined | {n}, extend(order.outcome, relations[n], on)))
         return longer
