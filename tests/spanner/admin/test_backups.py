@@ -191,6 +191,24 @@ def stall(monkeypatch, module, name):
     monkeypatch.setattr("placemat.rpc.jobs._WAIT_SECONDS", 0)
 
 
+def test_pending_backups_and_restores_are_limited(admin, monkeypatch):
+    shop(admin)
+    other = admin.client.instance("main").database("other")
+    admin.database(admin.client.instance("main"), "other")
+    ready = start_backup(admin, "ready").result()
+    stall(monkeypatch, backups, "dump")
+    stall(monkeypatch, restores.copies, "copy")
+    pending = [start_backup(admin), start_backup(admin, "of-another", database=other.name)]
+    with pytest.raises(exceptions.FailedPrecondition, match=r"one pending backup .*/nightly"):
+        start_backup(admin, "second")
+    pending += [start_restore(admin, ready, database_id=f"again{number}") for number in range(10)]
+    with pytest.raises(exceptions.FailedPrecondition, match="the limit is 10"):
+        start_restore(admin, ready)
+    for operation in pending:
+        operation.cancel()
+    assert listed(admin) == ["ready"]
+
+
 def test_jobs_can_be_cancelled_and_outlive_a_stop(tmp_path, monkeypatch):
     with placemat.Server(tmp_path), monkeypatch.context() as patch:
         admin = Admin("kept")
@@ -199,11 +217,11 @@ def test_jobs_can_be_cancelled_and_outlive_a_stop(tmp_path, monkeypatch):
         ready = start_backup(admin, "ready").result()
         stall(patch, backups, "dump")
         stall(patch, restores.copies, "copy")
-        names = [each.operation.name for each in (start_backup(admin), start_restore(admin, ready))]
-        write(database, "insert", "Pot", "id price", (2, "1"))
         for cancelled in (start_backup(admin, "unwanted"), start_restore(admin, ready, database_id="unwanted")):
             cancelled.cancel()
             assert cancelled.cancelled()
+        names = [each.operation.name for each in (start_backup(admin), start_restore(admin, ready))]
+        write(database, "insert", "Pot", "id price", (2, "1"))
         assert listed(admin, filter="state:CREATING") == ["nightly"]
         for refused in (database.drop, lambda: admin.databases.delete_backup(name=ready.name)):
             with pytest.raises(exceptions.FailedPrecondition):

@@ -67,6 +67,17 @@ def test_validate_only_changes_nothing(admin):
     assert admin.instances.get_instance_config(name=made.name) == made
 
 
+def test_a_project_has_a_hundred_custom_configs(admin):
+    config = wanted(admin)
+    made = [create(admin, f"custom-n{number}", config) for number in range(100)]
+    with pytest.raises(exceptions.FailedPrecondition, match="the limit is 100"):
+        create(admin, "custom-more", config)
+    elsewhere = Admin()
+    create(elsewhere, "custom-more", wanted(elsewhere))
+    admin.instances.delete_instance_config(name=made[0].name)
+    assert create(admin, "custom-more", config).name == admin.config("custom-more")
+
+
 def test_a_bad_config_is_refused(admin):
     good = wanted(admin)
     replicas, custom = good["replicas"], create(admin, "custom-base", good)

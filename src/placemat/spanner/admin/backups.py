@@ -188,6 +188,10 @@ class Backups:
         _check_expiry(backup, life_start_micros)
         if self.find(backup.name):
             raise AlreadyExists(f"Backup already exists: {backup.name}")
+        if _is_pending_on_demand(backup):
+            for other in self.under(names.parent(backup.name)):
+                if other.database == backup.database and _is_pending_on_demand(other):
+                    raise FailedPrecondition(f"A database has one pending backup at a time. Wait for {other.name}.")
         if expired := self._records.get(backup.name):
             self._remove(change.batch, expired)
         self._records.put(change.batch, backup.name, backup)
@@ -243,6 +247,11 @@ class Backups:
         else:
             metadata = admin.CreateBackupMetadata(database=backup.database, **fields)
         self._host.operations.record(batch, backup.operation, metadata, outcome)
+
+
+def _is_pending_on_demand(backup: BackupRecord) -> bool:
+    """Whether it is still being taken, and is neither a copy nor a schedule's."""
+    return bool(backup.operation) and not (backup.source_backup or backup.schedule)
 
 
 def _check_expiry(backup: BackupRecord, life_start_micros: int) -> None:

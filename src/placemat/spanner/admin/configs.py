@@ -11,11 +11,14 @@ from msgspec.structs import replace
 
 from placemat.geo.replicas import CONFIGS, EMULATOR_CONFIG, ReplicaSet
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import Aborted, AlreadyExists, InvalidArgument, NotFound
+from placemat.runtime.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
 from placemat.spanner.admin import names
 from placemat.spanner.admin.changes import Change
 from placemat.spanner.admin.labels import check_labels
 from placemat.storage.catalog import Catalog
+
+MAX_CUSTOM_CONFIGS = 100
+"""In a project."""
 
 
 class Config(Struct, frozen=True):
@@ -85,6 +88,8 @@ class Configs:
     def create(self, change: Change, config: Config) -> Config:
         if self._custom.hold(change.batch, config.name):
             raise AlreadyExists(f"Instance config already exists: {config.name}")
+        if len(list(self._custom.items(names.config(names.project(config.name), "")))) >= MAX_CUSTOM_CONFIGS:
+            raise FailedPrecondition(f"Too many custom instance configs: the limit is {MAX_CUSTOM_CONFIGS}.")
         return self._put(change, config)
 
     def update(self, change: Change, name: str, etag: str, fields: Mapping[str, Any]) -> Config:

@@ -25,6 +25,9 @@ from placemat.storage import copies
 from placemat.storage.copies import Area
 from placemat.storage.store import Batch
 
+MAX_PENDING_RESTORES = 10
+"""Into one instance."""
+
 
 class Restore(Struct, frozen=True):
     database: DatabaseRecord
@@ -57,6 +60,8 @@ class Restores:
         name, backup = self._databases.free_name(instance_name, database_id), self._backups.ready(backup_name)
         if names.project(name) != names.project(backup_name):
             raise InvalidArgument("A backup can be restored only in its own project. Copy it to the other one first.")
+        if len(list(self.into(instance_name))) >= MAX_PENDING_RESTORES:
+            raise FailedPrecondition(f"Too many pending restores in the instance: the limit is {MAX_PENDING_RESTORES}.")
         allocations = self._instances.allocations(instance_name)
         for short_id, part in backup.parts.items():
             if short_id not in allocations or allocations[short_id].config != part.config:
