@@ -18,10 +18,10 @@ from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.faults import Faults
 from placemat.bigtable.instances import Instances
 from placemat.bigtable.sharing.home import Lender
+from placemat.bigtable.sql_service import add_sql_and_views
 from placemat.bigtable.status import add_status
 from placemat.bigtable.tables import Tables
 from placemat.bigtable.trail import STRICT_TRAIL_MICROS
-from placemat.bigtable.views.wiring import add_sql_and_views
 from placemat.rpc.control_requests import ClockMoved, Settle
 from placemat.rpc.host import Host
 from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN

@@ -183,18 +183,16 @@ class Bitwise(_Total):
     def finish(self, count: int, total: int) -> Any:
         bits = bit = 0
         while total:
-            ones = _lane(total, 0)
-            if (
-                (ones == count)
-                if self._name == "BIT_AND"
-                else (ones > 0)
-                if self._name == "BIT_OR"
-                else (ones % 2 == 1)
-            ):
+            if self._is_set(_lane(total, 0), count):
                 bits |= 1 << bit
             total >>= _LANE_BITS
             bit += 1
         return bits - (1 << 64) if bits >> 63 else bits
+
+    def _is_set(self, ones: int, count: int) -> bool:
+        if self._name == "BIT_AND":
+            return ones == count
+        return ones > 0 if self._name == "BIT_OR" else ones % 2 == 1
 
 
 class Extreme(Accumulator):

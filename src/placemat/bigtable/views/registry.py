@@ -197,10 +197,8 @@ class Views:
 
     def _new_source(self, instance_name: str, reference: TableReference) -> TableSource | None:
         [table_id] = reference.path
-        records = self._records
-        if records.get(view_name(instance_name, table_id)) or records.logical.get(
-            logical_view_name(instance_name, table_id)
-        ):
+        materialized, logical = view_name(instance_name, table_id), logical_view_name(instance_name, table_id)
+        if self._records.get(materialized) or self._records.logical.get(logical):
             raise InvalidArgument("A materialized view reads a table, and cannot be built on another view")
         table = self._tables.find(instance_name, table_id)
         if table is not None and table.schema.granularity_micros == 1:
