@@ -4,12 +4,13 @@ from typing import Annotated
 
 import typer
 
-from placemat.cli import control
 from placemat.cli.advice import advise
 from placemat.cli.backup import backup, restore
 from placemat.cli.costs import costs
 from placemat.cli.demo import demo
 from placemat.cli.exec import execute
+from placemat.cli.faults import fault
+from placemat.cli.inspection import check, views
 from placemat.cli.migrate import migrate
 from placemat.cli.options import FROM_VARIABLES
 from placemat.cli.residency import residency
@@ -25,9 +26,9 @@ app.command()(demo)
 app.command()(sql)
 app.command("import")(import_table)
 app.command("export")(export_table)
-app.add_typer(control.fault, name="fault")
-app.command()(control.views)
-app.command()(control.check)
+app.add_typer(fault, name="fault")
+app.command()(views)
+app.command()(check)
 app.command()(residency)
 app.command()(advise)
 app.command()(costs)

@@ -1,14 +1,13 @@
 """`placemat advise`."""
 
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
 from textwrap import fill, indent
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from typer import Argument, Option
 
-from placemat.cli.control import DEFAULT_ENDPOINT, Endpoint, connect
+from placemat.cli.endpoint import DEFAULT_ENDPOINT, Endpoint, connect
 
 if TYPE_CHECKING:
     from placemat.rpc.control_requests import Advice, Cost
@@ -17,25 +16,20 @@ _WIDTH = 110
 _HEADINGS = {"create": "Create", "drop": "Drop", "alternative": "Alternative", "note": "Note"}
 
 
-class Format(StrEnum):
-    TABLE = "table"
-    JSON = "json"
-
-
 def advise(
     target: Annotated[str, Argument(metavar="DATABASE|INSTANCE")],
     workload: Annotated[
         Path | None,
         Option(metavar="FILE", exists=True, dir_okay=False, help="A TOML file to use in place of the recorded calls."),
     ] = None,
-    format_: Annotated[Format, Option("--format", help="How to print the advice.")] = Format.TABLE,
+    output_format: Annotated[Literal["table", "json"], Option("--format", help="How to print the advice.")] = "table",
     endpoint: Endpoint = DEFAULT_ENDPOINT,
 ) -> None:
     """Name the indexes that would serve a Spanner database's calls, or a Bigtable instance's table scans."""
     import msgspec
 
     advised = connect(endpoint).advise(target, workload)
-    if format_ is Format.JSON:
+    if output_format == "json":
         print(msgspec.json.format(msgspec.json.encode(advised)).decode())
     elif advised:
         print("\n\n".join("\n".join(_lines(advice)) for advice in advised))

@@ -5,7 +5,7 @@ from typing import Annotated
 
 from typer import Argument
 
-from placemat.cli.control import DEFAULT_ENDPOINT, Endpoint
+from placemat.cli.endpoint import DEFAULT_ENDPOINT, Endpoint
 
 
 def backup(

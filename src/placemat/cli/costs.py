@@ -5,8 +5,6 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
-_MAX_CONFIGS = 20
-
 
 def costs(
     configs: Annotated[
@@ -25,12 +23,13 @@ def costs(
     from placemat.geo.regions import check_region, use_round_trips
     from placemat.geo.replicas import CONFIGS
     from placemat.geo.round_trips import read_round_trips
+    from placemat.spanner.admin.instances import MAX_PARTITIONS
     from placemat.spanner.advice.comparison import CALLS, compare
 
     if unknown := [name for name in configs if name not in CONFIGS]:
         raise BadParameter(f"Unknown instance config {unknown[0]!r}. Use one such as nam3 or regional-europe-west1.")
-    if len(configs) > _MAX_CONFIGS:
-        raise BadParameter(f"An instance has at most {_MAX_CONFIGS} partitions.")
+    if len(configs) > MAX_PARTITIONS:
+        raise BadParameter(f"An instance has at most {MAX_PARTITIONS} partitions.")
     if round_trips is not None:
         use_round_trips(read_round_trips(round_trips))
     replicas = [CONFIGS[name] for name in configs]

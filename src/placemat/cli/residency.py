@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from placemat.cli.control import DEFAULT_ENDPOINT, Endpoint, connect
+from placemat.cli.endpoint import DEFAULT_ENDPOINT, Endpoint, connect
 
 
 def residency(

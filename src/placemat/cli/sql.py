@@ -5,14 +5,10 @@ from io import StringIO
 from typing import Annotated, Literal
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
-from placemat.cli.control import DEFAULT_ENDPOINT, Endpoint
-
-Target = Annotated[
-    str, Argument(help="A Spanner database or a Bigtable instance: its full name, or an unambiguous end of it.")
-]
-Format = Literal["table", "records", "csv", "json"]
+from placemat.cli.endpoint import DEFAULT_ENDPOINT, Endpoint, Target
+from placemat.cli.shell import Format
 
 
 def sql(

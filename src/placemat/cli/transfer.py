@@ -11,8 +11,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from placemat.cli.control import DEFAULT_ENDPOINT, Endpoint
-from placemat.cli.sql import Target
+from placemat.cli.endpoint import DEFAULT_ENDPOINT, Endpoint, Target
 from placemat.client.wording import counted, printable
 
 if TYPE_CHECKING:
@@ -45,13 +44,23 @@ def import_table(
     A missing table is created, and so is a missing database that is named in full.
     """
     from placemat.cli.remote import session_with
-    from placemat.client.transfer.importing import ImportOptions, check_file, import_file
+    from placemat.client.transfer.importing import check_file, import_file
+    from placemat.client.transfer.sources import ImportOptions
     from placemat.sql.dialect import Dialect
 
     separator = "\t" if separator == "\\t" else separator
     if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
         raise typer.BadParameter("Give one character, other than a quote or a line end.", param_hint="--separator")
-    options = ImportOptions(_names(key), family, None, _names(skip), null, encoding, separator, decimal, dates)
+    options = ImportOptions(
+        key=_names(key),
+        family=family,
+        skip=_names(skip),
+        null=null,
+        encoding=encoding,
+        separator=separator,
+        decimal=decimal,
+        dates=dates,
+    )
     check_file(file)  # Before a database is made for it.
     started = monotonic()
     with _long_job(), session_with(endpoint, target, create=Dialect.SPANNER) as session, _progress() as progress:

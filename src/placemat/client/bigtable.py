@@ -16,7 +16,7 @@ from placemat.bigtable.api.sql_values import describe_type
 from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.client.results import Column, Description, Parameters, Relation, Result, Row
 from placemat.client.session import Session
-from placemat.client.statements import leading_words, quote, quote_if_needed
+from placemat.client.statements import TRANSACTION_WORDS, leading_words, quote, quote_if_needed
 from placemat.rpc.control_requests import ExplainQuery, PlanStep
 from placemat.rpc.messages import Message, Package
 from placemat.runtime.errors import AlreadyExists, InvalidArgument, NotFound, StatusError, Unimplemented
@@ -39,6 +39,14 @@ _VIEW_KINDS = {
     "materialized view": _ViewKind("MaterializedView", "materialized_view", "materializedViews"),
     "view": _ViewKind("LogicalView", "logical_view", "logicalViews"),
 }
+_VALUE_FIELDS = {
+    Kind.BOOL: "bool_value",
+    Kind.INT64: "int_value",
+    Kind.FLOAT32: "float_value",
+    Kind.FLOAT64: "float_value",
+    Kind.STRING: "string_value",
+    Kind.BYTES: "bytes_value",
+}
 _USAGE = (
     "Write CREATE [MATERIALIZED] VIEW [IF NOT EXISTS] name AS SELECT ..., or DROP [MATERIALIZED] VIEW [IF EXISTS] name."
 )
@@ -50,7 +58,7 @@ class BigtableSession(Session):
 
     def _run(self, sql: str, parameters: Parameters, result: Result) -> None:
         first = leading_words(sql, self.dialect, 1)[0].word
-        if first in ("BEGIN", "START", "COMMIT", "ROLLBACK"):
+        if first in TRANSACTION_WORDS:
             raise InvalidArgument("Bigtable has no transactions.")
         if first in ("CREATE", "DROP"):
             result.outcome = self._change_view(sql)
@@ -149,7 +157,7 @@ def _parameter(value_type: Type, value: Any) -> Message:
         case Kind.DATE:
             message.date_value.year, message.date_value.month, message.date_value.day = times.calendar_of(value)
         case kind:
-            setattr(message, f"{kind.value.lower().rstrip('2346')}_value", value)
+            setattr(message, _VALUE_FIELDS[kind], value)
     return message
 
 

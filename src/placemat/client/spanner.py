@@ -10,7 +10,7 @@ from placemat.client.channel import DATABASE_ADMIN, SPANNER, Channel
 from placemat.client.results import Column, Description, Parameters, Relation, Result, Row
 from placemat.client.session import Session
 from placemat.client.spanner_streams import read_into
-from placemat.client.statements import leading_words, quote
+from placemat.client.statements import TRANSACTION_WORDS, leading_words, quote
 from placemat.client.targets import Target
 from placemat.client.values import spanner_value
 from placemat.rpc.messages import protobuf
@@ -80,7 +80,7 @@ class SpannerSession(Session):
     def _run(self, sql: str, parameters: Parameters, result: Result) -> None:
         words = leading_words(sql, self.dialect, 5)
         first = words[0].word
-        if first in ("BEGIN", "START", "COMMIT", "ROLLBACK"):
+        if first in TRANSACTION_WORDS:
             result.outcome = self._control(" ".join(each.word or each.text for each in words))
         elif is_ddl(sql, self.dialect):
             self.change_schema([sql])

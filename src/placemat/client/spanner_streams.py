@@ -16,8 +16,8 @@ _UNSHOWN_METADATA = ("network_ms", "partitions", "distribution_table", "seekable
 _BARE_METADATA = ("scan_type", "scan_target", "description", "role", "operation_type", "table")
 
 
-def read_into(result: Result, responses: Generator[Message, None, None]) -> Message:
-    """Wait for the first response, so that a bad statement fails at once, and return its metadata."""
+def read_into(result: Result, responses: Generator[Message, None, None]) -> None:
+    """Wait for the first response, so that a bad statement fails at once."""
     first = next(responses)
     fields = first.metadata.row_type.fields
     result.columns = tuple(Field(each.name, type_from(each.type) or STRING) for each in fields)
@@ -37,7 +37,6 @@ def read_into(result: Result, responses: Generator[Message, None, None]) -> Mess
 
     result.rows = rows()
     next(result.rows)  # Only a generator that has started runs its clean-up when it is closed.
-    return first.metadata
 
 
 def _whole_values(responses: Iterable[Message]) -> Iterator[list[Message]]:

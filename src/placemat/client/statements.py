@@ -11,6 +11,8 @@ from msgspec import Struct
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.dialect import GRAMMARS
 
+TRANSACTION_WORDS = ("BEGIN", "START", "COMMIT", "ROLLBACK")
+
 _WORDS = ("word", "folded_word")
 
 

@@ -15,6 +15,7 @@ from google.cloud.bigtable_admin_v2.services.bigtable_table_admin.transports imp
 from google.cloud.bigtable_v2 import MutateRowsRequest, MutateRowsResponse
 from google.cloud.bigtable_v2.services.bigtable.transports import BigtableGrpcTransport
 
+from placemat.client.wording import counted
 from placemat.demo import screen
 from placemat.demo.clients import PROJECT, QUICK_POLLING
 from placemat.demo.datasets import Flight, read_flights
@@ -85,7 +86,7 @@ def _load(channel: grpc.Channel, limit: int | None) -> None:
             advance(_rows_written(call))
     seconds = time.perf_counter() - started
     screen.takeaway(
-        f"{screen.count(len(flights), 'flight')} written and synced to disk in {screen.duration(seconds)}: "
+        f"{counted(len(flights), 'flight')} written and synced to disk in {screen.duration(seconds)}: "
         f"{len(flights) / seconds:,.0f} rows a second."
     )
 
@@ -122,7 +123,7 @@ def _find_by_scan(client: BigtableDataClient) -> Answer:
     shown = answer.rows[:_ROWS_SHOWN]
     more = [(f"and {len(answer.rows) - len(shown)} more", "", "")] if answer.rows != shown else []
     screen.table(["flight", "dest", ">delay"], shown + more)
-    screen.takeaway(f"The scan found {screen.count(len(answer.rows), 'flight')} in {screen.duration(answer.seconds)}.")
+    screen.takeaway(f"The scan found {counted(len(answer.rows), 'flight')} in {screen.duration(answer.seconds)}.")
     return answer
 
 

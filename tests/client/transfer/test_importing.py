@@ -9,7 +9,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from placemat.client.transfer import csv_files
-from placemat.client.transfer.importing import ImportOptions, import_file
+from placemat.client.transfer.importing import import_file
+from placemat.client.transfer.sources import ImportOptions
 from placemat.client.values import to_text
 from placemat.runtime.errors import StatusError
 from placemat.sql.dialect import Dialect

@@ -9,8 +9,8 @@ from typing import get_args
 from prompt_toolkit.completion import CompleteEvent, Completer, Completion
 from prompt_toolkit.document import Document
 
+from placemat.cli.shell import Format
 from placemat.cli.shell.interpreter import Interpreter
-from placemat.cli.sql import Format
 from placemat.client.statements import quote_if_needed, tokens
 from placemat.client.targets import list_targets
 from placemat.geo.regions import REGIONS

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.segment import Segment, Segments
 from rich.style import Style
 
-from placemat.cli.sql import Format
+from placemat.cli.shell import Format
 from placemat.client.results import Row, plan_lines
 from placemat.client.text_output import csv_lines, json_objects
 from placemat.client.values import NUMBER_KINDS, text_writer

@@ -8,8 +8,8 @@ from typing import cast, get_args
 
 from msgspec import Struct
 
+from placemat.cli.shell import Format
 from placemat.cli.shell.display import Display
-from placemat.cli.sql import Format
 from placemat.client.results import Result
 from placemat.client.session import Session, open_session
 from placemat.client.spanner import SpannerSession

@@ -16,6 +16,7 @@ from itertools import compress, pairwise
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from placemat.bigtable.rows.layout import MAX_ROW_KEY_BYTES
 from placemat.client.bigtable import bigtable
 from placemat.client.channel import BIGTABLE, TABLE_ADMIN, error_from
 from placemat.client.session import Session
@@ -37,7 +38,6 @@ CELL_LAYOUT = (
 
 _DEFAULT_FAMILY = "cf"
 _KEY_SEPARATOR = b"#"
-_MAX_KEY_BYTES = 4096
 _SERVER_TIME = -1
 _WITH_FAMILY = re.compile(r"([_a-zA-Z0-9][-_.a-zA-Z0-9]*):(.*)", re.DOTALL)
 _TIMESTAMPS = readings(TIMESTAMP)[0]
@@ -104,8 +104,8 @@ class BigtableLoader(Loader):
         parts = [self._bytes(self._required(batch, name)) for name in names]
         keys = pc.binary_join_element_wise(*parts, pa.scalar(_KEY_SEPARATOR))
         lengths = pc.binary_length(keys)
-        if (at := pc.index(pc.or_(pc.equal(lengths, 0), pc.greater(lengths, _MAX_KEY_BYTES)), True).as_py()) >= 0:
-            raise self.source.fault(batch.places[at], names[0], f"a row key has 1 to {_MAX_KEY_BYTES:,} bytes.")
+        if (at := pc.index(pc.or_(pc.equal(lengths, 0), pc.greater(lengths, MAX_ROW_KEY_BYTES)), True).as_py()) >= 0:
+            raise self.source.fault(batch.places[at], names[0], f"a row key has 1 to {MAX_ROW_KEY_BYTES:,} bytes.")
         return keys
 
     def _required(self, batch: Batch, name: str) -> Array:

@@ -15,8 +15,6 @@ from placemat.client.transfer.sources import ImportOptions, Source, format_of, m
 from placemat.client.transfer.spanner_loader import SpannerLoader
 from placemat.runtime.errors import Cancelled, InvalidArgument, NotFound, StatusError
 
-__all__ = ["ImportOptions", "Imported", "check_file", "import_file"]
-
 
 def import_file(
     session: Session,

@@ -73,7 +73,7 @@ class Loader(ABC):
             for name in options.skip:
                 batch.columns.pop(match_name(name, list(batch.columns)) or "", None)
             if options.null is not None:
-                batch.columns = {name: _nulled(column, options.null) for name, column in batch.columns.items()}
+                batch.columns = {name: _null_where(column, options.null) for name, column in batch.columns.items()}
             yield batch
 
     def key_names(self, names: Sequence[str], otherwise: str) -> list[str]:
@@ -107,5 +107,5 @@ def listed(names: Sequence[str]) -> str:
     return ", ".join(map(shown, names[:_MAX_LISTED])) + more or "no columns"
 
 
-def _nulled(column: Array, text: str) -> Array:
+def _null_where(column: Array, text: str) -> Array:
     return pc.if_else(pc.equal(column, text), None, column)

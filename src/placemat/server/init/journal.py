@@ -91,7 +91,8 @@ class Journal:
         self, resource: str, session: Session, data: DataFile, key: tuple[str, ...] = (), family: str | None = None
     ) -> None:
         """Load a file once. A load that was cut short is repeated with the same timestamp, so no cell is doubled."""
-        from placemat.client.transfer.importing import ImportOptions, import_file
+        from placemat.client.transfer.importing import import_file
+        from placemat.client.transfer.sources import ImportOptions
 
         step = f"load {data.table} {os.path.relpath(data.path, data.origin.folder)}"
         entry, content = self._records.get(f"{resource}#{step}"), repr((_digest(data.path), key, family))

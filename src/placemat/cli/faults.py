@@ -1,29 +1,14 @@
-"""The commands that look into a running server, or make it misbehave."""
+"""`placemat fault`."""
 
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
-import typer
-from typer import Argument, Option
+from typer import Argument, Option, Typer
 
-from placemat.server.settings import DEFAULT_HOST, DEFAULT_PORTS, EMULATOR_VARIABLES
+from placemat.cli.endpoint import DEFAULT_ENDPOINT, Endpoint, connect
 
-if TYPE_CHECKING:
-    from placemat.testing.controls import Controls
-
-Endpoint = Annotated[
-    str, Option(metavar="HOST:PORT", envvar=["PLACEMAT_ENDPOINT", *EMULATOR_VARIABLES], help="The server to ask.")
-]
 Rate = Annotated[float, Option(metavar="SHARE", help="The share to affect, from 0 to 1.")]
 
-DEFAULT_ENDPOINT = f"{DEFAULT_HOST}:{DEFAULT_PORTS[0]}"
-
-fault = typer.Typer(no_args_is_help=True, help="Make the server misbehave, to test retries and failover.")
-
-
-def connect(endpoint: str) -> "Controls":
-    from placemat.cli.remote import Remote
-
-    return Remote(endpoint)
+fault = Typer(no_args_is_help=True, help="Make the server misbehave, to test retries and failover.")
 
 
 @fault.command()
@@ -78,28 +63,3 @@ def clear(endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """End every fault."""
     connect(endpoint).clear_faults()
     print("Cleared all faults.")
-
-
-def check(endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
-    """Recompute every view and index from its source. Exits with 1 if any differs."""
-    reports = connect(endpoint).check()
-    for report in reports:
-        verdict = f"{report.difference_count:,} differences" if report.difference_count else "ok"
-        print(f"{report.subject}: {report.rows:,} rows, {verdict}")
-        for difference in report.differences:
-            print(f"  {difference}")
-    if not reports:
-        print("There is nothing to check.")
-    raise typer.Exit(any(report.difference_count for report in reports))
-
-
-def views(endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
-    """Show each materialized view's lag, size and skipped rows."""
-    statuses = connect(endpoint).views()
-    for view in statuses:
-        print(f"{view.view} on {view.cluster}: {view.state}, {view.lag_seconds:.1f} s behind")
-        print(f"  {view.rows:,} rows, {view.size_bytes:,} bytes, {view.skipped_rows:,} source rows skipped")
-        for key, cause in view.skipped.items():
-            print(f"    {key}: {cause}")
-    if not statuses:
-        print("There are no materialized views.")
