@@ -132,10 +132,6 @@ class Database:
         return self._schemas.latest
 
     @property
-    def default_leader(self) -> str:
-        return self._schemas.latest.default_home.leader
-
-    @property
     def engine(self) -> "Engine":
         return self.engine_for(None)
 
