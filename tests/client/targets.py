@@ -3,11 +3,11 @@
 from contextlib import contextmanager
 from itertools import count
 
-from placemat.client.channel import TABLE_ADMIN
 from placemat.client.grpc_channel import GrpcChannel
 from placemat.client.session import open_session
 from placemat.client.statements import split_all
 from placemat.client.targets import resolve
+from placemat.rpc.services import TABLE_ADMIN
 from placemat.sql.dialect import Dialect
 
 _numbers = count()

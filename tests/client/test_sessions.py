@@ -1,11 +1,11 @@
 import msgspec
 import pytest
 
-from placemat.client.channel import BIGTABLE, SPANNER
 from placemat.client.results import Relation, plan_lines
 from placemat.client.statements import Statement, split
 from placemat.client.targets import resolve
 from placemat.client.values import escape_bytes, from_text, to_json, to_text, unescape_bytes
+from placemat.rpc.services import BIGTABLE, SPANNER
 from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, Unavailable
 from placemat.sql.dialect import Dialect
 from tests.client.targets import add_table, new_session, rows

@@ -12,15 +12,9 @@ from random import Random
 from tempfile import TemporaryDirectory
 from unittest.mock import patch
 
-from placemat.client.channel import (
-    BIGTABLE_INSTANCE_ADMIN,
-    DATABASE_ADMIN,
-    SPANNER,
-    SPANNER_INSTANCE_ADMIN,
-    TABLE_ADMIN,
-    Caller,
-)
+from placemat.client.channel import Caller
 from placemat.rpc.control_requests import Fault, Settle
+from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN, DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime import fibers
 from placemat.storage.sqlite.folder import DataFolder
 from placemat.storage.store import FORMAT_VERSION

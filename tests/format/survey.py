@@ -4,17 +4,17 @@ from zlib import crc32
 
 from google.protobuf.json_format import MessageToDict
 
-from placemat.client.channel import (
+from placemat.client.channel import Caller
+from placemat.rpc.control_requests import Settle
+from placemat.rpc.messages import pool
+from placemat.rpc.services import (
     BIGTABLE,
     BIGTABLE_INSTANCE_ADMIN,
     DATABASE_ADMIN,
     SPANNER,
     SPANNER_INSTANCE_ADMIN,
     TABLE_ADMIN,
-    Caller,
 )
-from placemat.rpc.control_requests import Settle
-from placemat.rpc.messages import pool
 from placemat.storage.sqlite.folder import DataFolder
 from tests.simulation import bigtable_work, spanner_work
 from tests.simulation.virtual import START_MICROS

@@ -8,8 +8,8 @@ from random import Random
 
 import pytest
 
-from placemat.client.channel import SPANNER
 from placemat.rpc.control_requests import Check, Checked, Settle
+from placemat.rpc.services import SPANNER
 from placemat.storage.store import FORMAT_VERSION
 from tests.format.survey import CLUSTERS, LEDGER, reopen, survey
 from tests.simulation.bigtable_work import on_row, rows_of, set_cells

@@ -10,11 +10,12 @@ import trustme
 from google.protobuf import message_factory
 
 import placemat
-from placemat.client.channel import BIGTABLE, DATABASE_ADMIN, SPANNER, TABLE_ADMIN, Caller
+from placemat.client.channel import Caller
 from placemat.client.grpc_channel import GrpcChannel
 from placemat.client.session import open_session
 from placemat.client.targets import resolve
 from placemat.rpc.messages import pool
+from placemat.rpc.services import BIGTABLE, DATABASE_ADMIN, SPANNER, TABLE_ADMIN
 from placemat.runtime.errors import StatusError
 from placemat.sql.dialect import Dialect
 

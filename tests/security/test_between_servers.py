@@ -2,10 +2,10 @@ from types import SimpleNamespace
 
 import pytest
 
-from placemat.client.channel import BIGTABLE
 from placemat.client.targets import list_targets
 from placemat.rpc.door import Door
 from placemat.rpc.limits import Limits
+from placemat.rpc.services import BIGTABLE
 from placemat.rpc.tokens import SERVER, Tokens
 from placemat.runtime.errors import FailedPrecondition, PermissionDenied
 from placemat.server.fleet.relay import Relay

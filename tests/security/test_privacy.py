@@ -8,10 +8,10 @@ from contextlib import suppress
 import pytest
 
 from placemat.cli.process import DiscreetFormatter
-from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, SPANNER, TABLE_ADMIN
 from placemat.client.session import open_session
 from placemat.client.targets import resolve
 from placemat.client.transfer.exporting import export_file
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, SPANNER, TABLE_ADMIN
 from placemat.runtime.errors import StatusError
 from tests.security.rig import DATABASE, TABLE, TOKENS, Secured, set_cell
 

@@ -5,8 +5,8 @@ import time
 import pytest
 
 from placemat.bigtable.access import authorized_views
-from placemat.client.channel import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.rpc import operations
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime.errors import InvalidArgument, NotFound, ResourceExhausted
 from placemat.spanner import sessions
 from tests.security.rig import DATABASE, INSTANCE, PROJECT, TABLE, Secured

@@ -12,8 +12,7 @@ from datetime import UTC, datetime
 import pytest
 import requests
 
-from placemat.client.channel import BIGTABLE, SPANNER, TABLE_ADMIN
-from placemat.rpc.services import HEALTH
+from placemat.rpc.services import BIGTABLE, HEALTH, SPANNER, TABLE_ADMIN
 from placemat.runtime.errors import InvalidArgument, PermissionDenied, Unauthenticated
 from tests.security.rig import DATABASE, TABLE, TOKENS, Secured, replace_in, set_cell, write_credentials
 

@@ -6,10 +6,10 @@ import pytest
 from msgspec import msgpack
 from msgspec.structs import replace
 
-from placemat.client.channel import BIGTABLE, DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.client.targets import list_targets
 from placemat.rpc.control_requests import Advise, Residency
 from placemat.rpc.messages import Package
+from placemat.rpc.services import BIGTABLE, DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.rpc.status_requests import CallTrace, LastCall
 from placemat.runtime.errors import InvalidArgument, NotFound, PermissionDenied
 from placemat.spanner.transactions.identity import IdKind, TransactionId

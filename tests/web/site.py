@@ -6,10 +6,11 @@ from urllib.parse import urlsplit
 
 import requests
 
-from placemat.client.channel import BIGTABLE_INSTANCE_ADMIN, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN, Caller
+from placemat.client.channel import Caller
 from placemat.client.grpc_channel import GrpcChannel
 from placemat.client.session import open_session
 from placemat.client.targets import resolve
+from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.sql.dialect import Dialect
 
 PROJECT = "projects/acme"

@@ -13,12 +13,12 @@ from typing import Any
 from msgspec import Struct
 
 from placemat.bigtable.api.sql_values import describe_type
-from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.client.results import Column, Description, Parameters, Relation, Result, Row
 from placemat.client.session import Session
 from placemat.client.statements import TRANSACTION_WORDS, leading_words, quote, quote_if_needed
 from placemat.rpc.control_requests import ExplainQuery, PlanStep
 from placemat.rpc.messages import Message, Package
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime.errors import AlreadyExists, InvalidArgument, NotFound, StatusError, Unimplemented
 from placemat.sql import types
 from placemat.sql.types import Field, Kind, Type

@@ -5,8 +5,9 @@ from contextlib import closing
 from itertools import groupby, islice
 from typing import Any
 
-from placemat.client.channel import BIGTABLE, Caller, request_bytes
+from placemat.client.channel import Caller, request_bytes
 from placemat.client.chunks import ChunkReader, Columns
+from placemat.rpc.services import BIGTABLE
 
 Cell = tuple[str, bytes, int, bytes]
 """Family, qualifier, timestamp in microseconds, and value."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from itertools import count
 from typing import Any, TypeVar
 
-from placemat.client.channel import DATABASE_ADMIN, SPANNER, Channel
+from placemat.client.channel import Channel
 from placemat.client.results import Column, Description, Parameters, Relation, Result, Row
 from placemat.client.session import Session
 from placemat.client.spanner_streams import read_into
@@ -14,6 +14,7 @@ from placemat.client.statements import TRANSACTION_WORDS, leading_words, quote
 from placemat.client.targets import Target
 from placemat.client.values import spanner_value
 from placemat.rpc.messages import protobuf
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER
 from placemat.runtime.errors import Aborted, FailedPrecondition, InvalidArgument, NotFound, StatusError
 from placemat.spanner.api.values import type_message
 from placemat.sql.dialect import Dialect

@@ -6,10 +6,11 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from placemat.client.channel import DATABASE_ADMIN, SPANNER_INSTANCE_ADMIN, Caller, Channel
+from placemat.client.channel import Caller, Channel
 from placemat.client.statements import quote
 from placemat.rpc import control_requests
 from placemat.rpc.control import find_target
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER_INSTANCE_ADMIN
 from placemat.runtime.errors import AlreadyExists, NotFound, PermissionDenied
 from placemat.sql.dialect import Dialect
 

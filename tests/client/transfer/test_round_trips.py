@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from placemat.client.cells import read_rows
-from placemat.client.channel import BIGTABLE, DATABASE_ADMIN, TABLE_ADMIN
 from placemat.client.transfer.exporting import export_file
 from placemat.client.transfer.importing import import_file
+from placemat.rpc.services import BIGTABLE, DATABASE_ADMIN, TABLE_ADMIN
 from placemat.runtime.errors import InvalidArgument, Unavailable
 from placemat.sql import types
 from placemat.sql.dialect import Dialect

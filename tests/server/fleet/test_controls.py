@@ -3,7 +3,7 @@
 import pytest
 
 import placemat
-from placemat.client.channel import BIGTABLE, TABLE_ADMIN
+from placemat.rpc.services import BIGTABLE, TABLE_ADMIN
 from placemat.rpc.status_requests import ListFaults
 from placemat.runtime.errors import Code, InvalidArgument
 from tests.web.site import Site

@@ -18,13 +18,14 @@ import pyarrow.compute as pc
 
 from placemat.bigtable.rows.layout import MAX_ROW_KEY_BYTES
 from placemat.client.bigtable import bigtable
-from placemat.client.channel import BIGTABLE, TABLE_ADMIN, error_from
+from placemat.client.channel import error_from
 from placemat.client.session import Session
 from placemat.client.transfer import wire
 from placemat.client.transfer.loaders import MAX_ATTEMPTS, Loader, Progress, listed
 from placemat.client.transfer.sources import Array, Batch, Source, shown
 from placemat.client.transfer.spellings import readings
 from placemat.client.values import unescape_bytes
+from placemat.rpc.services import BIGTABLE, TABLE_ADMIN
 from placemat.runtime.errors import Aborted, NotFound, StatusError, Unavailable
 from placemat.sql.types import BYTES, STRING, TIMESTAMP, Field
 

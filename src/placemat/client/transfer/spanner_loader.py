@@ -9,7 +9,6 @@ from functools import lru_cache, partial
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from placemat.client.channel import SPANNER
 from placemat.client.results import Description
 from placemat.client.spanner import SpannerSession
 from placemat.client.statements import quote_if_needed
@@ -19,6 +18,7 @@ from placemat.client.transfer.sources import Array, Batch, Source, match_name, s
 from placemat.client.transfer.spellings import Reading
 from placemat.client.transfer.survey import PLAIN_INTEGER, ColumnSurvey
 from placemat.client.values import spanner_value
+from placemat.rpc.services import SPANNER
 from placemat.runtime.errors import Aborted, AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, OutOfRange
 from placemat.spanner.api.values import spanner
 from placemat.sql import types

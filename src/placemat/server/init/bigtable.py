@@ -5,10 +5,11 @@ from functools import partial
 from typing import Any
 
 from placemat.client.bigtable import BigtableSession
-from placemat.client.channel import BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN, Caller
+from placemat.client.channel import Caller
 from placemat.client.statements import tokens
 from placemat.client.targets import Target
 from placemat.rpc.messages import Message
+from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.server.init.description import AppProfile, BigtableInstance, Family, Table
 from placemat.server.init.journal import Journal, blaming, refuse_change

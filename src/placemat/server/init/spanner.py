@@ -18,12 +18,12 @@ from itertools import takewhile
 
 from msgspec import Struct
 
-from placemat.client.channel import DATABASE_ADMIN, SPANNER_INSTANCE_ADMIN, Caller
+from placemat.client.channel import Caller
 from placemat.client.spanner import SpannerSession, is_ddl
 from placemat.client.statements import Statement, leading_words, split_all, tokens
 from placemat.client.targets import Target, create_database, resolve
 from placemat.rpc.messages import Message
-from placemat.rpc.services import OPERATIONS
+from placemat.rpc.services import DATABASE_ADMIN, OPERATIONS, SPANNER_INSTANCE_ADMIN
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, InvalidArgument, StatusError, error_of
 from placemat.server.init.description import SpannerInstance

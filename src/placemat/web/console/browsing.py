@@ -11,12 +11,12 @@ from typing import Any
 import msgspec
 from starlette.responses import Response
 
-from placemat.client.channel import DATABASE_ADMIN, SPANNER
 from placemat.client.results import Description, Result
 from placemat.client.spanner import SpannerSession
 from placemat.client.spanner_streams import read_into
 from placemat.client.statements import quote_if_needed
 from placemat.client.values import to_text
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.sql.types import Kind, Type
 from placemat.web.console import cells

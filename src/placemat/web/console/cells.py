@@ -5,11 +5,11 @@ from datetime import timedelta
 from typing import Any
 
 from placemat.client.cells import read_rows
-from placemat.client.channel import TABLE_ADMIN
 from placemat.client.results import Description
 from placemat.client.values import escape_bytes, to_text, unescape_bytes
 from placemat.client.wording import counted
 from placemat.rpc.messages import Message
+from placemat.rpc.services import TABLE_ADMIN
 from placemat.sql.dialect import Dialect
 from placemat.sql.types import BYTES, TIMESTAMP, Kind, Type
 from placemat.web.console.formats import link

@@ -7,9 +7,9 @@ from typing import Any
 import msgspec
 from starlette.responses import RedirectResponse, Response
 
-from placemat.client.channel import BIGTABLE, SPANNER, SPANNER_INSTANCE_ADMIN
 from placemat.rpc.control_requests import ClearFaults, FailEntries, Fault, InjectFault, ListViews, ViewStatus
 from placemat.rpc.messages import pool
+from placemat.rpc.services import BIGTABLE, SPANNER, SPANNER_INSTANCE_ADMIN
 from placemat.rpc.status_requests import EndFault
 from placemat.runtime.errors import Code, InvalidArgument, NotFound, StatusError
 from placemat.web.console.regions import clusters_of

@@ -4,7 +4,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 from starlette.responses import Response
 
-from placemat.client.channel import BIGTABLE_INSTANCE_ADMIN, Caller
+from placemat.client.channel import Caller
+from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN
 from placemat.rpc.status_requests import CallTrace, DatabaseTopology, Hop, LastCall, Topology, Whereabouts
 from placemat.web.console.formats import short_id
 from placemat.web.console.visit import Visit
