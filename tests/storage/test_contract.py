@@ -10,9 +10,10 @@ from placemat.runtime import fibers
 from placemat.storage.errors import ConditionFailed, StoreClosed
 from placemat.storage.postgres.stores import PostgresStores
 from placemat.storage.sqlite.folder import DataFolder
-from placemat.storage.store import UNLIMITED, Batch, first_entry, pages
+from placemat.storage.store import Batch, first_entry, pages
 from tests import postgres
 from tests.harness import on_fiber
+from tests.storage.contents import everything
 
 
 @pytest.fixture(params=["memory", "sqlite", "postgres", "citus"])
@@ -22,10 +23,6 @@ def open_stores(request, tmp_path):
         return lambda: closing(DataFolder(tmp_path if request.param == "sqlite" else None))
     url = postgres.emptied_citus() if request.param == "citus" else request.getfixturevalue("engine_url")
     return lambda: closing(PostgresStores(url, {}, "unused", lease_seconds=60))
-
-
-def everything(store):
-    return dict(store.scan(b"", b"\xff", False, UNLIMITED, UNLIMITED).entries)
 
 
 class Model:

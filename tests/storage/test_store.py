@@ -11,18 +11,9 @@ from placemat.runtime.errors import DataLoss, FailedPrecondition, Unavailable
 from placemat.storage.catalog import Catalog
 from placemat.storage.errors import StoreClosed
 from placemat.storage.sqlite.folder import DataFolder
-from placemat.storage.store import UNLIMITED, Batch, delete_gradually
+from placemat.storage.store import Batch, delete_gradually
 from tests.harness import GatedDisk, on_fiber
-
-
-def batch_of(**writes):
-    batch = Batch()
-    batch.writes = {key.encode(): value for key, value in writes.items()}
-    return batch
-
-
-def everything(store):
-    return dict(store.scan(b"", b"\xff", False, UNLIMITED, UNLIMITED).entries)
+from tests.storage.contents import batch_of, everything
 
 
 @on_fiber

@@ -5,8 +5,8 @@ import pytest
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.catalog import Column, QueryTable
 from placemat.sql.types import BOOL, INT64, STRING
+from tests.sql.engine.engines import FULL, LESS_ONE_PASS, NAIVE, run
 from tests.sql.engine.memory import MemoryCatalog, MemoryTable
-from tests.sql.engine.test_equivalence import FULL, LESS_ONE_PASS, NAIVE, run
 
 NUMBER = "CAST(value AS INT64)"
 JOINED = "item JOIN kind ON kind_id = kind.id"

@@ -3,8 +3,8 @@ import pytest
 from placemat.runtime.clock import Clock
 from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine, Shuffle
+from tests.sql.engine.engines import FULL, run
 from tests.sql.engine.memory import library
-from tests.sql.engine.test_equivalence import FULL, run
 
 NUMBERS = "SELECT n FROM UNNEST(GENERATE_ARRAY(1, 3000)) n"
 

@@ -16,8 +16,8 @@ from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine, Memory
 from placemat.sql.execution import operators, spill
 from placemat.sql.types import FLOAT64, INT64, NUMERIC, STRING, array_of
+from tests.sql.engine.engines import FULL, run
 from tests.sql.engine.memory import MemoryCatalog
-from tests.sql.engine.test_equivalence import FULL, run
 
 
 class Numbers:

@@ -9,8 +9,8 @@ from placemat.runtime.clock import Clock
 from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine
 from placemat.sql.execution.operators import Execution
+from tests.sql.engine.engines import random_table, run
 from tests.sql.engine.memory import MemoryCatalog
-from tests.sql.engine.test_equivalence import random_table, run
 
 ENGINE = Engine(Dialect.BIGTABLE, Clock())
 BOUNDS = [

@@ -12,7 +12,7 @@ from placemat.spanner.control.audit import audit
 from placemat.spanner.data import journey, versions
 from placemat.storage.store import Batch
 from tests.harness import on_fiber
-from tests.spanner.test_database import Rig
+from tests.spanner.rig import Rig
 from tests.spanner.world import (
     AMERICA,
     ASIA,
