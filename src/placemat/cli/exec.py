@@ -49,7 +49,7 @@ def execute(
     server = Server(regions=regions, latency=latency, init=init or (), strict=strict, verbose=verbose)
     server.start()
     try:
-        tune_interpreter(server._lifecycle.loop)
+        tune_interpreter(server.loop)
         status = _run(command, os.environ | server.variables(caller_region))
     finally:
         server.stop()

@@ -14,7 +14,9 @@ from typing import Any
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from google.protobuf.internal.enum_type_wrapper import EnumTypeWrapper
+from google.protobuf.message import DecodeError
 
+from placemat.runtime import wire
 from placemat.runtime.errors import StatusError, Unimplemented
 
 # The classes exist only at run time, so the type checker cannot know them.
@@ -58,6 +60,14 @@ def texts_parser(message_type: Any) -> Callable[[bytes], Message]:
             texts.field.add(name=field.name, number=field.number, type=field.type)
     parse: Callable[[bytes], Message] = message_factory.GetMessages([file])["Texts"].FromString
     return parse
+
+
+def parsed(message_class: Message, data: bytes) -> Message:
+    """For a part of a request that was taken as bytes."""
+    try:
+        return message_class.FromString(data)
+    except DecodeError:
+        raise wire.malformed() from None
 
 
 def pack(message: Message) -> Message:

@@ -3,6 +3,7 @@
 import os
 import sys
 import threading
+from asyncio import AbstractEventLoop
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
@@ -126,6 +127,11 @@ class Server(Controls):
             raise FailedPrecondition("Only a server that keeps its data in memory can be reset.")
         self._settings, self._clock = _with_choices(self._settings, regions, latency, init, strict), Clock()
         self.regions = self._lifecycle.reset(self._settings, self._clock)
+
+    @property
+    def loop(self) -> AbstractEventLoop:
+        """The event loop on whose thread the server runs."""
+        return self._lifecycle.loop
 
     def reload(self) -> None:
         """Read the certificate and the tokens again, as SIGHUP has `placemat serve` do."""

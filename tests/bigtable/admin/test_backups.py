@@ -8,6 +8,7 @@ from google.cloud.bigtable.data import RowMutationEntry, SetCell
 
 import placemat
 from placemat.bigtable.replica import Replica
+from placemat.bigtable.tables import Tables
 from placemat.runtime import fibers
 from placemat.storage import copies
 from tests.bigtable.clients import INSTANCE, INSTANCE_ID, PROJECT, Clients, add_to_cell, aggregate_family, contents
@@ -261,9 +262,11 @@ def test_the_rules_of_the_original_do_not_collect_what_is_written_to_a_restored_
     table = bigtable.create_table(aged={"max_age": DAY}, one={"max_num_versions": 1})
     table.mutate_row("old", [SetCell("aged", "hidden", "v", 1000), SetCell("one", "shown", "v", 1000)])
     backup = start_backup(bigtable, table, "aged").result()
-    sweep = Replica.sweep
-    monkeypatch.setattr(Replica, "sweep", lambda replica: (fibers.sleep(0.2), sweep(replica)))  # As of a large table.
+    steps, sweep, add = [], Replica.sweep, Tables.add
+    monkeypatch.setattr(Replica, "sweep", lambda replica: (sweep(replica), steps.append("swept")))
+    monkeypatch.setattr(Tables, "add", lambda *arguments: (steps.append("opened"), add(*arguments))[1])
     start_restore(bigtable, backup.name, "backfilled").result()
+    assert steps == ["swept", "opened"]
     restored = bigtable.table("backfilled")
     restored.mutate_row("new", [SetCell("aged", "q", "v", 1000), *(SetCell("one", "q", "v", t) for t in (1000, 2000))])
     assert contents(restored) == {

@@ -5,8 +5,6 @@ from functools import partial
 from time import monotonic_ns
 from typing import Final, Protocol
 
-from google.protobuf.message import DecodeError
-
 from placemat.bigtable.access.subset import Subset
 from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.api.flow_control import rate_limit_info
@@ -24,8 +22,7 @@ from placemat.bigtable.rows.layout import Span
 from placemat.bigtable.tables import ServedTable
 from placemat.bigtable.writes.mutations import CheckAndMutate, ReadModifyWrite
 from placemat.rpc.call import Call
-from placemat.rpc.messages import Message, Package
-from placemat.runtime import wire
+from placemat.rpc.messages import Message, Package, parsed
 from placemat.runtime.errors import InvalidArgument
 
 bigtable: Final = Package("google.bigtable.v2")
@@ -138,7 +135,7 @@ class DataApi:
         predicate = self._filter(row_filter, table, subset)
         if subset is not None:
             subset.check_write(row_key, if_true + if_false)
-            check_predicate(_parsed(bigtable.RowFilter, row_filter), subset)
+            check_predicate(parsed(bigtable.RowFilter, row_filter), subset)
             predicate = subset.confine(predicate)
         write = CheckAndMutate(row_key, predicate, if_true, if_false)
         route(table, call, request.app_profile_id, is_transaction=True).writer.write_one(write)
@@ -157,7 +154,7 @@ class DataApi:
         return modified_row(row_key, write.written)
 
     def _read_view(self, data: bytes, call: Call) -> Iterator[bytes]:
-        request = _parsed(bigtable.ReadRowsRequest, data)
+        request = parsed(bigtable.ReadRowsRequest, data)
         _check_names_only_view(request)
         return self._views.read_rows(request, call)
 
@@ -174,13 +171,6 @@ class DataApi:
             if subset is None or family.encode() in subset.families:  # A view does not tell which others exist.
                 table.schema.family(family)
         return compiled.filter
-
-
-def _parsed(message_class: Message, data: bytes) -> Message:
-    try:
-        return message_class.FromString(data)
-    except DecodeError:
-        raise wire.malformed() from None
 
 
 def _check_names_only_view(request: Message) -> None:

@@ -1,10 +1,8 @@
 """Fields of serialized messages. Taking a few as bytes costs far less than looking into them as objects."""
 
-from google.protobuf.message import DecodeError
 from librt.strings import BytesWriter
 from mypy_extensions import i64
 
-from placemat.rpc.messages import Message
 from placemat.runtime import wire
 
 
@@ -61,11 +59,4 @@ def text(data: bytes) -> str:
     try:
         return data.decode()
     except UnicodeDecodeError:
-        raise wire.malformed() from None
-
-
-def parsed(message_class: Message, data: bytes) -> Message:
-    try:
-        return message_class.FromString(data)
-    except DecodeError:
         raise wire.malformed() from None

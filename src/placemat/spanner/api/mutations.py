@@ -5,10 +5,11 @@ from typing import Any, Final, final
 
 from mypy_extensions import i64
 
+from placemat.rpc.messages import parsed
 from placemat.runtime import fibers, wire
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.advice.workload import MutationShape
-from placemat.spanner.api.fields import is_one_field, parsed
+from placemat.spanner.api.fields import is_one_field
 from placemat.spanner.api.values import UNPARSABLE, spanner
 from placemat.spanner.api.wire_values import ValueReader
 from placemat.spanner.data import spans

@@ -15,10 +15,10 @@ from typing import Any, Final, final
 
 from mypy_extensions import i64, mypyc_attr
 
-from placemat.rpc.messages import Message
+from placemat.rpc.messages import Message, parsed
 from placemat.runtime import wire
 from placemat.runtime.errors import InvalidArgument
-from placemat.spanner.api.fields import content, contents, parsed, text
+from placemat.spanner.api.fields import content, contents, text
 from placemat.spanner.api.values import spanner
 
 _MAX_REMEMBERED: Final = 256

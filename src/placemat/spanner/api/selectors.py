@@ -4,10 +4,10 @@ from typing import Final, final
 
 from mypy_extensions import mypyc_attr
 
-from placemat.rpc.messages import Message, micros_of
+from placemat.rpc.messages import Message, micros_of, parsed
 from placemat.runtime import wire
 from placemat.runtime.errors import InvalidArgument
-from placemat.spanner.api.fields import content, is_one_field, parsed
+from placemat.spanner.api.fields import content, is_one_field
 from placemat.spanner.api.requests import remember
 from placemat.spanner.api.values import spanner
 from placemat.spanner.transactions.read_write import Isolation

@@ -5,13 +5,12 @@ from time import monotonic
 from typing import Any, Final, final
 
 from placemat.geo.ledger import Ledger
-from placemat.rpc.messages import Message, protobuf
+from placemat.rpc.messages import Message, parsed, protobuf
 from placemat.runtime.errors import Aborted, InvalidArgument, StatusError
 from placemat.spanner.access import check_profile, check_statement
 from placemat.spanner.advice.record import MAX_SQL_CHARS
 from placemat.spanner.advice.workload import Calls, SqlShape
 from placemat.spanner.api.change_records import read_stream
-from placemat.spanner.api.fields import parsed
 from placemat.spanner.api.partitions import part_reader
 from placemat.spanner.api.plans import add_plan, add_totals
 from placemat.spanner.api.requests import BATCH_STATEMENT, Request

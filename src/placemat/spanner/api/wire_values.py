@@ -5,9 +5,9 @@ from typing import Any, Final, final
 from librt.strings import read_f64_le
 from mypy_extensions import i64
 
-from placemat.rpc.messages import protobuf
+from placemat.rpc.messages import parsed, protobuf
 from placemat.runtime import wire
-from placemat.spanner.api.fields import parsed, text
+from placemat.spanner.api.fields import text
 from placemat.spanner.api.values import decoder, text_parser
 from placemat.spanner.data.edits import COMMIT_TIMESTAMP
 from placemat.sql.types import Kind, Type
