@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"google.golang.org/grpc"
@@ -38,7 +39,10 @@ const (
 )
 
 // shop has the sizes of the data.
-type shop struct{ warehouses, items, customers, lastNames int64 }
+type shop struct {
+	warehouses, items, customers, lastNames int64
+	terminals                               int
+}
 
 // planTPCC takes the steps "load", "mix" and "check". The job's version picks other transactions for the mix.
 func planTPCC(conn *grpc.ClientConn, j job, step string) (int, caller, error) {
@@ -47,7 +51,7 @@ func planTPCC(conn *grpc.ClientConn, j job, step string) (int, caller, error) {
 		return 0, nil, err
 	}
 	items := int64(j.data.rows)
-	s := shop{*warehouses, items, items * 3 / 100, items / 100}
+	s := shop{*warehouses, items, items * 3 / 100, items / 100, j.concurrency}
 	switch step {
 	case "load":
 		return loading(server, tpccSchema, s.fill)
@@ -196,6 +200,10 @@ func (s shop) serve(ctx context.Context, server suiteServer, home int64, seed in
 func (t *terminal) run(sql string, arguments ...any) [][]any {
 	if t.err != nil {
 		return nil
+	}
+	if t.terminals == 1 {
+		// It contends with no other, and Google's emulator lacks the clause.
+		sql = strings.TrimSuffix(sql, " FOR UPDATE")
 	}
 	var rows [][]any
 	rows, t.err = t.statement(sql, arguments...)

@@ -37,16 +37,16 @@ class _Mix(SuiteWorkload):
 def measure(run: Run) -> Iterator[Figure]:
     for peer in spanner_peers():
         if isinstance(peer, Postgres) and run.wants("postgres"):
-            items, warehouses, calls = run.sized((10_000, 4, 2000), quick=(1000, 2, 200))
-            job = _ShopJob("tpcc-mix", items, calls=calls, concurrency=2 * warehouses, warehouses=warehouses)
+            items, warehouses, calls = run.sized((10_000, 4, 1000), quick=(1000, 2, 200))
+            job = _ShopJob("tpcc-mix", items, calls=calls, concurrency=warehouses, warehouses=warehouses)
             yield from _measure(run, peer, job, goal=1 / 1.5)
         elif isinstance(peer, SpannerEmulator) and run.wants("emulator") and not run.is_quick:
-            yield from _measure(run, peer, _ShopJob("tpcc-mix", 500, calls=_MIX_CALLS), goal=5)
+            yield from _measure(run, peer, _ShopJob("tpcc-mix", 300, calls=_MIX_CALLS), goal=5)
 
 
 def _measure(run: Run, peer: Contender, job: _ShopJob, goal: float) -> Iterator[Figure]:
     contenders, job = run.contenders([peer]), vary(job, api="spanner")
-    run.say(title := f"TPC-C-shaped, {job.warehouses} of {job.rows:,} items, {job.concurrency} at once")
+    run.say(title := f"TPC-C-shaped, {job.warehouses * job.rows:,} in stock, {job.concurrency} at once")
     with loaded(contenders, vary(job, operation="tpcc-load", concurrency=1)) as tables:
         compare_answers(vary(job, calls=_MIX_CALLS, concurrency=1), tables)
         workload = _Mix("mix", title, job)

@@ -53,13 +53,13 @@ def _measure_api(run: Run, api: str, peers: Sequence[Contender], goals: Mapping[
         return
     contenders = run.contenders(peers)
     names = [contender.name for contender in contenders]
-    load = Job("ycsb-load", run.sized(20_000, quick=1000), api=api)
+    load = Job("ycsb-load", run.sized(10_000, quick=1000), api=api)
     with loaded(contenders, vary(load, operation="ycsb-create"), load) as fresh:
         compare_answers(vary(load, operation="ycsb-dump"), fresh)
         tables = [_GrowingTable(table.server, table.name, api) for table in fresh]
         for letter in letters:
             run.say(title := f"YCSB {letter.upper()}, {_TITLES[letter]}")
-            seconds = run.sized(0.6, quick=0.15)
+            seconds = run.sized(0.5, quick=0.15)
             job = vary(load, operation=f"ycsb-{letter}", calls=500_000, concurrency=_CLIENTS, seconds=seconds)
             workload = SuiteWorkload(letter, title, job, is_read_only=letter == "c")
             rounds = [take_round(workload, tables, number, run.is_quick) for number in round_numbers(run)]
