@@ -17,7 +17,7 @@ from tests.simulation.bigtable_work import INSTANCE
 RUNS = {"sql": 800, "framing": 50, "wire": 60, "keys": 150}
 READ = f"{BIGTABLE}/ReadRows"
 MASK, EMPTY_MASK = (serialized(READ, filter={"value_bitmask_filter": mask}) for mask in ({"mask": b"\x01\x01"}, {}))
-STEPS_TO_A_PROTOCOL_ERROR = [(letter, 0, b"") for letter in (b"M", b"E", b"P", b"F")] + [(b"T", 1, b"")]
+STEPS_TO_A_PROTOCOL_ERROR = [(letter, 0, b"") for letter in (b"M", b"E", b"F", b"H")]
 FOUND = [
     ("framing", b"script\n" + script([(b"H", 0, b":path /test/flood"), *STEPS_TO_A_PROTOCOL_ERROR])),
     *(("keys", b"keys\n" + key) for key in (b"\x50\xfe\x00\x01", b"\x40\x01", b"\x41", b"\x41\x50a\x00\x01")),

@@ -309,7 +309,7 @@ class Connection:
                 stream.responding = True
                 self._http2.send_response(stream.id, _RESPONSE_HEADERS)
             self._http2.send_data(stream.id, framed)
-        except ngh2.ConnectionStateError:  # The client has broken the protocol, and has yet to read that it has.
+        except ngh2.ConnectionStateError:  # The client has broken the protocol since this call began.
             self.close()
             return
         self._count_unsent(self._unsent_bytes + len(framed))
