@@ -4,16 +4,11 @@ import heapq
 import itertools
 import secrets
 from concurrent.futures import Future
-from contextlib import ExitStack
 from functools import partial
 from unittest.mock import patch
-from zlib import crc32
 
-from placemat.bigtable.views import copy
-from placemat.rpc import operations
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
-from placemat.spanner.query import statistics
 
 START_MICROS = 1_800_000_000_000_000
 _MAX_EVENTS = 300_000
@@ -42,12 +37,7 @@ class VirtualLoop:
 
     def run(self, main):
         """Run `main` as the first fiber."""
-        with ExitStack() as patches:
-            for pacing_itself in (copy, operations, statistics):
-                patches.enter_context(patch.object(pacing_itself, "monotonic", self.now))
-            patches.enter_context(patch.object(secrets, "token_hex", lambda size: self.random.randbytes(size).hex()))
-            # Views are woken from a set, whose order would otherwise depend on their addresses in memory.
-            patches.enter_context(patch.object(copy.Copy, "__hash__", lambda each: crc32(each.prefix)))
+        with patch.object(secrets, "token_hex", lambda size: self.random.randbytes(size).hex()):
             return fibers.run(self, main, self.now, self)
 
     def now(self):

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Iterator, Mapping
 from heapq import merge
 from operator import itemgetter
-from time import monotonic
 
 from placemat.rpc import paging
 from placemat.rpc.call import Call
@@ -86,13 +85,13 @@ class Operations:
 
     def wait(self, name: str, timeout_seconds: float) -> Message:
         """Return the operation once it is done, or as it stands after the timeout."""
-        give_up_at = monotonic() + timeout_seconds
+        give_up_at = fibers.now() + timeout_seconds
         while True:
             commits, operation = self._catalog.commits, self.get(name)
-            if operation.done or monotonic() >= give_up_at:
+            if operation.done or fibers.now() >= give_up_at:
                 return operation
             if commits == self._catalog.commits:  # Reading may have let a commit pass.
-                self._catalog.changed.wait(give_up_at - monotonic())
+                self._catalog.changed.wait(give_up_at - fibers.now())
 
     def wait_briefly(self, name: str) -> Message:
         """Clients poll an unfinished operation only after a second or more, so short work is worth waiting for."""

@@ -181,6 +181,11 @@ def current() -> Fiber:
     return cast(Fiber, runner.fiber)
 
 
+def now() -> float:
+    """Seconds that never step back, by which waits are timed. A simulation hands in its own."""
+    return current().scheduler.now()
+
+
 def spawn(task: Callable[[], object]) -> Fiber:
     """Start a background job. It outlives its parent, and is cancelled when the server stops."""
     parent = current()

@@ -164,6 +164,8 @@ class _Translation:
         return self.filter(b"".join(pieces), depth + 1) if pieces else filters.BlockAll()
 
     def _of_number(self, kind: str, number: int) -> Filter:
+        if kind.startswith("cells_"):  # Of an int32's varint, protobuf keeps the low bits.
+            number = (number + (1 << 31)) % (1 << 32) - (1 << 31)
         match kind:
             case "cells_per_row_offset_filter":
                 _require(number >= 0, kind, "must not be negative")

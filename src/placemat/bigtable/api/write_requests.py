@@ -195,7 +195,7 @@ def read_mutation(reader: Reader, end: i64, like: Mutation = _NO_MUTATION) -> Mu
             mutation.kind = kind
             _read_fields(reader, reader.span(end), mutation, like)
         elif tag == _NUMBER_7:
-            is_automatic = reader.varint(end) == _CLIENT_AUTO_GENERATED
+            is_automatic = reader.varint(end) & 0xFFFF_FFFF == _CLIENT_AUTO_GENERATED
         else:
             reader.skip(tag, end)
     mutation.timestamp_is_automatic = is_automatic

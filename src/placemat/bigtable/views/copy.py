@@ -12,7 +12,6 @@ import logging
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from time import monotonic
 
 from placemat.bigtable.handover import Handover
 from placemat.bigtable.replica import Replica
@@ -50,7 +49,7 @@ class Copy:
         view_id: int,
         definition: Definition,
         replica: Replica,
-        running: set["Copy"],
+        running: dict["Copy", None],
         on_filled: Callable[[], None],
         trail_micros: int,
     ) -> None:
@@ -85,14 +84,14 @@ class Copy:
         self._save_ends_backfill = False
         self._frozen_position = self.upkeep.position
         self._saves_begun = self._saves_ended = self._saves_wanted = 0
-        self._worked_at = self._saved_at = monotonic()
+        self._worked_at = self._saved_at = fibers.now()
 
     @property
     def is_running(self) -> bool:
         return self._job is not None
 
     def start(self) -> None:
-        self._running.add(self)
+        self._running[self] = None
         self._job = fibers.spawn(self._run)
 
     def stop(self) -> None:
@@ -191,7 +190,7 @@ class Copy:
         finally:
             handovers.remove(self._handover)
             self._job = None
-            self._running.discard(self)
+            self._running.pop(self, None)
             self._turn_ended.notify_all()
 
     def _try_turn(self) -> None:
@@ -223,7 +222,7 @@ class Copy:
                 self._behind_since_micros = self.replica.clock.now_micros()
             log_bytes = self._log.appended_bytes
             self.upkeep.take_turn(self._last_due)
-            self._log_bytes_when_current, self._worked_at = log_bytes, monotonic()
+            self._log_bytes_when_current, self._worked_at = log_bytes, fibers.now()
         if self._seconds_until_save() <= 0:
             self._start_saving()
         if self.is_filled:
@@ -276,7 +275,7 @@ class Copy:
             return fibers.NEVER
         if self._saves_wanted > self._saves_begun or self._has_just_filled():
             return 0
-        return min(self._worked_at + _SAVE_WHEN_IDLE_SECONDS, self._saved_at + _SAVE_EVERY_SECONDS) - monotonic()
+        return min(self._worked_at + _SAVE_WHEN_IDLE_SECONDS, self._saved_at + _SAVE_EVERY_SECONDS) - fibers.now()
 
     def _make_room(self) -> None:
         """When memory is short, each copy that holds at least its share of it saves."""
@@ -286,7 +285,7 @@ class Copy:
             self._start_saving()
 
     def _start_saving(self) -> None:
-        self._frozen_position, self._saved_at = self.upkeep.position, monotonic()
+        self._frozen_position, self._saved_at = self.upkeep.position, fibers.now()
         self._saves_begun += 1
         self._save_ends_backfill = self._has_just_filled()
         self.buffer.freeze(self._make_durable)

@@ -98,7 +98,7 @@ class Views:
         self._records = tables.views
         self._open: dict[str, View] = {}
         self._opening = fibers.Lock()
-        self._running: set[Copy] = set()
+        self._running: dict[Copy, None] = {}  # In order of start, so that a simulation can be replayed.
         fibers.spawn(self._resume_all)
 
     def record(self, name: str) -> ViewRecord:

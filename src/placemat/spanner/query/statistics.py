@@ -13,7 +13,6 @@ from collections import Counter, deque
 from collections.abc import Callable, Mapping
 from decimal import Decimal
 from random import Random
-from time import monotonic
 from typing import Any, Final
 from zlib import crc32
 
@@ -143,8 +142,8 @@ class Statistics:
         """A survey in the midst of a load would slow it, and be out of date at once."""
         try:
             while self._is_due():
-                latest, seen_count = monotonic() + _MAX_DELAY_SECONDS, -1
-                while seen_count != self._edit_count and monotonic() < latest:
+                latest, seen_count = fibers.now() + _MAX_DELAY_SECONDS, -1
+                while seen_count != self._edit_count and fibers.now() < latest:
                     seen_count = self._edit_count
                     fibers.sleep(_QUIET_SECONDS)
                 self.settle()
