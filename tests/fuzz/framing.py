@@ -20,13 +20,13 @@ from time import monotonic
 
 import ngh2
 
-from placemat.client.channel import BIGTABLE, SPANNER
 from placemat.rpc import framing
 from placemat.rpc.connection import Connection
 from placemat.rpc.door import Door
 from placemat.rpc.limits import Limits
 from placemat.rpc.messages import google_rpc
 from placemat.rpc.router import Method
+from placemat.rpc.services import BIGTABLE, SPANNER
 from placemat.runtime import fibers
 from placemat.runtime.errors import Aborted
 from tests.fuzz.fuzzer import Part, mutate_bytes, mutate_list

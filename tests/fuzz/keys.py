@@ -11,8 +11,8 @@ import msgspec
 from msgspec import msgpack
 
 from placemat.bigtable.query import ordered_code, row_key_schema
-from placemat.client.channel import BIGTABLE, DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.rpc.messages import Package
+from placemat.rpc.services import BIGTABLE, DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime.errors import DataLoss, OutOfRange
 from placemat.sql.catalog import Bound, KeyRange
 from placemat.storage import keys

@@ -2,7 +2,7 @@
 
 from base64 import b64encode
 
-from placemat.client.channel import (
+from placemat.rpc.services import (
     BIGTABLE,
     BIGTABLE_INSTANCE_ADMIN,
     DATABASE_ADMIN,

@@ -6,8 +6,9 @@ from unittest.mock import patch
 
 from google.protobuf.message_factory import GetMessageClass
 
-from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, DATABASE_ADMIN, SPANNER, TABLE_ADMIN, Caller
+from placemat.client.channel import Caller
 from placemat.rpc.messages import pool
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, DATABASE_ADMIN, SPANNER, TABLE_ADMIN
 from placemat.server import products
 from tests.fuzz.watch import Loop, outcome_of
 from tests.simulation import bigtable_work, spanner_work, world

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import msgspec
 
-from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, DATABASE_ADMIN, SPANNER
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, DATABASE_ADMIN, SPANNER
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import StatusError

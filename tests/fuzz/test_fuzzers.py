@@ -6,7 +6,7 @@ from random import Random
 import pytest
 from msgspec import msgpack
 
-from placemat.client.channel import BIGTABLE
+from placemat.rpc.services import BIGTABLE
 from tests.fuzz.framing import script
 from tests.fuzz.fuzzer import NAMES, Fuzzer
 from tests.fuzz.messages import respell

@@ -13,7 +13,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 
 from placemat.bigtable.api.write_requests import WriteRequest
 from placemat.bigtable.writes.mutations import ADD_TO_CELL
-from placemat.client.channel import BIGTABLE, SPANNER
+from placemat.rpc.services import BIGTABLE, SPANNER
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.server.fleet.subjects import finder
 from tests.bigtable.test_wire import as_read, as_sent
