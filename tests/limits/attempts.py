@@ -3,7 +3,9 @@
 import zlib
 from base64 import b64encode
 
-from placemat.client.channel import (
+from placemat.geo.regions import REGIONS
+from placemat.rpc import framing
+from placemat.rpc.services import (
     BIGTABLE,
     BIGTABLE_INSTANCE_ADMIN,
     DATABASE_ADMIN,
@@ -11,8 +13,6 @@ from placemat.client.channel import (
     SPANNER_INSTANCE_ADMIN,
     TABLE_ADMIN,
 )
-from placemat.geo.regions import REGIONS
-from placemat.rpc import framing
 from placemat.runtime.wire import varint_size
 from tests.limits.client import PROJECT, new_id
 

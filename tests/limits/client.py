@@ -3,7 +3,7 @@
 import time
 from itertools import count
 
-from placemat.client.channel import (
+from placemat.rpc.services import (
     BIGTABLE,
     BIGTABLE_INSTANCE_ADMIN,
     DATABASE_ADMIN,

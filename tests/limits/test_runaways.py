@@ -2,8 +2,8 @@
 
 import pytest
 
-from placemat.client.channel import BIGTABLE, SPANNER
 from placemat.rpc import framing
+from placemat.rpc.services import BIGTABLE, SPANNER
 from placemat.runtime.errors import Code, OutOfRange
 from tests.fuzz.server import serialized
 from tests.limits.attempts import MILLION_LETTERS, letters, listed
