@@ -110,7 +110,7 @@ def main():
     parser.add_argument("--minutes", type=float, default=30, help="growth is judged from 20 on")
     parser.add_argument("--placemat", metavar="PROGRAM", help="the one to serve, instead of this Python's")
     parser.add_argument("--pace", type=float, default=1, help="2 halves the callers' pauses")
-    parser.add_argument("--folder", type=Path, help="a new one for the data, the log and the samples, which are then kept")
+    parser.add_argument("--folder", type=Path, help="a new one, in which the data, log and samples are kept")
     parser.add_argument("--objects", action="store_true", help="list the types whose objects grow in number")
     options = parser.parse_args()
     with TemporaryDirectory(prefix="placemat-soak-") as scratch:
