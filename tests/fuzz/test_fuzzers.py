@@ -54,6 +54,11 @@ def test_requests_mean_the_same_however_they_are_spelled():
     assert_no_fault("wire", respelled)
 
 
+def test_an_empty_transaction_id_overrides_a_single_use_transaction_before_it():
+    commit = next(seed for seed in fuzzer_named("wire").seeds if b"/Commit\n" in seed)
+    assert_no_fault("wire", [commit + b"\x12\x00"])
+
+
 @pytest.mark.parametrize(("name", "data"), FOUND, ids=range(len(FOUND)))
 def test_what_was_found_stays_mended(name, data):
     assert_no_fault(name, [data])

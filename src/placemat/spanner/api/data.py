@@ -114,9 +114,12 @@ class DataApi:
         with self._scope(request.session, call) as scope:
             if form.max_commit_delay is not None and not 0 <= micros_of(form.max_commit_delay) <= _MAX_DELAY_MICROS:
                 raise InvalidArgument("max_commit_delay must be between 0 and 500 ms.")
-            if bool(request.selector) == (form.single_use_transaction is not None):
+            is_single_use = form.single_use_transaction is not None
+            if is_single_use and request.has_selector and not request.selector:  # In a oneof, the last field counts.
+                is_single_use = request.whole().HasField("single_use_transaction")
+            if bool(request.selector) == is_single_use:
                 raise InvalidArgument("A commit must have a transaction_id or a single_use_transaction.")
-            outcome = _commit_open(request, scope) if request.selector else _commit_single_use(request, scope)
+            outcome = _commit_single_use(request, scope) if is_single_use else _commit_open(request, scope)
             response = time_field(_COMMIT_TIME_TAG, outcome.commit_micros)
             if form.return_commit_stats:
                 response += field(_COMMIT_STATS_TAG, number_field(_MUTATION_COUNT_TAG, outcome.mutation_count))

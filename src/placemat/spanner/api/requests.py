@@ -153,6 +153,7 @@ class Request:
         # A message that comes in several pieces is the same as those pieces end to end. Of ids, the last counts.
         self.selector = selectors[-1] if selectors and kind.selects_by_id else b"".join(selectors)
         """A TransactionSelector, or in a commit, the transaction's id."""
+        self.has_selector = bool(selectors)
         self.subject = b"".join(subjects)
         """The key set or the parameters, or in a commit, the precommit token."""
         self.has_subject = bool(subjects)
