@@ -88,7 +88,7 @@ class _Placed(Struct, frozen=True):
     rows: float
     """An estimate of how many it yields."""
     ordered: bool = False
-    """Whether they come as wished."""
+    """Whether they come as wished. Any order grants an empty wish, so this says nothing of another."""
     rows_read: float = 0
     """For a table, the cost of reading it, in rows. Any other relation costs the same whichever way it is joined."""
     trip_cost: float = 0
@@ -308,19 +308,34 @@ class _Placer:
         ordered = join.kind != "FULL" and way.streamed is left and left.ordered
         if join.kind in ("SEMI", "ANTI") and self._seeks and (test := self._row_by_row(join, way)):
             return _Placed(Filter(left.relation, (test,)), rows, ordered, trip_cost=way.trip_cost)
+        return _Placed(self._hash_join(join.kind, way, conditions), rows, ordered, trip_cost=way.trip_cost)
+
+    def _hash_join(self, kind: str, way: _Way, conditions: tuple[Expr, ...]) -> HashJoin:
         streamed, left_keys = self._slots.compute(way.streamed.relation, [pair[0] for pair in way.pairs])
         held = _repeated(way.held.relation, way.streamed.rows * way.share) if way.wanted_keys else way.held.relation
         held, right_keys = self._slots.compute(held, [pair[1] for pair in way.pairs])
-        placed = HashJoin(join.kind, streamed, held, left_keys, right_keys, way.checked + conditions, way.wanted_keys)
-        return _Placed(placed, rows, ordered, trip_cost=way.trip_cost)
+        return HashJoin(kind, streamed, held, left_keys, right_keys, way.checked + conditions, way.wanted_keys)
 
     def _without_key(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
         """Find a better way than trying every pair, if there is one."""
         applied = self._applied(join, left, right)
         cost = applied.rows_read if applied else left.rows * right.rows * _PAIR_COST
-        if (left.rows + right.rows) * _ARM_COST < cost and (keyed := keyed_by_arm(join, self._slots)):
-            return replace(self._join(keyed, _Wish()), rows=max(left.rows, right.rows))
-        return applied
+        by_arm = left.rows * (_ARM_COST if join.kind == "INNER" else _SUBQUERY_COST) + right.rows * _ARM_COST
+        return (self._by_arm(join, left, right) if by_arm < cost else None) or applied
+
+    def _by_arm(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
+        """Hash the keys of an OR's arms. A left join must see all of a row's matches together, so asks for each row."""
+        is_held_once = join.kind == "LEFT" and not (free_slots(join.right) or is_volatile(join.right))
+        if not (join.kind == "INNER" or is_held_once) or (keyed := keyed_by_arm(join, self._slots)) is None:
+            return None
+        rows, trip_cost = max(left.rows, right.rows), max(left.trip_cost, right.trip_cost)
+        if join.kind == "INNER":
+            return _Placed(self._join(keyed, _Wish()).relation, rows, trip_cost=trip_cost)
+        pairs, conditions = _join_keys(keyed.conditions, local_slots(keyed.right), local_slots(keyed.left))
+        arms = _Placed(replace(keyed.left, input=ONE_ROW), 1)
+        matches = self._hash_join("INNER", _Way(arms, self._place(keyed.right, _Wish()), pairs), conditions)
+        placed = HashJoin("LEFT", left.relation, matches, (), (), (), is_applied=True)
+        return _Placed(placed, rows, left.ordered, trip_cost=trip_cost)
 
     def _applied(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
         """Seek for each row of one side, as for `b.k BETWEEN a.x AND a.y`. `rows_read` is the cost of the seeks."""

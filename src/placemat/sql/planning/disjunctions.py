@@ -70,12 +70,12 @@ def _factors(condition: Expr, join: Join) -> Iterator[Expr]:
 
 
 def keyed_by_arm(join: Join, slots: Slots) -> Join | None:
-    """Give a key to an inner join on `a.x = b.x OR a.y = b.y`, which would otherwise try every pair.
+    """Return an inner join with a key for the matches of `a.x = b.x OR a.y = b.y`, so that not every pair is tried.
 
     Each row of both sides is taken once for each arm, with that arm's number and column as its key. A pair that meets
     several arms counts only for the first.
     """
-    for condition in join.conditions if join.kind == "INNER" else ():
+    for condition in join.conditions:
         if not (isinstance(condition, Logical) and condition.operator == "OR") or has_subquery(condition):
             continue
         arms, left, right = condition.arguments, local_slots(join.left), local_slots(join.right)

@@ -1,0 +1,53 @@
+"""Joins that have no plain equality avoid trying every pair, and yet give the rows, in the order, of one that does."""
+
+from random import Random
+
+import pytest
+
+from tests.sql.engine.engines import FULL, NAIVE, SPILLING, random_table, run
+from tests.sql.engine.memory import MemoryCatalog
+
+EITHER = [
+    "t.a = u.a OR t.b = u.b",
+    "(t.a = u.b AND t.s < u.s) OR t.b = u.id OR u.a = t.id",
+    "(t.a = u.a OR t.b = u.a) AND t.id + u.id > 12",
+]
+OTHERS = [
+    "(t.f = u.f AND t.a != 1) OR (u.f = t.f AND u.b > 1)",
+    "u.id BETWEEN t.a AND t.b",
+    "u.f > t.f AND u.f <= t.f + 2",
+    "t.a IS NOT DISTINCT FROM u.a AND t.b = u.id",
+    "t.f IS NOT DISTINCT FROM u.f",
+]
+
+
+@pytest.fixture(scope="module")
+def catalog():
+    random = Random(1)
+    return MemoryCatalog(*(random_table(random, name, ["a", "b", "s", "f"], 20) for name in "tu"))
+
+
+@pytest.mark.parametrize("kind", ["INNER", "LEFT", "RIGHT"])
+@pytest.mark.parametrize("on", EITHER + OTHERS)
+def test_the_rows_come_in_the_order_asked_for(catalog, kind, on):
+    for order in ("t.id DESC, u.id", "u.s, u.id DESC, t.id LIMIT 7"):
+        sql = f"SELECT t.id, u.id FROM t {kind} JOIN u ON {on} ORDER BY {order}"
+        expected = run(NAIVE, sql, catalog)
+        assert expected
+        assert run(FULL, sql, catalog) == run(SPILLING, sql, catalog) == expected, sql
+
+
+@pytest.mark.parametrize("kind", ["INNER", "LEFT", "RIGHT"])
+@pytest.mark.parametrize("on", EITHER)
+def test_an_or_of_equalities_is_hashed_and_reads_each_table_once(catalog, kind, on):
+    query, scans = FULL.prepare(f"SELECT t.id, u.id FROM t {kind} JOIN u ON {on}", catalog), []
+    assert list(query.run((), scans))
+    assert "Loop join" not in str(query.explain())
+    assert sorted(name for name, _ in scans) == ["t", "u"]
+
+
+def test_an_or_of_equalities_within_a_subquery_sees_each_outer_row(catalog):
+    for right in ("u", "(SELECT * FROM u WHERE u.s = o.s)"):
+        inner = f"SELECT COUNT(u.id) FROM t LEFT JOIN {right} AS u ON t.a = u.a OR t.b = u.b AND u.id > o.id"
+        sql = f"SELECT o.id, ({inner}) FROM t AS o ORDER BY o.id"
+        assert run(FULL, sql, catalog) == run(NAIVE, sql, catalog)
