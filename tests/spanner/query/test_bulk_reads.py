@@ -2,7 +2,10 @@
 
 from random import Random
 
+import pytest
+
 from placemat.geo.ledger import Ledger
+from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.query.statements import run_query
 from placemat.spanner.query.tables import catalog_for
 from placemat.sql.types import INT64, INT64_MAX, INT64_MIN
@@ -80,3 +83,28 @@ def test_many_ranges_are_read_at_once_and_as_of_their_snapshot():
         check()
         depot.empty_log()
         check()
+
+
+@on_fiber
+def test_a_sieve_does_not_make_a_subquery_scan_again_for_each_outer_row():
+    depot = Depot()
+    before = depot.default.records_read
+    found = depot.query("SELECT (SELECT COUNT(*) FROM Part WHERE weight = w) FROM UNNEST([0, 127, 128, 255, 256]) w")
+    assert found == [(sum(row[2] == weight for row in depot.rows),) for weight in (0, 127, 128, 255, 256)]
+    assert depot.default.records_read - before <= len(depot.rows)
+
+
+@on_fiber
+def test_a_long_scan_yields_nothing_more_once_its_snapshot_has_expired():
+    depot = Depot()
+    snapshot = depot.database.transactions.strong_snapshot()
+    query = depot.database.engine.prepare("SELECT * FROM Part", catalog_for(snapshot.layout, "us-east4"))
+    batches = run_query(query, [], snapshot, Ledger("us-east4"))
+    next(batches)
+    next(batches)
+    depot.put(*[(*row[:4], "later") for row in depot.rows], table="Part")
+    depot.clock.advance(2 * 3600)
+    depot.database.reclaim()
+    depot.empty_log()
+    with pytest.raises(FailedPrecondition, match="version_retention_period"):
+        next(batches)

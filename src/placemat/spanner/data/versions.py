@@ -178,6 +178,7 @@ class Versions:
                 run = scan_joined(space + start, space + end, _JOINED_ROWS)
                 if run is None or self._is_written_since(shard, micros):
                     break
+                self._check_retained(micros)  # Writes from before the horizon are forgotten.
                 start = run[0][len(space) :]
                 count, joined = (_JOINED_ROWS, run[1]) if sieve is None else sift(run[1], _JOINED_ROWS, sieve)
                 yield _decoded_run(shard, joined, count, columns)

@@ -75,9 +75,12 @@ class Conditions:
         return _combine("AND", useful), remaining
 
     def sieve(self, column: int) -> Seek | None:
-        """Return tests of one column that every matching row passes, if their values take no working out."""
+        """Return tests of one column that every matching row passes, if their values are literals or parameters.
+
+        An outer row's value would tie the scan to that row, where it could have been read once and hashed.
+        """
         seek = self._tests_of(column)
-        is_plain = seek and all(isinstance(test.value, Constant | Parameter | Slot) for test in tests_in(seek))
+        is_plain = seek and all(isinstance(test.value, Constant | Parameter) for test in tests_in(seek))
         return seek if is_plain else None
 
     def _tests_of(self, column: int) -> Seek | None:
