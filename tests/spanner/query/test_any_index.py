@@ -15,7 +15,7 @@ from placemat.spanner.query.statistics import NO_STATISTICS, Edition, Survey
 from placemat.spanner.query.tables import catalog_for
 from tests.harness import on_fiber
 from tests.spanner.rig import Rig
-from tests.sql.engine.test_equivalence import Queries
+from tests.sql.engine.queries import Queries
 
 INDEXES = {
     "t1": "INDEX t1 ON t (a)",
@@ -76,7 +76,9 @@ def test_no_index_changes_the_rows(seed):
     snapshots["all"] = rig.database.transactions.strong_snapshot()
 
     used = set()
-    for _ in range(12):
+    for turn in range(60):
+        if turn >= 12 and len(used & INDEXES.keys()) >= 4:  # Few statements can use a filtered index.
+            break
         sql = f"WITH w AS (SELECT id, a, b + 1 AS b FROM t WHERE id > 2) {Queries(random).select(1)}"
         expected = sorted(referee.execute(sql), key=repr)
         for name, snapshot in snapshots.items():
