@@ -11,29 +11,8 @@ from google.protobuf.message_factory import GetMessageClass
 from placemat.geo.ledger import NETWORK_MS_TRAILER, PARTITIONS_TRAILER
 from placemat.rpc.control_requests import method_path
 from placemat.rpc.messages import Message, pool
-from placemat.rpc.services import (
-    BIGTABLE,
-    BIGTABLE_INSTANCE_ADMIN,
-    DATABASE_ADMIN,
-    OPERATIONS,
-    SPANNER,
-    SPANNER_INSTANCE_ADMIN,
-    TABLE_ADMIN,
-)
+from placemat.rpc.services import OPERATIONS
 from placemat.runtime.errors import Code, StatusError, error_of
-
-__all__ = [
-    "BIGTABLE",
-    "BIGTABLE_INSTANCE_ADMIN",
-    "DATABASE_ADMIN",
-    "SPANNER",
-    "SPANNER_INSTANCE_ADMIN",
-    "TABLE_ADMIN",
-    "Caller",
-    "Channel",
-    "Trip",
-    "error_from",
-]
 
 T = TypeVar("T")
 
