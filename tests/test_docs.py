@@ -14,34 +14,15 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import pytest
 
 import placemat
+from tests.manual import ROOT, blocks
 
-ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 REGIONS = ["us-east4", "europe-west1", "asia-east1"]
-_BLOCK = re.compile(r"^```(\w+) *(.*?)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 _DEFAULT_ADDRESS = re.compile(r"(?:127\.0\.0\.1|localhost):(8086|9010|9020)\b")
-
-
-class Block(NamedTuple):
-    language: str
-    mark: str
-    text: str
-
-    @property
-    def file(self):
-        return self.mark.removeprefix("file=") if self.mark.startswith("file=") else None
-
-    def runs_as(self, language):
-        return self.language == language and not self.mark
-
-
-def blocks(page):
-    return [Block(*parts) for parts in _BLOCK.findall(page.read_text())]
 
 
 def pages_with(language):

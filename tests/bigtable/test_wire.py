@@ -14,6 +14,7 @@ from placemat.bigtable.rows import cells
 from placemat.bigtable.writes.mutations import Mutate
 from placemat.rpc.messages import Package
 from placemat.runtime.errors import InvalidArgument, StatusError
+from tests.bigtable.mutations import as_read, as_sent
 
 bigtable = Package("google.bigtable.v2")
 
@@ -44,34 +45,8 @@ NAMES = {"table_name": "t", "app_profile_id": "p", "authorized_view_name": "v"}
 UNKNOWN_FIELDS = b"\xa0\x06\x01\xa9\x0612345678\xb2\x06\x02ab\xbd\x061234"
 
 
-def as_read(write):
-    return write.row_key, [
-        (m.kind, m.family, m.qualifier, m.timestamp, m.end_timestamp, m.value, m.timestamp_is_automatic)
-        for m in write.mutations
-    ]
-
-
 def names_of(request):
     return {field: getattr(request, field) for field in NAMES}
-
-
-def as_sent(entry):
-    mutations = []
-    for mutation in entry.mutations:
-        kind = mutation.WhichOneof("mutation")
-        fields, time_range = getattr(mutation, kind), mutation.delete_from_column.time_range
-        mutations.append(
-            (
-                mutation.DESCRIPTOR.fields_by_name[kind].number,
-                getattr(fields, "family_name", "").encode(),
-                getattr(fields, "column_qualifier", b""),
-                mutation.set_cell.timestamp_micros or time_range.start_timestamp_micros,
-                time_range.end_timestamp_micros,
-                mutation.set_cell.value,
-                mutation.timestamp_origin == 2,
-            )
-        )
-    return entry.row_key, mutations
 
 
 @given(st.lists(ENTRY, min_size=1, max_size=3))

@@ -3,7 +3,7 @@
 from collections import Counter
 from contextlib import suppress
 
-from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime.errors import AlreadyExists, NotFound
 from tests.simulation.workloads import Possible
 

@@ -2,8 +2,8 @@
 
 from contextlib import suppress
 
-from placemat.client.channel import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN
 from placemat.rpc.messages import micros_of, protobuf
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, NotFound, StatusError
 from tests.simulation.workloads import Possible
 

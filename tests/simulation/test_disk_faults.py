@@ -15,7 +15,7 @@ from tests.simulation import bigtable_work, spanner_work
 from tests.simulation.power import PoweredDisk
 from tests.simulation.virtual import VirtualClock, VirtualLoop
 from tests.simulation.world import beginning, fill, serve, stop, verify
-from tests.storage.test_store import batch_of, everything
+from tests.storage.contents import batch_of, everything
 
 CUTS = 8
 

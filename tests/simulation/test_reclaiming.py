@@ -6,15 +6,9 @@ from random import Random
 
 import pytest
 
-from placemat.client.channel import (
-    BIGTABLE_INSTANCE_ADMIN,
-    DATABASE_ADMIN,
-    SPANNER,
-    SPANNER_INSTANCE_ADMIN,
-    TABLE_ADMIN,
-    Caller,
-)
+from placemat.client.channel import Caller
 from placemat.rpc.control_requests import ClockMoved, Settle
+from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN, DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime import fibers
 from placemat.storage import keys
 from tests.simulation import bigtable_work, spanner_work

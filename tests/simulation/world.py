@@ -12,13 +12,15 @@ from functools import cache, partial
 from itertools import chain
 from random import Random
 
-from placemat.client.channel import SPANNER, Caller
+from placemat.client.channel import Caller
 from placemat.rpc.control import Control
 from placemat.rpc.control_requests import Check, Checked, ClockMoved, Settle
 from placemat.rpc.local import LocalChannel
 from placemat.rpc.router import Router
+from placemat.rpc.services import OPERATIONS, SPANNER
 from placemat.runtime import fibers
 from placemat.runtime.errors import Code, ResourceExhausted, StatusError, Unavailable
+from placemat.server.init import apply_init
 from placemat.server.products import add_products
 from placemat.server.settings import Settings
 from placemat.storage.catalog import Catalog
@@ -29,7 +31,6 @@ from tests.simulation.virtual import START_MICROS, VirtualClock, VirtualLoop
 
 CRASHES = 3
 _PATIENCE_SECONDS = 600
-_OPERATIONS = "google.longrunning.Operations"
 _EXCUSED = {Code.UNAVAILABLE, Code.RESOURCE_EXHAUSTED, Code.ABORTED, Code.FAILED_PRECONDITION}
 
 
@@ -45,8 +46,8 @@ def set_up(caller, cluster_count, now_seconds=START_MICROS // 10**6):
 
 
 def finished_operations(caller, instance):
-    listed = list(caller.listing(_OPERATIONS, "ListOperations", "operations", name=instance))
-    operations = [each if each.done else caller.call(_OPERATIONS, "WaitOperation", name=each.name) for each in listed]
+    listed = list(caller.listing(OPERATIONS, "ListOperations", "operations", name=instance))
+    operations = [each if each.done else caller.call(OPERATIONS, "WaitOperation", name=each.name) for each in listed]
     for operation in operations:
         assert operation.done, f"Operation {operation.name} never ends."
     return operations
@@ -70,9 +71,11 @@ def take_step(workload, caller, random):
             raise
 
 
-def serve(stores, clock):
-    router = Router()
-    add_products(Settings(data=None), clock, None, router, Control(router), Catalog(stores))
+def serve(stores, clock, init=None):
+    router, catalog = Router(), Catalog(stores)
+    add_products(Settings(data=None), clock, None, router, Control(router), catalog)
+    if init:
+        apply_init([init], router, catalog)
     return LocalChannel(router)
 
 

@@ -3,8 +3,8 @@
 from collections import Counter
 from itertools import count
 
-from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.rpc.control_requests import ClearFaults, Fault
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
 from tests.simulation import bigtable_work

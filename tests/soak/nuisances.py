@@ -6,7 +6,8 @@ from contextlib import closing, suppress
 from functools import partial
 from http.client import HTTPConnection
 
-from placemat.client.channel import BIGTABLE, SPANNER, Caller
+from placemat.client.channel import Caller
+from placemat.rpc.services import BIGTABLE, SPANNER
 from placemat.runtime import fibers
 from placemat.runtime.errors import Aborted, DeadlineExceeded
 from placemat.server.backup import BACKUP_PATH

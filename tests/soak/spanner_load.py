@@ -6,7 +6,7 @@ Money moves only within a branch, so each branch's accounts add up to nothing, a
 from collections import Counter
 from itertools import count
 
-from placemat.client.channel import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN
 from placemat.runtime.errors import Aborted
 from tests.simulation import spanner_work
 from tests.simulation.spanner_work import DATABASE, HOMES, INSTANCE, PROJECT, commit, read, write

@@ -5,8 +5,8 @@ from contextlib import contextmanager
 from typing import Any
 
 from bench.parts.sweep.site import Site, batches, expect, listed
-from placemat.client.channel import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN
 from placemat.rpc.messages import Message
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER, SPANNER_INSTANCE_ADMIN
 
 Fields = dict[str, Any]
 Values = Sequence[int | str]

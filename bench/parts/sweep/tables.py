@@ -5,9 +5,9 @@ from typing import Any
 
 from bench.parts.sweep.site import Site, batches, expect, scattered
 from placemat.client.bigtable import BigtableSession
-from placemat.client.channel import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.client.targets import Target
 from placemat.rpc.messages import Message
+from placemat.rpc.services import BIGTABLE, BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 from placemat.sql.dialect import Dialect
 
 Mutation = dict[str, Any]

@@ -18,18 +18,8 @@ from google.cloud.bigtable.data import row_filters as f
 from google.cloud.bigtable.data.read_modify_write_rules import AppendValueRule
 
 import placemat
+from tests.bigtable.access.views import SUBSET, create_view
 from tests.bigtable.clients import INSTANCE, INSTANCE_ID, Clients, add_to_cell, aggregate_family, contents
-
-SUBSET = {
-    "row_prefixes": [b"in"],
-    "family_subsets": {"a": {"qualifiers": [b"q"], "qualifier_prefixes": [b"p"]}, "b": {"qualifier_prefixes": [b""]}},
-}
-
-
-def create_view(bigtable, table_name, view_id="view", subset=SUBSET, **fields):
-    return bigtable.tables.create_authorized_view(
-        parent=table_name, authorized_view_id=view_id, authorized_view={"subset_view": subset, **fields}
-    ).result()
 
 
 def through(bigtable, table, subset=SUBSET, view_id="view"):

@@ -10,7 +10,7 @@ from google.protobuf import message_factory
 
 import placemat
 from placemat.rpc.messages import pool
-from tests.bigtable.access.test_authorized_views import create_view
+from tests.bigtable.access.views import create_view
 from tests.bigtable.clients import PROJECT, Clients
 
 ADA = "user:ada@example.com"

@@ -13,7 +13,7 @@ from placemat.runtime.errors import InvalidArgument, Unavailable
 from placemat.sql import types
 from placemat.sql.dialect import Dialect
 from tests.client.targets import add_table, new_session, rows
-from tests.spanner.schema.test_protos import descriptors
+from tests.spanner.schema.descriptors import descriptors
 
 ENDINGS = ["csv", "tsv", "jsonl", "parquet"]
 TEXTS = [

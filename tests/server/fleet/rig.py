@@ -26,6 +26,7 @@ TABLE = f"{INSTANCE}/tables/counters"
 SPANNER_INSTANCE = f"{PROJECT}/instances/global"
 DATABASE = f"{SPANNER_INSTANCE}/databases/bank"
 ONCE = {"retry": None, "timeout": 30}
+PEOPLE = "CREATE TABLE People (Id INT64, Home STRING(MAX) NOT NULL PLACEMENT KEY, Bio STRING(MAX)) PRIMARY KEY (Id)"
 
 
 class Caller:
@@ -115,3 +116,8 @@ def until_available(step, *arguments):
     while True:
         with suppress(ServiceUnavailable, grpc.RpcError):
             return step(*arguments)
+
+
+def index_keys(caller):
+    request = {"materialized_view_name": f"{INSTANCE}/materializedViews/by_q"}
+    return {chunk.row_key for part in caller.rows.read_rows(request, **ONCE) for chunk in part.chunks if chunk.row_key}

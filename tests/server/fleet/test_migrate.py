@@ -7,8 +7,7 @@ from placemat.runtime.errors import FailedPrecondition
 from placemat.server.migration import migrate
 from placemat.server.settings import StoreUrl
 from tests import postgres
-from tests.server.fleet.rig import Caller
-from tests.server.fleet.test_sharing import PEOPLE, index_keys
+from tests.server.fleet.rig import PEOPLE, Caller, index_keys
 
 
 def test_data_moves_to_an_engine_and_back_and_is_usable_at_each_stop(tmp_path, engine_url, postgres_cluster):

@@ -15,9 +15,7 @@ from placemat.storage.postgres.stores import PostgresStores
 from placemat.storage.store import Batch
 from tests import postgres
 from tests.harness import on_fiber
-from tests.server.fleet.rig import DATABASE, INSTANCE, ONCE, PROJECT, TABLE, Caller, until_available
-
-PEOPLE = "CREATE TABLE People (Id INT64, Home STRING(MAX) NOT NULL PLACEMENT KEY, Bio STRING(MAX)) PRIMARY KEY (Id)"
+from tests.server.fleet.rig import DATABASE, INSTANCE, ONCE, PEOPLE, PROJECT, TABLE, Caller, index_keys, until_available
 
 
 class Servers(ExitStack):
@@ -44,11 +42,6 @@ class Servers(ExitStack):
 def fleet(engine_url):
     with Servers(engine_url) as running:
         yield running
-
-
-def index_keys(caller):
-    request = {"materialized_view_name": f"{INSTANCE}/materializedViews/by_q"}
-    return {chunk.row_key for part in caller.rows.read_rows(request, **ONCE) for chunk in part.chunks if chunk.row_key}
 
 
 def calls_passed_to(server):

@@ -1,7 +1,7 @@
 import pytest
 from google.api_core import exceptions
 
-from tests.spanner.admin.test_backups import shop, start_backup
+from tests.spanner.admin.shops import shop, start_backup
 
 AS_ADA = [("placemat-principal", "user:ada@example.com")]
 

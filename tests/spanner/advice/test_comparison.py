@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 from placemat.cli import app
 from placemat.geo.replicas import CONFIGS
 from placemat.spanner.advice.comparison import DESIGNS, FIND, FIND_AT, compare
+from tests.manual import ROOT, blocks
 from tests.spanner.world import AMERICA, ASIA, EUROPE, PLACEMENTS, Caller, mutation, write
-from tests.test_docs import ROOT, blocks
 
 NAMES = ["nam3", f"regional-{EUROPE}", f"regional-{ASIA}"]
 HOMES = {AMERICA: "default", EUROPE: "eu", ASIA: "apac"}

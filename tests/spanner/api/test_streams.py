@@ -16,7 +16,7 @@ from placemat.spanner.api.scope import Services
 from placemat.spanner.api.values import spanner
 from placemat.spanner.faults import Faults
 from tests.harness import on_fiber
-from tests.spanner.test_database import Rig
+from tests.spanner.rig import Rig
 from tests.spanner.world import READ_WRITE, Caller, failure, query, write
 
 ROWS = [(n, str(n % 10) * (1_500_000 if n == 3 else 100_000)) for n in range(20)]

@@ -8,7 +8,7 @@ import grpc
 
 from placemat.cli.remote import Remote
 from tests.harness import ServerProcess
-from tests.spanner.data.test_against_model import HOMES, SCHEMA
+from tests.spanner.data.farms import HOMES, SCHEMA
 from tests.spanner.world import Caller, World, mutation
 
 FARMS, COWS, KILLS = range(6), range(20), 3

@@ -15,7 +15,7 @@ from placemat.spanner.query.statistics import NO_STATISTICS, Edition, Survey
 from placemat.spanner.query.tables import catalog_for
 from tests.harness import on_fiber
 from tests.spanner.rig import Rig
-from tests.sql.engine.test_equivalence import Queries
+from tests.sql.engine.queries import Queries
 
 INDEXES = {
     "t1": "INDEX t1 ON t (a)",

@@ -3,22 +3,13 @@
 import msgspec
 import pytest
 
-from placemat.geo.replicas import CONFIGS
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, StatusError
-from placemat.spanner.schema.ddl.apply import apply
 from placemat.spanner.schema.model import IndexKind, Schema
 from placemat.spanner.schema.spelling import spelling
 from placemat.sql.dialect import Dialect
 from placemat.sql.syntax.ddl.parser import parse_ddl
 from tests.scripts import find_scripts, run_script
-
-PARTITIONS = {"default": CONFIGS["nam6"], "europe": CONFIGS["eur3"], "asia": CONFIGS["regional-asia-east1"]}
-
-
-def build(*statements, schema=Schema()):  # noqa: B008
-    for statement in statements:
-        schema = apply(schema, parse_ddl(statement, schema.dialect), PARTITIONS)
-    return schema
+from tests.spanner.schema.building import build
 
 
 @pytest.mark.parametrize("path", find_scripts(__file__), ids=lambda path: path.stem)

@@ -7,7 +7,7 @@ from placemat.runtime.errors import InvalidArgument, PermissionDenied
 from placemat.spanner import information_schema
 from placemat.spanner.schema.rights import Rights
 from placemat.sql.catalog import TableReference
-from tests.spanner.schema.test_ddl import build
+from tests.spanner.schema.building import build
 from tests.spanner.world import query, read, update, write
 
 GOOGLESQL = [

@@ -5,21 +5,12 @@ from base64 import b64decode, b64encode
 
 import pytest
 from google.api_core import exceptions
-from google.protobuf import descriptor_pool, message_factory, text_format
+from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
+from tests.spanner.schema.descriptors import descriptors
 from tests.spanner.world import query, read, write
 
-FILES = """
-    file { name: "clay.proto" package: "studio"
-      enum_type { name: "Clay" value { name: "RED" number: 0 } value { name: "WHITE" number: 1 } } }
-    file { name: "unused.proto" package: "studio" message_type { name: "Unused" } }
-    file { name: "pot.proto" package: "studio" dependency: "clay.proto"
-      message_type { name: "Pot"
-        field { name: "height" number: 1 type: TYPE_INT64 label: LABEL_OPTIONAL }
-        field { name: "clay" number: 2 type: TYPE_ENUM type_name: ".studio.Clay" label: LABEL_OPTIONAL }
-        field { name: "mark" number: 3 type: TYPE_STRING label: LABEL_OPTIONAL } } }
-"""
 SCHEMA = [
     "CREATE PROTO BUNDLE (studio.Pot, `studio.Clay`)",
     """CREATE TABLE Shelf (clay studio.Clay, n INT64, pot studio.Pot, spares ARRAY<studio.Pot>,
@@ -27,10 +18,6 @@ SCHEMA = [
     "CREATE INDEX ByHeight ON Shelf (height DESC)",
 ]
 _numbers = itertools.count()
-
-
-def descriptors(old="", new=""):
-    return text_format.Parse(FILES.replace(old, new), FileDescriptorSet()).SerializeToString()
 
 
 def pot(**fields):

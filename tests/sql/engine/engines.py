@@ -44,3 +44,9 @@ def run(engine, sql, catalog, parameters=None):
     statement = engine.prepare(sql, catalog, {name: type_ for name, (type_, _) in parameters.items()})
     batches = statement.run([parameters[each.name][1] for each in statement.parameters])
     return [row for batch in batches for row in batch]
+
+
+def nest(template, core, times):
+    for _ in range(times):
+        core = template.format(core)
+    return core

@@ -12,6 +12,7 @@ from placemat.sql.dialect import Dialect
 from placemat.sql.engine import Engine, SortColumn
 from placemat.sql.execution import operators
 from placemat.sql.types import BOOL, BYTES, FLOAT64, INT64, STRING, TIMESTAMP
+from tests.sql.engine.engines import nest
 from tests.sql.engine.memory import MemoryCatalog, MemoryTable, library, sensors
 
 
@@ -177,12 +178,6 @@ def test_a_view_reports_its_features(bigtable):
     assert features["LIMIT"] == "[at 1:96]"
     with pytest.raises(InvalidArgument, match="must read a table"):
         bigtable.prepare_view("SELECT 1", sensors())
-
-
-def nest(template, core, times):
-    for _ in range(times):
-        core = template.format(core)
-    return core
 
 
 LARGE = {

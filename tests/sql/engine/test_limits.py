@@ -10,9 +10,8 @@ from placemat.sql.engine import Engine
 from placemat.sql.execution import memory
 from placemat.sql.syntax import base
 from placemat.sql.types import INT64
-from tests.sql.engine.engines import run
+from tests.sql.engine.engines import nest, run
 from tests.sql.engine.memory import library
-from tests.sql.engine.test_engine import nest
 
 PAIRS = "(SELECT a * 1000 + b AS n FROM UNNEST(GENERATE_ARRAY(1, 200)) a, UNNEST(GENERATE_ARRAY(1, 200)) b)"
 

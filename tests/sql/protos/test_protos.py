@@ -7,7 +7,7 @@ from placemat.sql.engine import Engine
 from placemat.sql.protos.bundle import Bundle
 from placemat.sql.types import STRING, array_of, enum_named, proto_named
 from tests.scripts import find_scripts, run_script
-from tests.sql.engine.test_scripts import run_case
+from tests.sql.engine.cases import run_case
 from tests.sql.protos.shop import DESCRIPTORS, shop
 
 

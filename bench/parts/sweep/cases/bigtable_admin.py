@@ -6,7 +6,7 @@ from typing import Any
 from bench.parts.sweep.case import CONSTANT, LINEAR, case
 from bench.parts.sweep.site import Site, expect
 from bench.parts.sweep.tables import Table, cell, cluster, key, new_instance, random_key
-from placemat.client.channel import BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
+from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 
 _STREAMED: dict[str, Any] = {"change_stream_config": {"retention_period": {"seconds": 86_400}}}
 _REGIONS = ("us-east4", "europe-west1")

@@ -3,7 +3,7 @@
 from bench.parts.sweep.case import CONSTANT, LINEAR, case
 from bench.parts.sweep.databases import DIALECTS, Database, many_tables, new_instance, rows_of, wide_table
 from bench.parts.sweep.site import Site, expect
-from placemat.client.channel import DATABASE_ADMIN
+from placemat.rpc.services import DATABASE_ADMIN
 
 _FOR_EACH_TABLE = {
     "index": "CREATE INDEX i{0} ON t{0} (grp)",

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from bench.parts.sweep.case import CONSTANT, LINEAR, case
 from bench.parts.sweep.databases import COLUMNS, Database, keys_of, ranges_of, rows_of, wide_table
 from bench.parts.sweep.site import Site, at_once, batches, expect, scattered
-from placemat.client.channel import DATABASE_ADMIN, SPANNER
+from placemat.rpc.services import DATABASE_ADMIN, SPANNER
 from placemat.runtime.errors import Aborted
 
 CALLS = 40
