@@ -1,10 +1,12 @@
 """A query reads only what it needs of a wide row."""
 
+from itertools import count
+
 import pytest
 
 from placemat.bigtable.query.projection import Projection
 from placemat.bigtable.query.temporal import NEWEST, Versions
-from tests.bigtable.test_wide_rows import PIECE_BYTES, Table, many_columns
+from tests.bigtable.wide_rows import PIECE_BYTES, Table, many_columns
 from tests.harness import on_fiber
 
 HISTORY = [("b", b"q", ms, b"%0100d" % ms) for ms in range(1, 2001)]
@@ -32,3 +34,25 @@ def test_other_columns_and_older_versions_stay_unloaded(family, qualifier, versi
     cells = projection.visible_cells(rows, b"row", rows.store.get(rows.store_key(b"row")), retention, 0)
     assert projection.of_cells(b"row", cells) == (value,)
     assert table.store.scanned_bytes < max_pieces * PIECE_BYTES
+
+
+@pytest.mark.parametrize("reads_before_write", range(1, 5))
+@on_fiber
+def test_a_write_during_the_read_shows_whole_or_not_at_all(reads_before_write):
+    table, projection = Table(), Projection(2, NEWEST, None)
+    table.set(many_columns(200))
+    projection.add_family(0, b"a", False, b"0")
+    projection.add_family(1, b"a", False, b"00")
+    rows, get, reads = table.replica.rows, table.store.get, count(1)
+    stored = get(rows.store_key(b"row"))
+
+    def get_then_write(key):
+        value = get(key)
+        if next(reads) == reads_before_write:
+            table.set([("a", b"0", 1, b"new"), ("a", b"00", 1, b"new")])
+        return value
+
+    table.store.get = get_then_write
+    cells = projection.visible_cells(rows, b"row", stored, table.replica.retention, 0)
+    assert next(reads) > reads_before_write
+    assert projection.of_cells(b"row", cells) in [(None, None), (b"new", b"new")]

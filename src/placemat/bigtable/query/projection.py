@@ -132,10 +132,11 @@ class Projection:
         cells = retention.visible(cells, now_micros)
         if self._within_versions(cells):
             return cells
-        if self._is_temporal or not is_wide(stored):
-            return retention.visible(rows.cells(row_key, stored), now_micros)
-        leading = needed_cells(rows, row_key, None, 1, lambda some: bool(retention.visible(some, now_micros)))
-        return retention.visible(leading, now_micros)[:1]
+        if is_wide(stored) and not self._is_temporal:
+            leading = needed_cells(rows, row_key, None, 1, lambda some: bool(retention.visible(some, now_micros)))
+            if rows.store.get(rows.store_key(row_key)) == stored:  # Otherwise the two reads saw different moments.
+                return retention.visible(leading, now_micros)[:1]
+        return retention.visible(rows.cells(row_key, stored), now_micros)
 
     def of_cells(self, row_key: bytes, visible: list[Cell]) -> tuple[Any, ...] | None:
         """Project sorted cells. With history, a column is its list of (timestamp in nanoseconds, value)."""
