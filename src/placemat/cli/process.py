@@ -11,7 +11,7 @@ from typing import Any
 
 from placemat.storage.sqlite.file import tune_library
 
-_OPEN_FILES = 10_240
+_OPEN_FILES = 10_240 if sys.platform == "darwin" else 65_536  # macOS may refuse more.
 _LOOK_FOR_GARBAGE_SECONDS = 30.0
 _GROWTH_PER_COLLECTION = 1.05
 
