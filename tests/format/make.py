@@ -158,8 +158,22 @@ def make(scratch, clock):
     caller.ask(Settle(), object)
     fibers.sleep(120)
     leave_work_under_way(caller, session)
+    kill(stores, scratch)
+
+
+def kill(stores, scratch):
+    """Leave in `data` what a kill would leave of `live`."""
     shutil.copytree(scratch / "live", scratch / "data", ignore=shutil.ignore_patterns("*-shm"))
     stop(stores)
+
+
+def pack(path, *folders):
+    def anonymous(member):
+        return member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False)
+
+    with tarfile.open(path, "w:xz") as archive:
+        for folder in folders:
+            archive.add(folder, folder.name, filter=anonymous)
 
 
 def record(folder, clock):
@@ -174,12 +188,7 @@ def main():
     with TemporaryDirectory() as name:
         scratch, loop = Path(name), VirtualLoop(Random(0))
         loop.run(partial(make, scratch, VirtualClock(loop)))
-        with tarfile.open(stem.with_suffix(".tar.xz"), "w:xz") as archive:
-            archive.add(
-                scratch / "data",
-                "data",
-                filter=lambda member: member.replace(mtime=0, uid=0, gid=0, uname="", gname="", deep=False),
-            )
+        pack(stem.with_suffix(".tar.xz"), scratch / "data")
         loop = VirtualLoop(Random(0))
         found = loop.run(partial(record, scratch / "data", VirtualClock(loop)))
     lines = [f" {json.dumps(subject)}: {json.dumps(answer)}" for subject, answer in found.items()]

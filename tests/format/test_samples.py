@@ -8,16 +8,21 @@ from random import Random
 
 import pytest
 
+from placemat.client.channel import Caller
 from placemat.rpc.control_requests import Check, Checked, Settle
-from placemat.rpc.services import SPANNER
+from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN, DATABASE_ADMIN, SPANNER
+from placemat.runtime import fibers
+from placemat.storage.catalog import Catalog
+from placemat.storage.sqlite.folder import DataFolder
 from placemat.storage.store import FORMAT_VERSION
+from tests.format import chores
 from tests.format.survey import CLUSTERS, LEDGER, reopen, survey
 from tests.simulation.bigtable_work import on_row, rows_of, set_cells
 from tests.simulation.spanner_work import commit, read, write
 from tests.simulation.virtual import VirtualClock, VirtualLoop
-from tests.simulation.world import stop
+from tests.simulation.world import finished_operations, serve, stop
 
-FIRST_VERSION = 2
+VERSIONS = range(2, FORMAT_VERSION + 1)
 
 
 def as_far_as(recorded, found):
@@ -29,12 +34,16 @@ def as_far_as(recorded, found):
     return found
 
 
-@pytest.mark.parametrize("version", range(FIRST_VERSION, FORMAT_VERSION + 1))
+def unpack(name, folder):
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz")) as archive:
+        archive.extractall(folder, filter="data")
+
+
+@pytest.mark.parametrize("version", VERSIONS)
 def test_a_folder_holds_all_that_it_did_and_takes_more(tmp_path, version):
     stem, loop = Path(__file__).with_name(f"version-{version}"), VirtualLoop(Random(0))
     recorded = json.loads(stem.with_suffix(".json").read_text())
-    with tarfile.open(stem.with_suffix(".tar.xz")) as archive:
-        archive.extractall(tmp_path, filter="data")
+    unpack(stem.name, tmp_path)
 
     def run():
         stores, caller = reopen(tmp_path / "data", VirtualClock(loop))
@@ -51,6 +60,41 @@ def test_a_folder_holds_all_that_it_did_and_takes_more(tmp_path, version):
         assert list(rows) == [b"count", b"item2", b"item3", b"last", b"wide"]
         assert (int.from_bytes(rows[b"count"][b"q"]), rows[b"item2"][b"tag"]) == (40, b"new")
         assert not any(report.difference_count for report in chain(*caller.ask(Check(), list[Checked])))
+        stop(stores)
+
+    loop.run(run)
+
+
+@pytest.mark.parametrize("version", VERSIONS)
+def test_restores_and_deletions_finish_and_init_files_do_not_run_again(tmp_path, version):
+    unpack(f"version-{version}-chores", tmp_path)
+    loop = VirtualLoop(Random(0))
+
+    def accounts(caller, database):
+        session = caller.call(SPANNER, "CreateSession", database=f"{chores.BANK}/databases/{database}").name
+        return sorted(read(caller, session, "Account", "id cents"))
+
+    def run():
+        stores, clock = DataFolder(tmp_path / "data"), VirtualClock(loop)
+        clock.advance(3600)
+        assert len(stores.names()) == 6
+        caller = Caller(serve(stores, clock, tmp_path / "init" / "init.toml"))
+        for instance in (chores.BANK, chores.STOCK):
+            assert not any(operation.error.code for operation in finished_operations(caller, instance))
+
+        assert accounts(caller, "ledger") == [(0, 1), (1, 11), (2, 20)]
+        assert accounts(caller, "restored") == [(0, 1), (1, 10), (2, 20)]
+        assert list(rows_of(caller, "", table=chores.ITEMS)) == [b"2"]
+        assert list(rows_of(caller, "", table=f"{chores.STOCK}/tables/restored")) == [b"1", b"2"]
+
+        databases = caller.listing(DATABASE_ADMIN, "ListDatabases", "databases", parent=chores.BANK)
+        assert [each.name for each in databases] == [chores.LEDGER, f"{chores.BANK}/databases/restored"]
+        instances = caller.call(BIGTABLE_INSTANCE_ADMIN, "ListInstances", parent=chores.PROJECT).instances
+        assert [each.name for each in instances] == [chores.PAIR, chores.STOCK]
+        fibers.sleep(10)
+        kept = ["bigtable-stock-east", "bigtable-stock-west", "catalog", "spanner-bank-default"]
+        assert sorted(name.rstrip("-0123456789") for name in stores.names()) == kept
+        assert not Catalog(stores).is_reclaiming()
         stop(stores)
 
     loop.run(run)
