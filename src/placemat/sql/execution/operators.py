@@ -80,7 +80,7 @@ def in_batches(rows: Iterable[Row]) -> Iterator[list[Row]]:
         yield batch
 
 
-def gathered(batches: Batches) -> Iterator[list[Row]]:
+def in_growing_batches(batches: Batches) -> Iterator[list[Row]]:
     """Join small batches into ever larger ones, so that a LIMIT above at most doubles the work below."""
     held: list[Row] = []
     passed = 0

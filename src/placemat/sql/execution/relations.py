@@ -315,7 +315,7 @@ class PlanWriter(ExpressionWriter):
                 self.line(f"index = {self.once(index) if is_fixed else index()}")
                 if join.kind in ("INNER", "SEMI"):
                     self.line("if not index: return")
-            with self._each_batch(self.call(operators.gathered, batches) if join.wanted_keys else batches):
+            with self._each_batch(self.call(operators.in_growing_batches, batches) if join.wanted_keys else batches):
                 if join.wanted_keys:
                     pick = self.bind(itemgetter(*map(left.index, join.left_keys)))
                     self.line(f"{self.name(join.wanted_keys)} = list(set(map({pick}, batch)))")

@@ -52,11 +52,11 @@ from placemat.sql.analysis.typed import (
 from placemat.sql.catalog import KeyPart, ScanRequest
 from placemat.sql.planning.constraints import Conditions
 from placemat.sql.planning.disjunctions import keyed_by_arm
+from placemat.sql.planning.equalities import equality, join_keys
 from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
 from placemat.sql.planning.join_order import Outcome, best_outcome, flattened, reorder
 from placemat.sql.planning.physical import HashJoin, PathScan, Test, tests_in
-from placemat.sql.planning.rewrites import Output, as_scan, equality, equated, has_subquery
-from placemat.sql.planning.screens import may_fail
+from placemat.sql.planning.rewrites import Output, as_scan, has_subquery
 from placemat.sql.planning.subqueries import uncorrelated
 from placemat.sql.types import BOOL, INT64, Kind, array_of, struct_of
 
@@ -66,7 +66,9 @@ _RANGE_COST = 12
 _SUBQUERY_COST = 40
 _SORT_COST = 2
 _PAIR_COST = 0.25
+"""Of trying a condition on a row of each side."""
 _ARM_COST = 4
+"""Of hashing a row, or finding its matches, once for each arm of an OR."""
 _DISTANCE_WEIGHT = 10
 """A join that leaves its placement also fails when another is down, so it must be much faster to be worth it."""
 
@@ -288,7 +290,7 @@ class _Placer:
     def _join(self, join: Join, wish: _Wish) -> _Placed:
         wish = _Wish() if join.kind == "FULL" else wish
         left, right = self._place(join.left, wish), self._place(join.right, _Wish())
-        pairs, conditions = _join_keys(join.conditions, local_slots(join.right), local_slots(join.left))
+        pairs, conditions = join_keys(join.conditions, local_slots(join.right), local_slots(join.left))
         ways = [_Way(left, right, pairs)]
         yielded = self._joined_rows(ways[0], right.rows, conditions) if join.kind == "INNER" else left.rows
         if wish.rows is not None and (left.ordered or not wish.order):
@@ -331,7 +333,7 @@ class _Placer:
         rows, trip_cost = max(left.rows, right.rows), max(left.trip_cost, right.trip_cost)
         if join.kind == "INNER":
             return _Placed(self._join(keyed, _Wish()).relation, rows, trip_cost=trip_cost)
-        pairs, conditions = _join_keys(keyed.conditions, local_slots(keyed.right), local_slots(keyed.left))
+        pairs, conditions = join_keys(keyed.conditions, local_slots(keyed.right), local_slots(keyed.left))
         arms = _Placed(replace(keyed.left, input=ONE_ROW), 1)
         matches = self._hash_join("INNER", _Way(arms, self._place(keyed.right, _Wish()), pairs), conditions)
         placed = HashJoin("LEFT", left.relation, matches, (), (), (), is_applied=True)
@@ -388,7 +390,7 @@ class _Placer:
         """Estimate a join whose left side has yet to be placed."""
         left, right = _Placed(ONE_ROW, so_far.rows, trip_cost=so_far.trip_cost), self._place(relation, _Wish())
         if (key := (id(relation), *map(id, on))) not in self._join_keys:
-            self._join_keys[key] = on, *_join_keys(on, local_slots(relation))
+            self._join_keys[key] = on, *join_keys(on, local_slots(relation))
         _, pairs, conditions = self._join_keys[key]
         ways = [_Way(left, right, pairs), _Way(right, left, [(second, first) for first, second in pairs])]
         way = min(filter(None, [*ways, self._as_lookup(ways[0], relation)]), key=_Way.cost)
@@ -463,26 +465,3 @@ def _key_order(scan: Scan, order: Sequence[SortKey], not_null: frozenset[int]) -
         may_be_null = scan.table.columns[column].nullable and column not in not_null
         parts.setdefault(column, KeyPart(column, key.descending, may_be_null and key.nulls_first == key.descending))
     return tuple(parts.values())
-
-
-def _join_keys(
-    conditions: Sequence[Expr], right: set[Slot], left: set[Slot] | None = None
-) -> tuple[list[tuple[Expr, Expr]], tuple[Expr, ...]]:
-    """Return the pairs of left and right values that must be equal, and the other conditions.
-
-    Unless `left` is given, it is every slot that is not the right's.
-    """
-    pairs = []
-    others = []
-    for condition in conditions:
-        for first, second in equated(condition):
-            is_mixed = free_slots(second) - right if left is None else free_slots(second) & left
-            # A key is worked out for every row of its side, whether or not the row has a match.
-            is_lone = not (free_slots(first) and free_slots(second) & right)
-            is_risky = is_lone and may_fail(condition, free_slots(condition))
-            if not (free_slots(first) & right or is_mixed or is_risky or is_volatile(condition)):
-                pairs.append((first, second))
-                break
-        else:
-            others.append(condition)
-    return pairs, tuple(others)

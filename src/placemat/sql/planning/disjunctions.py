@@ -28,7 +28,8 @@ from placemat.sql.analysis.typed import (
     local_slots,
     rewrite,
 )
-from placemat.sql.planning.rewrites import Output, equality, equated, has_subquery
+from placemat.sql.planning.equalities import equality, equated
+from placemat.sql.planning.rewrites import Output, has_subquery
 from placemat.sql.planning.screens import may_fail, screen
 from placemat.sql.types import BOOL, INT64, array_of
 

@@ -1,9 +1,12 @@
-"""Carrying a given value across a join, so that both of its tables can seek it.
+"""The conditions that a hash table can decide, and so can be a join's key.
 
-parent JOIN child ON parent.home = child.home WHERE parent.home = 'eu'        implies child.home = 'eu'
+A key also carries a given value across its join, so that both tables can seek it:
+
+    parent JOIN child ON parent.home = child.home WHERE parent.home = 'eu'        implies child.home = 'eu'
 """
 
 from collections.abc import Iterator, Sequence
+from operator import eq
 
 from msgspec.structs import replace
 
@@ -13,6 +16,7 @@ from placemat.sql.analysis.typed import (
     Constant,
     Expr,
     Filter,
+    Function,
     In,
     Join,
     Operation,
@@ -21,8 +25,53 @@ from placemat.sql.analysis.typed import (
     Scan,
     Slot,
     Step,
+    free_slots,
+    is_volatile,
     walk,
 )
+from placemat.sql.planning.screens import may_fail
+from placemat.sql.types import BOOL
+from placemat.sql.values.keys import grouping_key
+
+_EQUAL = Function("=", eq, "{0} == {1}")
+
+
+def equated(condition: Expr) -> list[tuple[Expr, Expr]]:
+    """Return the sides of an equality both ways round, if a hash table can decide it."""
+    sides, negated = forms.arguments_of(condition, "="), forms.arguments_of(condition, "NOT")
+    alike = negated and forms.arguments_of(negated[0], "IS DISTINCT FROM")
+    if alike and alike[0].type.is_orderable and grouping_key(alike[0].type) is None:
+        first, second = (forms.together([side]) for side in alike)  # In a tuple, None equals None.
+        return [(first, second), (second, first)]
+    return [(sides[0], sides[1]), (sides[1], sides[0])] if sides and sides[0].type.is_orderable else []
+
+
+def equality(first: Expr, second: Expr) -> Expr:
+    """Of two values that could be keys of a hash table."""
+    return Call(BOOL, (first, second), _EQUAL)
+
+
+def join_keys(
+    conditions: Sequence[Expr], right: set[Slot], left: set[Slot] | None = None
+) -> tuple[list[tuple[Expr, Expr]], tuple[Expr, ...]]:
+    """Return the pairs of left and right values that must be equal, and the other conditions.
+
+    Unless `left` is given, it is every slot that is not the right's.
+    """
+    pairs = []
+    others = []
+    for condition in conditions:
+        for first, second in equated(condition):
+            is_mixed = free_slots(second) - right if left is None else free_slots(second) & left
+            # A key is worked out for every row of its side, whether or not the row has a match.
+            is_lone = not (free_slots(first) and free_slots(second) & right)
+            is_risky = is_lone and may_fail(condition, free_slots(condition))
+            if not (free_slots(first) & right or is_mixed or is_risky or is_volatile(condition)):
+                pairs.append((first, second))
+                break
+        else:
+            others.append(condition)
+    return pairs, tuple(others)
 
 
 def carried(on: Sequence[Expr], source: Relation, target: Relation) -> tuple[Expr, ...]:

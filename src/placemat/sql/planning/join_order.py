@@ -13,7 +13,7 @@ from itertools import chain, combinations
 from msgspec import Struct
 
 from placemat.sql.analysis.typed import Expr, Join, Relation, Slot, free_slots, is_volatile, local_slots
-from placemat.sql.planning.rewrites import equality, equated
+from placemat.sql.planning.equalities import equality, equated
 
 _ORDERS_KEPT = 10
 _MAX_CHAIN = 6

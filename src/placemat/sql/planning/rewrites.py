@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence, Sized
 from contextlib import suppress
-from operator import eq
 from typing import Any
 
 from msgspec.structs import replace
@@ -17,7 +16,6 @@ from placemat.sql.analysis.typed import (
     Expr,
     Fence,
     Filter,
-    Function,
     Group,
     Join,
     Limit,
@@ -42,13 +40,10 @@ from placemat.sql.analysis.typed import (
 )
 from placemat.sql.catalog import Read
 from placemat.sql.planning.constraints import never_null
-from placemat.sql.planning.equalities import carried
+from placemat.sql.planning.equalities import carried, equated
 from placemat.sql.planning.physical import Probe
 from placemat.sql.planning.screens import cannot_fail, may_fail, screen, without_repeats
-from placemat.sql.types import BOOL
-from placemat.sql.values.keys import grouping_key
 
-_EQUAL = Function("=", eq, "{0} == {1}")
 _MAP_SUBSCRIPTS = ("[]", "[KEY]", "[SAFE_KEY]")
 # Plans are cached, so a short statement must not leave a large value in one.
 _MAX_FOLDED_GROWTH = 1024
@@ -305,21 +300,6 @@ def hash_correlated_filters(root: Output, slots: Slots) -> Any:
         return filtered(Probe(*slots.compute(filtered(term.input, below), keys), tuple(values)), above)
 
     return rewrite(root, probe)
-
-
-def equated(condition: Expr) -> list[tuple[Expr, Expr]]:
-    """Return the sides of an equality both ways round, if a hash table can decide it."""
-    sides, negated = forms.arguments_of(condition, "="), forms.arguments_of(condition, "NOT")
-    alike = negated and forms.arguments_of(negated[0], "IS DISTINCT FROM")
-    if alike and alike[0].type.is_orderable and grouping_key(alike[0].type) is None:
-        first, second = (forms.together([side]) for side in alike)  # In a tuple, None equals None.
-        return [(first, second), (second, first)]
-    return [(sides[0], sides[1]), (sides[1], sides[0])] if sides and sides[0].type.is_orderable else []
-
-
-def equality(first: Expr, second: Expr) -> Expr:
-    """Of two values that could be keys of a hash table."""
-    return Call(BOOL, (first, second), _EQUAL)
 
 
 def as_scan(relation: Relation) -> tuple[Scan, Sequence[Expr]] | None:

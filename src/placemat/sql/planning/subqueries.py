@@ -32,7 +32,8 @@ from placemat.sql.analysis.typed import (
     local_slots,
     rewrite,
 )
-from placemat.sql.planning.rewrites import Output, equality, equated, has_subquery
+from placemat.sql.planning.equalities import equality, equated
+from placemat.sql.planning.rewrites import Output, has_subquery
 from placemat.sql.planning.screens import may_fail
 
 _MAX_JOINS = 8
