@@ -52,6 +52,21 @@ def test_a_row_that_is_dropped_first_raises_nothing(catalog, sql):
         assert run(engine, sql, catalog) == [(1,)]
 
 
+@pytest.mark.parametrize(
+    "sql",
+    [
+        f"SELECT SUM((SELECT COUNT(*) FROM kind WHERE kind_id = 1 AND kind.id > {NUMBER} + 1)) FROM item",
+        f"SELECT SUM((SELECT COUNT(*) FROM kind WHERE kind_id = 1 AND kind.id IN ({NUMBER}, 7))) FROM item",
+        f"SELECT SUM(1) FROM item JOIN kind ON (kind_id = 1 AND kind.id BETWEEN 1 AND {NUMBER}) OR kind.id = -item.id",
+        "SELECT COUNT(*) + 1 FROM kind WHERE @zero != 0 AND id > DIV(10, @zero)",
+        "SELECT COUNT(*) FROM kind WHERE @zero = 0 AND id > @zero + 1",
+    ],
+)
+def test_a_value_is_sought_only_if_the_conditions_before_it_hold(catalog, sql):
+    assert run(NAIVE, sql, catalog, {"zero": (INT64, 0)}) == run(FULL, sql, catalog, {"zero": (INT64, 0)}) == [(1,)]
+    assert "seek" in str(FULL.prepare(sql, catalog, {"zero": INT64}).explain())
+
+
 def test_a_screen_thins_its_table_and_hides_no_error(catalog):
     sql = f"SELECT 1 FROM {JOINED} JOIN kind AS b USING (is_number) WHERE {NUMBER} > 0"
     lines = [line.strip() for line in str(FULL.prepare(sql, catalog).explain()).splitlines()]

@@ -346,7 +346,7 @@ class _Placer:
             if (scanned := _plain_scan(table)) is None or held.rows * _PAIR_COST < _SUBQUERY_COST:
                 continue
             scan, own = scanned
-            # A seek's values are worked out first, so no other condition may be there to guard them.
+            # A condition on the other side alone may guard a seek's values, and not every guard can go with them.
             if any(free_slots(condition).isdisjoint(scan.slots) for condition in join.conditions):
                 continue
             matches = self._scan(scan, [*own, *join.conditions], _Wish())

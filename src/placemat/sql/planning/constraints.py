@@ -6,6 +6,7 @@ from placemat.sql.analysis import forms
 from placemat.sql.analysis.typed import (
     TRUE,
     Call,
+    Case,
     Constant,
     Expr,
     In,
@@ -13,18 +14,23 @@ from placemat.sql.analysis.typed import (
     Parameter,
     Scan,
     Slot,
+    Subquery,
     free_slots,
     is_volatile,
+    walk,
 )
 from placemat.sql.catalog import AccessPath, Constraint, KeyPart, KeyRange
 from placemat.sql.functions import like
 from placemat.sql.planning.physical import Seek, Test, Tests, tests_in
 from placemat.sql.planning.ranges import range_builder
-from placemat.sql.planning.screens import Screen
+from placemat.sql.planning.screens import Screen, cannot_fail
+from placemat.sql.types import BOOL
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _PREFIXES = ("STARTS_WITH", "LIKE")
 _GUESSED_POINTS = 10
+_MAX_GUARD_TERMS = 64
+"""They are copied into each value that they guard."""
 
 
 class Conditions:
@@ -36,7 +42,7 @@ class Conditions:
         self._columns = {
             slot: read.column for slot, read in zip(scan.slots, scan.reads, strict=True) if read.entry is None
         }
-        self._seeks = [(condition, self._seek(condition)) for condition in conditions]
+        self._seeks = list(zip(conditions, self._seeks_of_all(conditions), strict=True))
         self._lookup = lookup
         found = [_constraints(seek) for _, seek in self._seeks if seek]
         present = frozenset().union(*map(never_null, conditions))
@@ -100,11 +106,28 @@ class Conditions:
         is_whole = len(tests) == _count_predicates(condition)
         return is_whole and all(test.columns == (column,) and test.operator != "LIKE" for test in tests)
 
+    def _seeks_of_all(self, conditions: Sequence[Expr]) -> list[Seek | None]:
+        """A seek's values are worked out before any row is tested, but in `@n != 0 AND k > 10 / @n` must not fail."""
+        seeks: list[Seek | None] = []
+        guards: list[Expr] = []
+        room = _MAX_GUARD_TERMS
+        for condition in conditions:
+            seek = self._seek(condition)
+            seeks.append(_guarded(seek, tuple(guards)) if seek and guards else seek)
+            if seek is None and self._slots.isdisjoint(free_slots(condition)) and not is_volatile(condition):
+                terms = list(walk(condition))
+                if len(terms) <= room and not any(isinstance(term, Subquery) for term in terms):
+                    guards.append(condition)
+                    room -= len(terms)
+        return seeks
+
     def _seek(self, condition: Expr) -> Seek | None:
         """Return tests that every matching row passes."""
         match condition:
+            case Logical(operator="AND"):
+                return _combine("AND", self._seeks_of_all(condition.arguments))
             case Logical():
-                return _combine(condition.operator, [self._seek(argument) for argument in condition.arguments])
+                return _combine("OR", [self._seek(argument) for argument in condition.arguments])
             case Screen():
                 return self._seek(condition.arguments[0])
             case Slot():
@@ -163,6 +186,18 @@ def _combine(operator: str, parts: Sequence[Seek | None]) -> Seek | None:
     if not known or (operator == "OR" and len(known) < len(parts)):
         return None
     return Tests(operator, known) if known[1:] else known[0]
+
+
+def _guarded(seek: Seek, guards: tuple[Expr, ...]) -> Seek:
+    """Unless all the guards hold, a value that may fail is NULL instead, and so finds no row."""
+    if isinstance(seek, Tests):
+        return Tests(seek.operator, tuple([_guarded(part, guards) for part in seek.parts]))
+    if cannot_fail(value := seek.value):
+        return seek
+    if not free_slots(value):  # A scan that needs no outer row must stay so, to be read only once.
+        guards = tuple([guard for guard in guards if not free_slots(guard)])
+    chosen = Case(value.type, (Logical(BOOL, guards, "AND"), value, Constant(value.type, None)))
+    return Test(seek.columns, seek.operator, chosen) if guards else seek
 
 
 def _restrict(seek: Seek, columns: Sequence[int]) -> Seek | None:
