@@ -8,8 +8,8 @@ from google.api_core import exceptions
 from google.cloud.bigtable.data import RowMutationEntry, SetCell
 
 import placemat
+from placemat.bigtable.api import routing
 from placemat.bigtable.changelog import ChangeLog
-from placemat.bigtable.instances import Instance
 from placemat.bigtable.writes import writer
 from placemat.runtime import fibers
 from placemat.runtime.errors import Unavailable
@@ -39,7 +39,7 @@ def before_later_steps(monkeypatch, action):
 
 def test_a_write_that_arrives_between_two_steps_is_kept(bigtable, table, monkeypatch):
     is_halfway, has_write = threading.Event(), threading.Event()
-    profile = Instance.profile
+    trailer = routing.network_trailer
 
     def wait_for_write():
         is_halfway.set()
@@ -48,7 +48,7 @@ def test_a_write_that_arrives_between_two_steps_is_kept(bigtable, table, monkeyp
 
     fill(table)
     before_later_steps(monkeypatch, wait_for_write)
-    monkeypatch.setattr(Instance, "profile", lambda *given: has_write.set() or profile(*given))  # As it is routed.
+    monkeypatch.setattr(routing, "network_trailer", lambda *regions: has_write.set() or trailer(*regions))
     with ThreadPoolExecutor() as pool:
         dropping = pool.submit(drop, bigtable, table)
         assert is_halfway.wait(10)
