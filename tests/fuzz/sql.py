@@ -25,7 +25,7 @@ from tests.fuzz.statements import Statements
 from tests.fuzz.watch import Loop, outcome_of
 from tests.scripts import inputs_of
 from tests.simulation import bigtable_work, spanner_work
-from tests.spanner.schema.test_ddl import build
+from tests.spanner.schema.building import build
 from tests.sql.engine.memory import library, sensors
 from tests.sql.protos.shop import shop
 

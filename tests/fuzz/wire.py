@@ -16,7 +16,7 @@ from placemat.bigtable.writes.mutations import ADD_TO_CELL
 from placemat.rpc.services import BIGTABLE, SPANNER
 from placemat.runtime.errors import InvalidArgument, StatusError
 from placemat.server.fleet.subjects import finder
-from tests.bigtable.test_wire import as_read, as_sent
+from tests.bigtable.mutations import as_read, as_sent
 from tests.fuzz.fuzzer import Part
 from tests.fuzz.messages import is_map, mutate_message
 from tests.fuzz.requests import NAMES, every_request
