@@ -137,7 +137,10 @@ def _play(steps, server):
                 client.take(*step)
         client.expect_statuses()
         client.abort()
-        fibers.sleep(0.1)
+        for _ in range(400):  # A commit that has begun runs to its end.
+            fibers.sleep(0.1)
+            if not door.calls:
+                break
     finally:
         asyncio._set_running_loop(None)
     assert (door.calls, door.buffered_bytes, door.connections) == (0, 0, set())
