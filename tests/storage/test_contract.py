@@ -7,6 +7,7 @@ from random import Random
 import pytest
 
 from placemat.runtime import fibers
+from placemat.runtime.errors import Unavailable
 from placemat.storage.errors import ConditionFailed, StoreClosed
 from placemat.storage.postgres.stores import PostgresStores
 from placemat.storage.sqlite.folder import DataFolder
@@ -152,3 +153,11 @@ def test_a_removed_store_is_gone_and_refuses_commits(open_stores):
         assert stores.names() == []
         with pytest.raises(StoreClosed):
             store.commit(batch)
+
+
+@on_fiber
+def test_a_read_that_outlives_its_stores_is_unavailable(open_stores):
+    with open_stores() as stores:
+        store = stores.create("s")
+    with pytest.raises(Unavailable):
+        store.get(b"a")

@@ -13,7 +13,7 @@ from typing import Any, TypeVar
 
 import psycopg
 from psycopg import AsyncConnection, AsyncRawCursor, errors, pq
-from psycopg_pool import AsyncConnectionPool, PoolTimeout
+from psycopg_pool import AsyncConnectionPool, PoolClosed, PoolTimeout
 
 from placemat.runtime import fibers
 from placemat.runtime.errors import DataLoss, FailedPrecondition, ResourceExhausted, StatusError, Unavailable
@@ -246,6 +246,8 @@ class Engine:
         while True:
             try:
                 connection = await self._pool.getconn(_POLL_SECONDS)
+            except PoolClosed:
+                raise Unavailable(f"This server has let go of the engine of {self.label}.") from None
             except PoolTimeout:
                 # An engine that has no room for another connection is not lost.
                 if failed_connects == self._failed_connects or self._running:
