@@ -1,7 +1,6 @@
 """Flow control and autoscaling. The server's clock moves only when a test advances it."""
 
 from base64 import urlsafe_b64encode
-from types import SimpleNamespace
 
 import pytest
 from google.api_core import exceptions
@@ -21,8 +20,8 @@ FLOW_CONTROL = features(mutate_rows_rate_limit2=True)
 
 @pytest.fixture(autouse=True)
 def _stopped_clock(monkeypatch):
-    now_nanos = clock.time.time_ns()
-    monkeypatch.setattr(clock, "time", SimpleNamespace(time_ns=lambda: now_nanos))
+    now_nanos = clock.time_ns()
+    monkeypatch.setattr(clock, "time_ns", lambda: now_nanos)
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 """Wall-clock time, handed to whatever needs it so that tests can move it."""
 
-import time
+from time import time_ns
 
 from mypy_extensions import mypyc_attr
 
@@ -13,7 +13,7 @@ class Clock:
         self._offset_micros = 0
 
     def now_micros(self) -> int:
-        return time.time_ns() // 1000 + self._offset_micros
+        return time_ns() // 1000 + self._offset_micros
 
     def advance(self, seconds: float) -> None:
         self._offset_micros += round(seconds * 1_000_000)
