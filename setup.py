@@ -14,7 +14,8 @@ from setuptools.command.build_py import build_py
 
 # The per-call, per-row and per-cell loops. They define no msgspec structs, which mypyc cannot compile.
 # Nor may they subclass our errors: mypyc 2.5 gives such a class one slot for both its dictionary and its weak
-# references, which crashes the garbage collector.
+# references, which crashes the garbage collector. Nor may a class be `acyclic`: freeing one at the end of a long chain
+# of objects writes to the collector's header, which it lacks.
 COMPILED = [
     "runtime/clock",
     "runtime/fibers",

@@ -6,7 +6,7 @@ Everything else uses the message classes of `placemat.rpc.messages`.
 from typing import Final, final
 
 from librt.strings import BytesWriter
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from placemat.runtime.errors import InvalidArgument
 
@@ -21,7 +21,6 @@ def malformed() -> InvalidArgument:
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Reader:
     """A position in serialised bytes. Nested messages are read in place, each up to its own `end`."""
 

@@ -6,7 +6,7 @@ A row is stored in the form in which it is sent, so a read without a filter only
 from typing import Final
 
 from librt.strings import BytesWriter, write_u32_be
-from mypy_extensions import i64, mypyc_attr, u32
+from mypy_extensions import i64, u32
 
 from placemat.runtime.wire import Reader, blob_size, varint_size, write_blob, write_byte, write_varint
 
@@ -29,7 +29,6 @@ _CHUNK_OVERHEAD_BYTES: Final = 20
 _BYTES_COMPARED_BY_HAND: Final = 12
 
 
-@mypyc_attr(acyclic=True)
 class Cell:
     """One version of one column. Cells are shared between lists, and so are never changed."""
 

@@ -8,7 +8,7 @@ unless a write asks for all of it. A position is a `Cell` whose value does not m
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Final, final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from placemat.bigtable.edits import DELETE_COLUMN, DELETE_FAMILY
 from placemat.bigtable.rows import cells as encoding
@@ -33,7 +33,6 @@ _MAX_PIECE_CELLS: Final = 1024
 
 
 @final
-@mypyc_attr(acyclic=True)
 class _Piece:
     def __init__(self, start: Cell, cells: list[Cell]) -> None:
         self.start = start
@@ -55,7 +54,6 @@ class _Piece:
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Draft:
     def __init__(self, rows: Rows, row_key: bytes, store_key: bytes, stored: bytes | None) -> None:
         self.row_key = row_key

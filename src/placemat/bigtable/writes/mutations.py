@@ -2,7 +2,7 @@
 
 from typing import Final, final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from placemat.bigtable.edits import DELETE_COLUMN, DELETE_FAMILY, DELETE_ROW, RowChange, make_stamp
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP, Cell
@@ -32,7 +32,6 @@ MERGE_TO_CELL: Final = 6
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Mutation(Cell):
     """A mutation of any kind. A SetCell becomes the very cell that it sets, once its timestamp is settled.
 

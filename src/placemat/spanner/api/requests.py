@@ -13,7 +13,7 @@ checked by whatever reads it.
 
 from typing import Any, Final, final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from placemat.rpc.messages import Message, parsed
 from placemat.runtime import wire
@@ -111,7 +111,6 @@ def _tag(message_class: Message, name: str, wire_type: int = wire.LENGTH_DELIMIT
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Request:
     def __init__(self, kind: RequestKind, data: bytes) -> None:
         session = b""

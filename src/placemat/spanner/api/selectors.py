@@ -2,8 +2,6 @@
 
 from typing import Final, final
 
-from mypy_extensions import mypyc_attr
-
 from placemat.rpc.messages import Message, micros_of, parsed
 from placemat.runtime import wire
 from placemat.runtime.errors import InvalidArgument
@@ -46,7 +44,6 @@ class Options:
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Selector:
     """Without options, it has the id of a transaction."""
 

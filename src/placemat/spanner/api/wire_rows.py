@@ -13,7 +13,7 @@ from math import inf
 from typing import Any, Final, final
 
 from librt.strings import BytesWriter, write_f64_le
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from placemat.runtime.wire import blob_size, write_blob, write_byte, write_varint
 from placemat.sql.types import Kind, Type
@@ -132,7 +132,6 @@ def whole_rows(codecs: list[Codec], rows: list[tuple[Any, ...]]) -> bytes:
 
 
 @final
-@mypyc_attr(acyclic=True)
 class ValueStream:
     """Gathers the `values` of PartialResultSets, each of about `target_bytes` and at most a few times that."""
 

@@ -8,8 +8,6 @@ refers to, and a row that ends as it began costs nothing.
 from collections.abc import Callable, Iterable
 from typing import final
 
-from mypy_extensions import mypyc_attr
-
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition
 from placemat.spanner.data import spans
@@ -32,7 +30,6 @@ _Difference = tuple[Located | None, Located | None]
 
 
 @final
-@mypyc_attr(acyclic=True)
 class _Entry:
     def __init__(self, shard: Shard, key: bytes, row: Row) -> None:
         self.shard = shard

@@ -4,8 +4,6 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
 from typing import Any, Final, final
 
-from mypy_extensions import mypyc_attr
-
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.layout import Layout, Shard
 from placemat.spanner.data.records import ALL_COLUMNS
@@ -21,7 +19,6 @@ DEFAULT: Final = object()
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Edit:
     def __init__(self, row: Row | None, columns: int, is_new: bool) -> None:
         self.row = row

@@ -6,8 +6,6 @@ from itertools import chain, islice, starmap, takewhile
 from operator import attrgetter, itemgetter
 from typing import Final, final
 
-from mypy_extensions import mypyc_attr
-
 from placemat.spanner.data.layout import Home, Keyspace
 from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES
@@ -20,7 +18,6 @@ Page = tuple[list[bytes], list[Row]]
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Span:
     """The encoded keys from `start` up to but not including `end`."""
 

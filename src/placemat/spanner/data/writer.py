@@ -14,8 +14,6 @@ from functools import partial
 from itertools import compress
 from typing import Any, Final, final
 
-from mypy_extensions import mypyc_attr
-
 from placemat.runtime import fibers
 from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unimplemented
 from placemat.spanner.data import records, spans
@@ -72,7 +70,6 @@ Mutation = Write | Delete
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Changed:
     """A row as a mutation left it, or as it was before a delete."""
 

@@ -15,7 +15,7 @@ aborting by the time the waiter woke, could keep it out for ever.
 from bisect import bisect_left, bisect_right
 from typing import Any, Final, final
 
-from mypy_extensions import i64, mypyc_attr
+from mypy_extensions import i64
 
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
@@ -28,7 +28,6 @@ _ALL_MARKS: Final = -1
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Cells:
     """Some columns of some keys and ranges."""
 

@@ -3,8 +3,6 @@
 from collections.abc import Iterator
 from typing import final
 
-from mypy_extensions import mypyc_attr
-
 from placemat.geo.ledger import ReadMode
 from placemat.spanner.data.layout import Keyspace, Layout, Shard
 from placemat.spanner.data.projection import Sieve
@@ -14,7 +12,6 @@ from placemat.sql.catalog import Row
 
 
 @final
-@mypyc_attr(acyclic=True)
 class Snapshot:
     def __init__(self, versions: Versions, layout: Layout, micros: int, mode: ReadMode) -> None:
         self.layout = layout
