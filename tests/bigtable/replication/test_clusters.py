@@ -244,7 +244,7 @@ def test_under_real_latency_calls_and_replication_wait_for_the_distance(monkeypa
     with placemat.Server(latency="real") as server, Clients() as clients:
         instance = create(clients, "us", "asia")
         server.settle()
-        monkeypatch.setattr("time.time_ns", lambda: 0)
+        monkeypatch.setattr("placemat.runtime.clock.time_ns", lambda: 0)
         waits, sleep = [], fibers.sleep
         monkeypatch.setattr(fibers, "sleep", lambda seconds: (waits.append(seconds), sleep(seconds)))
         write(instance, b"r", "us", "europe-west1")
