@@ -37,7 +37,7 @@ def table(header: Sequence[str], rows: Iterable[Sequence[str]], alignment: str =
 
 def number(value: float) -> str:
     """About three digits, and never an exponent."""
-    return f"{value:,.{0 if value >= 99.95 else 1 if value >= 9.995 else 2}f}"
+    return f"{value:,.{0 if value >= 99.95 or not value else 1 if value >= 9.995 else 2}f}"
 
 
 def _pivoted(grid: dict[str, dict[str, str]]) -> str:
