@@ -48,8 +48,8 @@ def test_a_deadline_stops_the_work(client, service, name):
 @pytest.mark.parametrize("hangs_up", [False, True])
 def test_cancelling_stops_the_work(client, service, hangs_up):
     def wait_for_calls(count):
-        while f"placemat_calls_in_flight {count + 1}.0" not in client.get("/metrics").text:
-            pass
+        line = f"placemat_calls_in_flight {count + 1}.0"
+        assert any(line in client.get("/metrics").text for _ in range(5000)), f"The metrics never showed {line}."
 
     bare, stream_id = start(client, service, CROSS_JOIN)
     with bare:
