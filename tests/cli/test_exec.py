@@ -5,6 +5,7 @@ import signal
 import socket
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -41,15 +42,20 @@ def test_the_command_gets_a_server_in_its_region_that_then_is_gone(tmp_path):
         socket.create_connection(("127.0.0.1", int(variables["SPANNER_EMULATOR_HOST"].rpartition(":")[2])))
 
 
+def a_later_thread(pid):
+    """On Linux, a signal to this id goes to that thread, and does not interrupt what the first one waits for."""
+    return max((int(task.name) for task in Path(f"/proc/{pid}/task").glob("*") if int(task.name) != pid), default=pid)
+
+
 def test_signals_are_passed_on_and_so_is_death_by_one():
     script = (
-        "import signal, sys; signal.signal(signal.SIGINT, lambda *_: print('interrupted', flush=True))\n"
-        "print('ready', flush=True); sys.stdin.read()"
+        "import signal, sys; signal.pthread_sigmask(signal.SIG_SETMASK, {signal.SIGINT})\n"
+        "print('ready', flush=True); print(signal.sigwait({signal.SIGINT}).name, flush=True); sys.stdin.read()"
     )
     with start(script, stdin=subprocess.PIPE) as process:
         process.stdout.readline()
-        process.send_signal(signal.SIGINT)
-        assert process.stdout.readline() == "interrupted\n"
+        os.kill(a_later_thread(process.pid), signal.SIGINT)
+        assert process.stdout.readline() == "SIGINT\n"
         process.terminate()
         assert process.wait() == -signal.SIGTERM
         assert process.stderr.read() == ""

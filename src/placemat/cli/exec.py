@@ -2,6 +2,7 @@
 
 import os
 import signal
+import subprocess
 import sys
 from contextlib import suppress
 from typing import Annotated, NoReturn
@@ -59,8 +60,6 @@ def execute(
 
 
 def _run(command: list[str], environment: dict[str, str]) -> int:
-    import subprocess
-
     child: subprocess.Popen[bytes] | None = None
     early: list[int] = []
 
@@ -83,7 +82,19 @@ def _run(command: list[str], environment: dict[str, str]) -> int:
         return _NOT_FOUND if is_missing else _NOT_EXECUTABLE
     for missed in early:
         child.send_signal(missed)
-    return child.wait()
+    return _wait(child)
+
+
+def _wait(child: subprocess.Popen[bytes]) -> int:
+    """`child.wait()` would sleep through a signal that comes just before it blocks, or that goes to another thread."""
+    wakings, waker = os.pipe()
+    os.set_blocking(waker, False)
+    signal.set_wakeup_fd(waker)
+    signal.signal(signal.SIGCHLD, lambda *_: None)
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGCHLD])
+    while child.poll() is None:
+        os.read(wakings, 64)
+    return child.returncode
 
 
 def _is_in_foreground() -> bool:

@@ -9,7 +9,7 @@ So does a server on a shared engine, each time that its tenure there ends.
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from random import Random
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -69,7 +69,8 @@ class Lifecycle:
     def stop(self) -> None:
         """Ask the server to stop, from any thread. Commits under way finish and are answered first."""
         self._is_stopping = True
-        self.loop.call_soon_threadsafe(self._woken.notify_all)
+        with suppress(RuntimeError):  # It has seen the flag by itself, and closed the loop already.
+            self.loop.call_soon_threadsafe(self._woken.notify_all)
 
     def ask(self, request: Struct) -> list[Any]:
         """Put a control request to the running server, from any other thread."""
