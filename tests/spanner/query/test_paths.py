@@ -30,6 +30,12 @@ def predicate(choose):
     return f"{column} {kind} {one!r}", lambda row: row[at] is not None and OPERATORS[kind](row[at], one)
 
 
+def either(choose):
+    """Likewise, but now and then an OR of several, each of which may have an index of its own."""
+    texts, tests = zip(*(predicate(choose) for _ in range(choose.choice([1, 1, 2, 3]))), strict=True)
+    return f"({' OR '.join(texts)})", lambda row: any(holds(row) for holds in tests)
+
+
 @pytest.mark.parametrize("key", ["id", "home, id DESC", "id, home"])
 def test_random_queries(server, world, key):
     table = f"""CREATE TABLE Crate (id INT64 NOT NULL, home STRING(MAX) NOT NULL PLACEMENT KEY, size INT64, tag INT64,
@@ -42,7 +48,7 @@ def test_random_queries(server, world, key):
     write(database, "insert", "Crate", " ".join(COLUMNS), *rows)
     callers = [Caller(address, database.name) for address in (server.address, *map(server.regions.get, (EUROPE, ASIA)))]
     for _ in range(150):
-        conditions = [predicate(choose) for _ in range(choose.randint(1, 3))]
+        conditions = [either(choose) for _ in range(choose.randint(1, 3))]
         expected = [row for row in rows if all(holds(row) for _, holds in conditions)]
         order = [
             (column, choose.random() < 0.5) for column in [*choose.sample(COLUMNS[1:], choose.randint(0, 2)), "id"]

@@ -49,6 +49,17 @@ def lines(text):
     return dedent(text).strip().splitlines()
 
 
+def test_each_arm_of_an_or_is_sought_in_its_own_index_and_no_row_comes_twice(europe):
+    sql = "SELECT id FROM Boat WHERE id IN (1, 2) OR (home = 'eu' AND crew = 1)"
+    assert sorted(europe.sql(sql).rows) == [(1,), (2,), (7,)]
+    drawn = [line.strip() for line in plan(europe, sql)]
+    assert "Union All (3 in 1)" in drawn
+    assert [line for line in drawn if line.startswith("Scan")] == [
+        "Scan scan_target=Boat (2 in 1)",
+        "Scan scan_target=ByCrewHere index_kind=REMOTE (2 in 1)",
+    ]
+
+
 def test_a_local_first_lookup_shows_its_probe_and_what_fell_to_the_global_index(europe):
     assert plan(europe, "SELECT id FROM Boat WHERE sign IN (1, 4, 5, 99)") == lines("""
         Serialize Result (3 in 1)

@@ -75,7 +75,7 @@ def test_a_table_is_told_what_is_wanted(spanner):
     catalog = table_with(lambda request, path: requests.append(request) or path)
     spanner.prepare("SELECT 1 FROM t WHERE k IN (1, 2) AND w + 1 != 5 ORDER BY k DESC LIMIT 1", catalog)
     spanner.prepare("DELETE t WHERE v IS NULL OR v = 1", catalog)
-    query, delete = requests
+    query, delete, *_ = requests
     assert query.reads == (Read(0), Read(2))
     assert (query.constraints, query.not_null) == ({0: Constraint(2, True)}, {0, 2})
     assert (query.order, query.limited, query.for_update) == ((KeyPart(0, True),), True, False)

@@ -11,6 +11,7 @@ EITHER = [
     "t.a = u.a OR t.b = u.b",
     "(t.a = u.b AND t.s < u.s) OR t.b = u.id OR u.a = t.id",
     "(t.a = u.a OR t.b = u.a) AND t.id + u.id > 12",
+    "t.f = u.f OR t.s = u.s",
 ]
 OTHERS = [
     "(t.f = u.f AND t.a != 1) OR (u.f = t.f AND u.b > 1)",
@@ -27,7 +28,7 @@ def catalog():
     return MemoryCatalog(*(random_table(random, name, ["a", "b", "s", "f"], 20) for name in "tu"))
 
 
-@pytest.mark.parametrize("kind", ["INNER", "LEFT", "RIGHT"])
+@pytest.mark.parametrize("kind", ["INNER", "LEFT", "RIGHT", "FULL"])
 @pytest.mark.parametrize("on", EITHER + OTHERS)
 def test_the_rows_come_in_the_order_asked_for(catalog, kind, on):
     for order in ("t.id DESC, u.id", "u.s, u.id DESC, t.id LIMIT 7"):
@@ -37,13 +38,21 @@ def test_the_rows_come_in_the_order_asked_for(catalog, kind, on):
         assert run(FULL, sql, catalog) == run(SPILLING, sql, catalog) == expected, sql
 
 
-@pytest.mark.parametrize("kind", ["INNER", "LEFT", "RIGHT"])
+@pytest.mark.parametrize("kind", ["INNER", "LEFT", "RIGHT", "FULL"])
 @pytest.mark.parametrize("on", EITHER)
 def test_an_or_of_equalities_is_hashed_and_reads_each_table_once(catalog, kind, on):
     query, scans = FULL.prepare(f"SELECT t.id, u.id FROM t {kind} JOIN u ON {on}", catalog), []
     assert list(query.run((), scans))
     assert "Loop join" not in str(query.explain())
     assert sorted(name for name, _ in scans) == ["t", "u"]
+
+
+@pytest.mark.parametrize("test", ["EXISTS", "NOT EXISTS"])
+@pytest.mark.parametrize("on", EITHER)
+def test_an_or_of_equalities_in_an_exists_is_hashed_too(catalog, test, on):
+    sql = f"SELECT t.id FROM t WHERE {test} (SELECT 1 FROM u WHERE u.s != 'a' AND ({on})) ORDER BY t.id"
+    assert "Hash join" in str(FULL.prepare(sql, catalog).explain())
+    assert run(FULL, sql, catalog) == run(SPILLING, sql, catalog) == run(NAIVE, sql, catalog)
 
 
 def test_an_or_of_equalities_within_a_subquery_sees_each_outer_row(catalog):

@@ -299,8 +299,11 @@ class PlanWriter(ExpressionWriter):
         right = held = [*join.right_keys, *(s for s in _available(join.right, used) if s not in join.right_keys)]
         key = self._key(map(self.name, join.left_keys))
 
-        def index() -> str:
-            return self._index(self.rows(join.right, held), join.right_keys)
+        def index(batches: str = "") -> str:
+            batches = batches or self.rows(join.right, held)
+            if join.by_arm:
+                return self._spilling(spill.ArmIndex, batches, str(len(join.right_keys)))
+            return self._index(batches, join.right_keys)
 
         with self.function(free := free_slots(join)) as call:
             batches, left = self._source(join.left, _available(join.left, used))
@@ -308,7 +311,7 @@ class PlanWriter(ExpressionWriter):
                 right = [*held, None]
                 numbered = self.call(spill.numbered, self.rows(join.right, held))
                 self.line(f"held = {self._spilling(spill.Spool, numbered)}; matched = bytearray(held.row_count)")
-                self.line(f"index = {self._index('held', join.right_keys)}")
+                self.line(f"index = {index('held')}")
             elif not (join.wanted_keys or join.is_applied):
                 # A join in a correlated subquery runs many times, often with the same right side.
                 is_fixed = free and not free_slots(join.right) and not typed.is_volatile(join.right)

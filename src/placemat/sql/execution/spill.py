@@ -308,6 +308,22 @@ def index_rows(memory: Memory, batches: Batches, key_width: int) -> "dict[Any, l
     return index
 
 
+class ArmIndex:
+    """Finds the rows that equal some keys in any of their first values. Each row is held once for each of those."""
+
+    def __init__(self, memory: Memory, batches: Batches, arms: int) -> None:
+        keyed = ([(arm, row[arm], *row) for row in batch for arm in range(arms)] for batch in batches)
+        self._index = index_rows(memory, keyed, 2)
+
+    def get(self, keys: Row, _: object) -> Iterator[Row]:
+        checkpoint()
+        for arm, key in enumerate(keys):
+            for keyed in self._index.get((arm, key), ()):
+                row = keyed[2:]
+                if not (arm and any(key is not None and key == row[at] for at, key in enumerate(keys[:arm]))):
+                    yield row
+
+
 def _can_match(key: Row) -> bool:
     return None not in key and all(map(eq, key, key))
 

@@ -12,6 +12,7 @@ Runs of inner joins are first put in the order that `join_order` picks. The two 
 """
 
 from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 from msgspec import Struct
@@ -44,14 +45,13 @@ from placemat.sql.analysis.typed import (
     children,
     filtered,
     free_slots,
-    is_volatile,
     local_slots,
     map_children,
     walk,
 )
 from placemat.sql.catalog import KeyPart, ScanRequest
 from placemat.sql.planning.constraints import Conditions
-from placemat.sql.planning.disjunctions import keyed_by_arm
+from placemat.sql.planning.disjunctions import keys_by_arm, split_by_arm
 from placemat.sql.planning.equalities import equality, join_keys
 from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
 from placemat.sql.planning.join_order import Outcome, best_outcome, flattened, reorder
@@ -69,6 +69,7 @@ _PAIR_COST = 0.25
 """Of trying a condition on a row of each side."""
 _ARM_COST = 4
 """Of hashing a row, or finding its matches, once for each arm of an OR."""
+_MAX_SPLIT_ORS = 4
 _DISTANCE_WEIGHT = 10
 """A join that leaves its placement also fails when another is down, so it must be much faster to be worth it."""
 
@@ -117,6 +118,8 @@ class _Way(Struct, frozen=True):
     """The cost of a sort that another way would save."""
     checked: tuple[Expr, ...] = ()
     """The equalities that are not among the pairs, as a lookup cannot seek them."""
+    by_arm: bool = False
+    """Whether the pairs are alternatives, as in `HashJoin`."""
 
     @property
     def trip_cost(self) -> float:
@@ -124,7 +127,7 @@ class _Way(Struct, frozen=True):
 
     def cost(self) -> float:
         """Count the rows that are read from tables or hashed, and the distance."""
-        holding = self.held.rows_read + self.held.rows
+        holding = self.held.rows_read + self.held.rows * (_ARM_COST if self.by_arm else 1)
         if self.wanted_keys:
             holding += _GET_COST if self.held.rows_read <= 1 else _RANGE_COST
             holding *= self.streamed.rows * self.share
@@ -203,7 +206,8 @@ class _Placer:
             relation = reorder(relation, self._start, self._extend, needed)
         relation = self._with_subqueries(relation)
         if scanned := as_scan(relation):
-            return self._scan(*scanned, wish)
+            whole = self._scan(*scanned, wish)
+            return (self._seeks and self._union_of_seeks(*scanned, whole, wish)) or whole
         if isinstance(relation, Step):
             return self._step(relation, wish)
         if isinstance(relation, Join):
@@ -285,28 +289,49 @@ class _Placer:
         rows_read, trip_cost = path_rows * path.row_cost, path.trip_cost * _DISTANCE_WEIGHT
         return _Placed(filtered(placed, remaining), max(rows, 1), ordered, rows_read, trip_cost)
 
+    def _union_of_seeks(self, scan: Scan, conditions: Sequence[Expr], whole: _Placed, wish: _Wish) -> _Placed | None:
+        """Read each arm of an OR, as in `id = 1 OR name = 'a'`, by a path of its own, if that is cheaper."""
+        # A union is in no order, so a LIMIT may stop only the whole scan early.
+        share = min(_needed_rows(wish.rows) / whole.rows, 1) if wish.order and wish.rows and whole.ordered else 1
+        if whole.rows_read * share < 2 * _SUBQUERY_COST or any(map(has_subquery, conditions)):
+            return None
+        for copies in islice(split_by_arm(conditions), _MAX_SPLIT_ORS):
+            arms = [self._scan(scan, copy, _Wish()) for copy in copies]
+            rows_read = sum(_SUBQUERY_COST + arm.rows_read for arm in arms)
+            trip_cost = max(arm.trip_cost for arm in arms)
+            paths = {_path_scan(arm.relation).path.name for arm in arms}
+            if len(paths) > 1 and rows_read + trip_cost < whole.rows_read * share + whole.trip_cost:
+                operands = tuple(arm.relation for arm in arms)
+                union = SetOperation(scan.slots, "UNION", operands, (scan.slots,) * len(arms))
+                return _Placed(union, sum(arm.rows for arm in arms), False, rows_read, trip_cost)
+        return None
+
     # Joins
 
     def _join(self, join: Join, wish: _Wish) -> _Placed:
         wish = _Wish() if join.kind == "FULL" else wish
         left, right = self._place(join.left, wish), self._place(join.right, _Wish())
         pairs, conditions = join_keys(join.conditions, local_slots(join.right), local_slots(join.left))
-        ways = [_Way(left, right, pairs)]
+        by_arm = False
+        if self._seeks and not pairs:
+            pairs = keys_by_arm(conditions, local_slots(join.left), local_slots(join.right))
+            by_arm, applied = bool(pairs), self._applied(join, left, right)
+            if applied and not (by_arm and (left.rows + right.rows) * _ARM_COST < applied.rows_read):
+                return replace(applied, rows_read=0)
+        ways = [_Way(left, right, pairs, by_arm=by_arm)]
         yielded = self._joined_rows(ways[0], right.rows, conditions) if join.kind == "INNER" else left.rows
         if wish.rows is not None and (left.ordered or not wish.order):
-            ways = [_Way(left, right, pairs, share=min(_needed_rows(wish.rows) / max(yielded, 1), 1))]
+            ways = [replace(ways[0], share=min(_needed_rows(wish.rows) / max(yielded, 1), 1))]
         if join.kind == "INNER":
             swapped = [(second, first) for first, second in pairs]
             sorting = yielded * _SORT_COST if wish.order and left.ordered else 0
-            ways.append(_Way(right, self._place(join.left, _Wish()), swapped, sorting=sorting))
-        if self._seeks and join.kind != "FULL" and join.method != "HASH_JOIN":
+            ways.append(_Way(right, self._place(join.left, _Wish()), swapped, sorting=sorting, by_arm=by_arm))
+        if self._seeks and join.kind != "FULL" and join.method != "HASH_JOIN" and not by_arm:
             lookups = list(filter(None, map(self._as_lookup, ways, (join.right, join.left))))
             ways = lookups if lookups and join.method == "APPLY_JOIN" else ways + lookups
         way = min(ways, key=_Way.cost)
         rows = self._joined_rows(way, (right if way.streamed is left else left).rows, conditions)
         rows = {"INNER": rows, "SEMI": min(rows, left.rows), "ANTI": left.rows / 2}.get(join.kind, max(rows, left.rows))
-        if self._seeks and not pairs and (keyless := self._without_key(join, left, right)):
-            return replace(keyless, rows_read=0)
         ordered = join.kind != "FULL" and way.streamed is left and left.ordered
         if join.kind in ("SEMI", "ANTI") and self._seeks and (test := self._row_by_row(join, way)):
             return _Placed(Filter(left.relation, (test,)), rows, ordered, trip_cost=way.trip_cost)
@@ -316,28 +341,8 @@ class _Placer:
         streamed, left_keys = self._slots.compute(way.streamed.relation, [pair[0] for pair in way.pairs])
         held = _repeated(way.held.relation, way.streamed.rows * way.share) if way.wanted_keys else way.held.relation
         held, right_keys = self._slots.compute(held, [pair[1] for pair in way.pairs])
-        return HashJoin(kind, streamed, held, left_keys, right_keys, way.checked + conditions, way.wanted_keys)
-
-    def _without_key(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
-        """Find a better way than trying every pair, if there is one."""
-        applied = self._applied(join, left, right)
-        cost = applied.rows_read if applied else left.rows * right.rows * _PAIR_COST
-        by_arm = left.rows * (_ARM_COST if join.kind == "INNER" else _SUBQUERY_COST) + right.rows * _ARM_COST
-        return (self._by_arm(join, left, right) if by_arm < cost else None) or applied
-
-    def _by_arm(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
-        """Hash the keys of an OR's arms. A left join must see all of a row's matches together, so asks for each row."""
-        is_held_once = join.kind == "LEFT" and not (free_slots(join.right) or is_volatile(join.right))
-        if not (join.kind == "INNER" or is_held_once) or (keyed := keyed_by_arm(join, self._slots)) is None:
-            return None
-        rows, trip_cost = max(left.rows, right.rows), max(left.trip_cost, right.trip_cost)
-        if join.kind == "INNER":
-            return _Placed(self._join(keyed, _Wish()).relation, rows, trip_cost=trip_cost)
-        pairs, conditions = join_keys(keyed.conditions, local_slots(keyed.right), local_slots(keyed.left))
-        arms = _Placed(replace(keyed.left, input=ONE_ROW), 1)
-        matches = self._hash_join("INNER", _Way(arms, self._place(keyed.right, _Wish()), pairs), conditions)
-        placed = HashJoin("LEFT", left.relation, matches, (), (), (), is_applied=True)
-        return _Placed(placed, rows, left.ordered, trip_cost=trip_cost)
+        conditions = way.checked + conditions
+        return HashJoin(kind, streamed, held, left_keys, right_keys, conditions, way.wanted_keys, by_arm=way.by_arm)
 
     def _applied(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
         """Seek for each row of one side, as for `b.k BETWEEN a.x AND a.y`. `rows_read` is the cost of the seeks."""
@@ -350,8 +355,7 @@ class _Placer:
             if any(free_slots(condition).isdisjoint(scan.slots) for condition in join.conditions):
                 continue
             matches = self._scan(scan, [*own, *join.conditions], _Wish())
-            sought = matches.relation.input if isinstance(matches.relation, Filter) else matches.relation
-            assert isinstance(sought, PathScan)
+            sought = _path_scan(matches.relation)
             tests = tests_in(sought.seek) if sought.seek else []
             bounds = sum(bool(free_slots(test) & local_slots(streamed.relation)) for test in tests)
             # Nothing is known of a range between two columns, but it is seldom wide.
@@ -377,6 +381,8 @@ class _Placer:
 
     def _joined_rows(self, way: _Way, held_rows: float, conditions: Sequence[Expr]) -> float:
         """`held_rows` are those of the whole side, even if only some are looked up."""
+        if way.by_arm:
+            return max(way.streamed.rows, held_rows)
         rows = self._estimates.joined_rows(way.streamed.rows, held_rows, way.pairs)
         if rows is None:
             rows = way.streamed.rows * way.held.rows if way.wanted_keys else max(way.streamed.rows, held_rows)
@@ -426,6 +432,12 @@ class _Placer:
 
 def _has_join(term: Term) -> bool:
     return any(isinstance(part, Join) for part in walk(term))
+
+
+def _path_scan(scanned: Relation) -> PathScan:
+    found = scanned.input if isinstance(scanned, Filter) else scanned
+    assert isinstance(found, PathScan)
+    return found
 
 
 def _repeated(scanned: Relation, runs: float) -> Relation:

@@ -1,8 +1,9 @@
-"""Drawing conditions out of an OR over joined tables, so that they can be a join's key or move to their table.
+"""Getting keys out of an OR: conditions that all its arms imply, or else a key for each arm.
 
     (a.k = b.k AND a.n = 1 AND b.n = 2) OR (a.k = b.k AND a.n = 3 AND b.n = 4)
 
-has `a.k = b.k` in each arm, and implies `a.n = 1 OR a.n = 3`, and likewise for b.
+has `a.k = b.k` in each arm, and implies `a.n = 1 OR a.n = 3`, and likewise for b. So the join has a key, and
+each table a filter.
 """
 
 from collections.abc import Iterator, Sequence
@@ -10,9 +11,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from placemat.sql.analysis import forms
 from placemat.sql.analysis.typed import (
-    Case,
-    Constant,
     Expr,
     Filter,
     Join,
@@ -21,21 +21,20 @@ from placemat.sql.analysis.typed import (
     Slot,
     Slots,
     Term,
-    Unnest,
     conjuncts,
     free_slots,
     is_volatile,
     local_slots,
     rewrite,
 )
-from placemat.sql.planning.equalities import equality, equated
+from placemat.sql.planning.equalities import equated
 from placemat.sql.planning.rewrites import Output, has_subquery
-from placemat.sql.planning.screens import may_fail, screen
-from placemat.sql.types import BOOL, INT64, array_of
+from placemat.sql.planning.screens import cannot_fail, may_fail, screen
+from placemat.sql.types import BOOL
 
 _MAX_PARTS = 256
 """Of one OR. They are compared with each other."""
-_MAX_KEYED_ARMS = 8
+_MAX_SEPARATE_ARMS = 8
 
 
 def factor_disjunctions(root: Output, _: Slots) -> Any:
@@ -70,28 +69,30 @@ def _factors(condition: Expr, join: Join) -> Iterator[Expr]:
     yield _any_of(arms)
 
 
-def keyed_by_arm(join: Join, slots: Slots) -> Join | None:
-    """Return an inner join with a key for the matches of `a.x = b.x OR a.y = b.y`, so that not every pair is tried.
+def keys_by_arm(conditions: Sequence[Expr], left: set[Slot], right: set[Slot]) -> list[tuple[Expr, Expr]]:
+    """For `a.x = b.x OR a.y = b.y`, return the columns that each arm equates. A match is equal in some pair."""
+    for condition in conditions:
+        pairs = [pair for arm in _few_arms(condition) if (pair := _equal_columns(arm, left, right))]
+        if pairs and len(pairs) == len(_few_arms(condition)):
+            return pairs
+    return []
 
-    Each row of both sides is taken once for each arm, with that arm's number and column as its key. A pair that meets
-    several arms counts only for the first.
-    """
-    for condition in join.conditions:
-        if not (isinstance(condition, Logical) and condition.operator == "OR") or has_subquery(condition):
-            continue
-        arms, left, right = condition.arguments, local_slots(join.left), local_slots(join.right)
-        pairs = [pair for arm in arms[:_MAX_KEYED_ARMS] if (pair := _equal_columns(arm, left, right))]
-        if len(pairs) < len(arms) or len({first.type for first, _ in pairs}) > 1 or is_volatile(condition):
-            continue
-        numbers = Constant(array_of(INT64), list(range(len(arms))))
-        sides = [Unnest(side, numbers, slots.new(INT64, "arm")) for side in join.inputs]
-        keys = [_chosen(side.element, columns) for side, columns in zip(sides, zip(*pairs, strict=True), strict=True)]
-        matches = [part for number, arm in enumerate(arms) for part in (arm, Constant(INT64, number))]
-        is_first = equality(Case(INT64, (*matches, Constant(INT64, None))), sides[0].element)
-        others = [is_first if each is condition else each for each in join.conditions]
-        on = equality(sides[0].element, sides[1].element), equality(*keys), *others
-        return Join("INNER", sides[0], sides[1], on)
-    return None
+
+def split_by_arm(conditions: Sequence[Expr]) -> Iterator[list[list[Expr]]]:
+    """For each OR, yield the conditions once for each arm. A row that met them meets just one of the copies."""
+    for at, condition in enumerate(conditions):
+        if (arms := _few_arms(condition)) and cannot_fail(condition):
+            unmet = [forms.negation(forms.is_(arm, True)) for arm in arms]
+            yield [
+                [*conditions[:at], *conjuncts(arm), *unmet[:number], *conditions[at + 1 :]]
+                for number, arm in enumerate(arms)
+            ]
+
+
+def _few_arms(condition: Expr) -> Sequence[Expr]:
+    if isinstance(condition, Logical) and condition.operator == "OR" and len(condition.arguments) <= _MAX_SEPARATE_ARMS:
+        return () if has_subquery(condition) or is_volatile(condition) else condition.arguments
+    return ()
 
 
 def _equal_columns(arm: Expr, left: set[Slot], right: set[Slot]) -> tuple[Expr, Expr] | None:
@@ -99,11 +100,6 @@ def _equal_columns(arm: Expr, left: set[Slot], right: set[Slot]) -> tuple[Expr, 
     return next(
         ((a, b) for a, b in sides if isinstance(a, Slot) and isinstance(b, Slot) and a in left and b in right), None
     )
-
-
-def _chosen(number: Slot, values: Sequence[Expr]) -> Expr:
-    arms = [part for at, value in enumerate(values[:-1]) for part in (equality(number, Constant(INT64, at)), value)]
-    return Case(values[0].type, (*arms, values[-1]))
 
 
 def _tables(relation: Relation) -> list[Relation]:

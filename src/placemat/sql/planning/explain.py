@@ -83,7 +83,8 @@ def _headline(relation: Relation) -> tuple[str, str]:
         case physical.HashJoin():
             is_lookup = relation.wanted_keys or relation.is_applied
             method = "Lookup" if is_lookup else "Hash" if relation.left_keys else "Loop"
-            tests = [*_pairs(relation.left_keys, "=", relation.right_keys), *map(_text, relation.conditions)]
+            equal = [] if relation.by_arm else _pairs(relation.left_keys, "=", relation.right_keys)
+            tests = [*equal, *map(_text, relation.conditions)]
             return f"{method} join", f"{relation.kind} {' AND '.join(tests)}"
         case physical.Probe():
             return "Probe", " AND ".join(_pairs(relation.keys, "=", relation.values))

@@ -55,6 +55,8 @@ class HashJoin(Relation, frozen=True):
     """Makes it a lookup join. The right side runs for each batch of the left, and seeks the keys that this holds."""
     is_applied: bool = False
     """Whether the right side uses the left's slots, and so runs for each left row. There are then no keys."""
+    by_arm: bool = False
+    """Whether rows need be equal in just one pair of keys, as each pair is from one arm of an OR."""
 
     @property
     def defines(self) -> tuple[Slot, ...]:

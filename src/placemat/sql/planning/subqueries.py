@@ -32,6 +32,7 @@ from placemat.sql.analysis.typed import (
     local_slots,
     rewrite,
 )
+from placemat.sql.planning.disjunctions import keys_by_arm
 from placemat.sql.planning.equalities import equality, equated
 from placemat.sql.planning.rewrites import Output, has_subquery
 from placemat.sql.planning.screens import may_fail
@@ -115,8 +116,9 @@ def _as_join(condition: Expr, left: Relation) -> tuple[str, Relation, tuple[Expr
         if tested[1] not in own or not tested[1].type.is_orderable or has_subquery(tested[0]):
             return None
         conditions += (equality(*tested),)
+    joined = "ANTI" if negated else "SEMI", inner.input, conditions
     for each in conditions:
         for first, second in equated(each):
             if (used := free_slots(first)) & outer and not used & own and {*free_slots(second)} <= own:
-                return "ANTI" if negated else "SEMI", inner.input, conditions
-    return None
+                return joined
+    return joined if keys_by_arm(conditions, outer, own) else None
