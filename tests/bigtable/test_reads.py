@@ -4,7 +4,7 @@ import grpc
 import pytest
 from google.api_core import exceptions
 from google.cloud.bigtable.data import ReadRowsQuery, RowMutationEntry, SetCell
-from google.cloud.bigtable.data.row_filters import PassAllFilter
+from google.cloud.bigtable.data.row_filters import CellsColumnLimitFilter, PassAllFilter, RowFilterChain
 from google.cloud.bigtable_v2 import types
 from google.cloud.bigtable_v2.services.bigtable.transports import BigtableGrpcTransport
 
@@ -110,6 +110,18 @@ def test_the_go_client_gets_no_message_that_ends_inside_a_row(server, table, row
     assert all(response.chunks[-1].commit_row for response in responses)
     row_sizes = [sum(len(chunk.value) for chunk in response.chunks) for response in responses]
     assert row_sizes == [sum(of_row) for of_row in sizes.values()]
+
+
+@pytest.mark.parametrize("versions", [1, 2])
+def test_a_lone_limit_on_versions_gives_what_it_does_in_a_chain(table, versions):
+    random, lone = Random(3), CellsColumnLimitFilter(versions)
+    for row in range(30):
+        cells = [(random.choice("pq"), random.choice([1, 1, 5000]), random.randrange(3)) for _ in range(row % 5 + 1)]
+        table.mutate_row(f"{row:02}", [SetCell("a", name, bytes(size), 1000 * age) for name, size, age in cells])
+    for limit in (None, 17):
+        expected = contents(table, ReadRowsQuery(row_filter=RowFilterChain([lone, PassAllFilter(True)]), limit=limit))
+        assert contents(table, ReadRowsQuery(row_filter=lone, limit=limit)) == expected
+        assert expected != contents(table, ReadRowsQuery(limit=limit)) or versions > 1
 
 
 def test_statistics_come_last_even_with_no_rows(bigtable, letters):

@@ -17,7 +17,7 @@ from placemat.bigtable.faults import EntryFaults
 from placemat.bigtable.instances import Instances
 from placemat.bigtable.load import UNIT_BYTES
 from placemat.bigtable.rows import layout
-from placemat.bigtable.rows.filters import Filter
+from placemat.bigtable.rows.filters import Filter, NewestVersions
 from placemat.bigtable.rows.layout import Span
 from placemat.bigtable.tables import ServedTable
 from placemat.bigtable.writes.mutations import CheckAndMutate, ReadModifyWrite
@@ -84,8 +84,10 @@ class DataApi:
             stream.read = partial(subset.read, replica)
         if request.wants_statistics:
             return with_statistics(stream, row_filter)
-        if row_filter is _PASS_ALL and subset is None:
+        if subset is None and row_filter is _PASS_ALL:
             return stream.as_stored()
+        if subset is None and isinstance(row_filter, NewestVersions):
+            return stream.as_stored(row_filter)
         return stream.filtered(row_filter)
 
     def sample_row_keys(self, request: Message, call: Call) -> Iterator[Message]:

@@ -18,8 +18,8 @@ from librt.strings import BytesWriter
 from placemat.bigtable.replica import Replica, Row, RowPage
 from placemat.bigtable.rows import cells as encoding
 from placemat.bigtable.rows.cells import Cell
-from placemat.bigtable.rows.filters import Filter
-from placemat.bigtable.rows.layout import RowChanged, Span, is_wide, stored_bytes
+from placemat.bigtable.rows.filters import Filter, NewestVersions
+from placemat.bigtable.rows.layout import RowChanged, Span, is_wide, span_of_key, stored_bytes
 from placemat.rpc.call import MAX_RESPONSE_BYTES, TARGET_RESPONSE_BYTES, Call
 from placemat.rpc.messages import google_rpc
 from placemat.runtime import fibers
@@ -49,8 +49,8 @@ class RowStream:
         self.rows_returned = 0
         self.cells_returned = 0
 
-    def as_stored(self) -> Iterator[bytes]:
-        """Send whole rows. Narrow ones are not even decoded, for as long as the table hides no cells."""
+    def as_stored(self, newest: NewestVersions | None = None) -> Iterator[bytes]:
+        """Send whole rows, or their newest versions. A narrow one is not even decoded, if nothing is to be left out."""
         rows = self._replica.rows
         rows_left = self._rows_limit
         for page in self._replica.pages(self._spans, self._reverse, rows_left):
@@ -61,14 +61,19 @@ class RowStream:
                     if narrow:
                         yield b"".join(narrow)
                         narrow = []
-                    wide = _WideRow(self._replica, page, rows.row_key(store_key), self._call)
-                    yield from _for_caller(wide.messages(stored), self._call)
-                    rows_left -= wide.is_sent
-                elif not hides_cells:
+                    if newest is None:
+                        wide = _WideRow(self._replica, page, rows.row_key(store_key), self._call)
+                        yield from _for_caller(wide.messages(stored), self._call)
+                        rows_left -= wide.is_sent
+                    else:
+                        alone = RowStream(self._replica, [span_of_key(rows.row_key(store_key))], False, 1, self._call)
+                        yield from alone.filtered(newest)
+                        rows_left -= alone.rows_returned
+                elif not hides_cells and (newest is None or not encoding.has_old_versions(stored)):
                     narrow.append(stored)
                     rows_left -= 1
-                elif cells := page.visible(rows.row_key(store_key), stored):
-                    narrow.append(encoding.encode(rows.row_key(store_key), cells))
+                elif cells := page.visible(row_key := rows.row_key(store_key), stored):
+                    narrow.append(encoding.encode(row_key, cells if newest is None else newest.run(row_key, cells)))
                     rows_left -= 1
                 if rows_left == 0:
                     break

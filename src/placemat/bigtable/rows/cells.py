@@ -96,6 +96,19 @@ def decode(encoded: bytes) -> list[Cell]:
     return cells
 
 
+def has_old_versions(encoded: bytes) -> bool:
+    """Whether some column has more than one cell. Only a column's newest names its qualifier."""
+    reader = Reader(encoded)
+    size: i64 = len(encoded)
+    while reader.position < size:
+        reader.position += 1
+        end = reader.span(size)
+        if encoded[reader.position] == _TIMESTAMP:
+            return True
+        reader.position = end
+    return False
+
+
 def encode(row_key: bytes, cells: list[Cell]) -> bytes:
     out = BytesWriter()
     write_cells(out, row_key, cells, True)
