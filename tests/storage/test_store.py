@@ -233,3 +233,24 @@ def test_a_long_run_of_neighbouring_keys_is_written_once_and_scattered_ones_go_t
     assert bytes_logged_by(range(1000)) == bytes_logged_by(range(1000, 2000)) == 0
     assert bytes_logged_by(range(0, 2000, 5)) > 400_000
     stores.close()
+
+
+@on_fiber
+def test_overwrites_of_a_few_keys_stay_in_the_log_for_longer_but_not_for_ever():
+    store, logged_bytes = DataFolder(None).create("s"), []
+    for number in range(400):
+        store.commit(batch_of(a=bytes([number % 256]) * 50_000))
+        logged_bytes.append(store._recent.logged_bytes)
+        assert store.get(b"a")[0] == number % 256
+    assert 8 << 20 < max(logged_bytes) <= 16 << 20
+
+
+@pytest.mark.parametrize("stored", [[], [99], [100], [150], [199], [200]])
+@on_fiber
+def test_ascending_keys_are_found_whether_or_not_the_table_has_any_among_them(stored):
+    store, wanted = DataFolder(None).create("s"), [b"%03d" % number for number in range(100, 200)]
+    batch = batch_of(**{f"{number:03}": b"stored" for number in stored})
+    batch.delete_range(b"x", b"y")  # Takes it past the log.
+    store.commit(batch)
+    store.commit(batch_of(**{"120": b"recent"}))
+    assert store.get_many(wanted) == [everything(store).get(key) for key in wanted]

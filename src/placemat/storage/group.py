@@ -9,7 +9,8 @@ from placemat.runtime import fibers
 T = TypeVar("T")
 
 _CROWD: Final = 4
-_GATHER_SECONDS: Final = 0.002
+_MIN_GATHER_SECONDS: Final = 0.002
+_MAX_GATHER_SECONDS: Final = 0.01
 
 _log = logging.getLogger(__name__)
 
@@ -21,7 +22,8 @@ class GroupCommit(Generic[T]):
     on that member instead. `tidy` runs between groups, after the members of the last have been released.
 
     A sync costs as much CPU as a dozen small writes, and callers that have been released mostly come straight back. So
-    if it `gathers`, the next group waits for as many to join it, or for two milliseconds. A few callers never wait.
+    if it `gathers`, the next group waits for as many to join it, or for about as long as the last write took. A few
+    callers never wait.
     """
 
     def __init__(
@@ -53,8 +55,9 @@ class GroupCommit(Generic[T]):
             self._stopped.wait_uninterrupted()
 
     def _write_groups(self) -> None:
+        scheduler = fibers.current().scheduler
         while self._waiting:
-            group, written = self._waiting, self._written
+            group, written, started = self._waiting, self._written, scheduler.now()
             self._waiting, self._written = [], fibers.Future()
             try:
                 self._write(group)
@@ -63,13 +66,14 @@ class GroupCommit(Generic[T]):
             else:
                 written.set_result(None)
             self._expected = len(group) + len(self._waiting)
+            patience_seconds = min(max(scheduler.now() - started, _MIN_GATHER_SECONDS), _MAX_GATHER_SECONDS)
             if self._tidy is not None:
                 try:
                     self._tidy()
                 except Exception:
                     _log.exception("Tidying up after a commit failed")
             if self._gathers and self._expected >= _CROWD and len(self._waiting) < self._expected:
-                alarm = fibers.current().scheduler.loop.call_later(_GATHER_SECONDS, self._gathered.notify_all)
+                alarm = scheduler.loop.call_later(patience_seconds, self._gathered.notify_all)
                 self._gathered.wait_uninterrupted()
                 alarm.cancel()
         self._running = False

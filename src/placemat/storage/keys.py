@@ -30,7 +30,6 @@ _FALSE: Final = 0x02
 _TRUE: Final = 0x03
 _ZERO: Final = 0x20
 _MAX_INT_BYTES: Final = 16
-_MAX_INT64: Final = (1 << 63) - 1
 _FLOAT: Final = 0x40
 _DECIMAL: Final = 0x41
 _TEXT: Final = 0x50
@@ -151,7 +150,7 @@ def _write_escaped(out: BytesWriter, tag: int, raw: bytes) -> None:
 
 
 def _write_int(out: BytesWriter, number: int) -> None:
-    if 0 <= number <= _MAX_INT64:  # The same bytes as below, in native arithmetic once compiled.
+    if number >> 63 == 0:  # The same bytes as below, in native arithmetic once compiled.
         native: i64 = number
         bits: i64 = 0
         while bits < 64 and native >> bits:

@@ -3,7 +3,6 @@
 The `Writer` blocks on the disk, so it is called on other threads. The `Reader` is called on the event loop's.
 """
 
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from time import sleep
@@ -50,7 +49,7 @@ _FIRST: Final = _SCAN + " LIMIT 1"
 _LAST: Final = _SCAN_REVERSE + " LIMIT 1"
 _KEYS: Final = "SELECT key FROM entries WHERE key >= ? ORDER BY key LIMIT ?"
 _ROWID_SPAN: Final = "SELECT (SELECT max(rowid) FROM entries) - (SELECT min(rowid) FROM entries) + 1"
-_KEY_AFTER: Final = "SELECT key FROM entries WHERE key >= ? AND key < ? ORDER BY key LIMIT 1 OFFSET ?"
+_KEY_AFTER: Final = "SELECT key FROM entries WHERE key >= ? ORDER BY key LIMIT 1 OFFSET ?"
 # The index gives the order. ORDER BY inside the aggregate would sort the values again.
 _JOINED: Final = """
     SELECT count(*), CAST(group_concat(value, '') AS BLOB) FROM entries INDEXED BY sqlite_autoindex_entries_1
@@ -61,7 +60,7 @@ _JOINED_RANGES: Final = """
         SELECT iif(length(value) <= 1024, value, NULL) AS small
         FROM (VALUES {}) CROSS JOIN entries ON key >= column1 AND key < column2 LIMIT ?)
 """
-_STATEMENT_ROWS: Final = (2048, 256, 32, 8, 4, 3, 2, 1)
+_STATEMENT_ROWS: Final = [2048, 256, 32, 8, 4, 3, 2, 1]
 
 _LOG_RECORD: Final = msgspec.msgpack.Decoder(dict[bytes, bytes | None])
 
@@ -89,6 +88,7 @@ def connect(path: str, create: bool, vfs: str | None) -> apsw.Connection:
     connection = apsw.Connection(path, flags=flags, vfs=vfs)
     connection.set_busy_timeout(_BUSY_TIMEOUT_MS)
     connection.pragma("cache_size", -_READ_CACHE_KIB)
+    connection.config(apsw.SQLITE_DBCONFIG_ENABLE_QPSG, 1)  # Or a statement is parsed again for each value of a LIMIT.
     return connection
 
 
@@ -252,8 +252,8 @@ class Reader:
 
     def key_after(self, start: bytes, end: bytes, count: int) -> bytes | None:
         """The key that follows the first `count` of a range, if the range has one."""
-        key: bytes | None = self._cursor.execute(_KEY_AFTER, (start, end, count)).get
-        return key
+        key: bytes | None = self._cursor.execute(_KEY_AFTER, (start, count)).get
+        return key if key is not None and key < end else None
 
     def scan_joined(self, start: bytes, end: bytes, count: int) -> Entry | None:
         rest = self.key_after(start, end, count)
@@ -308,16 +308,18 @@ def _cut_page(entries: list[Entry], reverse: bool) -> Page:
     return Page(entries, last_key if reverse else successor(last_key))
 
 
-def _statements(template: str, bindings: list[bytes], width: int) -> Iterator[tuple[str, list[bytes]]]:
+def _statements(template: str, bindings: list[bytes], width: int) -> list[tuple[str, list[bytes]]]:
     """Cover rows of `width` bindings with few statements, of a few sizes that stay prepared.
 
     Each statement gives up the interpreter's lock, and a writer thread can wait milliseconds to get it back.
     """
+    statements: list[tuple[str, list[bytes]]] = []
     position = 0
     for rows in _STATEMENT_ROWS:
         while len(bindings) - position >= rows * width:
-            yield _statement(template, rows, width), bindings[position : position + rows * width]
+            statements.append((_statement(template, rows, width), bindings[position : position + rows * width]))
             position += rows * width
+    return statements
 
 
 @cache

@@ -5,7 +5,7 @@ only where it pays: it is built once fruitless searches have cost about as much 
 dropped when it fills up. So opening a store reads nothing, and deleted keys are in time forgotten.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Final, final
 
 from librt.strings import BytesWriter
@@ -45,7 +45,7 @@ class KeyFilter:
                 code >>= 8
         return True
 
-    def add(self, keys: list[bytes]) -> None:
+    def add(self, keys: Iterable[bytes]) -> None:
         """Call this in the same step in which the keys become visible."""
         bits = self._bits
         if len(bits) == 0:

@@ -12,6 +12,7 @@ class RecentWrites:
     def __init__(self) -> None:
         self.values: dict[bytes, bytes | None] = {}
         self.logged_bytes = 0
+        self._logged_keys = 0
         self.deletions_scanned = 0
         # Sorted only when a scan asks. The keys still missing from it are the last of `values`, by insertion order.
         self._sorted_keys: list[bytes] = []
@@ -19,6 +20,11 @@ class RecentWrites:
     def add(self, writes: dict[bytes, bytes | None], size_bytes: int) -> None:
         self.values.update(writes)
         self.logged_bytes += size_bytes
+        self._logged_keys += len(writes)
+
+    def size_bytes(self) -> int:
+        """An estimate of what is left of the log, as later writes of a key replace earlier ones."""
+        return self.logged_bytes * len(self.values) // max(self._logged_keys, 1)
 
     def overlay(self, page: Page, start: bytes, end: bytes, reverse: bool, limit: int, max_bytes: int) -> Page:
         """Return what a scan should, given the `page` that the table gave for the same arguments."""

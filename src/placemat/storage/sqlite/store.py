@@ -42,9 +42,11 @@ from placemat.storage.store import PAGE_BYTES, PAGE_ENTRIES, Batch, Entry, Page
 T = TypeVar("T")
 
 # These bound the memory of the dictionary, the time to open a store, and the pause that a move gives writers.
-_MAX_LOGGED_BYTES: Final = 4 << 20
-_MAX_LOGGED_KEYS: Final = 32_768
-_MIN_RUN_BYTES: Final = 256 << 10  # Less would not make up for the pages that every transaction on the table writes.
+_MAX_RECENT_BYTES: Final = 4 << 20
+_MAX_RECENT_KEYS: Final = 32_768
+_MAX_LOGGED_BYTES: Final = 16 << 20
+_MIN_RUN_KEYS: Final = 64
+_MIN_RUN_BYTES: Final = 64 << 10  # Less would not make up for the pages that every transaction on the table writes.
 # Scans step over recent deletions, as at the head of a queue. Once that has cost about as much as a move, there is one.
 _SCANNED_DELETIONS_PER_MOVE: Final = 2048
 _SCANNED_DELETIONS_PER_KEY: Final = 4
@@ -128,6 +130,8 @@ class SqliteStore:
         if len(keys) == 1:
             return [self.get(keys[0])]
         recent = self._recent.values
+        if len(keys) >= _MIN_RUN_KEYS and self._lie_in_gap(keys):
+            return [recent.get(key) for key in keys] if recent else [None] * len(keys)
         values: list[bytes | None] = [None] * len(keys)
         sought: list[int] = []
         for index, key in enumerate(keys):
@@ -144,6 +148,16 @@ class SqliteStore:
             values[index] = found.get(keys[index])
         self._filter.misses += len(sought) - len(found)
         return values
+
+    def _lie_in_gap(self, keys: list[bytes]) -> bool:
+        """Whether the keys ascend through a gap in the table, as in a load in key order. One search then does."""
+        for index in range(1, len(keys)):
+            if keys[index] < keys[index - 1]:
+                return False
+        try:
+            return self._reader.key_after(keys[0], successor(keys[-1]), 0) is None
+        except apsw.Error as error:
+            raise translate(error, self.name) from error
 
     def scan(
         self, start: bytes, end: bytes, reverse: bool = False, limit: int = PAGE_ENTRIES, max_bytes: int = PAGE_BYTES
@@ -236,7 +250,8 @@ class SqliteStore:
         if (
             group.cleared
             or recent.logged_bytes + size_bytes > _MAX_LOGGED_BYTES
-            or len(recent.values) + len(group.writes) > _MAX_LOGGED_KEYS
+            or recent.size_bytes() + size_bytes > _MAX_RECENT_BYTES
+            or len(recent.values) + len(group.writes) > _MAX_RECENT_KEYS
             or (size_bytes >= _MIN_RUN_BYTES and not recent.values and self._is_one_run(group))
         ):
             self._move_to_table(group)
@@ -244,7 +259,7 @@ class SqliteStore:
             if self._durable:
                 self._write(partial(self._writer.append_to_log, group.writes))
             recent.add(group.writes, size_bytes)
-            self._filter.add(list(group.writes))
+            self._filter.add(group.writes)
             if self._idle_watcher is None:
                 self._idle_watcher = fibers.spawn(self._empty_log_when_idle)
         self._groups_written += 1
@@ -275,7 +290,7 @@ class SqliteStore:
             raise translate(error, self.name) from error
         self._write(partial(self._writer.replace_log, everything))
         self._recent = RecentWrites()
-        self._filter.add(list(group.writes))
+        self._filter.add(group.writes)
         self._look_at_table()
 
     def _hold_snapshot(self) -> None:
