@@ -8,13 +8,14 @@ import secrets
 from collections.abc import Iterator
 from typing import Final
 
-from msgspec import Struct, msgpack
+from msgspec import msgpack
 
 from placemat.rpc.messages import google_rpc
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import NotFound, ResourceExhausted
 from placemat.spanner.data.spans import AFTER
+from placemat.spanner.session import Session
 from placemat.storage import keys
 from placemat.storage.store import Batch, Store, pages
 
@@ -31,18 +32,6 @@ def session_not_found(name: str) -> NotFound:
     resource_type = "type.googleapis.com/google.spanner.v1.Session"
     detail = google_rpc.ResourceInfo(resource_type=resource_type, resource_name=name[:1000])
     return NotFound(f"Session not found: {name}", detail)
-
-
-class Session(Struct):
-    id: str
-    multiplexed: bool
-    labels: dict[str, str]
-    create_micros: int
-    last_use_micros: int
-    role: str = ""
-    """The database role that its calls are held to, if any."""
-    transaction_id: bytes = b""
-    """The latest read-write transaction of a classic session, which runs one at a time."""
 
 
 class Sessions:

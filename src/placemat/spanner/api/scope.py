@@ -23,7 +23,8 @@ from placemat.spanner.api.tokens import NO_PROGRESS, Progress
 from placemat.spanner.change_streams.capture import Origin
 from placemat.spanner.database import Database
 from placemat.spanner.faults import Faults
-from placemat.spanner.sessions import Session, session_not_found
+from placemat.spanner.session import Session
+from placemat.spanner.sessions import Sessions, session_not_found
 from placemat.spanner.transactions.identity import Outcome
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
@@ -65,9 +66,10 @@ class Services:
         if not separator:
             raise InvalidArgument(f"Invalid session name {name[:200]!r}: expected a database's name and /sessions/ID.")
         database = self.find_database(database_name)
-        session = database.sessions.use(session_id)
+        sessions: Sessions = database.sessions
+        session = sessions.use(session_id)
         if session is None and self._adopts_sessions:
-            session = database.sessions.adopt(session_id)
+            session = sessions.adopt(session_id)
         if session is None:
             raise session_not_found(name)
         return database, session

@@ -11,7 +11,7 @@ from placemat.spanner.admin.labels import check_labels
 from placemat.spanner.api.scope import Services
 from placemat.spanner.api.values import spanner
 from placemat.spanner.database import Database
-from placemat.spanner.sessions import Session
+from placemat.spanner.session import Session
 
 _MAX_BATCH: Final = 100
 

@@ -119,7 +119,7 @@ class Keyspace:
         """How many parts of `key` are the key of an entity, and so lead to a routing entry."""
 
         self._required_ids = [] if index is None else list(index.required_ids)
-        self._has_numeric = any(table.column(id_).type.contains(Kind.NUMERIC, Kind.PG_NUMERIC) for id_ in column_ids)
+        self.has_numeric = any(table.column(id_).type.contains(Kind.NUMERIC, Kind.PG_NUMERIC) for id_ in column_ids)
         self._held_ids = list(column_ids)
 
     def shard_for(self, home_of_row: Home) -> Shard:
@@ -148,7 +148,7 @@ class Keyspace:
         held[0] = commit_micros
         for column_id in self._held_ids:
             held[column_id] = row[column_id]
-        return records.encode(held, self._has_numeric)
+        return records.encode(held, self.has_numeric)
 
 
 @final

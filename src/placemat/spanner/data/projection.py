@@ -27,6 +27,8 @@ _FIXED_EXTENSION: Final = 0xD4
 _TEXT_8: Final = 0xD9
 _ARRAY_16: Final = 0xDC
 
+_SMALL_NUMBER_CHARACTERS: Final = len("9.999999999")
+
 Sieve = tuple[int, int, int]
 """A slot, and the least and greatest values that are wanted in it. Both fit in 64 bits."""
 
@@ -47,6 +49,7 @@ def decode_columns(joined: bytes, count: i64, columns: int) -> list[Row]:
     is_wanted = bytes([columns >> slot & 1 for slot in range(columns.bit_length())])
     width: i64 = len(is_wanted)
     slots: list[object] = [None] * len(is_wanted)
+    small_numbers: dict[bytes, object] = {}
     rows: list[Row] = []
     position: i64 = 0
     for _ in range(count):
@@ -55,7 +58,7 @@ def decode_columns(joined: bytes, count: i64, columns: int) -> list[Row]:
         for slot in range(length):
             end = _value_end(joined, position)
             if slot < width and is_wanted[slot]:
-                slots[slot] = _value(joined, position, end)
+                slots[slot] = _value(joined, position, end, small_numbers)
             position = end
         for slot in range(length, width):
             slots[slot] = None
@@ -135,7 +138,8 @@ def _long_value_end(data: bytes, position: i64, first: i64) -> i64:
     return position
 
 
-def _value(data: bytes, position: i64, end: i64) -> object:
+def _value(data: bytes, position: i64, end: i64, small_numbers: dict[bytes, object]) -> object:
+    """A NUMERIC below ten, such as a rate, is mostly one of a few, and costs more to parse than to look up."""
     first: i64 = data[position]
     if first < 0x80:
         return first
@@ -154,5 +158,11 @@ def _value(data: bytes, position: i64, end: i64) -> object:
     if _FIXED_EXTENSION <= first < _TEXT_8:
         return records.from_extension(data[position + 1], data[position + 2 : end])
     if first == _EXTENSION_8:
-        return records.from_extension(data[position + 2], data[position + 3 : end])
+        digits = data[position + 3 : end]
+        if len(digits) > _SMALL_NUMBER_CHARACTERS:
+            return records.from_extension(data[position + 2], digits)
+        number = small_numbers.get(digits)
+        if number is None:
+            number = small_numbers[digits] = records.from_extension(data[position + 2], digits)
+        return number
     return records.decode_value(data[position:end])

@@ -113,7 +113,7 @@ class Reader:
                 if span is not None:
                     self._visit_one(shard.home.site)
                     return source.scan_rows(shard, span.start, span.end, columns, first_limit, sieve)
-                if len(wanted) > 1 and first_limit >= PAGE_ENTRIES and not keyspace.table.placed:
+                if wanted and first_limit >= PAGE_ENTRIES and not keyspace.table.placed:
                     self._visit_one(shard.home.site)
                     return self._gathered(source, keyspace, wanted, columns)
         return map(_ROWS_OF_PAGE, self.read(keyspace, wanted, columns, ordered, reverse, first_limit))

@@ -27,6 +27,7 @@ from placemat.runtime import fibers
 from placemat.runtime.errors import FailedPrecondition
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.edits import Edit
+from placemat.spanner.data.holders import Holders
 from placemat.spanner.data.latest import LatestRecords, fetch
 from placemat.spanner.data.layout import Shard
 from placemat.spanner.data.projection import Sieve, decode_columns, sift
@@ -93,9 +94,15 @@ class Witness(Protocol):
 
 
 class _Pending:
-    def __init__(self, micros: int) -> None:
+    """A commit's edits to one shard."""
+
+    def __init__(self, micros: int, edits: dict[bytes, Edit], applied: fibers.Future[None]) -> None:
         self.micros = micros
-        self.applied: fibers.Future[None] = fibers.Future()
+        self.edits = edits
+        self.applied = applied
+
+
+_NONE_PENDING: Final[Holders[_Pending]] = Holders()
 
 
 class Versions:
@@ -116,7 +123,7 @@ class Versions:
         self._count_edits = count_edits
         self._latest = LatestRecords()
         self._opened_micros = opened_micros
-        self._pending: dict[bytes, dict[_Pending, dict[bytes, Edit]]] = {}
+        self._pending: dict[bytes, Holders[_Pending]] = {}
         self._last_write_micros: dict[bytes, int] = {}
         self._last_delete_micros: dict[bytes, int] = {}
 
@@ -144,8 +151,8 @@ class Versions:
         micros: int,
         columns: int = ALL_COLUMNS,
     ) -> Iterator[Page]:
-        for pending, edits in list(self._pending.get(shard.prefix, {}).items()):
-            if pending.micros <= micros and any(start <= key < end for key in edits):
+        for pending in self._pending.get(shard.prefix, _NONE_PENDING).all():
+            if pending.micros <= micros and any(start <= key < end for key in pending.edits):
                 pending.applied.wait()
         for page in scan_latest(shard, start, end, reverse, first_limit, columns | EXISTENCE):
             if reverse:
@@ -187,8 +194,11 @@ class Versions:
 
     def gather(self, shard: Shard, wanted: list[Span], columns: int, micros: int) -> list[Row] | None:
         """Read many short spans at once, with rows as in `scan_rows`. Return None if they must be read one by one."""
+        if len(wanted) == 1 and wanted[0].is_point:
+            return [row for row in self.get(shard, [wanted[0].start], micros) if row is not None]
         join_ranges: _JoinRanges | None = getattr(shard.store, "join_ranges", None)
-        if join_ranges is None or self._pending.get(shard.prefix) or self._is_written_since(shard, micros):
+        is_settled = self._pending.get(shard.prefix, _NONE_PENDING).is_empty()
+        if join_ranges is None or not is_settled or self._is_written_since(shard, micros):
             return None
         self._check_retained(micros)
         space = shard.prefix + _CURRENT
@@ -203,11 +213,11 @@ class Versions:
 
     def wait_for_commits(self) -> None:
         """Wait for all that are pending now."""
-        for pending in {pending for commits in self._pending.values() for pending in commits}:
+        for pending in self._all_pending():
             pending.applied.wait_uninterrupted()
 
     def oldest_pending_micros(self) -> int | None:
-        return min((pending.micros for commits in self._pending.values() for pending in commits), default=None)
+        return min([pending.micros for pending in self._all_pending()], default=None)
 
     def commit(
         self,
@@ -218,9 +228,14 @@ class Versions:
         witness: Witness | None = None,
     ) -> None:
         """Apply edits atomically, with a note in the coordinator. Do not wait between getting `micros` and this."""
-        pending = _Pending(micros)
+        applied: fibers.Future[None] = fibers.Future()
+        entered: list[tuple[Holders[_Pending], _Pending]] = []
         for shard, by_key in edits.items():
-            self._pending.setdefault(shard.prefix, {})[pending] = by_key
+            holders, pending = self._pending.get(shard.prefix), _Pending(micros, by_key, applied)
+            if holders is None:
+                holders = self._pending[shard.prefix] = Holders()
+            holders.add(pending, by_key)
+            entered.append((holders, pending))
             self._last_write_micros[shard.prefix] = micros
             if shard.prefix in self.watched:
                 self.watched[shard.prefix].update(by_key)
@@ -249,9 +264,9 @@ class Versions:
         finally:
             for share in shares.values():
                 self._latest.forget(share.writes)
-            for shard in edits:
-                del self._pending[shard.prefix][pending]
-            pending.applied.set_result(None)
+            for holders, pending in entered:
+                holders.remove(pending)
+            applied.set_result(None)
         for shard, by_key in edits.items():
             self._count_edits(shard, len(by_key))
 
@@ -268,15 +283,18 @@ class Versions:
     def forget_quiet_shards(self) -> None:
         """Drop what is noted of the shards that have had no write since the horizon, as some no longer exist."""
         for prefix, micros in list(self._last_write_micros.items()):
-            if micros <= self.horizon_micros and not self._pending[prefix]:
+            if micros <= self.horizon_micros and self._pending[prefix].is_empty():
                 del self._last_write_micros[prefix], self._pending[prefix]
                 self._last_delete_micros.pop(prefix, None)
 
     def _pending_on(self, shard: Shard, keys: list[bytes], micros: int) -> list[_Pending]:
         commits = self._pending.get(shard.prefix)
-        if not commits:
+        if commits is None or commits.is_empty():
             return []
-        return [each for each, edits in commits.items() if each.micros <= micros and _has_any(edits, keys)]
+        return [each for each in commits.of(keys) if each.micros <= micros and _has_any(each.edits, keys)]
+
+    def _all_pending(self) -> list[_Pending]:
+        return [pending for commits in self._pending.values() for pending in commits.all()]
 
     def _is_written_since(self, shard: Shard, micros: int) -> bool:
         return self._last_write_micros.get(shard.prefix, self._opened_micros) > micros
@@ -350,7 +368,7 @@ def _decoded(shard: Shard, stored: list[bytes | None]) -> list[Row | None]:
 
 def _decoded_run(shard: Shard, joined: bytes, count: int, columns: int) -> list[Row]:
     keyspace = shard.keyspace
-    if count > _FEW_ROWS and keyspace.columns & ~(columns | EXISTENCE):
+    if (count > _FEW_ROWS or keyspace.has_numeric) and keyspace.columns & ~(columns | EXISTENCE):
         return decode_columns(joined, count, columns)
     return records.decode_joined(joined, count, keyspace.width)
 

@@ -34,7 +34,7 @@ class History:
         """Keep every commit from now until `owner` ends. Do not wait between getting the timestamp and this."""
         owner.check()
         self._snapshots_micros[owner] = snapshot_micros
-        owner.held.append(self._snapshots_micros)
+        owner.at_end.append(self._snapshots_micros.pop)
 
     def record(self, micros: int, edits: Mapping[Shard, Mapping[bytes, Edit]]) -> None:
         if not (self._snapshots_micros or self._commits):

@@ -13,18 +13,15 @@ aborting by the time the waiter woke, could keep it out for ever.
 """
 
 from bisect import bisect_left, bisect_right
-from typing import Any, Final, final
-
-from mypy_extensions import i64
+from collections.abc import Callable
+from typing import Final, final
 
 from placemat.runtime import fibers
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Aborted, StatusError
+from placemat.spanner.data.holders import Holders
 
 IDLE_MICROS: Final = 10_000_000
-
-_MARKS: Final = 62
-_ALL_MARKS: Final = -1
 
 
 @final
@@ -35,12 +32,9 @@ class Cells:
         self.points = points
         # By set of columns, the bounds of disjoint ranges in order: start, end, start, end...
         self.ranges: dict[int, list[bytes]] = {}
-        # Each key sets a bit. A lock is compared with every opponent's, and nearly all of them share no bit with it.
-        self._marks: i64 = _marks_of(points)
 
     def add_range(self, start: bytes, end: bytes, columns: int) -> "Cells":
         if start < end:
-            self._marks = _ALL_MARKS
             bounds = self.ranges.setdefault(columns, [])
             low, high = bisect_left(bounds, start), bisect_right(bounds, end)
             bounds[low:high] = [bound for bound, at in ((start, low), (end, high)) if at % 2 == 0]
@@ -48,7 +42,6 @@ class Cells:
 
     def add(self, other: "Cells") -> None:
         points = self.points
-        self._marks |= other._marks
         for key, columns in other.points.items():
             points[key] = points.get(key, 0) | columns
         for columns, bounds in other.ranges.items():
@@ -56,8 +49,6 @@ class Cells:
                 self.add_range(bounds[at], bounds[at + 1], columns)
 
     def overlaps(self, other: "Cells") -> bool:
-        if not self._marks & other._marks:
-            return False
         fewer, more = self.points, other.points
         if len(fewer) > len(more):
             fewer, more = more, fewer
@@ -77,15 +68,6 @@ class Cells:
         return False
 
 
-def _marks_of(points: dict[bytes, int]) -> i64:
-    if len(points) > _MARKS:
-        return _ALL_MARKS
-    marks = 0
-    for key in points:
-        marks |= 1 << hash(key) % _MARKS
-    return marks
-
-
 class Owner:
     """A transaction, as the locks see it. The lower its `age`, the older it is."""
 
@@ -97,8 +79,8 @@ class Owner:
         """It has its commit timestamp, and nobody can abort it any more."""
         self.ending: StatusError | None = None
         """Once it has ended, what any further use of it is told."""
-        self.held: list[dict[Owner, Any]] = []
-        """Wherever it is entered, so that ending can take it out."""
+        self.at_end: list[Callable[[Owner], object]] = []
+        """Each takes it out of some place where it is entered."""
         self.waiters: list[Owner] = []
         self.woken = fibers.Signal()
 
@@ -113,9 +95,9 @@ class Owner:
         """Release every lock, for good."""
         if self.ending is None:
             self.ending = ending
-            for holders in self.held:
-                del holders[self]
-            self.held = []
+            for remove in self.at_end:
+                remove(self)
+            self.at_end = []
             self.woken.notify_all()
             self.wake_waiters()
 
@@ -141,26 +123,48 @@ class _Request:
         )
 
 
+@final
+class _Side:
+    """The readers of a shard, or its writers."""
+
+    def __init__(self) -> None:
+        self.cells: dict[Owner, Cells] = {}
+        self._holders: Holders[Owner] = Holders()
+
+    def add(self, owner: Owner, wanted: Cells) -> None:
+        self._holders.add(owner, None if wanted.ranges else wanted.points)
+        held = self.cells.get(owner)
+        if held is None:
+            self.cells[owner] = wanted
+            owner.at_end.append(self._remove)
+        else:
+            held.add(wanted)
+
+    def rivals(self, owner: Owner, wanted: Cells) -> list[Owner]:
+        suspects = self._holders.of(None if wanted.ranges else list(wanted.points))
+        return [other for other in suspects if other is not owner and wanted.overlaps(self.cells[other])]
+
+    def _remove(self, owner: Owner) -> None:
+        del self.cells[owner]
+        self._holders.remove(owner)
+
+
 class Locks:
     def __init__(self, clock: Clock) -> None:
         self._clock = clock
-        self._readers_and_writers: dict[bytes, tuple[dict[Owner, Cells], dict[Owner, Cells]]] = {}
+        self._readers_and_writers: dict[bytes, tuple[_Side, _Side]] = {}
         self._waiting: list[_Request] = []
 
     def acquire(self, owner: Owner, shard_prefix: bytes, wanted: Cells, writing: bool) -> None:
         """Return once `owner` holds the cells, which it may keep and add to. Raise if it ends first."""
         sides = self._readers_and_writers.get(shard_prefix)
         if sides is None:
-            sides = self._readers_and_writers[shard_prefix] = ({}, {})
+            sides = self._readers_and_writers[shard_prefix] = (_Side(), _Side())
         holders, opponents = (sides[1], sides[0]) if writing else sides
         owner.check()
-        if opponents or self._waiting:
+        if opponents.cells or self._waiting:
             self._wait_for_turn(_Request(owner, shard_prefix, wanted, writing), opponents)
-        if owner in holders:
-            holders[owner].add(wanted)
-        else:
-            holders[owner] = wanted
-            owner.held.append(holders)
+        holders.add(owner, wanted)
 
     def wake_all(self) -> None:
         """Have every waiter look again at how long its blocker has been idle."""
@@ -171,10 +175,10 @@ class Locks:
         """Drop the entries of the shards that nobody holds or waits for, as some no longer exist."""
         awaited = {request.shard_prefix for request in self._waiting}
         for prefix, (readers, writers) in list(self._readers_and_writers.items()):
-            if not (readers or writers or prefix in awaited):
+            if not (readers.cells or writers.cells or prefix in awaited):
                 del self._readers_and_writers[prefix]
 
-    def _wait_for_turn(self, request: _Request, opponents: dict[Owner, Cells]) -> None:
+    def _wait_for_turn(self, request: _Request, opponents: _Side) -> None:
         owner, blocker = request.owner, self._wound_or_find_blocker(request, opponents)
         if blocker is None:
             return
@@ -189,12 +193,12 @@ class Locks:
             self._waiting.remove(request)
             owner.wake_waiters()
 
-    def _wound_or_find_blocker(self, request: _Request, opponents: dict[Owner, Cells]) -> Owner | None:
+    def _wound_or_find_blocker(self, request: _Request, opponents: _Side) -> Owner | None:
         for earlier in reversed(self._waiting):
             if request.yields_to(earlier):
                 return earlier.owner
-        owner, wanted = request.owner, request.wanted
-        rivals = [rival for rival, cells in opponents.items() if rival is not owner and wanted.overlaps(cells)]
+        owner = request.owner
+        rivals = opponents.rivals(owner, request.wanted)
         if not rivals:
             return None
         now_micros = self._clock.now_micros()

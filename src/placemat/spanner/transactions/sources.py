@@ -113,4 +113,4 @@ class TransactionSource:
 
 
 def _cells(columns: int, keys: list[bytes], start: bytes, end: bytes) -> Cells:
-    return Cells(dict.fromkeys(keys, columns)).add_range(start, end, columns)
+    return Cells({keys[0]: columns} if len(keys) == 1 else dict.fromkeys(keys, columns)).add_range(start, end, columns)

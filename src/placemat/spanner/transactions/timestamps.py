@@ -38,11 +38,14 @@ class Timestamps:
 
     def for_commit(self) -> int:
         """Return a timestamp above all that came before. Any waiting is done before it is chosen."""
-        while 0 <= (early_micros := self._opened_micros - self._clock.now_micros()) < _MAX_CATCH_UP_MICROS:
-            fibers.sleep(early_micros / 1e6)
-        while (micros := max(self._last + 1, self._clock.now_micros())) > self._ceiling:
-            self._wait_for_ceiling()
-        return self._give(micros)
+        while True:
+            now_micros = self._clock.now_micros()
+            if 0 <= (early_micros := self._opened_micros - now_micros) < _MAX_CATCH_UP_MICROS:
+                fibers.sleep(early_micros / 1e6)
+            elif (micros := max(self._last + 1, now_micros)) > self._ceiling:
+                self._wait_for_ceiling()
+            else:
+                return self._give(micros)
 
     def for_strong_read(self) -> int:
         """Return a timestamp at or above every commit so far, and below all to come."""
