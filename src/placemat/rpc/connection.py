@@ -7,11 +7,10 @@ bounded amount of memory. All that a connection holds is counted at the server's
 
 import logging
 from functools import partial
-from time import monotonic
 from typing import Any, Final
 
 import ngh2
-from ngh2 import ConnectionClosed, DataReceived, NGH2Error, RequestReceived, StreamClosed
+from ngh2 import NGH2Error
 
 from placemat.rpc import framing
 from placemat.rpc.call import Call, Header
@@ -44,6 +43,10 @@ _SETTINGS: Final = {
 }
 _RESPONSE_HEADERS: Final = [(b":status", b"200"), (b"content-type", b"application/grpc")]
 _OK: Final = (b"grpc-status", b"0")
+# As constants, which compiled code need not look up by name for each event.
+_DATA_RECEIVED: Final = ngh2.DataReceived
+_REQUEST_RECEIVED: Final = ngh2.RequestReceived
+_STREAM_CLOSED: Final = ngh2.StreamClosed
 
 _log: Final = logging.getLogger(__name__)
 
@@ -165,15 +168,15 @@ class Connection:
         events: list[Any] = self._http2.events()
         for event in events:
             kind = type(event)
-            if kind is DataReceived:
+            if kind is _DATA_RECEIVED:
                 stream = self._streams.get(event.stream_id)
                 if stream is not None:
                     self._receive(stream, event.data, event.end_stream)
-            elif kind is RequestReceived and self._transport is not None:
+            elif kind is _REQUEST_RECEIVED and self._transport is not None:
                 self._open(event.stream_id, Call(event.headers, self._region), event.end_stream)
-            elif kind is StreamClosed:
+            elif kind is _STREAM_CLOSED:
                 self._forget(event.stream_id)
-            elif kind is ConnectionClosed:
+            elif kind is ngh2.ConnectionClosed:
                 self._scheduler.loop.call_soon(self.close)
 
     def _open(self, stream_id: int, call: Call, ended: bool) -> None:
@@ -185,7 +188,7 @@ class Connection:
             call.principal = self._door.principal_of(call, path)
             self._has_called = True
             method = self._router.find(path)
-            deadline = fibers.NEVER if timeout is None else monotonic() + framing.timeout_seconds(timeout)
+            deadline = fibers.NEVER if timeout is None else self._scheduler.now() + framing.timeout_seconds(timeout)
             self._door.begin_call()
         except StatusError as error:
             self._refuse(stream_id, error)
@@ -205,8 +208,11 @@ class Connection:
             self._refuse(stream.id, error)
             return
         if ended:
-            stream.is_received = True
-            stream.fiber = self._scheduler.spawn(partial(self._serve, stream), stream.deadline)
+            self._start(stream)
+
+    def _start(self, stream: _Stream) -> None:
+        stream.is_received = True
+        stream.fiber = self._scheduler.spawn(lambda: self._serve(stream), stream.deadline)
 
     def _buffer_request(self, stream: _Stream, added_bytes: int, message_bytes: int) -> None:
         if message_bytes > framing.MAX_REQUEST_BYTES:
@@ -228,8 +234,9 @@ class Connection:
         self._end(stream_id, False, framing.error_trailers(error))
 
     def _forget(self, stream_id: int) -> None:
-        stream = self._streams.pop(stream_id, None)
+        stream = self._streams.get(stream_id)
         if stream is not None:
+            del self._streams[stream_id]
             stream.closed = True
             if stream.fiber is not None:
                 stream.fiber.cancel()
@@ -243,16 +250,16 @@ class Connection:
 
     def _serve(self, stream: _Stream) -> None:
         call = stream.call
-        started = monotonic()
+        started = self._scheduler.now()
         try:
             # Nothing starts once its caller has given up, or the server is stopping.
             fibers.current().raise_if_interrupted(started)
             self._respond(stream)
         except Exception as error:
-            status = stream.method.finish(call, started, error)
+            status = stream.method.finish(call, self._scheduler.now() - started, error)
             error.__traceback__ = None  # It leads back to this frame, and would keep the call's rows and files.
         else:
-            status = stream.method.finish(call, started, None)
+            status = stream.method.finish(call, self._scheduler.now() - started, None)
         if status is None:
             call.trailers.append(_OK)
         else:

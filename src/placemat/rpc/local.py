@@ -43,11 +43,11 @@ class LocalCall:
                 if isinstance(messages, Generator):
                     messages.close()
         except GeneratorExit:
-            method.finish(self._call, started, Cancelled("The call was cancelled."))
+            method.finish(self._call, monotonic() - started, Cancelled("The call was cancelled."))
             raise
         except Exception as error:
-            raise method.finish(self._call, started, error) or error from None
-        method.finish(self._call, started, None)
+            raise method.finish(self._call, monotonic() - started, error) or error from None
+        method.finish(self._call, monotonic() - started, None)
 
 
 class LocalChannel:

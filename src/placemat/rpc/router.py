@@ -3,7 +3,6 @@
 import logging
 import re
 from collections.abc import Callable, Collection, Iterator
-from time import monotonic
 from typing import Any, Final
 
 from google.protobuf import message_factory
@@ -50,9 +49,8 @@ class Method:
         self.calls_by_duration = [0] * (len(DURATION_BOUNDS_SECONDS) + 1)
         self.total_seconds = 0.0
 
-    def finish(self, call: Call, started: float, error: Exception | None) -> StatusError | None:
+    def finish(self, call: Call, seconds: float, error: Exception | None) -> StatusError | None:
         """Count a call that has ended, and return what its caller is to be told if it failed."""
-        seconds = monotonic() - started
         self.total_seconds += seconds
         duration_class = 0
         while duration_class < len(DURATION_BOUNDS_SECONDS) and seconds > DURATION_BOUNDS_SECONDS[duration_class]:

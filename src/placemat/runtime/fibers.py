@@ -11,12 +11,11 @@ for work that cannot be taken back, such as a commit, are not interruptible, so 
 
 import logging
 from asyncio import AbstractEventLoop, ensure_future
-from collections import deque
 from collections.abc import Awaitable, Callable
 from time import monotonic
 from typing import Any, Final, Generic, TypeVar, cast
 
-from greenlet import getcurrent, greenlet
+import greenlet
 
 from placemat.runtime.errors import Cancelled, DeadlineExceeded, StatusError
 from placemat.runtime.threads import ThreadPool, Threads
@@ -28,6 +27,7 @@ _TIME_SLICE_SECONDS: Final = 0.002
 _MAX_IDLE_GREENLETS: Final = 256
 
 _log: Final = logging.getLogger(__name__)
+_current_runner: Final[Any] = greenlet.getcurrent  # Compiled code finds a constant without a search by name.
 
 
 class Fiber:
@@ -88,7 +88,7 @@ class Scheduler:
         self.now = now
         self.threads = threads
         self.jobs_on_threads = 0
-        self._ready: deque[Fiber] = deque()
+        self._ready: list[Fiber] = []
         self._run_is_due = False
         self._idle_runners: list[Any] = []
         self._live: dict[Fiber, None] = {}  # In order of birth, so that a simulation can be replayed.
@@ -135,10 +135,10 @@ class Scheduler:
         now = self.now()
         stop_at = now + _TIME_SLICE_SECONDS
         while self._ready and now < stop_at:
-            for _ in range(len(self._ready)):
-                fiber = self._ready.popleft()
+            ready, self._ready = self._ready, []
+            for fiber in ready:
                 if fiber.runner is None:
-                    fiber.runner = self._idle_runners.pop() if self._idle_runners else greenlet(self._serve)
+                    fiber.runner = self._idle_runners.pop() if self._idle_runners else greenlet.greenlet(self._serve)
                     fiber.runner.fiber = fiber
                 fiber.runner.switch()
             now = self.now()
@@ -151,7 +151,7 @@ class Scheduler:
 
     def _serve(self) -> None:
         """The body of a greenlet, which is reused because starting one costs more than a small call."""
-        runner: Any = getcurrent()
+        runner = _current_runner()
         while True:
             self._run(runner.fiber)
             runner.fiber = None
@@ -177,8 +177,7 @@ def _nothing() -> None:
 
 
 def current() -> Fiber:
-    runner: Any = getcurrent()
-    return cast(Fiber, runner.fiber)
+    return cast(Fiber, _current_runner().fiber)
 
 
 def now() -> float:
@@ -199,7 +198,7 @@ def checkpoint() -> None:
 
     Call it between the batches of any long loop. Outside a fiber it does nothing.
     """
-    fiber: Fiber | None = getattr(getcurrent(), "fiber", None)
+    fiber: Fiber | None = getattr(_current_runner(), "fiber", None)
     if fiber is not None:
         fiber.raise_if_interrupted(_share_time(fiber))
 

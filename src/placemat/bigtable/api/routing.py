@@ -25,12 +25,14 @@ def route(
     load_units: int = 1,
 ) -> Replica:
     """Return the replica that serves a call, and count its load. Give `row_key` if it concerns exactly one row."""
-    cluster = route_to_cluster(table.instance, call, app_profile_id, row_key, is_transaction)
+    instance: Instance = table.instance
+    cluster = route_to_cluster(instance, call, app_profile_id, row_key, is_transaction)
+    number: int = cluster.number
     for replica in table.replicas:
-        if replica.cluster.number == cluster.number:
-            load = table.instance.loads.get(cluster.number)
+        if replica.cluster.number == number:
+            load = instance.loads.get(number)
             if load is None or load_units > 1 or load.units % _CALLS_PER_CLOCK_READING == 0:
-                load = table.instance.load(cluster, replica.clock)
+                load = instance.load(cluster, replica.clock)
             load.units += load_units
             return replica
     raise Unavailable(f"Cluster {cluster.id} has been deleted.")

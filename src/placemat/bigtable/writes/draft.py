@@ -1,7 +1,7 @@
 """A row while a group of writes changes it.
 
-The draft is a sorted list of pieces, each holding the cells from its own start up to the next piece's. A narrow row
-is one piece. Of a wide row only the pieces that the writes touch are loaded, so a draft never costs the whole row
+A narrow row's draft is a list of cells. A wide row's is a sorted list of pieces, each holding the cells from its own
+start up to the next piece's. Only the pieces that the writes touch are loaded, so a draft never costs the whole row
 unless a write asks for all of it. A position is a `Cell` whose value does not matter.
 """
 
@@ -38,19 +38,8 @@ class _Piece:
         self.start = start
         self.cells = cells
 
-    def count_before(self, position: Cell) -> i64:
-        cells = self.cells
-        low: i64 = 0
-        high: i64 = len(cells)
-        if high == 0 or cells[high - 1].precedes(position):  # Writes mostly come in order.
-            return high
-        while low < high:
-            middle = (low + high) >> 1
-            if cells[middle].precedes(position):
-                low = middle + 1
-            else:
-                high = middle
-        return low
+
+_NO_PIECES: Final[list[_Piece]] = []
 
 
 @final
@@ -67,9 +56,10 @@ class Draft:
         self._loaded: dict[bytes, bytes] | None = None
         self.stored = stored
         self._is_whole = stored is None or not is_wide(stored)
-        if self._is_whole:
-            self._pieces = [_Piece(ROW_START, [] if stored is None else encoding.decode(stored))]
-        else:
+        self._cells = encoding.decode(stored) if stored is not None and self._is_whole else []
+        # Once there are any, they hold the cells instead.
+        self._pieces = _NO_PIECES
+        if not self._is_whole:
             self._pieces = [_Piece(ROW_START, [])]
             self._loaded = {}
 
@@ -77,9 +67,8 @@ class Draft:
         if not self._is_whole:
             self._load(cell, cell)
         piece_index = self._piece_index(cell)
-        piece = self._pieces[piece_index]
-        cells = piece.cells
-        index = piece.count_before(cell)
+        cells = self._pieces[piece_index].cells if self._pieces else self._cells
+        index = _count_before(cells, cell)
         if index == len(cells):
             cells.append(cell)
         elif cell.precedes(cells[index]):
@@ -89,7 +78,7 @@ class Draft:
         self.changed = True
         if len(cells) > _MAX_PIECE_CELLS:
             half = len(cells) // 2
-            piece.cells = cells[:half]
+            self._as_pieces()[piece_index].cells = cells[:half]
             self._pieces.insert(piece_index + 1, _Piece(cells[half], cells[half:]))
             fibers.share_time()
 
@@ -105,8 +94,8 @@ class Draft:
     def between(self, start: Cell, end: Cell) -> list[Cell]:
         """The cells from `start` up to but not including `end`."""
         found: list[Cell] = []
-        for piece in self._pieces_between(start, end):
-            found += piece.cells[piece.count_before(start) : piece.count_before(end)]
+        for cells in self._runs_between(start, end):
+            found += cells[_count_before(cells, start) : _count_before(cells, end)]
         return found
 
     def needed_by(self, row_filter: Filter, families: Iterable[bytes]) -> list[Cell]:
@@ -144,10 +133,10 @@ class Draft:
             start, end = Cell(family, qualifier, newest), Cell(family, qualifier, oldest - 1)
         elif kind == DELETE_FAMILY:
             start, end = Cell(family, b"", MAX_TIMESTAMP), Cell(family + b"\x00", b"", MAX_TIMESTAMP)
-        for piece in self._pieces_between(start, end):
-            low, high = piece.count_before(start), piece.count_before(end)
+        for cells in self._runs_between(start, end):
+            low, high = _count_before(cells, start), _count_before(cells, end)
             if low < high:
-                del piece.cells[low:high]
+                del cells[low:high]
                 self.changed = True
 
     def token_stamp(self, token: bytes) -> bytes | None:
@@ -169,7 +158,7 @@ class Draft:
             batch.writes.update(self._tokens)
         loaded = self._loaded
         if self._is_whole:
-            cells = self._pieces[0].cells if len(self._pieces) == 1 else self.between(ROW_START, ROW_END)
+            cells = self.between(ROW_START, ROW_END) if self._pieces else self._cells
             if encoding.size_bytes(cells) <= _MAX_PIECE_BYTES:
                 batch.writes[self.store_key] = encoding.encode(self.row_key, cells) if cells else None
                 if loaded is not None:
@@ -189,7 +178,7 @@ class Draft:
     def _save_pieces(self, batch: Batch, loaded: dict[bytes, bytes]) -> None:
         prefix = self._rows.pieces_prefix(self.row_key)
         saved: dict[bytes, bytes] = {}
-        for piece in self._pieces:
+        for piece in self._as_pieces():
             fits = encoding.size_bytes(piece.cells) <= _MAX_PIECE_BYTES
             for index, run in enumerate(
                 encoding.runs(piece.cells, _MAX_PIECE_BYTES if fits else _MAX_PIECE_BYTES // 2)
@@ -213,11 +202,18 @@ class Draft:
                     return
             batch.delete(self.store_key)
 
-    def _pieces_between(self, start: Cell, end: Cell) -> list[_Piece]:
+    def _as_pieces(self) -> list[_Piece]:
+        if not self._pieces:
+            self._pieces = [_Piece(ROW_START, self._cells)]
+        return self._pieces
+
+    def _runs_between(self, start: Cell, end: Cell) -> list[list[Cell]]:
+        if not self._pieces:
+            return [self._cells]
         if not self._is_whole:
             self._load(start, end)
             self._is_whole = start is ROW_START and end is ROW_END
-        return self._pieces[self._piece_index(start) : self._piece_index(end) + 1]
+        return [piece.cells for piece in self._pieces[self._piece_index(start) : self._piece_index(end) + 1]]
 
     def _piece_index(self, position: Cell) -> i64:
         """The last piece that starts at or before `position`."""
@@ -256,6 +252,20 @@ class Draft:
                 else:
                     self._pieces[0] = piece
             fibers.share_time()
+
+
+def _count_before(cells: list[Cell], position: Cell) -> i64:
+    low: i64 = 0
+    high: i64 = len(cells)
+    if high == 0 or cells[high - 1].precedes(position):  # Writes mostly come in order.
+        return high
+    while low < high:
+        middle = (low + high) >> 1
+        if cells[middle].precedes(position):
+            low = middle + 1
+        else:
+            high = middle
+    return low
 
 
 def _top_of(column: bytes) -> Cell:

@@ -171,15 +171,15 @@ class Writer:
         if not writes:
             return
         rules, marks = self.rules, self.marks
-        drafts = self._open_drafts(writes)
+        drafts, by_write = self._open_drafts(writes)
         now_micros = self._clock.now_micros()  # After the read, so that no cell that it found is from a later time.
         commit_micros = self._commit_clock.next(now_micros)
         commit = self._begin(commit_micros, rules)
         if commit is not None:
-            for draft in drafts.values():
+            for draft in drafts:
                 draft.journal = Recorder(commit) if marks is None else marks.journal(commit, draft.row_key)
         for index, write in enumerate(writes):
-            draft = drafts[write.row_key]
+            draft = by_write[index]
             try:
                 write.apply(draft, rules, now_micros)
             except (InvalidArgument, NotFound, FailedPrecondition, Unimplemented) as error:
@@ -195,7 +195,7 @@ class Writer:
         changed_keys: list[bytes] = []
         written = Written() if self._log.handovers else None
         is_contended = self._is_contended()
-        for draft in drafts.values():
+        for draft in drafts:
             if is_contended:
                 draft.expect_unchanged(batch)
             if marks is not None and draft.journal is not None:
@@ -230,18 +230,22 @@ class Writer:
         for snapshot in self.snapshots.copy():
             snapshot.preserve(batch)
 
-    def _open_drafts(self, writes: list[RowWrite]) -> dict[bytes, Draft]:
+    def _open_drafts(self, writes: list[RowWrite]) -> tuple[list[Draft], list[Draft]]:
+        """Return one for each row, and the same again for each write."""
         rows = self._rows
-        drafts: dict[bytes, Draft] = {}
+        by_key: dict[bytes, Draft] = {}
+        by_write: list[Draft] = []
         for start in range(0, len(writes), _KEYS_PER_READ):
             some = writes[start : start + _KEYS_PER_READ]
             store_keys = [rows.store_key(write.row_key) for write in some]
             for index, stored in enumerate(rows.store.get_many(store_keys)):
-                row_key = some[index].row_key
-                if row_key not in drafts:
-                    drafts[row_key] = Draft(rows, row_key, store_keys[index], stored)
+                store_key = store_keys[index]
+                draft = by_key.get(store_key)
+                if draft is None:
+                    draft = by_key[store_key] = Draft(rows, some[index].row_key, store_key, stored)
+                by_write.append(draft)
             fibers.share_time()
-        return drafts
+        return (by_write if len(by_key) == len(by_write) else list(by_key.values())), by_write
 
     def _finish_drop(self) -> None:
         while self._left_to_drop is not None:
