@@ -46,6 +46,7 @@ _MAX_RECENT_BYTES: Final = 4 << 20
 _MAX_RECENT_KEYS: Final = 32_768
 _MAX_LOGGED_BYTES: Final = 16 << 20
 _MIN_RUN_KEYS: Final = 64
+_RUN_SAMPLE_KEYS: Final = 64
 _MIN_RUN_BYTES: Final = 64 << 10  # Less would not make up for the pages that every transaction on the table writes.
 # Scans step over recent deletions, as at the head of a queue. Once that has cost about as much as a move, there is one.
 _SCANNED_DELETIONS_PER_MOVE: Final = 2048
@@ -252,7 +253,7 @@ class SqliteStore:
             or recent.logged_bytes + size_bytes > _MAX_LOGGED_BYTES
             or recent.size_bytes() + size_bytes > _MAX_RECENT_BYTES
             or len(recent.values) + len(group.writes) > _MAX_RECENT_KEYS
-            or (size_bytes >= _MIN_RUN_BYTES and not recent.values and self._is_one_run(group))
+            or (size_bytes >= max(_MIN_RUN_BYTES, recent.logged_bytes) and self._is_one_run(group))
         ):
             self._move_to_table(group)
         elif group.writes:
@@ -267,9 +268,15 @@ class SqliteStore:
             self._filter_builder = fibers.spawn(self._build_filter)
 
     def _is_one_run(self, group: Batch) -> bool:
-        """Whether the table has few other keys among the group's, so that the log would save it no pages."""
+        """Whether the table has few other keys among the group's, so that the log would save it no pages.
+
+        It judges by the middle of a sample, as a commit often has a few strays, such as its change record.
+        """
+        keys = list(group.writes)
+        sample = sorted(keys[:: len(keys) // _RUN_SAMPLE_KEYS + 1])
+        trimmed = len(sample) // 16
         try:
-            return self._reader.key_after(min(group.writes), max(group.writes), 2 * len(group.writes)) is None
+            return self._reader.key_after(sample[trimmed], sample[-1 - trimmed], 2 * len(keys)) is None
         except apsw.Error as error:
             raise translate(error, self.name) from error
 
