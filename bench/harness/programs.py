@@ -2,7 +2,7 @@
 
 import subprocess
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
@@ -56,8 +56,8 @@ def scratch_folder() -> Iterator[Path]:
         yield Path(folder)
 
 
-def output_of(*command: str | Path, folder: Path | None = None) -> str:
-    finished = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+def output_of(*command: str | Path, folder: Path | None = None, environment: Mapping[str, str] | None = None) -> str:
+    finished = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
     if finished.returncode:
         raise BenchmarkError(f"{command[0]} failed: {finished.stderr.strip()}")
     return finished.stdout.strip()

@@ -3,6 +3,7 @@
 PARTS = (
     "bigtable",
     "spanner",
+    "clients",
     "ycsb",
     "tpcc",
     "tpch",

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
 
 FACTOR = 10
 # Room for noise, for a sort's logarithm, and for data that outgrows a processor cache. A hidden factor of n gives 10.
-CPU_SLACK = 2.5
+CPU_SLACK = 2
 MEMORY_SLACK = 1.5
 # What caches and buffers may fill whatever the job: SQLite's pages, commits that have yet to be merged, and responses.
 BOUNDED_BYTES = 64 << 20

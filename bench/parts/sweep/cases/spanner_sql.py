@@ -15,11 +15,13 @@ _QUERIES = {
         "SELECT a.id FROM t a JOIN t b ON a.v = b.v",
         "SELECT a.id FROM t a LEFT JOIN t b ON b.id = a.grp",
         "SELECT a.id FROM t a FULL JOIN t b ON a.v = b.v AND a.grp = b.grp",
+        "SELECT a.id FROM t a FULL JOIN t b ON a.v = b.v OR a.id = b.id",
     ],
     "subqueries": [
         "SELECT id FROM t WHERE v IN (SELECT v FROM t)",
         "SELECT id FROM t WHERE v NOT IN (SELECT v || 'x' FROM t)",
         "SELECT id FROM t a WHERE EXISTS (SELECT 1 FROM t b WHERE b.v = a.v)",
+        "SELECT id FROM t a WHERE EXISTS (SELECT 1 FROM t b WHERE b.v = a.v OR b.grp = a.id)",
         "SELECT (SELECT COUNT(*) FROM t b WHERE b.grp = a.grp) FROM t a",
     ],
 }
