@@ -89,6 +89,7 @@ class Scheduler:
         self.threads = threads
         self.jobs_on_threads = 0
         self._ready: list[Fiber] = []
+        self._round: list[Fiber] = []  # Those whose turn it is, last first.
         self._run_is_due = False
         self._idle_runners: list[Any] = []
         self._live: dict[Fiber, None] = {}  # In order of birth, so that a simulation can be replayed.
@@ -135,8 +136,10 @@ class Scheduler:
         now = self.now()
         stop_at = now + _TIME_SLICE_SECONDS
         while self._ready and now < stop_at:
-            ready, self._ready = self._ready, []
-            for fiber in ready:
+            self._round, self._ready = self._ready, self._round
+            self._round.reverse()
+            while self._round:
+                fiber = self._round.pop()
                 if fiber.runner is None:
                     fiber.runner = self._idle_runners.pop() if self._idle_runners else greenlet.greenlet(self._serve)
                     fiber.runner.fiber = fiber
@@ -154,6 +157,10 @@ class Scheduler:
         runner = _current_runner()
         while True:
             self._run(runner.fiber)
+            while self._round and self._round[-1].runner is None:  # Calls that never wait need no switch between them.
+                runner.fiber = fiber = self._round.pop()
+                fiber.runner = runner
+                self._run(fiber)
             runner.fiber = None
             if len(self._idle_runners) >= _MAX_IDLE_GREENLETS:
                 return
