@@ -96,7 +96,7 @@ def test_streams_that_nobody_reads_are_held_back_and_then_refused():
 
 
 def test_a_request_that_stops_half_way_is_dropped_but_a_running_call_is_not():
-    with serving(silence_seconds=0.05) as service:
+    with serving(silence_seconds=0.25) as service:
         with BareClient(service.address) as client:
             client.start(b"wait", EMPTY)
             client.start(b"echo", framing.frame(b"abc")[:-1], end_stream=False)

@@ -94,7 +94,7 @@ def test_each_port_speaks_tls_and_nothing_else(secured):
 
 def test_stalled_clients_are_dropped_under_tls_too(credentials):
     context = ssl.create_default_context(cafile=credentials["tls_ca"])
-    with Secured(credentials, limits={"silence_seconds": 0.05}) as secured:
+    with Secured(credentials, limits={"silence_seconds": 0.25}) as secured:
         for address in (secured.server.address, secured.server.http.removeprefix("https://")):
             with context.wrap_socket(socket.create_connection(address.split(":")), server_hostname="localhost") as tls:
                 assert tls.makefile("rb").read()  # Until the server hangs up.

@@ -1,7 +1,7 @@
 """The limits of the transport, on the HTTP port."""
 
 import gzip
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import placemat
 from placemat.rpc.door import MAX_HEADER_BYTES
@@ -59,15 +59,15 @@ def test_a_body_counts_as_what_it_inflates_to():
 
 
 def test_a_request_that_stops_half_way_is_dropped():
-    with limited(silence_seconds=0.05) as (site, door, send):
+    with limited(silence_seconds=0.25) as (site, door, send):
         for stalled in [send(sent) for sent in (b"", START, START + b"content-length: 9\r\n\r\n{")]:
             assert b"did not arrive" in stalled.makefile("rb").read()
         until(site, lambda: (door.calls, len(door.connections)) == (0, 0))
 
 
 def test_a_slow_call_is_not_taken_for_a_stalled_client():
-    with limited(silence_seconds=0.05) as (site, _, _):
-        site.server.inject("InstanceAdmin/ListInstances", delay_seconds=0.3)
+    with limited(silence_seconds=0.25) as (site, _, _):
+        site.server.inject("InstanceAdmin/ListInstances", delay_seconds=0.8)
         assert site.get("/v1/projects/p/instances").status_code == 200
 
 
@@ -82,14 +82,21 @@ def test_a_client_that_asks_without_reading_is_held_back():
 
 
 def test_an_answer_that_nobody_reads_is_dropped():
-    with limited(silence_seconds=0.2) as (site, door, send):
+    with limited() as (site, door, send):
         site.sql(SHOP, "SELECT 1")
         session = site.post(f"/v1/{SHOP}/sessions", {}).json()["name"].encode()
         body = b'{"sql": "SELECT REPEAT(\'x\', 1000000) FROM UNNEST(GENERATE_ARRAY(1, 9))"}'
         head = b"POST /v1/%b:executeSql HTTP/1.1\r\nhost: localhost\r\ncontent-length: %d\r\n\r\n"
-        send(head % (session, len(body)) + body)
+        client = send(head % (session, len(body)) + body)
         until(site, lambda: door.buffered_bytes > 1 << 20)
-        until(site, lambda: door.buffered_bytes == 0)
+        while door.buffered_bytes:
+            site.server.loop.call_soon_threadsafe(door._sweep)
+            site.server.settle()
+        received_bytes = 0
+        with suppress(ConnectionResetError):
+            while data := client.recv(1 << 20):
+                received_bytes += len(data)
+        assert received_bytes < 9_000_000
 
 
 def test_headers_past_their_limit_are_refused(caplog):

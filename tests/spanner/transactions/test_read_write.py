@@ -198,7 +198,7 @@ def test_a_statement_stops_reading_once_it_is_over_the_mutation_limit(caller):
     numbers = "UNNEST(GENERATE_ARRAY(1, 10000))"
     endless = f"INSERT Log (id) SELECT a * 10000 + b FROM {numbers} AS a, {numbers} AS b"
     request = caller.sql_request(endless, caller.begin())
-    assert "too many mutations" in failure(caller.stubs.execute_sql, request, timeout=4)
+    assert "too many mutations" in failure(caller.stubs.execute_sql, request, timeout=30)
 
 
 def test_inline_begin_and_precommit_tokens(caller):

@@ -3,7 +3,6 @@
 from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterator
 from itertools import pairwise
-from time import monotonic
 
 import msgspec
 
@@ -48,18 +47,18 @@ class ChangeStreamApi:
         else:
             reader.start_at(micros_of(request.start_time) if request.HasField("start_time") else None)
 
-        heartbeat_at = monotonic() + heartbeat_seconds
+        heartbeat_at = fibers.now() + heartbeat_seconds
         while True:
             for change in reader.read():
                 if change is not None:
                     yield from _data_changes(table, replica, change, reader.bookmark())
-                elif monotonic() >= heartbeat_at:
+                elif fibers.now() >= heartbeat_at:
                     yield _heartbeat(reader.bookmark())
-                    heartbeat_at = monotonic() + heartbeat_seconds
+                    heartbeat_at = fibers.now() + heartbeat_seconds
             if reader.is_finished:
                 break
             if not reader.has_backlog:
-                seconds = min(heartbeat_at - monotonic(), (end_micros - replica.clock.now_micros()) / 1e6)
+                seconds = min(heartbeat_at - fibers.now(), (end_micros - replica.clock.now_micros()) / 1e6)
                 replica.log.changed.wait(max(seconds, _MIN_WAIT_SECONDS))
             fibers.checkpoint()
         yield bigtable.ReadChangeStreamResponse(close_stream={"status": {}})

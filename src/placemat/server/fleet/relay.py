@@ -1,7 +1,6 @@
 """Passes calls to the other servers, under a path of their own so that none is passed on twice."""
 
 from collections.abc import Iterator
-from time import monotonic
 
 from placemat.rpc.call import Call, Header
 from placemat.rpc.door import PEER_PATH, PRINCIPAL_HEADER, Door
@@ -42,7 +41,7 @@ class Relay:
             headers.append((PRINCIPAL_HEADER, call.principal.encode("latin-1")))
         if call.region is not None:
             headers.append((b"placemat-region", call.region.encode("latin-1")))
-        if (left_ms := (fibers.current().deadline - monotonic()) * 1000) < _MAX_TIMEOUT_MS:
+        if (left_ms := (fibers.current().deadline - fibers.now()) * 1000) < _MAX_TIMEOUT_MS:
             headers.append((b"grpc-timeout", b"%dm" % max(left_ms + 1, 1)))
         peer = self._peers.get(server) or self._peers.setdefault(server, Peer(server.address, None))
         peer.tls = self._door.tls.for_peers if self._door.tls else None

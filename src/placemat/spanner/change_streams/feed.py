@@ -5,11 +5,11 @@ time is then stored and no other can appear, which is the promise that a heartbe
 """
 
 from collections.abc import Iterator
-from time import monotonic
 from typing import Final
 
 from msgspec import Struct, msgpack
 
+from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument, NotFound, OutOfRange
 from placemat.spanner.change_streams.capture import Record, records_prefix
 from placemat.spanner.data.layout import Layout
@@ -68,23 +68,23 @@ class Feeds:
         if 0 < len(position) < _TIME_BYTES or start_micros < 0:
             raise InvalidArgument("resume_token is not one that this server gave out.")
         shared, position = self._shared, max(position, time_bytes(start_micros))
-        heartbeat_at = monotonic() + heartbeat_seconds
+        heartbeat_at = fibers.now() + heartbeat_seconds
         while True:
             through_micros = min(shared.timestamps.for_strong_read(), end_micros)
             shared.versions.wait_for_commits()
             for step in self._stored(stream, position, through_micros):
                 yield step
-                heartbeat_at = monotonic() + heartbeat_seconds
+                heartbeat_at = fibers.now() + heartbeat_seconds
             position = max(position, time_bytes(through_micros + 1))
             if through_micros == end_micros:
                 return
-            if monotonic() >= heartbeat_at:
+            if fibers.now() >= heartbeat_at:
                 if through_micros >= start_micros:
                     yield Step([], through_micros, position)
-                heartbeat_at = monotonic() + heartbeat_seconds
+                heartbeat_at = fibers.now() + heartbeat_seconds
             if shared.last_change_micros <= through_micros:
                 until_end_seconds = (end_micros - through_micros) / 1e6
-                shared.changes_recorded.wait(min(heartbeat_at - monotonic(), until_end_seconds, _MAX_WAIT_SECONDS))
+                shared.changes_recorded.wait(min(heartbeat_at - fibers.now(), until_end_seconds, _MAX_WAIT_SECONDS))
 
     def reclaim(self) -> None:
         """How far a stream has been cut is stored first, as its retention may later grow."""
