@@ -1,4 +1,5 @@
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from random import Random
 from time import monotonic
 
@@ -101,6 +102,25 @@ def test_a_busy_fiber_gives_way_to_a_thread_that_needs_the_interpreter():
         return working.wait()
 
     assert Starved(Random(0)).run(keep_busy) == "done"
+
+
+def test_a_busy_fiber_gives_way_to_the_threads_of_a_program_that_hosts_the_server():
+    class Hosted(VirtualLoop):
+        turns_given = 0
+
+        def give_way(self):
+            self.turns_given += 1
+
+    def keep_busy():
+        for _ in range(1000):
+            fibers.checkpoint()
+
+    alone, hosted = Hosted(Random(0)), Hosted(Random(0))
+    alone.run(keep_busy)
+    with ThreadPoolExecutor() as threads:
+        threads.submit(hosted.run, keep_busy).result()
+    assert hosted.turns_given > 0
+    assert alone.turns_given == 0 or threading.current_thread() is not threading.main_thread()
 
 
 @on_fiber

@@ -1,6 +1,6 @@
 """Fibers: plain synchronous code that can wait without holding up the server.
 
-Every call, and every background job, runs on a greenlet of its own, all on the event loop's thread. A fiber is
+Every call, and every background job, has a greenlet for as long as it lasts, all on the event loop's thread. A fiber is
 switched out only where it waits (`Signal`, `Future`, `Lock`, `sleep`, `in_thread`) or offers to (`checkpoint`), so
 the code between two such points is atomic. A generator deep inside a query plan can wait for a lock or a remote
 store, which coroutines would allow only if every frame above it were written a second time as `async`.
@@ -12,6 +12,7 @@ for work that cannot be taken back, such as a commit, are not interruptible, so 
 import logging
 from asyncio import AbstractEventLoop, ensure_future
 from collections.abc import Awaitable, Callable
+from threading import current_thread, main_thread
 from time import monotonic
 from typing import Any, Final, Generic, TypeVar, cast
 
@@ -88,6 +89,7 @@ class Scheduler:
         self.now = now
         self.threads = threads
         self.jobs_on_threads = 0
+        self._is_guest = current_thread() is not main_thread()  # Its host's threads need the interpreter too.
         self._ready: list[Fiber] = []
         self._round: list[Fiber] = []  # Those whose turn it is, last first.
         self._run_is_due = False
@@ -145,7 +147,7 @@ class Scheduler:
                     fiber.runner.fiber = fiber
                 fiber.runner.switch()
             now = self.now()
-        if self.jobs_on_threads and now >= stop_at:
+        if now >= stop_at and (self.jobs_on_threads or self._is_guest):
             self.threads.give_way()
         if self._ready:
             self.loop.call_soon(self._run_ready)

@@ -19,7 +19,7 @@ class Threads(Protocol):
         """Run a job that raises nothing. `unfinished` counts the jobs that are under way, this one included."""
 
     def give_way(self) -> None:
-        """Let a job that waits for the interpreter's lock have it."""
+        """Let a thread that waits for the interpreter's lock have it."""
 
     def close(self) -> None: ...
 

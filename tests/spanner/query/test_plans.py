@@ -60,6 +60,13 @@ def test_each_arm_of_an_or_is_sought_in_its_own_index_and_no_row_comes_twice(eur
     ]
 
 
+def test_a_subquery_that_can_be_hashed_once_seeks_no_arms_for_each_row(europe):
+    either = "(b.id = o.id OR (b.home = 'eu' AND b.crew = o.crew))"
+    sql = "SELECT (SELECT COUNT(*) FROM Boat b WHERE {}) FROM Boat o"
+    assert "Union All" in "".join(plan(europe, sql.format(either), PLAN))
+    assert "Union All" not in "".join(plan(europe, sql.format(f"b.name = o.name AND {either}"), PLAN))
+
+
 def test_a_local_first_lookup_shows_its_probe_and_what_fell_to_the_global_index(europe):
     assert plan(europe, "SELECT id FROM Boat WHERE sign IN (1, 4, 5, 99)") == lines("""
         Serialize Result (3 in 1)

@@ -7,20 +7,21 @@ T = TypeVar("T")
 Keys = dict[bytes, Any]
 
 _FEW_KEYS: Final = 16
+_MAX_LISTED_KEYS: Final = 1024
 
 
 @final
 class Holders(Generic[T]):
     """Keys that come a few at a time are listed, so a search need not ask every holder.
 
-    Listing a large batch would cost more than it saves. Its holder is *broad*, as is one that holds a range, for which
+    Listing very many would cost more than it saves. Their holder is *broad*, as is one that holds a range, for which
     the keys are given as None. Every search finds the broad holders, and a broad search finds all.
     """
 
     def __init__(self) -> None:
         self._listed: dict[T, list[bytes]] = {}
         self._broad: dict[T, None] = {}
-        self._by_key: dict[bytes, list[T]] = {}
+        self._by_key: dict[bytes, dict[T, None]] = {}
 
     def is_empty(self) -> bool:
         return len(self._listed) == 0
@@ -32,16 +33,16 @@ class Holders(Generic[T]):
         listed = self._listed.get(holder)
         if listed is None:
             listed = self._listed[holder] = []
-        if keys is None or len(keys) > _FEW_KEYS:
+        if keys is None or len(keys) > _FEW_KEYS or len(listed) > _MAX_LISTED_KEYS:
             self._broad[holder] = None
             return
         for key in keys:
             holders = self._by_key.get(key)
             if holders is None:
-                self._by_key[key] = [holder]
+                self._by_key[key] = {holder: None}
                 listed.append(key)
             elif holder not in holders:
-                holders.append(holder)
+                holders[holder] = None
                 listed.append(key)
 
     def remove(self, holder: T) -> None:
@@ -50,7 +51,7 @@ class Holders(Generic[T]):
             if len(holders) == 1:
                 del self._by_key[key]
             else:
-                holders.remove(holder)
+                del holders[holder]
         del self._listed[holder]
         if holder in self._broad:
             del self._broad[holder]
@@ -63,5 +64,5 @@ class Holders(Generic[T]):
         for key in keys:
             holders = self._by_key.get(key)
             if holders is not None:
-                found += holders
+                found += list(holders)
         return found

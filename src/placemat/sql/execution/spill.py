@@ -315,10 +315,14 @@ class ArmIndex:
         keyed = ([(arm, row[arm], *row) for row in batch for arm in range(arms)] for batch in batches)
         self._index = index_rows(memory, keyed, 2)
 
+    def __bool__(self) -> bool:
+        return bool(self._index)
+
     def get(self, keys: Row, _: object) -> Iterator[Row]:
-        checkpoint()
         for arm, key in enumerate(keys):
-            for keyed in self._index.get((arm, key), ()):
+            for number, keyed in enumerate(self._index.get((arm, key), ())):
+                if not number % BATCH_ROWS:
+                    checkpoint()
                 row = keyed[2:]
                 if not (arm and any(key is not None and key == row[at] for at, key in enumerate(keys[:arm]))):
                     yield row

@@ -52,7 +52,7 @@ from placemat.sql.analysis.typed import (
 from placemat.sql.catalog import KeyPart, ScanRequest
 from placemat.sql.planning.constraints import Conditions
 from placemat.sql.planning.disjunctions import keys_by_arm, split_by_arm
-from placemat.sql.planning.equalities import equality, join_keys
+from placemat.sql.planning.equalities import equality, equated, join_keys
 from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
 from placemat.sql.planning.join_order import Outcome, best_outcome, flattened, reorder
 from placemat.sql.planning.physical import HashJoin, PathScan, Test, tests_in
@@ -291,13 +291,16 @@ class _Placer:
 
     def _union_of_seeks(self, scan: Scan, conditions: Sequence[Expr], whole: _Placed, wish: _Wish) -> _Placed | None:
         """Read each arm of an OR, as in `id = 1 OR name = 'a'`, by a path of its own, if that is cheaper."""
-        # A union is in no order, so a LIMIT may stop only the whole scan early.
-        share = min(_needed_rows(wish.rows) / whole.rows, 1) if wish.order and wish.rows and whole.ordered else 1
+        share = min(_needed_rows(wish.rows) / whole.rows, 1) if wish.rows and (whole.ordered or not wish.order) else 1
+        # A union is in no order, so a LIMIT stops it early only if none is wished for.
+        arm_wish, arm_share = (_Wish(), 1.0) if wish.order else (wish, share)
         if whole.rows_read * share < 2 * _SUBQUERY_COST or any(map(has_subquery, conditions)):
             return None
         for copies in islice(split_by_arm(conditions), _MAX_SPLIT_ORS):
-            arms = [self._scan(scan, copy, _Wish()) for copy in copies]
-            rows_read = sum(_SUBQUERY_COST + arm.rows_read for arm in arms)
+            if _is_hashed_once(whole.relation):
+                return None
+            arms = [self._scan(scan, copy, arm_wish) for copy in copies]
+            rows_read = sum(_SUBQUERY_COST + arm.rows_read * arm_share for arm in arms)
             trip_cost = max(arm.trip_cost for arm in arms)
             paths = {_path_scan(arm.relation).path.name for arm in arms}
             if len(paths) > 1 and rows_read + trip_cost < whole.rows_read * share + whole.trip_cost:
@@ -432,6 +435,15 @@ class _Placer:
 
 def _has_join(term: Term) -> bool:
     return any(isinstance(part, Join) for part in walk(term))
+
+
+def _is_hashed_once(scanned: Relation) -> bool:
+    """Whether `hash_correlated_filters` will spare a subquery from reading this again for each outer row."""
+    if not isinstance(scanned, Filter) or free_slots(scanned.input):
+        return False
+    own = local_slots(scanned)
+    sides = [(free_slots(key), free_slots(value)) for each in scanned.conditions for key, value in equated(each)]
+    return any(inner and inner <= own and outer and not outer & own for inner, outer in sides)
 
 
 def _path_scan(scanned: Relation) -> PathScan:
