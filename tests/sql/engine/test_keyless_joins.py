@@ -5,7 +5,6 @@ from random import Random
 import pytest
 
 from placemat.sql.catalog import KeyPart
-from placemat.sql.sample import Sample
 from tests.sql.engine.engines import FULL, NAIVE, SPILLING, random_table, run
 from tests.sql.engine.memory import MemoryCatalog
 
@@ -66,7 +65,6 @@ def test_an_or_of_equalities_does_not_read_one_side_if_the_other_is_empty(catalo
 def test_each_arm_of_an_or_is_told_of_a_limit_so_that_it_locks_no_more_than_it_reads():
     table = random_table(Random(1), "t", ["a", "b", "s"], 20)
     table.keys = {"pk": table.keys["pk"], "by_a": (KeyPart(1),), "by_b": (KeyPart(2),)}
-    table.sample = lambda: Sample(1000.0, {1: list(range(1000)), 2: list(range(1000))})
     plan = str(FULL.prepare("SELECT id FROM t WHERE a = 1 OR b = 0 LIMIT 2", MemoryCatalog(table)).explain())
     assert plan.count("expecting 2") == plan.count("Scan") == 2
 

@@ -291,22 +291,20 @@ class _Placer:
 
     def _union_of_seeks(self, scan: Scan, conditions: Sequence[Expr], whole: _Placed, wish: _Wish) -> _Placed | None:
         """Read each arm of an OR, as in `id = 1 OR name = 'a'`, by a path of its own, if that is cheaper."""
-        share = min(_needed_rows(wish.rows) / whole.rows, 1) if wish.rows and (whole.ordered or not wish.order) else 1
-        # A union is in no order, so a LIMIT stops it early only if none is wished for.
-        arm_wish, arm_share = (_Wish(), 1.0) if wish.order else (wish, share)
-        if whole.rows_read * share < 2 * _SUBQUERY_COST or any(map(has_subquery, conditions)):
+        if whole.rows_read < 2 * _SUBQUERY_COST or any(map(has_subquery, conditions)):
             return None
         for copies in islice(split_by_arm(conditions), _MAX_SPLIT_ORS):
-            if _is_hashed_once(whole.relation):
-                return None
-            arms = [self._scan(scan, copy, arm_wish) for copy in copies]
-            rows_read = sum(_SUBQUERY_COST + arm.rows_read * arm_share for arm in arms)
-            trip_cost = max(arm.trip_cost for arm in arms)
+            arms = [self._scan(scan, copy, _Wish() if wish.order else wish) for copy in copies]
+            rows, trip_cost = sum(arm.rows for arm in arms), max(arm.trip_cost for arm in arms)
+            # A union is in no order, so a LIMIT stops it early only if none is wished for.
+            share = 1.0 if wish.rows is None else min(_needed_rows(wish.rows) / rows, 1)
+            rows_read = sum(_SUBQUERY_COST + arm.rows_read * (1 if wish.order else share) for arm in arms)
+            whole_cost = whole.rows_read * (share if whole.ordered or not wish.order else 1) + whole.trip_cost
             paths = {_path_scan(arm.relation).path.name for arm in arms}
-            if len(paths) > 1 and rows_read + trip_cost < whole.rows_read * share + whole.trip_cost:
+            if len(paths) > 1 and rows_read + trip_cost < whole_cost and not _is_hashed_once(whole.relation):
                 operands = tuple(arm.relation for arm in arms)
                 union = SetOperation(scan.slots, "UNION", operands, (scan.slots,) * len(arms))
-                return _Placed(union, sum(arm.rows for arm in arms), False, rows_read, trip_cost)
+                return _Placed(union, rows, False, rows_read, trip_cost)
         return None
 
     # Joins
