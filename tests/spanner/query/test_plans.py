@@ -60,6 +60,19 @@ def test_each_arm_of_an_or_is_sought_in_its_own_index_and_no_row_comes_twice(eur
     ]
 
 
+@pytest.mark.parametrize(
+    ("sql", "rows"),
+    [
+        ("SELECT b.id FROM Boat o JOIN Boat b ON {} WHERE o.id = 2 ORDER BY b.id", [(2,), (4,)]),
+        ("SELECT o.id FROM Boat o WHERE o.id = 2 AND EXISTS (SELECT 1 FROM Boat b WHERE {})", [(2,)]),
+    ],
+)
+def test_a_join_of_one_row_seeks_each_arm(europe, sql, rows):
+    sql = sql.format("b.id = o.id OR (b.home = 'eu' AND b.crew = o.crew)")
+    assert europe.sql(sql).rows == rows
+    assert "Full scan" not in "".join(plan(europe, sql, PLAN))
+
+
 def test_a_subquery_that_can_be_hashed_once_seeks_no_arms_for_each_row(europe):
     either = "(b.id = o.id OR (b.home = 'eu' AND b.crew = o.crew))"
     sql = "SELECT (SELECT COUNT(*) FROM Boat b WHERE {}) FROM Boat o"

@@ -44,6 +44,8 @@ def seeks(site: Site, n: int, is_postgres: bool) -> None:
             expect(database.sql(f"SELECT v FROM t WHERE id = {n - 1} OR grp = {-1 - number} LIMIT 1"), 1)
             expect(database.sql(f"SELECT v FROM t WHERE id > {number} ORDER BY id DESC LIMIT 3"), 3)
             expect(database.sql(f"SELECT b.v FROM t a JOIN t b ON b.grp = a.grp WHERE a.id = {number}"), 10)
+            either = "b.id = a.id OR b.grp = a.grp"
+            expect(database.sql(f"SELECT b.v FROM t a JOIN t b ON {either} WHERE a.id = {number}"), 10)
             expect(database.change(f"UPDATE t SET v = 'b' WHERE grp = {number}"), 10)
 
 

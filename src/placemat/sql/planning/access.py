@@ -1,4 +1,4 @@
-"""Choose how each table is read, and how each join is done.
+"""Choose how each join is done, and have `scans` choose how each table is read.
 
 A wish for an order, and the size of any LIMIT, travel down through the relations that keep their input's order. If they
 reach a scan whose path grants the wish, the sort above is dropped. Estimates of rows travel back up, to decide between
@@ -12,7 +12,6 @@ Runs of inner joins are first put in the order that `join_order` picks. The two 
 """
 
 from collections.abc import Sequence
-from itertools import islice
 from typing import Any
 
 from msgspec import Struct
@@ -43,73 +42,47 @@ from placemat.sql.analysis.typed import (
     Unnest,
     Values,
     children,
-    filtered,
     free_slots,
     local_slots,
     map_children,
     walk,
 )
-from placemat.sql.catalog import KeyPart, ScanRequest
-from placemat.sql.planning.constraints import Conditions
-from placemat.sql.planning.disjunctions import keys_by_arm, split_by_arm
-from placemat.sql.planning.equalities import equality, equated, join_keys
+from placemat.sql.planning.disjunctions import keys_by_arm
+from placemat.sql.planning.equalities import equality, join_keys
 from placemat.sql.planning.estimates import FILTER_SHARE, Estimates
 from placemat.sql.planning.join_order import Outcome, best_outcome, flattened, reorder
-from placemat.sql.planning.physical import HashJoin, PathScan, Test, tests_in
+from placemat.sql.planning.physical import HashJoin, Test, tests_in
 from placemat.sql.planning.rewrites import Output, as_scan, has_subquery
+from placemat.sql.planning.scans import SUBQUERY_COST, Placed, Scans, Wish, column_of, needed_rows, path_scans, repeated
 from placemat.sql.planning.subqueries import uncorrelated
 from placemat.sql.types import BOOL, INT64, Kind, array_of, struct_of
 
 # What things cost, in rows scanned.
 _GET_COST = 4
 _RANGE_COST = 12
-_SUBQUERY_COST = 40
 _SORT_COST = 2
 _PAIR_COST = 0.25
 """Of trying a condition on a row of each side."""
 _ARM_COST = 4
 """Of hashing a row, or finding its matches, once for each arm of an OR."""
-_MAX_SPLIT_ORS = 4
-_DISTANCE_WEIGHT = 10
-"""A join that leaves its placement also fails when another is down, so it must be much faster to be worth it."""
 
 _KINDS_WITH_NAN = (Kind.FLOAT32, Kind.FLOAT64, Kind.PG_NUMERIC)
 """A NaN wins both MIN and MAX, wherever it sorts."""
 _UNKNOWN_ROWS = 1000.0
-_GUESSED_LIMIT = 10
-_GUESSED_ROWS_PER_KEY = 2
-"""Tables with no statistics are all taken to be of one size, so a row of one can have few matches in another."""
-
-
-class _Wish(Struct, frozen=True):
-    order: tuple[SortKey, ...] = ()
-    rows: Expr | None = None
-
-
-class _Placed(Struct, frozen=True):
-    relation: Relation
-    rows: float
-    """An estimate of how many it yields."""
-    ordered: bool = False
-    """Whether they come as wished. Any order grants an empty wish, so this says nothing of another."""
-    rows_read: float = 0
-    """For a table, the cost of reading it, in rows. Any other relation costs the same whichever way it is joined."""
-    trip_cost: float = 0
-    """The greatest of its paths'."""
 
 
 class _Lookup(Struct, frozen=True):
     """A table, as it is read for the keys in a slot. The estimates are for one key."""
 
-    placed: _Placed
+    placed: Placed
     wanted_keys: Slot
 
 
 class _Way(Struct, frozen=True):
     """One way to do a join."""
 
-    streamed: _Placed
-    held: _Placed
+    streamed: Placed
+    held: Placed
     pairs: list[tuple[Expr, Expr]]
     wanted_keys: Slot | None = None
     share: float = 1
@@ -147,17 +120,18 @@ class _Placer:
     def __init__(self, slots: Slots, estimates: Estimates, *, seeks: bool) -> None:
         self._slots = slots
         self._seeks = seeks
-        self._placed: dict[int, tuple[Relation, _Placed]] = {}
+        self._placed: dict[int, tuple[Relation, Placed]] = {}
         """By `id`, what was placed with no wish. Ordering joins asks for the same relations as doing them."""
         self._lookups: dict[tuple[int, tuple[Expr, ...]], tuple[Relation, _Lookup | None]] = {}
         self._join_keys: dict[tuple[int, ...], tuple[Sequence[Expr], list[tuple[Expr, Expr]], tuple[Expr, ...]]] = {}
         self._estimates = estimates
+        self._scans = Scans(estimates, seeks=seeks)
         self._runs = 1.0
         """An estimate of how often the subquery that is being placed runs, if it is correlated."""
 
     def within(self, term: Term) -> Term:
         """Place each relation that is inside the term."""
-        return self._place(term, _Wish()).relation if isinstance(term, Relation) else map_children(term, self.within)
+        return self._place(term, Wish()).relation if isinstance(term, Relation) else map_children(term, self.within)
 
     def _with_subqueries(self, relation: Relation) -> Relation:
         """Place those in the relation's own expressions."""
@@ -172,28 +146,28 @@ class _Placer:
         """Estimate for how many rows a relation works out its subqueries. A join may do so for just one side's."""
         if isinstance(relation, Filter) and isinstance(relation.input, Scan):
             plain = [condition for condition in relation.conditions if not has_subquery(condition)]
-            return self._scan(relation.input, plain, _Wish()).rows
-        return min((self._place(each, _Wish()).rows for each in relation.inputs), default=1)
+            return self._scans.by_one_path(relation.input, plain, Wish()).rows
+        return min((self._place(each, Wish()).rows for each in relation.inputs), default=1)
 
-    def _joined_once(self, join: Join) -> _Placed | None:
+    def _joined_once(self, join: Join) -> Placed | None:
         """Join a subquery's tables for all outer rows at once, if that is cheaper. A later pass hashes the result."""
         if len(flattened(join)[0]) < 2 or (found := uncorrelated(join)) is None:
             return None
         plain, conditions = found
         each, once = (best_outcome(tree, self._start, self._extend) for tree in (join, plain))
-        if once.cost() + once.rows >= (each.work + _SUBQUERY_COST) * self._runs + each.trip_cost:
+        if once.cost() + once.rows >= (each.work + SUBQUERY_COST) * self._runs + each.trip_cost:
             return None
-        placed = self._place(plain, _Wish())
-        return _Placed(Filter(placed.relation, conditions), each.rows, trip_cost=placed.trip_cost)
+        placed = self._place(plain, Wish())
+        return Placed(Filter(placed.relation, conditions), each.rows, trip_cost=placed.trip_cost)
 
-    def _place(self, relation: Relation, wish: _Wish) -> _Placed:
+    def _place(self, relation: Relation, wish: Wish) -> Placed:
         if wish.order or wish.rows:
             return self._place_afresh(relation, wish)
         if id(relation) not in self._placed:
             self._placed[id(relation)] = relation, self._place_afresh(relation, wish)
         return self._placed[id(relation)][1]
 
-    def _place_afresh(self, relation: Relation, wish: _Wish) -> _Placed:
+    def _place_afresh(self, relation: Relation, wish: Wish) -> Placed:
         if isinstance(relation, Fence):
             return self._place(relation.input, wish)
         if self._seeks and isinstance(relation, Join):
@@ -202,38 +176,37 @@ class _Placer:
             # The first table may yield its rows in order, and so let a LIMIT stop the whole join early.
             needed = None
             if wish.order and wish.rows and _leads_order(relation, wish.order[0].slot):
-                needed = _needed_rows(wish.rows)
+                needed = needed_rows(wish.rows)
             relation = reorder(relation, self._start, self._extend, needed)
         relation = self._with_subqueries(relation)
         if scanned := as_scan(relation):
-            whole = self._scan(*scanned, wish)
-            return (self._seeks and self._union_of_seeks(*scanned, whole, wish)) or whole
+            return self._scans.read(*scanned, wish)
         if isinstance(relation, Step):
             return self._step(relation, wish)
         if isinstance(relation, Join):
             return self._join(relation, wish)
         if isinstance(relation, SetOperation):
-            operands = [self._place(operand, _Wish()) for operand in relation.operands]
+            operands = [self._place(operand, Wish()) for operand in relation.operands]
             placed = replace(relation, operands=tuple(operand.relation for operand in operands))
             trip_cost = max(operand.trip_cost for operand in operands)
-            return _Placed(placed, sum(operand.rows for operand in operands), trip_cost=trip_cost)
-        return _Placed(relation, len(relation.rows) if isinstance(relation, Values) else _UNKNOWN_ROWS)
+            return Placed(placed, sum(operand.rows for operand in operands), trip_cost=trip_cost)
+        return Placed(relation, len(relation.rows) if isinstance(relation, Values) else _UNKNOWN_ROWS)
 
-    def _step(self, step: Step, wish: _Wish) -> _Placed:
+    def _step(self, step: Step, wish: Wish) -> Placed:
         if self._seeks and isinstance(step, Group) and (first := self._first_row(step)):
-            return _Placed(replace(step, input=first), 1)
+            return Placed(replace(step, input=first), 1)
         keeps_order = isinstance(step, Filter | Compute | Unnest) or (isinstance(step, Group) and step.is_distinct)
         if isinstance(step, Limit):
-            wish = _Wish((), step.stop)
+            wish = Wish((), step.stop)
         elif isinstance(step, Sort):
-            wish = _Wish(step.keys, wish.rows)
+            wish = Wish(step.keys, wish.rows)
         elif not keeps_order:
-            wish = _Wish()
+            wish = Wish()
         below = self._place(step.input, wish)
         rows = below.rows
         match step:
             case Sort() if below.ordered:
-                return _Placed(below.relation, rows, trip_cost=below.trip_cost)
+                return Placed(below.relation, rows, trip_cost=below.trip_cost)
             case Limit(stop=Constant(value=stop)):
                 rows = min(rows, stop)
             case Group(keys=()):
@@ -244,7 +217,7 @@ class _Placer:
                 rows *= FILTER_SHARE
             case Unnest():
                 rows *= 10
-        return _Placed(replace(step, input=below.relation), rows, keeps_order and below.ordered, 0, below.trip_cost)
+        return Placed(replace(step, input=below.relation), rows, keeps_order and below.ordered, 0, below.trip_cost)
 
     def _first_row(self, group: Group) -> Relation | None:
         """For a MIN or a MAX that a path has in order, read just one row."""
@@ -255,63 +228,16 @@ class _Placer:
                 input=Compute(values=(Slot() as slot,)) as copy,
             ) if slot.type.kind not in _KINDS_WITH_NAN and (scanned := _plain_scan(copy.input)):
                 one, present = Constant(INT64, 1), forms.negation(forms.is_(slot, None))
-                wish = _Wish((SortKey(slot, name == "MAX", name == "MIN"),), one)
-                if (placed := self._scan(scanned[0], [*scanned[1], present], wish)).ordered:
+                wish = Wish((SortKey(slot, name == "MAX", name == "MIN"),), one)
+                if (placed := self._scans.by_one_path(scanned[0], [*scanned[1], present], wish)).ordered:
                     return replace(copy, input=Limit(placed.relation, one))
-        return None
-
-    # Scans
-
-    def _scan(self, scan: Scan, conditions: Sequence[Expr], wish: _Wish, lookup: Test | None = None) -> _Placed:
-        sample = self._estimates.meet(scan)
-        known = Conditions(scan, conditions, lookup, sample is not None)
-        if not self._seeks:
-            path = scan.table.choose_path(ScanRequest(scan.reads, not_null=known.not_null, for_update=scan.for_update))
-            whole = PathScan(scan.slots, scan.reads, scan.table, path, None, False, None, scan.arguments)
-            return _Placed(filtered(whole, conditions), path.rows)
-        order = _key_order(scan, wish.order, known.not_null)
-        limited = wish.rows is not None and order is not None
-        request = ScanRequest(scan.reads, known.constraints, known.not_null, order or (), limited, scan.for_update)
-        path = scan.table.choose_path(request)
-        direction = 0 if order is None else request.direction(path.order)
-        ordered = direction == 1 or (direction == -1 and path.reversible)
-        seek, remaining = known.split(path)
-        hint = wish.rows if ordered else None
-        reverse = ordered and direction == -1
-        rows = path_rows = min(path.rows, _GUESSED_ROWS_PER_KEY) if lookup and sample is None else path.rows
-        runs = path_rows / path.rows if path.rows else 1
-        sieve = None if path.sieve is None else known.sieve(path.sieve)
-        placed = PathScan(scan.slots, scan.reads, scan.table, path, seek, reverse, hint, scan.arguments, runs, sieve)
-        if remaining and sample is None:
-            rows *= FILTER_SHARE
-        elif remaining and sample is not None:
-            rows = self._estimates.filtered_rows(scan, sample, conditions, lookup, rows)
-        rows_read, trip_cost = path_rows * path.row_cost, path.trip_cost * _DISTANCE_WEIGHT
-        return _Placed(filtered(placed, remaining), max(rows, 1), ordered, rows_read, trip_cost)
-
-    def _union_of_seeks(self, scan: Scan, conditions: Sequence[Expr], whole: _Placed, wish: _Wish) -> _Placed | None:
-        """Read each arm of an OR, as in `id = 1 OR name = 'a'`, by a path of its own, if that is cheaper."""
-        if whole.rows_read < 2 * _SUBQUERY_COST or any(map(has_subquery, conditions)):
-            return None
-        for copies in islice(split_by_arm(conditions), _MAX_SPLIT_ORS):
-            arms = [self._scan(scan, copy, _Wish() if wish.order else wish) for copy in copies]
-            rows, trip_cost = sum(arm.rows for arm in arms), max(arm.trip_cost for arm in arms)
-            # A union is in no order, so a LIMIT stops it early only if none is wished for.
-            share = 1.0 if wish.rows is None else min(_needed_rows(wish.rows) / rows, 1)
-            rows_read = sum(_SUBQUERY_COST + arm.rows_read * (1 if wish.order else share) for arm in arms)
-            whole_cost = whole.rows_read * (share if whole.ordered or not wish.order else 1) + whole.trip_cost
-            paths = {_path_scan(arm.relation).path.name for arm in arms}
-            if len(paths) > 1 and rows_read + trip_cost < whole_cost and not _is_hashed_once(whole.relation):
-                operands = tuple(arm.relation for arm in arms)
-                union = SetOperation(scan.slots, "UNION", operands, (scan.slots,) * len(arms))
-                return _Placed(union, rows, False, rows_read, trip_cost)
         return None
 
     # Joins
 
-    def _join(self, join: Join, wish: _Wish) -> _Placed:
-        wish = _Wish() if join.kind == "FULL" else wish
-        left, right = self._place(join.left, wish), self._place(join.right, _Wish())
+    def _join(self, join: Join, wish: Wish) -> Placed:
+        wish = Wish() if join.kind == "FULL" else wish
+        left, right = self._place(join.left, wish), self._place(join.right, Wish())
         pairs, conditions = join_keys(join.conditions, local_slots(join.right), local_slots(join.left))
         by_arm = False
         if self._seeks and not pairs:
@@ -322,11 +248,11 @@ class _Placer:
         ways = [_Way(left, right, pairs, by_arm=by_arm)]
         yielded = self._joined_rows(ways[0], right.rows, conditions) if join.kind == "INNER" else left.rows
         if wish.rows is not None and (left.ordered or not wish.order):
-            ways = [replace(ways[0], share=min(_needed_rows(wish.rows) / max(yielded, 1), 1))]
+            ways = [replace(ways[0], share=min(needed_rows(wish.rows) / max(yielded, 1), 1))]
         if join.kind == "INNER":
             swapped = [(second, first) for first, second in pairs]
             sorting = yielded * _SORT_COST if wish.order and left.ordered else 0
-            ways.append(_Way(right, self._place(join.left, _Wish()), swapped, sorting=sorting, by_arm=by_arm))
+            ways.append(_Way(right, self._place(join.left, Wish()), swapped, sorting=sorting, by_arm=by_arm))
         if self._seeks and join.kind != "FULL" and join.method != "HASH_JOIN" and not by_arm:
             lookups = list(filter(None, map(self._as_lookup, ways, (join.right, join.left))))
             ways = lookups if lookups and join.method == "APPLY_JOIN" else ways + lookups
@@ -335,37 +261,39 @@ class _Placer:
         rows = {"INNER": rows, "SEMI": min(rows, left.rows), "ANTI": left.rows / 2}.get(join.kind, max(rows, left.rows))
         ordered = join.kind != "FULL" and way.streamed is left and left.ordered
         if join.kind in ("SEMI", "ANTI") and self._seeks and (test := self._row_by_row(join, way)):
-            return _Placed(Filter(left.relation, (test,)), rows, ordered, trip_cost=way.trip_cost)
-        return _Placed(self._hash_join(join.kind, way, conditions), rows, ordered, trip_cost=way.trip_cost)
+            return Placed(Filter(left.relation, (test,)), rows, ordered, trip_cost=way.trip_cost)
+        return Placed(self._hash_join(join.kind, way, conditions), rows, ordered, trip_cost=way.trip_cost)
 
     def _hash_join(self, kind: str, way: _Way, conditions: tuple[Expr, ...]) -> HashJoin:
         streamed, left_keys = self._slots.compute(way.streamed.relation, [pair[0] for pair in way.pairs])
-        held = _repeated(way.held.relation, way.streamed.rows * way.share) if way.wanted_keys else way.held.relation
+        held = repeated(way.held.relation, way.streamed.rows * way.share) if way.wanted_keys else way.held.relation
         held, right_keys = self._slots.compute(held, [pair[1] for pair in way.pairs])
         conditions = way.checked + conditions
         return HashJoin(kind, streamed, held, left_keys, right_keys, conditions, way.wanted_keys, by_arm=way.by_arm)
 
-    def _applied(self, join: Join, left: _Placed, right: _Placed) -> _Placed | None:
+    def _applied(self, join: Join, left: Placed, right: Placed) -> Placed | None:
         """Seek for each row of one side, as for `b.k BETWEEN a.x AND a.y`. `rows_read` is the cost of the seeks."""
         sides = [(left, right, join.right), (right, left, join.left)][: {"INNER": 2, "LEFT": 1}.get(join.kind, 0)]
         for streamed, held, table in sides if join.method != "HASH_JOIN" else ():
-            if (scanned := _plain_scan(table)) is None or held.rows * _PAIR_COST < _SUBQUERY_COST:
+            if (scanned := _plain_scan(table)) is None or held.rows * _PAIR_COST < SUBQUERY_COST:
                 continue
             scan, own = scanned
             # A condition on the other side alone may guard a seek's values, and not every guard can go with them.
             if any(free_slots(condition).isdisjoint(scan.slots) for condition in join.conditions):
                 continue
-            matches = self._scan(scan, [*own, *join.conditions], _Wish())
-            sought = _path_scan(matches.relation)
-            tests = tests_in(sought.seek) if sought.seek else []
-            bounds = sum(bool(free_slots(test) & local_slots(streamed.relation)) for test in tests)
+            matches, outer = self._scans.read(scan, [*own, *join.conditions], Wish()), local_slots(streamed.relation)
+            seeks = [tests_in(each.seek) if each.seek else [] for each in path_scans(matches.relation)]
+            bounds = min(sum(bool(free_slots(test) & outer) for test in tests) for tests in seeks)
             # Nothing is known of a range between two columns, but it is seldom wide.
             if bounds > 1 or (bounds and matches.rows_read < held.rows * _PAIR_COST):
-                inner = _repeated(matches.relation, streamed.rows)
+                inner = repeated(matches.relation, streamed.rows)
                 placed = HashJoin(join.kind, streamed.relation, inner, (), (), (), is_applied=True)
                 trip_cost = max(streamed.trip_cost, matches.trip_cost)
-                rows, cost = streamed.rows * max(matches.rows * FILTER_SHARE, 1), streamed.rows * _SUBQUERY_COST
-                return _Placed(placed, rows, streamed is left and left.ordered, cost, trip_cost)
+                rows, cost = (
+                    streamed.rows * max(matches.rows * FILTER_SHARE, 1),
+                    streamed.rows * len(seeks) * SUBQUERY_COST,
+                )
+                return Placed(placed, rows, streamed is left and left.ordered, cost, trip_cost)
         return None
 
     def _row_by_row(self, join: Join, best: _Way) -> Expr | None:
@@ -373,11 +301,11 @@ class _Placer:
         if (scanned := as_scan(join.right)) is None:
             return None
         (scan, own), one = scanned, Constant(INT64, 1)
-        matches, left = self._scan(scan, [*own, *join.conditions], _Wish((), one)), best.streamed
-        cost = left.rows_read + left.rows * (_SUBQUERY_COST + matches.rows_read / matches.rows)
+        matches, left = self._scans.read(scan, [*own, *join.conditions], Wish((), one)), best.streamed
+        cost = left.rows_read + left.rows * (SUBQUERY_COST + matches.rows_read / matches.rows)
         if cost * best.share + max(left.trip_cost, matches.trip_cost) >= best.cost():
             return None
-        first = Limit(_repeated(matches.relation, left.rows * best.share), one)
+        first = Limit(repeated(matches.relation, left.rows * best.share), one)
         return forms.negation(Subquery(BOOL, "EXISTS", first, ()), join.kind == "ANTI")
 
     def _joined_rows(self, way: _Way, held_rows: float, conditions: Sequence[Expr]) -> float:
@@ -390,12 +318,12 @@ class _Placer:
         return max(rows * FILTER_SHARE, 1) if conditions else rows
 
     def _start(self, relation: Relation) -> Outcome:
-        placed = self._place(relation, _Wish())
+        placed = self._place(relation, Wish())
         return Outcome(placed.rows_read, placed.rows, placed.trip_cost)
 
     def _extend(self, so_far: Outcome, relation: Relation, on: Sequence[Expr]) -> Outcome:
         """Estimate a join whose left side has yet to be placed."""
-        left, right = _Placed(ONE_ROW, so_far.rows, trip_cost=so_far.trip_cost), self._place(relation, _Wish())
+        left, right = Placed(ONE_ROW, so_far.rows, trip_cost=so_far.trip_cost), self._place(relation, Wish())
         if (key := (id(relation), *map(id, on))) not in self._join_keys:
             self._join_keys[key] = on, *join_keys(on, local_slots(relation))
         _, pairs, conditions = self._join_keys[key]
@@ -421,45 +349,18 @@ class _Placer:
         if (scanned := _plain_scan(held)) is None:
             return None
         scan, conditions = scanned
-        columns = tuple(column for key in keys if (column := _column_of(scan, key)) is not None)
+        columns = tuple(column for key in keys if (column := column_of(scan, key)) is not None)
         if len(set(columns)) < len(keys):
             return None
         element = struct_of(("", key.type) for key in keys) if keys[1:] else keys[0].type
         wanted = self._slots.new(array_of(element), "keys")
-        placed = self._scan(scan, conditions, _Wish(), Test(columns, "IN", wanted))
+        placed = self._scans.by_one_path(scan, conditions, Wish(), Test(columns, "IN", wanted))
         # If it does not seek on the keys, it would repeat the same scan for every batch.
         return _Lookup(placed, wanted) if wanted in free_slots(placed.relation) else None
 
 
 def _has_join(term: Term) -> bool:
     return any(isinstance(part, Join) for part in walk(term))
-
-
-def _is_hashed_once(scanned: Relation) -> bool:
-    """Whether `hash_correlated_filters` will spare a subquery from reading this again for each outer row."""
-    if not isinstance(scanned, Filter) or free_slots(scanned.input):
-        return False
-    own = local_slots(scanned)
-    sides = [(free_slots(key), free_slots(value)) for each in scanned.conditions for key, value in equated(each)]
-    return any(inner and inner <= own and outer and not outer & own for inner, outer in sides)
-
-
-def _path_scan(scanned: Relation) -> PathScan:
-    found = scanned.input if isinstance(scanned, Filter) else scanned
-    assert isinstance(found, PathScan)
-    return found
-
-
-def _repeated(scanned: Relation, runs: float) -> Relation:
-    if isinstance(scanned, Filter):
-        return replace(scanned, input=_repeated(scanned.input, runs))
-    assert isinstance(scanned, PathScan)
-    return replace(scanned, runs=scanned.runs * max(runs, 1))
-
-
-def _needed_rows(limit: Expr) -> float:
-    """How many rows of a join a LIMIT is taken to need, given that some may yet be dropped above it."""
-    return float(limit.value if isinstance(limit, Constant) else _GUESSED_LIMIT) / FILTER_SHARE
 
 
 def _leads_order(relation: Relation, slot: Slot) -> bool:
@@ -470,20 +371,3 @@ def _plain_scan(relation: Relation) -> tuple[Scan, Sequence[Expr]] | None:
     """One with no subquery to place, so that it can be tried in several ways."""
     scanned = as_scan(relation)
     return None if scanned is None or has_subquery(relation) else scanned
-
-
-def _column_of(scan: Scan, value: Expr) -> int | None:
-    read = scan.reads[scan.slots.index(value)] if value in scan.slots else None
-    return read.column if read and read.entry is None else None
-
-
-def _key_order(scan: Scan, order: Sequence[SortKey], not_null: frozenset[int]) -> tuple[KeyPart, ...] | None:
-    """Restate an order in a table's columns, or return None if no path could have it."""
-    parts: dict[int, KeyPart] = {}
-    for key in order:
-        column = _column_of(scan, key.slot)
-        if column is None or key.nan_is_greatest:
-            return None
-        may_be_null = scan.table.columns[column].nullable and column not in not_null
-        parts.setdefault(column, KeyPart(column, key.descending, may_be_null and key.nulls_first == key.descending))
-    return tuple(parts.values())
