@@ -132,7 +132,7 @@ def test_any_schema_change_aborts_a_transaction_that_has_a_snapshot(rota, caller
 
 
 def test_a_transaction_that_outlasts_the_remembered_writes_is_aborted(caller, monkeypatch):
-    monkeypatch.setattr(history, "_MAX_KEYS", 2)
+    monkeypatch.setattr(history, "MAX_KEYS", 2)
     transaction = caller.begin(OPTIMISTIC)
     caller.read("Nurse", "shifts", [1], transaction=transaction)
     for nurse in (1, 7, 8):

@@ -10,14 +10,13 @@ the memory.
 
 from collections import deque
 from collections.abc import Mapping
-from typing import Final
 
 from placemat.runtime.errors import Aborted
 from placemat.spanner.data.edits import Edit
 from placemat.spanner.data.layout import Shard
 from placemat.spanner.transactions.locks import Cells, Owner
 
-_MAX_KEYS: Final = 500_000
+MAX_KEYS = 500_000
 
 CellsByShard = dict[bytes, Cells]
 """By the shard's prefix."""
@@ -43,7 +42,7 @@ class History:
         if self._snapshots_micros:
             self._commits.append((micros, cells_of(edits)))
             self._key_count += sum(map(len, edits.values()))
-        while self._commits and (self._commits[0][0] <= oldest_micros or self._key_count > _MAX_KEYS):
+        while self._commits and (self._commits[0][0] <= oldest_micros or self._key_count > MAX_KEYS):
             self._forgotten_micros, written = self._commits.popleft()
             self._key_count -= sum(len(cells.points) for cells in written.values())
 
