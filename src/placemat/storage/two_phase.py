@@ -57,10 +57,10 @@ class TwoPhaseCommit:
         """
         if self._is_left_to_recovery:  # Which would lay an earlier share over this commit.
             raise Unavailable("The server is stopping.")
-        participants = [store for store in shares if store is not coordinator]
-        if not participants:
+        if len(shares) == 1:
             coordinator.commit(shares[coordinator])
             return
+        participants = [store for store in shares if store is not coordinator]
         # On a fiber of its own, so that only the server's stop, and not a caller who gives up, can interrupt it.
         fibers.start(partial(self._commit, commit_id, shares, coordinator, participants)).wait_uninterrupted()
 

@@ -229,9 +229,9 @@ def _commit_single_use(request: Request, scope: Scope) -> Outcome:
 
 def _commit_open(request: Request, scope: Scope) -> Outcome:
     transaction = scope.find(request.selector)
-    if isinstance(transaction, Outcome):
-        return transaction
     if not isinstance(transaction, OpenTransaction):
+        if isinstance(transaction, Outcome):
+            return transaction
         raise FailedPrecondition("Only a read-write transaction can be committed.")
     if request.subject and content(request.subject, _TOKEN_TAG) not in (b"", transaction.id):
         raise FailedPrecondition("The precommit token is not one that this transaction gave out.")

@@ -128,6 +128,8 @@ class Scope:
             if self.announcement and not self.has_answered:
                 self.transactions.abandon(transaction.id)
             self.transactions.retire(transaction)
+        if error is None:
+            return
         if isinstance(error, Aborted):
             error.details = (google_rpc.RetryInfo(retry_delay=protobuf.Duration(nanos=_RETRY_DELAY_NANOS)),)
         elif self.rights is not None and isinstance(error, StatusError):
@@ -218,13 +220,11 @@ class Scope:
         else:
             found = self._snapshot(options, single_use=True)
             self.announcement = _read_time(options, found)
-        if isinstance(found, Snapshot):
-            return found
-        if isinstance(found, Outcome):
-            raise FailedPrecondition("The transaction has already been committed.")
         if isinstance(found, OpenTransaction):
             found.__enter__()
             self._active = found
+        elif not (found is None or isinstance(found, Snapshot)):
+            raise FailedPrecondition("The transaction has already been committed.")
         return found
 
     def begin(self, options: Options) -> tuple[Snapshot | OpenTransaction | None, bytes]:

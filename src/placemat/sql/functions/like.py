@@ -57,7 +57,11 @@ def compile_pattern(pattern: Any) -> Callable[[Any], bool]:
 
 
 def _finder(prefix: Any, middles: list[Any], suffix: Any) -> Callable[[Any], bool]:
+    longest = max([prefix, *middles, suffix], key=len)
+
     def matches(text: Any) -> bool:
+        if longest not in text:  # As for most rows, and far cheaper than a call of `find`.
+            return False
         position = len(prefix)
         for middle in middles:
             if (position := text.find(middle, position)) < 0:
