@@ -143,7 +143,7 @@ def hot_row(site: Site, n: int) -> None:
         at_once(update, n)
 
 
-@case(100, "other transactions that hold locks", CONSTANT)
+@case(900, "other transactions that hold locks", CONSTANT)
 def among_transactions(site: Site, n: int) -> None:
     database = Database(site).fill(1)
     for number in range(1, n + 1):

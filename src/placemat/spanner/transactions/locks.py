@@ -132,7 +132,10 @@ class _Side:
         self._holders: Holders[Owner] = Holders()
 
     def add(self, owner: Owner, wanted: Cells) -> None:
-        self._holders.add(owner, None if wanted.ranges else wanted.points)
+        self._holders.add(owner, wanted.points)
+        for bounds in wanted.ranges.values():
+            for at in range(0, len(bounds), 2):
+                self._holders.add_range(owner, bounds[at], bounds[at + 1])
         held = self.cells.get(owner)
         if held is None:
             self.cells[owner] = wanted
@@ -141,7 +144,7 @@ class _Side:
             held.add(wanted)
 
     def rivals(self, owner: Owner, wanted: Cells) -> list[Owner]:
-        suspects = self._holders.of(None if wanted.ranges else list(wanted.points))
+        suspects = self._holders.all() if wanted.ranges else self._holders.of(list(wanted.points))
         return [other for other in suspects if other is not owner and wanted.overlaps(self.cells[other])]
 
     def _remove(self, owner: Owner) -> None:
