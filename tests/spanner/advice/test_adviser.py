@@ -141,6 +141,13 @@ def test_a_join_and_an_order_get_indexes_without_placements_too(world, advise_on
     ]
 
 
+@pytest.mark.parametrize(("table", "index"), [("room", "room_by_night_rate"), ("Room", "RoomByNightRate")])
+def test_an_index_is_named_in_the_style_of_its_table(world, advise_on, table, index):
+    database = world.database(f"CREATE TABLE {table} (id INT64 NOT NULL, night_rate INT64) PRIMARY KEY (id)")
+    (advice,) = advise_on(database, statement("SELECT id FROM room WHERE night_rate = @rate", region=AMERICA))
+    assert advice.ddl == [f"CREATE INDEX {index} ON {table}(night_rate)"]
+
+
 WRITES = {
     "update": lambda caller: caller.commit(mutation("update", "Guest", "id visits", (2, 7))),
     "delete": lambda caller: caller.commit(deletion("Stay", (2, 1)), deletion("Guest", (2,))),

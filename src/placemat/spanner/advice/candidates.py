@@ -124,10 +124,10 @@ def with_index(schema: Schema, table: Table, sketch: Sketch, partitions: Partiti
 
 
 def _free_name(schema: Schema, words: list[str], neighbour: str = "") -> str:
-    """Return a name in the same named schema as `neighbour`."""
-    if schema.dialect is Dialect.POSTGRESQL:
+    """Return a name in the same named schema as `neighbour`, and in its style."""
+    if schema.dialect is Dialect.POSTGRESQL or short_name(neighbour).islower():
         stem = "_".join(words)[: _MAX_STEM_CHARS // 2]
     else:
-        stem = "".join(word[0].upper() + word[1:] for word in words)[:_MAX_STEM_CHARS]
+        stem = "".join(part[:1].upper() + part[1:] for part in "_".join(words).split("_"))[:_MAX_STEM_CHARS]
     names = (beside(neighbour, f"{stem}{number if number > 1 else ''}") for number in count(1))
     return next(name for name in names if name.lower() not in schema.ids_by_name)
