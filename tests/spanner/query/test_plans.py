@@ -157,3 +157,17 @@ def test_dml_is_profiled_as_it_runs(europe):
         1,
         "europe",
     )
+
+
+@pytest.mark.parametrize(
+    ("condition", "sought_rows"),
+    [
+        ("id IN (SELECT area FROM Sail WHERE n + 0 > 1)", 2),
+        ("id = (SELECT MAX(area + 0) FROM Sail)", 1),
+        ("home = 'eu' AND crew = (SELECT MIN(area + 0) FROM Sail)", 1),
+    ],
+)
+def test_a_subquery_that_gives_a_seek_its_values_is_shown_and_counted_once(europe, condition, sought_rows):
+    stats = europe.sql(f"SELECT id FROM Boat WHERE {condition}", query_mode=PROFILE).response.stats
+    assert sum("Subquery" in line for line in draw(stats.query_plan.plan_nodes)) == 1
+    assert stats.query_stats["rows_scanned"] == str(4 + sought_rows)

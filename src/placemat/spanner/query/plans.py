@@ -74,11 +74,14 @@ def rows_scanned(root: Operator) -> int:
 
 def _operator(node: PlanNode, probes: Probes) -> Operator:
     count = None if node.rows is None else Count(node.rows, node.executions or 0)
+    children = [_operator(child, probes) for child in node.children]
     if isinstance(node.path, Path):
         if node.path.fallback is None:
-            return _visit(node.path.visit, node.seek, count)
-        return _local_first(node.path, node.path.fallback, node.seek, count, probes)
-    children = [_operator(child, probes) for child in node.children]
+            scan = _visit(node.path.visit, node.seek, count)
+        else:
+            scan = _local_first(node.path, node.path.fallback, node.seek, count, probes)
+        scan.children += children  # The subqueries that give it values to seek.
+        return scan
     if node.name == "Subquery":
         name = "Array Subquery" if node.detail.upper() == "ARRAY" else "Scalar Subquery"
         return Operator(name, {}, children, link_type="Scalar", expression=node.detail)

@@ -1,7 +1,9 @@
 """Plans for people."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from enum import Enum
+from typing import Any
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -9,10 +11,13 @@ from msgspec.structs import replace
 from placemat.sql.analysis import typed
 from placemat.sql.analysis.typed import Relation, Term
 from placemat.sql.catalog import AccessPath
+from placemat.sql.functions.literals import readable
 from placemat.sql.planning import physical
 from placemat.sql.planning.screens import Screen
+from placemat.sql.types import Kind, Type
 
 _INFIX = ("LIKE", "IS DISTINCT FROM")
+_SHOWN_ELEMENTS = 20
 
 
 class Tally(Struct):
@@ -49,117 +54,176 @@ class PlanNode(Struct, frozen=True):
         return "\n".join(lines)
 
 
-def explain(relation: Relation, tallies: Tallies, shown: set[typed.CommonTable] | None = None) -> PlanNode:
-    shown = set() if shown is None else shown
-    inputs = relation.inputs
+def explain(relation: Relation, tallies: Tallies) -> PlanNode:
+    return _Explainer(tallies, _qualified_names(relation)).node(relation)
+
+
+def _qualified_names(root: Relation) -> dict[typed.Slot, str]:
+    """Name the columns whose own names several scans have. A table's second scan, from the top, is `table#2`."""
+    scans = {each.slots: each.table.name for each in _parts(root, set()) if isinstance(each, physical.PathScan)}
+    uses = Counter(name for slots in scans for name in {slot.name.lower() for slot in slots})
+    met: Counter[str] = Counter()
+    names: dict[typed.Slot, str] = {}
+    for slots, table in scans.items():
+        met[table] += 1
+        label = table if met[table] == 1 else f"{table}#{met[table]}"
+        names |= {slot: f"{label}.{slot.name}" for slot in slots if slot.name and uses[slot.name.lower()] > 1}
+    return names
+
+
+def _parts(relation: Relation, shown: set[object]) -> Iterator[Relation]:
+    yield relation
+    for part in _inputs(relation, shown):
+        yield from _parts(part, shown)
+    for subquery in _subqueries(relation, shown):
+        yield from _parts(subquery.relation, shown)
+
+
+def _inputs(relation: Relation, shown: set[object]) -> tuple[Relation, ...]:
+    """A common table is shown where it is first read."""
     if isinstance(relation, typed.CommonScan) and relation.table not in shown:
         shown.add(relation.table)
-        inputs = (relation.table.relation,)
-    children = [explain(child, tallies, shown) for child in inputs]
-    children += (
-        PlanNode("Subquery", each.kind, (explain(each.relation, tallies, shown),)) for each in _subqueries(relation)
-    )
-    node = PlanNode(*_headline(relation), tuple(children))
-    if tally := tallies.get(id(relation)):
-        node = replace(node, rows=tally.rows, executions=tally.executions)
-    if isinstance(relation, physical.PathScan):
-        seek = _seek(relation, relation.seek) if relation.seek else ""
-        node = replace(node, path=relation.path, seek=seek, expected_runs=relation.runs)
-    return node
+        return (relation.table.relation,)
+    return relation.inputs
 
 
-def _subqueries(term: Term) -> Iterator[typed.Subquery]:
+def _subqueries(term: Term, shown: set[object]) -> Iterator[typed.Subquery]:
+    """One that a seek, a screen or a filter share is also shown once, as its rows are counted together."""
     for child in typed.children(term):
-        if isinstance(child, typed.Subquery):
+        if not isinstance(child, typed.Subquery | Relation):
+            yield from _subqueries(child, shown)
+        elif isinstance(child, typed.Subquery) and id(child.relation) not in shown:
+            shown.add(id(child.relation))
             yield child
-        elif not isinstance(child, Relation):
-            yield from _subqueries(child)
 
 
-def _headline(relation: Relation) -> tuple[str, str]:
-    match relation:
-        case physical.PathScan():
-            return "Scan", _scan(relation)
-        case physical.HashJoin():
-            is_lookup = relation.wanted_keys or relation.is_applied
-            method = "Lookup" if is_lookup else "Hash" if relation.left_keys else "Loop"
-            equal = [] if relation.by_arm else _pairs(relation.left_keys, "=", relation.right_keys)
-            tests = [*equal, *map(_text, relation.conditions)]
-            return f"{method} join", f"{relation.kind} {' AND '.join(tests)}"
-        case physical.Probe():
-            return "Probe", " AND ".join(_pairs(relation.keys, "=", relation.values))
-        case typed.Filter():
-            return "Filter", " AND ".join(map(_text, relation.conditions))
-        case typed.Compute():
-            return "Compute", ", ".join(_pairs(relation.slots, ":=", relation.values))
-        case typed.Unnest():
-            return "Unnest", _text(relation.array) + (f" LEFT ON {_text(relation.condition)}" if relation.outer else "")
-        case typed.Group() if relation.is_distinct:
-            return "Distinct", _list(relation.keys)
-        case typed.Group():
-            calls = [f"{_text(each.result)} := {each.name}({_list(each.arguments)})" for each in relation.aggregations]
-            return "Aggregate", ", ".join(calls) + (f" by {_list(relation.keys)}" if relation.keys else "")
-        case typed.Window():
-            calls = [f"{_text(each.result)} := {each.name}({_list(each.arguments)})" for each in relation.calls]
-            return "Window", ", ".join(calls) + (f" by {_list(relation.partition)}" if relation.partition else "")
-        case typed.Sort():
-            keys = ", ".join(_text(key.slot) + (" DESC" if key.descending else "") for key in relation.keys)
-            return "Sort", keys + (f" keeping {_text(relation.keep)}" if relation.keep else "")
-        case typed.Limit():
-            return "Limit", _text(relation.stop) + (f" skipping {_text(relation.offset)}" if relation.offset else "")
-        case typed.SetOperation():
-            return relation.operator.capitalize(), ""
-        case typed.CommonScan():
-            return "With", relation.table.name
-    return "Values", ""
+class _Explainer:
+    def __init__(self, tallies: Tallies, names: dict[typed.Slot, str]) -> None:
+        self._tallies = tallies
+        self._names = names
+        self._shown: set[object] = set()
+
+    def node(self, relation: Relation) -> PlanNode:
+        children = [self.node(child) for child in _inputs(relation, self._shown)]
+        for each in _subqueries(relation, self._shown):
+            children.append(PlanNode("Subquery", each.kind, (self.node(each.relation),)))
+        node = PlanNode(*self._headline(relation), tuple(children))
+        if tally := self._tallies.get(id(relation)):
+            node = replace(node, rows=tally.rows, executions=tally.executions)
+        if isinstance(relation, physical.PathScan):
+            seek = self._seek(relation, relation.seek) if relation.seek else ""
+            node = replace(node, path=relation.path, seek=seek, expected_runs=relation.runs)
+        return node
+
+    def _headline(self, relation: Relation) -> tuple[str, str]:
+        text = self._text
+        match relation:
+            case physical.PathScan():
+                return "Scan", self._scan(relation)
+            case physical.HashJoin():
+                is_lookup = relation.wanted_keys or relation.is_applied
+                method = "Lookup" if is_lookup else "Hash" if relation.left_keys else "Loop"
+                equal = [] if relation.by_arm else self._pairs(relation.left_keys, "=", relation.right_keys)
+                tests = [*equal, *map(text, relation.conditions)]
+                return f"{method} join", f"{relation.kind} {' AND '.join(tests)}"
+            case physical.Probe():
+                return "Probe", " AND ".join(self._pairs(relation.keys, "=", relation.values))
+            case typed.Filter():
+                return "Filter", " AND ".join(map(text, relation.conditions))
+            case typed.Compute():
+                return "Compute", ", ".join(self._pairs(relation.slots, ":=", relation.values))
+            case typed.Unnest(array=array, condition=condition):
+                return "Unnest", text(array) + (f" LEFT ON {text(condition)}" if relation.outer else "")
+            case typed.Group() if relation.is_distinct:
+                return "Distinct", self._list(relation.keys)
+            case typed.Group():
+                return "Aggregate", self._calls(relation.aggregations, relation.keys)
+            case typed.Window():
+                return "Window", self._calls(relation.calls, relation.partition)
+            case typed.Sort():
+                keys = ", ".join(text(key.slot) + (" DESC" if key.descending else "") for key in relation.keys)
+                return "Sort", keys + (f" keeping {text(relation.keep)}" if relation.keep else "")
+            case typed.Limit():
+                return "Limit", text(relation.stop) + (f" skipping {text(relation.offset)}" if relation.offset else "")
+            case typed.SetOperation():
+                return relation.operator.capitalize(), ""
+            case typed.CommonScan():
+                return "With", relation.table.name
+        return "Values", ""
+
+    def _scan(self, scan: physical.PathScan) -> str:
+        words = [f"{scan.table.name} via {scan.path.name} ({', '.join(map(_own_name, scan.slots))})"]
+        if scan.seek:
+            words.append(f"seek {self._seek(scan, scan.seek)}")
+        if scan.reverse:
+            words.append("reversed")
+        if scan.rows_hint:
+            words.append(f"expecting {self._text(scan.rows_hint)}")
+        return " ".join(words)
+
+    def _seek(self, scan: physical.PathScan, seek: physical.Seek) -> str:
+        if isinstance(seek, physical.Tests):
+            return f"({f' {seek.operator} '.join(self._seek(scan, part) for part in seek.parts)})"
+        test = f"{', '.join(scan.table.columns[column].name for column in seek.columns)} {seek.operator}"
+        return test if seek.operator == "IS NULL" else f"{test} {self._text(seek.value)}"
+
+    def _calls(self, calls: Iterable[typed.Aggregation | typed.WindowCall], keys: tuple[typed.Slot, ...]) -> str:
+        made = [f"{self._text(each.result)} := {each.name}({self._list(each.arguments)})" for each in calls]
+        return ", ".join(made) + (f" by {self._list(keys)}" if keys else "")
+
+    def _pairs(self, firsts: Iterable[typed.Expr], sign: str, seconds: Iterable[typed.Expr]) -> list[str]:
+        return [f"{self._text(one)} {sign} {self._text(other)}" for one, other in zip(firsts, seconds, strict=True)]
+
+    def _list(self, values: Iterable[typed.Expr]) -> str:
+        return ", ".join(map(self._text, values))
+
+    def _text(self, value: typed.Expr) -> str:
+        text = self._text
+        match value:
+            case typed.Slot():
+                return self._names.get(value) or _own_name(value)
+            case typed.Constant():
+                return _constant(value.value, value.type)
+            case typed.Parameter():
+                return f"@{value.name}"
+            case typed.Subquery():
+                return f"{value.kind}(...)"
+            case typed.Logical():
+                return f"({f' {value.operator} '.join(map(text, value.arguments))})"
+            case typed.In(arguments=(operand, array)):
+                return f"({text(operand)} IN {text(array)})"
+            case typed.Call(arguments=(operand,), function=typed.Function(name="CAST" | "SAFE_CAST" as name)):
+                return f"{name}({text(operand)} AS {value.type})"
+            case typed.Call(arguments=(left, right), function=typed.Function(name=name)) if (
+                name in _INFIX or not name[0].isalpha()
+            ):
+                return f"({text(left)} {name} {text(right)})"
+            case Screen():
+                return f"SCREEN({text(value.arguments[0])})"
+        assert isinstance(value, typed.Operation)
+        name = value.function.name if isinstance(value, typed.Call) else type(value).__name__.upper()
+        return f"{name}({self._list(value.arguments)})"
 
 
-def _scan(scan: physical.PathScan) -> str:
-    words = [f"{scan.table.name} via {scan.path.name} ({_list(scan.slots)})"]
-    if scan.seek:
-        words.append(f"seek {_seek(scan, scan.seek)}")
-    if scan.reverse:
-        words.append("reversed")
-    if scan.rows_hint:
-        words.append(f"expecting {_text(scan.rows_hint)}")
-    return " ".join(words)
+def _own_name(slot: typed.Slot) -> str:
+    return slot.name or f"#{slot.number}"
 
 
-def _seek(scan: physical.PathScan, seek: physical.Seek) -> str:
-    if isinstance(seek, physical.Tests):
-        return f"({f' {seek.operator} '.join(_seek(scan, part) for part in seek.parts)})"
-    test = f"{', '.join(scan.table.columns[column].name for column in seek.columns)} {seek.operator}"
-    return test if seek.operator == "IS NULL" else f"{test} {_text(seek.value)}"
-
-
-def _pairs(firsts: Iterable[typed.Expr], sign: str, seconds: Iterable[typed.Expr]) -> list[str]:
-    return [f"{_text(first)} {sign} {_text(second)}" for first, second in zip(firsts, seconds, strict=True)]
-
-
-def _list(values: Iterable[typed.Expr]) -> str:
-    return ", ".join(map(_text, values))
-
-
-def _text(value: typed.Expr) -> str:
-    match value:
-        case typed.Slot():
-            return value.name or f"#{value.number}"
-        case typed.Constant(value=constant):
-            return "NULL" if constant is None else constant.value if isinstance(constant, Enum) else repr(constant)
-        case typed.Parameter():
-            return f"@{value.name}"
-        case typed.Subquery():
-            return f"{value.kind}(...)"
-        case typed.Logical():
-            return f"({f' {value.operator} '.join(map(_text, value.arguments))})"
-        case typed.In(arguments=(operand, array)):
-            return f"({_text(operand)} IN {_text(array)})"
-        case typed.Call(arguments=(left, right), function=typed.Function(name=name)) if (
-            name in _INFIX or not name[0].isalpha()
-        ):
-            return f"({_text(left)} {name} {_text(right)})"
-        case Screen():
-            return f"SCREEN({_text(value.arguments[0])})"
-    assert isinstance(value, typed.Operation)
-    name = value.function.name if isinstance(value, typed.Call) else type(value).__name__.upper()
-    return f"{name}({_list(value.arguments)})"
+def _constant(value: Any, type_: Type) -> str:
+    """Spell it as both dialects would, where they agree."""
+    if isinstance(value, Enum):
+        return str(value.value)
+    match type_.kind:
+        case _ if value is None:
+            return "NULL"
+        case Kind.BOOL | Kind.NUMERIC | Kind.PG_NUMERIC:
+            return readable(value, type_).upper()
+        case Kind.DATE | Kind.TIMESTAMP | Kind.INTERVAL | Kind.UUID:
+            return f"{type_} '{readable(value, type_)}'"
+        case Kind.ARRAY:
+            shown = [_constant(element, type_.element) for element in value[:_SHOWN_ELEMENTS]]
+            rest = f", and {len(value) - len(shown):,} more" if len(value) > len(shown) else ""
+            return f"[{', '.join(shown)}{rest}]"
+        case Kind.STRUCT:
+            return f"({', '.join(map(_constant, value, type_.parts))})"
+    return repr(value)

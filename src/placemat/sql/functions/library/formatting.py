@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator
-from datetime import UTC
 from decimal import Decimal, localcontext
 from functools import lru_cache
 from math import isfinite
@@ -11,10 +10,11 @@ from typing import Any
 
 from placemat.runtime.errors import InvalidArgument, OutOfRange
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
+from placemat.sql.functions.literals import literal, readable
 from placemat.sql.functions.signatures import Family, Implementation, Site
 from placemat.sql.protos.conversions import as_text
 from placemat.sql.types import Kind, Type
-from placemat.sql.values import numbers, times, uuids
+from placemat.sql.values import numbers
 
 family = Family()
 
@@ -27,7 +27,6 @@ _ACCEPTED_KINDS = {
     "s": (Kind.STRING,),
     "*": (Kind.INT64,),
 }
-_ESCAPES = {"\n": r"\n", "\r": r"\r", "\t": r"\t", "\\": "\\\\"}
 
 
 class _NullArgument(Exception):
@@ -111,7 +110,7 @@ def _substitute(match: re.Match[str], arguments: Iterator[tuple[Any, Type]]) -> 
     elif code == "P":
         text = json.dumps(json.loads(value), indent=2, ensure_ascii=False)[:precision]
     elif code in "stTp":
-        text = (_literal if code == "T" else _readable)(value, type_)[:precision]
+        text = (literal if code == "T" else readable)(value, type_)[:precision]
     else:
         is_integer = type_.kind is Kind.INT64
         prefix, digits = (_integer if is_integer else _real)(value, code, flags, precision)
@@ -160,76 +159,3 @@ def _exact_real(value: Decimal, code: str, places: int, *, keep_zeros: bool) -> 
     elif code == "g" and not keep_zeros:
         digits = digits.rstrip("0").rstrip(".")
     return digits if is_fixed else f"{digits}e{exponent:+03}"
-
-
-def _escaped(text: str | bytes, quote: str = "") -> str:
-    if isinstance(text, bytes):
-        pattern, text = rf"[^ -~]|[\\{quote}]", text.decode("latin-1")
-        return re.sub(
-            pattern, lambda match: "\\" + match[0] if " " <= match[0] <= "~" else f"\\x{ord(match[0]):02x}", text
-        )
-    pattern = rf"[\x00-\x1f\x7f\\{quote}]"
-    return re.sub(pattern, lambda m: "\\" + quote if m[0] == quote else _ESCAPES.get(m[0], f"\\x{ord(m[0]):02x}"), text)
-
-
-def _quoted(text: str | bytes) -> str:
-    characters = text if isinstance(text, str) else text.decode("latin-1")
-    quote = "'" if '"' in characters and "'" not in characters else '"'
-    return quote + _escaped(text, quote) + quote
-
-
-def _readable(value: Any, type_: Type) -> str:
-    if value is None:
-        return "NULL"
-    match type_.kind:
-        case Kind.BOOL:
-            return "true" if value else "false"
-        case Kind.FLOAT32 | Kind.FLOAT64:
-            text = (numbers.format_float32 if type_.kind is Kind.FLOAT32 else numbers.format_float64)(value)
-            return f"{value:.1f}" if text.lstrip("-").isdigit() else text
-        case Kind.NUMERIC:
-            return numbers.format_numeric(value)
-        case Kind.BYTES:
-            return _escaped(value)
-        case Kind.UUID:
-            return uuids.format_uuid(value)
-        case Kind.DATE:
-            return times.format_date(value)
-        case Kind.TIMESTAMP:
-            return times.format_timestamp(value, UTC)
-        case Kind.PROTO:
-            return as_text(value)
-        case Kind.ARRAY | Kind.STRUCT | Kind.MAP:
-            return _nested(value, type_, _readable)
-    return str(value)
-
-
-def _literal(value: Any, type_: Type) -> str:
-    if value is None:
-        return "NULL"
-    match type_.kind:
-        case Kind.FLOAT32 | Kind.FLOAT64 if not isfinite(value):
-            return f'CAST("{value}" AS {type_})'
-        case Kind.STRING:
-            return _quoted(value)
-        case Kind.PROTO | Kind.ENUM if not isinstance(value, int):
-            return _quoted(_readable(value, type_))
-        case Kind.BYTES:
-            return "b" + _quoted(value)
-        case Kind.UUID:
-            return f'CAST("{uuids.format_uuid(value)}" AS UUID)'
-        case Kind.INTERVAL:
-            return f'INTERVAL "{value}" YEAR TO SECOND'
-        case Kind.NUMERIC | Kind.DATE | Kind.TIMESTAMP | Kind.JSON:
-            return f"{type_} {_quoted(_readable(value, type_))}"
-        case Kind.ARRAY | Kind.STRUCT | Kind.MAP:
-            return "STRUCT" * (type_.kind is Kind.STRUCT and len(value) < 2) + _nested(value, type_, _literal)
-    return _readable(value, type_)
-
-
-def _nested(value: Any, type_: Type, write: Implementation) -> str:
-    if type_.kind is Kind.ARRAY:
-        return f"[{', '.join(write(element, type_.element) for element in value)}]"
-    if type_.kind is Kind.STRUCT:
-        return f"({', '.join(map(write, value, type_.parts))})"
-    return "{" + ", ".join(f"{write(key, type_.key)}: {write(part, type_.value)}" for key, part in value.items()) + "}"
