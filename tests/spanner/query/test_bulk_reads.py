@@ -1,13 +1,15 @@
 """A large table's scans drop rows before decoding them, and its lookups read many ranges at once."""
 
+from itertools import product
 from random import Random
 
 import pytest
 
 from placemat.geo.ledger import Ledger
-from placemat.runtime.errors import FailedPrecondition
+from placemat.runtime.errors import Aborted, FailedPrecondition
 from placemat.spanner.query.statements import run_query
 from placemat.spanner.query.tables import catalog_for
+from placemat.spanner.transactions.read_write import Isolation, ReadWrite
 from placemat.sql.types import INT64, INT64_MAX, INT64_MIN
 from placemat.storage.store import Batch
 from tests.harness import on_fiber
@@ -20,8 +22,8 @@ BOXES = 1000
 class Depot(Rig):
     def __init__(self):
         super().__init__()
-        for method in ("scan_joined", "join_ranges"):
-            setattr(self.default, method, getattr(self.default._store, method))
+        for store, method in product((self.default, self.europe), ("scan_joined", "join_ranges")):
+            setattr(store, method, getattr(store._store, method))
         self.ddl(
             "CREATE TABLE Part (box INT64, n INT64, weight INT64, bin INT64, note STRING(MAX)) PRIMARY KEY (box, n)",
             "CREATE INDEX ByBin ON Part (bin DESC)",
@@ -33,9 +35,10 @@ class Depot(Rig):
         self.empty_log()
 
     def empty_log(self):
-        emptying = Batch()
-        emptying.delete_range(b"\xfe", b"\xff")
-        self.default.commit(emptying)
+        for store in (self.default, self.europe):
+            emptying = Batch()
+            emptying.delete_range(b"\xfe", b"\xff")
+            store.commit(emptying)
 
     def query(self, sql, *values, snapshot=None):
         snapshot = snapshot or self.database.transactions.strong_snapshot()
@@ -108,3 +111,46 @@ def test_a_long_scan_yields_nothing_more_once_its_snapshot_has_expired():
     depot.empty_log()
     with pytest.raises(FailedPrecondition, match="version_retention_period"):
         next(batches)
+
+
+@pytest.mark.parametrize(
+    ("sql", "passes"),
+    [
+        ("SELECT * FROM Pet", lambda id_: True),
+        ("SELECT * FROM Pet@{FORCE_INDEX=_BASE_TABLE} WHERE kind < 50", lambda id_: id_ % 100 < 50),
+        ("SELECT * FROM Pet WHERE home IN ('default', 'eu') AND id IN (3, 4, 10, 9999)", {3, 4, 10}.__contains__),
+        ("SELECT * FROM Pet@{FORCE_INDEX=ByKind} WHERE kind IN (1, 2)", lambda id_: id_ % 100 in (1, 2)),
+    ],
+)
+@on_fiber
+def test_each_placement_is_read_in_bulk(sql, passes):
+    depot = Depot()
+    depot.ddl(
+        "ALTER DATABASE d SET OPTIONS (auto_managed_root_placement_table_name = 'Places')",
+        "ALTER TABLE Pet ADD COLUMN kind INT64",
+        "CREATE INDEX ByKind ON Pet (home, kind), INTERLEAVE IN Places",
+    )
+    pets = [(["default", "eu"][id_ % 2], id_, f"pet {id_}", id_ % 100) for id_ in range(6000)]
+    depot.put(*pets)
+    depot.database.statistics.settle()
+    depot.empty_log()
+    before, expected = depot.europe.records_read, [pet for pet in pets if passes(pet[1])]
+    assert sorted(depot.query(sql)) == sorted(expected)
+    assert depot.europe.records_read - before < sum(pet[0] == "eu" for pet in expected)
+    assert depot.query(sql + " ORDER BY home DESC, id") == sorted(expected, key=lambda pet: pet[0], reverse=True)
+
+
+@pytest.mark.parametrize("isolation", [Isolation.SERIALIZABLE, Isolation.SERIALIZABLE_OPTIMISTIC])
+@on_fiber
+def test_a_long_scan_in_a_transaction_claims_even_the_rows_that_its_sieve_drops(isolation):
+    depot = Depot()
+    transaction = ReadWrite(depot.database.transactions._shared, (1 << 62, 0), isolation)
+    before = depot.default.records_read
+    found = depot.query("SELECT box, n FROM Part WHERE weight = 255", snapshot=transaction)
+    assert found == [row[:2] for row in depot.rows if row[2] == 255]
+    assert depot.default.records_read - before < len(depot.rows)
+
+    dropped = next(row for row in depot.rows[len(depot.rows) // 2 :] if row[2] == 0)
+    depot.put((*dropped[:2], 255), table="Part")
+    with pytest.raises(Aborted):
+        transaction.commit(lambda layout: [], Ledger("us-east4"))

@@ -15,6 +15,7 @@ from placemat.geo.ledger import ReadMode
 from placemat.spanner.data import spans
 from placemat.spanner.data.edits import Edits
 from placemat.spanner.data.layout import Home, Keyspace, Layout, Shard
+from placemat.spanner.data.projection import Sieve
 from placemat.spanner.data.spans import Page
 from placemat.spanner.schema.model import Column, Table
 from placemat.sql.catalog import Row
@@ -77,6 +78,11 @@ class Specimens:
     ) -> Iterator[Page]:
         rows = self._rows(shard)
         return spans.page_of((key, rows[key]) for key in sorted(rows, reverse=reverse) if start <= key < end)
+
+    def scan_rows(
+        self, shard: Shard, start: bytes, end: bytes, columns: int, first_limit: int, sieve: Sieve | None
+    ) -> Iterator[list[Row]]:
+        return (rows for _, rows in self.scan(shard, start, end, columns, False, first_limit))
 
     def check_readable(self, keyspace: Keyspace, columns: int) -> None:
         """Everything is."""

@@ -45,6 +45,11 @@ class Source(Protocol):
         self, shard: Shard, start: bytes, end: bytes, columns: int, reverse: bool, first_limit: int
     ) -> Iterator[Page]: ...
 
+    def scan_rows(
+        self, shard: Shard, start: bytes, end: bytes, columns: int, first_limit: int, sieve: Sieve | None
+    ) -> Iterator[list[Row]]:
+        """Scan forwards without the keys. Rows that fail the sieve may be left out."""
+
     def check_readable(self, keyspace: Keyspace, columns: int) -> None:
         """Raise if the user may not read these columns in this transaction."""
 
@@ -100,27 +105,45 @@ class Reader:
         first_limit: int,
         sieve: Sieve | None = None,
     ) -> Iterator[list[Row]]:
-        """Like `read`, without the keys. One row, or a snapshot, that is all in one place is read more directly."""
-        source = self.source
-        if self.narrow is None and not (keyspace.placed or reverse):
-            shard = keyspace.shard_for(self.layout.default_home)
-            span = wanted[0] if len(wanted) == 1 and not columns & ~keyspace.columns else None
-            if span is not None and span.is_point:
-                source.check_readable(keyspace, columns)
-                row = self.get(shard, [span.start], columns)[0]
-                return iter([] if row is None else [[row]])
-            if isinstance(source, Snapshot):
-                if span is not None:
-                    self._visit_one(shard.home.site)
-                    return source.scan_rows(shard, span.start, span.end, columns, first_limit, sieve)
-                if wanted and first_limit >= PAGE_ENTRIES and not keyspace.table.placed:
-                    self._visit_one(shard.home.site)
-                    return self._gathered(source, keyspace, wanted, columns)
-        return map(_ROWS_OF_PAGE, self.read(keyspace, wanted, columns, ordered, reverse, first_limit))
+        """Like `read`, without the keys. That costs far less, if each home can answer alone and in its own order."""
+        if keyspace.placed:
+            needs_keys = ordered or self._are_own_routes(keyspace, wanted)
+        else:
+            needs_keys = keyspace.table.placed and bool(columns & ~keyspace.columns)
+        if needs_keys or reverse or self.narrow is not None or not wanted:
+            return map(_ROWS_OF_PAGE, self.read(keyspace, wanted, columns, ordered, reverse, first_limit))
+        self.source.check_readable(keyspace, columns)
+        if not keyspace.placed:
+            return self._rows_in(keyspace.shard_for(self.layout.default_home), wanted, columns, first_limit, sieve)
+        by_shard = self._by_shard(keyspace, wanted).items()
+        return chain.from_iterable(
+            [self._rows_in(shard, some, columns, first_limit, sieve) for shard, some in by_shard]
+        )
 
-    def _gathered(self, source: Snapshot, keyspace: Keyspace, wanted: list[Span], columns: int) -> Iterator[list[Row]]:
+    def _rows_in(
+        self, shard: Shard, wanted: list[Span], columns: int, first_limit: int, sieve: Sieve | None
+    ) -> Iterator[list[Row]]:
+        source = self.source
+        self._visit_one(shard.home.site)
+        if len(wanted) == 1 and not columns & ~shard.keyspace.columns:
+            span = wanted[0]
+            if not span.is_point:
+                return source.scan_rows(shard, span.start, span.end, columns, first_limit, sieve)
+            row = source.get(shard, [span.start], columns | EXISTENCE)[0]
+            return iter([] if row is None else [[row]])
+        if isinstance(source, Snapshot) and first_limit >= PAGE_ENTRIES:
+            return self._gathered(source, shard, wanted, columns)
+        return self._span_by_span(shard, wanted, columns, first_limit)
+
+    def _span_by_span(self, shard: Shard, wanted: list[Span], columns: int, first_limit: int) -> Iterator[list[Row]]:
+        pages = self._stream(shard, wanted, columns, False, first_limit)
+        if columns & ~shard.keyspace.columns:
+            pages = self._join_table(shard.keyspace, shard.home, pages, columns)
+        return map(_ROWS_OF_PAGE, pages)
+
+    def _gathered(self, source: Snapshot, shard: Shard, wanted: list[Span], columns: int) -> Iterator[list[Row]]:
         """Read as many spans at a time as fill about a page."""
-        shard, table = keyspace.shard_for(self.layout.default_home), self.layout.rows(keyspace.table)
+        keyspace, table = shard.keyspace, self.layout.rows(shard.keyspace.table)
         joins_table = bool(columns & ~keyspace.columns)
         start, size = 0, _FIRST_GATHERED_SPANS
         while start < len(wanted):
@@ -129,13 +152,13 @@ class Reader:
             rows = source.gather(shard, some, keyspace.columns if joins_table else columns)
             if rows is None:
                 # What kept these from being gathered is likely to keep the rest.
-                yield from map(_ROWS_OF_PAGE, self.read(keyspace, some + wanted[start:], columns))
+                yield from self._span_by_span(shard, some + wanted[start:], columns, PAGE_ENTRIES)
                 return
             size = max(min(size * PAGE_ENTRIES // (len(rows) + 1), 4 * size, PAGE_ENTRIES), 1)
             if joins_table:
                 keys = [table.key_of(entry) for entry in rows]
                 points = [Span(key, key + spans.AFTER, (), True) for key in keys]
-                yield from self._gathered(source, table, points, columns)
+                yield from self._gathered(source, table.shard_for(shard.home), points, columns)
             else:
                 yield rows
             fibers.checkpoint()
@@ -157,19 +180,15 @@ class Reader:
             shard = keyspace.shard_for(self.layout.default_home)
             self._visit_one(shard.home.site)
             return {shard.home: self._stream(shard, wanted, columns, reverse, first_limit)}
-        if self._is_own_route(keyspace) and all(span.is_point and span.home is None for span in wanted):
+        if self._are_own_routes(keyspace, wanted):
             found: dict[Home, list[tuple[bytes, Row | None]]] = {}
             keys = [span.start for span in wanted]
             for key, located in zip(keys, self._ask_around(keyspace, keys, columns), strict=True):
                 if located is not None:
                     found.setdefault(located[0], []).append((key, located[1]))
             return {home: spans.page_of(pairs) for home, pairs in found.items()}
-        by_home = self._by_home(keyspace, wanted)
-        self._visit(by_home)
-        return {
-            home: self._stream(keyspace.shards[home], [wanted[at] for at in positions], columns, reverse, first_limit)
-            for home, positions in by_home.items()
-        }
+        by_shard = self._by_shard(keyspace, wanted).items()
+        return {shard.home: self._stream(shard, some, columns, reverse, first_limit) for shard, some in by_shard}
 
     def find(self, keyspace: Keyspace, rows: Sequence[Row], keys: list[bytes], columns: int) -> list[Located | None]:
         """Look up the stored rows that have the same keys as `rows`."""
@@ -220,6 +239,15 @@ class Reader:
             and table.parent_id is None
             and self.layout.routes(table).placed
         )
+
+    def _are_own_routes(self, keyspace: Keyspace, wanted: list[Span]) -> bool:
+        return self._is_own_route(keyspace) and all(span.is_point and span.home is None for span in wanted)
+
+    def _by_shard(self, keyspace: Keyspace, wanted: list[Span]) -> dict[Shard, list[Span]]:
+        """Visit the homes that may have rows, side by side, and return what is wanted of each."""
+        by_home = self._by_home(keyspace, wanted)
+        self._visit(by_home)
+        return {keyspace.shards[home]: [wanted[at] for at in positions] for home, positions in by_home.items()}
 
     def _by_home(self, keyspace: Keyspace, wanted: list[Span]) -> dict[Home, list[int]]:
         """Return, for each home to be read, the positions of the spans that may have rows there."""

@@ -37,6 +37,9 @@ from placemat.sql.catalog import Row
 from placemat.storage.store import PAGE_ENTRIES, Batch, Entry, Store, pages
 from placemat.storage.two_phase import TwoPhaseCommit
 
+LATEST: Final = 1 << 61
+"""The timestamp for a scan under locks, which keep pending commits away from what it relies on."""
+
 _CURRENT: Final = b"c"
 _DELETED: Final = b"d"
 _REPLACED: Final = b"h"
@@ -151,10 +154,16 @@ class Versions:
         micros: int,
         columns: int = ALL_COLUMNS,
     ) -> Iterator[Page]:
+        latest = scan_latest(shard, start, end, reverse, first_limit, columns | EXISTENCE)
+        return latest if micros == LATEST else self._pages_at(shard, latest, start, end, reverse, micros)
+
+    def _pages_at(
+        self, shard: Shard, latest: Iterator[Page], start: bytes, end: bytes, reverse: bool, micros: int
+    ) -> Iterator[Page]:
         for pending in self._pending.get(shard.prefix, _NONE_PENDING).all():
             if pending.micros <= micros and any(start <= key < end for key in pending.edits):
                 pending.applied.wait()
-        for page in scan_latest(shard, start, end, reverse, first_limit, columns | EXISTENCE):
+        for page in latest:
             if reverse:
                 yield from self._rewind(shard, page, page[0][-1], end, reverse, micros)
                 end = page[0][-1]

@@ -10,6 +10,7 @@ from placemat.geo.ledger import ReadMode
 from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.data import records, versions
 from placemat.spanner.data.layout import Keyspace, Shard
+from placemat.spanner.data.projection import Sieve
 from placemat.spanner.data.records import EXISTENCE
 from placemat.spanner.data.spans import AFTER, Page
 from placemat.spanner.transactions.locks import Cells
@@ -71,6 +72,22 @@ class TransactionSource:
             first_limit *= 4
         yield from self._scan(shard, start, end, columns, reverse, first_limit)
 
+    def scan_rows(
+        self, shard: Shard, start: bytes, end: bytes, columns: int, first_limit: int, sieve: Sieve | None
+    ) -> Iterator[list[Row]]:
+        transaction, columns = self._transaction, columns | EXISTENCE
+        if first_limit < PAGE_ENTRIES or shard in transaction.edits.by_shard:  # Both need the keys.
+            for page in self.scan(shard, start, end, columns, False, first_limit):
+                yield page[1]
+            return
+        self._claim(shard, columns, [], start, end)
+        for rows in self._shared.versions.scan_rows(
+            shard, start, end, columns, first_limit, self._read_micros(), sieve
+        ):
+            transaction.check()
+            yield rows
+        transaction.check()
+
     def check_readable(self, keyspace: Keyspace, columns: int) -> None:
         stamped = self._transaction.edits.stamped_columns.get(keyspace.table_id)
         if stamped and stamped & (columns | records.column_set(part.column_id for part in keyspace.key)):
@@ -83,15 +100,15 @@ class TransactionSource:
     ) -> Iterator[Page]:
         transaction = self._transaction
         self._claim(shard, columns, [], start, end)
-        if self._reads_latest:
-            pages = versions.scan_latest(shard, start, end, reverse, first_limit)
-        else:
-            pages = self._shared.versions.scan(shard, start, end, reverse, first_limit, transaction.fix_snapshot())
+        pages = self._shared.versions.scan(shard, start, end, reverse, first_limit, self._read_micros())
         edits = transaction.edits.by_shard.get(shard)
         for page in pages if edits is None else edits.over_pages(pages, start, end, reverse):
             transaction.check()
             yield page
         transaction.check()
+
+    def _read_micros(self) -> int:
+        return versions.LATEST if self._reads_latest else self._transaction.fix_snapshot()
 
     def _claim(self, shard: Shard, columns: int, keys: list[bytes], start: bytes, end: bytes) -> None:
         """Claim some keys, and a range."""
