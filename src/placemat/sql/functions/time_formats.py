@@ -6,12 +6,13 @@ The C library's own routines will not do: they vary with the locale and the plat
 import re
 from collections.abc import Callable
 from datetime import UTC, tzinfo
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 from msgspec import Struct
 
 from placemat.runtime.errors import OutOfRange
+from placemat.runtime.fibers import checkpoint
 from placemat.sql.functions.calendar import FIELDS, MONTHS, PERIODS, WEEKDAYS, weekday
 from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.values import times
@@ -32,7 +33,6 @@ _CHARACTERS = {"%n": "\n", "%t": "\t", "%%": "%"}
 _TIME_ELEMENT = re.compile(r"%(?:[HIklMPpRrSsTXZzc]|E.+S|Ez)")
 
 
-@lru_cache(maxsize=128)
 def _pieces(format_: str, for_date: bool) -> list[tuple[str, bool]]:
     """Cut a format into simple elements (True) and literal text (False). For a date, elements of time are text."""
     check_size(len(format_), "a format string", MAX_PADDED_LENGTH)
@@ -116,23 +116,26 @@ _WRITERS: dict[str, Callable[[_Moment], str]] = {
 }
 
 
-def _write(format_: str, at: _Moment, *, for_date: bool) -> str:
-    def element(name: str) -> str:
-        if name in _WRITERS:
-            return _WRITERS[name](at)
-        return _seconds(at, name[2:-1]) if len(name) > 3 else name
+def _writer(piece: str, is_element: bool) -> Callable[[_Moment], str]:
+    if is_element and piece in _WRITERS:
+        return _WRITERS[piece]
+    return partial(_seconds, digits=piece[2:-1]) if is_element and len(piece) > 3 else lambda _: piece
 
-    return "".join([element(piece) if is_element else piece for piece, is_element in _pieces(format_, for_date)])
+
+@lru_cache(maxsize=128)
+def _writers(format_: str, for_date: bool) -> list[Callable[[_Moment], str]]:
+    return [_writer(piece, is_element) for piece, is_element in _pieces(format_, for_date) if piece]
 
 
 def format_date(format_: str, days: int) -> str:
-    return _write(format_, _Moment(days * DAY_NANOS, 0, days, 0), for_date=True)
+    at = _Moment(days * DAY_NANOS, 0, days, 0)
+    return "".join([write(at) for write in _writers(format_, True)])
 
 
 def format_timestamp(format_: str, timestamp: int, zone: tzinfo) -> str:
     minutes = times.offset_minutes(timestamp, zone)
-    days, nanos = divmod(timestamp + minutes * MINUTE_NANOS, DAY_NANOS)
-    return _write(format_, _Moment(timestamp, minutes, days, nanos), for_date=False)
+    at = _Moment(timestamp, minutes, *divmod(timestamp + minutes * MINUTE_NANOS, DAY_NANOS))
+    return "".join([write(at) for write in _writers(format_, False)])
 
 
 # Reading
@@ -148,9 +151,9 @@ class _Reader(Struct, frozen=True):
 
 def _number(field: str, low: int, high: int, convert: Callable[[int], int] = int) -> _Reader:
     def read(text: str) -> int:
-        if not low <= int(text) <= high:
+        if not low <= (number := int(text)) <= high:
             raise ValueError
-        return convert(int(text))
+        return convert(number)
 
     return _Reader(field, rf"\d{{1,{len(str(high))}}}", read)
 
@@ -168,6 +171,8 @@ def _two_digit_year(year: int) -> int:
     return year + (2000 if year < 69 else 1900)
 
 
+_SPACE = re.compile(r"\s*", re.ASCII)
+_SPACE_TO_END = re.compile(r"\s*\Z", re.ASCII)
 _FRACTIONAL_SECONDS = _Reader("second", r"\d\d?(?:\.\d+)?", str)
 _READERS = {
     **dict.fromkeys(("%A", "%a"), _named("weekday", WEEKDAYS, 0)),
@@ -207,32 +212,35 @@ _DISPLACED = {
 }
 
 
+@lru_cache(maxsize=128)
+def _steps(format_: str, for_date: bool) -> list[tuple[re.Pattern[str], _Reader | None]]:
+    """Return the pattern of each piece, and its reader if it is an element. White space matches any other, or none."""
+    steps: list[tuple[re.Pattern[str], _Reader | None]] = [(_SPACE, None)]
+    for piece, is_element in _pieces(format_, False):
+        checkpoint()
+        if is_element:
+            reader = _READERS.get(piece) or (_FRACTIONAL_SECONDS if len(piece) > 3 else None)
+            if reader is None or (for_date and _TIME_ELEMENT.fullmatch(piece)):
+                kind = "DATE" if for_date else "TIMESTAMP"
+                raise OutOfRange(f"Invalid format: {piece} is not allowed for the {kind} type")
+            steps.append((re.compile(rf"\s*(?i:{reader.pattern})", re.ASCII), reader))
+        elif piece:
+            steps.append((re.compile(r"\s*+".join(map(re.escape, re.split(r"\s+", piece))), re.ASCII), None))
+    return [*steps, (_SPACE_TO_END, None)]
+
+
 def _read(format_: str, text: str, *, for_date: bool) -> dict[str, Any]:
-    """Return the fields that the text gives, or raise ValueError. Any white space matches any other, or none."""
+    """Return the fields that the text gives, or raise ValueError."""
     fields: dict[str, Any] = {}
     position = 0
-
-    def take(pattern: str) -> str:
-        nonlocal position
-        if not (match := re.compile(pattern, re.ASCII).match(text, position)):
+    for pattern, reader in _steps(format_, for_date):
+        if not (match := pattern.match(text, position)):
             raise ValueError
         position = match.end()
-        return match[0]
-
-    take(r"\s*")
-    for piece, is_element in _pieces(format_, False):
-        if not is_element:
-            take(r"\s*+".join(map(re.escape, re.split(r"\s+", piece))))
-            continue
-        reader = _READERS.get(piece) or (_FRACTIONAL_SECONDS if len(piece) > 3 else None)
-        if reader is None or (for_date and _TIME_ELEMENT.fullmatch(piece)):
-            raise OutOfRange(
-                f"Invalid format: {piece} is not allowed for the {'DATE' if for_date else 'TIMESTAMP'} type"
-            )
-        for displaced in _DISPLACED.get(reader.field, ()):
-            fields.pop(displaced, None)
-        fields[reader.field] = reader.convert(take(rf"\s*(?i:{reader.pattern})").strip())
-    take(r"\s*\Z")
+        if reader is not None:
+            for displaced in _DISPLACED.get(reader.field, ()):
+                fields.pop(displaced, None)
+            fields[reader.field] = reader.convert(match[0].strip())
     return fields
 
 

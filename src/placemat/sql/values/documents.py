@@ -2,9 +2,12 @@
 
 import json
 import re
+from collections.abc import Callable
 from decimal import Decimal
 from math import isinf
 from typing import Any
+
+import msgspec
 
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.types import INT64_MIN
@@ -30,7 +33,13 @@ def parse_json(text: str, *, exact: bool = False) -> Any:
         raise OutOfRange(f"Invalid JSON: {error}") from None
 
 
+document_of: Callable[[str], Any] = msgspec.json.Decoder().decode
+"""Like `parse_json`, for a value of type JSON. That needs none of the checks, which take most of the time."""
+
+
 def format_json(document: Any) -> str:
+    if type(document) is int:  # The encoder is slow to start.
+        return str(document)
     try:
         text = _ENCODER.encode(document)
         text.encode()

@@ -24,6 +24,8 @@ TIMESTAMP_MAX = (DATE_MAX + 1) * DAY_NANOS - 1
 _EPOCH = datetime(1970, 1, 1)
 _EPOCH_ORDINAL = _EPOCH.toordinal()
 _DAYS_IN_400_YEARS = 146_097
+_FIRST_INNER_SECOND = (TIMESTAMP_MIN + 2 * DAY_NANOS) // SECOND_NANOS
+_LAST_INNER_SECOND = (TIMESTAMP_MAX - 2 * DAY_NANOS) // SECOND_NANOS
 # Spanner's is documented. Bigtable's is assumed to be BigQuery's.
 _DEFAULT_ZONES = {
     Dialect.SPANNER: "America/Los_Angeles",
@@ -89,28 +91,29 @@ def find_zone(name: str) -> tzinfo:
     raise OutOfRange(f"Invalid time zone: {name[:100]}")
 
 
-def _moment(nanos: int) -> datetime:
-    # No zone changes its offset within days of either end, where Python's arithmetic would overflow.
-    nanos = min(max(nanos, TIMESTAMP_MIN + 2 * DAY_NANOS), TIMESTAMP_MAX - 2 * DAY_NANOS)
-    return _EPOCH + timedelta(seconds=nanos // SECOND_NANOS)
+def _inner_seconds(nanos: int) -> int:
+    """No zone changes its offset within days of either end, where Python's arithmetic would overflow."""
+    seconds = nanos // SECOND_NANOS
+    return _FIRST_INNER_SECOND if seconds < _FIRST_INNER_SECOND else min(seconds, _LAST_INNER_SECOND)
 
 
 def _nanos(offset: timedelta | None) -> int:
-    return int(offset.total_seconds()) * SECOND_NANOS if offset else 0
+    return offset.days * DAY_NANOS + offset.seconds * SECOND_NANOS if offset else 0
 
 
 def in_zone(timestamp: int, zone: tzinfo) -> datetime:
     """Return a datetime that has the zone's offset and abbreviation at that instant."""
-    return zone.fromutc(_moment(timestamp).replace(tzinfo=zone))
+    return datetime.fromtimestamp(_inner_seconds(timestamp), zone)
 
 
 def to_local(timestamp: int, zone: tzinfo) -> int:
-    return timestamp if zone is UTC else timestamp + _nanos(in_zone(timestamp, zone).utcoffset())
+    return timestamp if zone is UTC else timestamp + _nanos(zone.utcoffset(in_zone(timestamp, zone)))
 
 
 def from_local(local: int, zone: tzinfo) -> int:
     """A local time that a change of clocks skips or repeats is read with the offset from before the change."""
-    return to_timestamp(local if zone is UTC else local - _nanos(zone.utcoffset(_moment(local))))
+    offset = None if zone is UTC else zone.utcoffset(_EPOCH + timedelta(0, _inner_seconds(local)))
+    return to_timestamp(local - _nanos(offset))
 
 
 def date_at(timestamp: int, zone: tzinfo) -> int:

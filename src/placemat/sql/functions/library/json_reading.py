@@ -16,7 +16,7 @@ from placemat.sql.functions.casts import narrow, null_on_error, round_to_int64
 from placemat.sql.functions.json_paths import MISSING, Step, follow, parse_path
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation
 from placemat.sql.types import INT64_MAX, INT64_MIN
-from placemat.sql.values.documents import MAX_DEPTH, format_json, members, parse_json, refuse_constant
+from placemat.sql.values.documents import MAX_DEPTH, document_of, format_json, members, refuse_constant
 from placemat.sql.values.numbers import format_float64, parse_float64, parse_numeric
 
 family = Family()
@@ -93,7 +93,7 @@ def _extractor(name: str, result: str, take: Implementation, *, legacy: bool = F
     """In `result`, DOCUMENT stands for the type of the input."""
 
     def from_json(text: str, path: str = "$") -> Any:
-        node = follow(parse_json(text), parse_path(path))
+        node = follow(document_of(text), parse_path(path))
         return None if node is MISSING else take(node, format_json)
 
     def from_text(text: str | bytes, path: str = "$") -> Any:
@@ -159,10 +159,10 @@ def is_exact(wide_number_mode: str) -> bool:
 
 def _converter(name: str, convert: Implementation, *options: str) -> None:
     def one(text: str, *mode: str, **named: str) -> Any:
-        return convert(parse_json(text), *mode, **named)
+        return convert(document_of(text), *mode, **named)
 
     def each(text: str, *mode: str, **named: str) -> list[Any]:
-        return [convert(child, *mode, **named) for child in _expect(parse_json(text), "array")]
+        return [convert(child, *mode, **named) for child in _expect(document_of(text), "array")]
 
     for option in options or ("",):
         family.add(name, f"JSON{option} -> {name}", one, only=SPANNER)
@@ -178,7 +178,7 @@ _converter("FLOAT32", _to_float(narrow), ", [STRING]", ", [wide_number_mode => S
 
 def _lax(result: str, conversions: dict[type, Callable[[Any], Any]]) -> None:
     def convert(text: str) -> Any:
-        node = parse_json(text)
+        node = document_of(text)
         return conversions[type(node)](node) if type(node) in conversions else None
 
     family.add(f"LAX_{result}", f"JSON -> {result}", null_on_error(convert), only=SPANNER)
@@ -195,12 +195,12 @@ _lax("STRING", {bool: format_json, int: str, float: format_float64, str: str})
 
 # Inspection
 
-family.add("JSON_TYPE", "JSON -> STRING", lambda text: _type_name(parse_json(text)), only=SPANNER)
+family.add("JSON_TYPE", "JSON -> STRING", lambda text: _type_name(document_of(text)), only=SPANNER)
 
 
 @family.function("JSON_CONTAINS", "JSON, JSON -> BOOL", only=SPANNER)
 def _json_contains(outer: str, inner: str) -> bool:
-    whole, part = parse_json(outer), parse_json(inner)
+    whole, part = document_of(outer), document_of(inner)
     return _contains(whole, [part] if isinstance(whole, list) and not isinstance(part, list | dict) else part)
 
 
@@ -246,4 +246,4 @@ def _json_keys(text: str | None, max_depth: int | None = None, mode: str | None 
                 yield key
                 yield from keys(child, key + ".", depth + 1, 0)
 
-    return sorted(set(keys(parse_json(text), "", 0, 0)))
+    return sorted(set(keys(document_of(text), "", 0, 0)))

@@ -14,7 +14,7 @@ from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Impleme
 from placemat.sql.protos.conversions import as_json
 from placemat.sql.types import Kind, Type
 from placemat.sql.values import intervals, times, uuids
-from placemat.sql.values.documents import MAX_DEPTH, format_json, members, normalize_json, parse_json
+from placemat.sql.values.documents import MAX_DEPTH, document_of, format_json, members, normalize_json, parse_json
 from placemat.sql.values.numbers import format_float32, format_float64, format_numeric
 
 family = Family()
@@ -51,7 +51,7 @@ def _node(value: Any, type_: Type, stringify_wide: bool = False) -> Any:
         case Kind.TIMESTAMP:
             return times.format_local(value, "T") + "Z"
         case Kind.JSON:
-            return parse_json(value)
+            return document_of(value)
         case Kind.ARRAY:
             return [_node(element, type_.element, stringify_wide) for element in value]
         case Kind.STRUCT:
@@ -187,7 +187,7 @@ def _editor(name: str, flag: str, edit: Implementation) -> None:
         def run(text: str | None, *pairs: Any, **named: bool | None) -> str | None:
             if text is None or (option := named.get(flag, True)) is None:
                 return text
-            document = parse_json(text)
+            document = document_of(text)
             for path, value, type_ in zip(pairs[::2], pairs[1::2], site.types[2::2], strict=True):
                 if path is not None:
                     steps = parse_path(path)
@@ -215,7 +215,7 @@ _editor("JSON_ARRAY_INSERT", "insert_each_element", _insert)
 def _remove(text: str | None, *paths: str | None) -> str | None:
     if text is None:
         return None
-    document = parse_json(text)
+    document = document_of(text)
     for steps in (parse_path(path) for path in paths if path is not None):
         if not steps:
             raise OutOfRange("The JSONPath cannot be '$'")
@@ -246,7 +246,7 @@ def _strip_nulls(
             return [kept for kept in map(strip, node) if is_kept(kept) or not include_arrays]
         return node
 
-    document, steps = parse_json(text), parse_path(path)
+    document, steps = document_of(text), parse_path(path)
     if (target := follow(document, steps)) is MISSING:
         return text
     stripped = strip(target)

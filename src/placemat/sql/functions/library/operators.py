@@ -14,7 +14,7 @@ from placemat.sql.functions.json_paths import MISSING, follow
 from placemat.sql.functions.limits import MAX_ELEMENTS, MAX_LENGTH, check_size
 from placemat.sql.functions.signatures import BIGTABLE, SPANNER, Family, Implementation, Site
 from placemat.sql.types import INT64_MAX, INT64_MIN, Kind, Type
-from placemat.sql.values.documents import format_json, parse_json
+from placemat.sql.values.documents import document_of, format_json
 from placemat.sql.values.intervals import Interval, divide
 from placemat.sql.values.keys import grouping_key
 from placemat.sql.values.numbers import MAX_PLAIN_SUM_DIGITS, WIDE, multiply_numerics, to_numeric, to_numeric_sum
@@ -235,5 +235,5 @@ family.add("[], [KEY], [SAFE_KEY]", "MAP<K, V>, K -> V", dict.get, template="{0}
 @family.function("[]", "JSON, INT64 -> JSON")
 @family.function("[]", "JSON, STRING -> JSON")
 def _json_part(text: str, step: int | str) -> str | None:
-    node = follow(parse_json(text), (step,))
+    node = follow(document_of(text), (step,))
     return None if node is MISSING else format_json(node)

@@ -6,7 +6,7 @@ from typing import Any
 
 from placemat.runtime.errors import OutOfRange
 from placemat.sql.postgres.library.family import PostgresFamily
-from placemat.sql.postgres.values.jsonb import parse, write
+from placemat.sql.postgres.values.jsonb import document_of, write
 
 family = PostgresFamily()
 
@@ -19,7 +19,7 @@ def _changed(text: str, path: _Path, change: Callable[[Any, Any, bool], None], a
 
     An index counts from the start. It is -1 for any place before that.
     """
-    node = root = parse(text)
+    node = root = document_of(text)
     if not isinstance(root, list | dict):
         raise OutOfRange("cannot change a path in a scalar")
     for position, step in enumerate(path if root or adds else (), 1):
@@ -63,9 +63,9 @@ def _delete(text: str, path: _Path) -> str:
 def _set(text: str, path: _Path, value: str, creates: bool = True) -> str:
     def change(container: Any, key: Any, exists: bool) -> None:
         if exists:
-            container[key] = parse(value)
+            container[key] = document_of(value)
         elif creates:
-            _add(container, key, parse(value))
+            _add(container, key, document_of(value))
 
     return _changed(text, path, change, creates)
 
@@ -90,7 +90,7 @@ def _insert(text: str, path: _Path, value: str, after: bool = False) -> str:
     def change(container: Any, key: Any, exists: bool) -> None:
         if exists and isinstance(container, dict):
             raise OutOfRange("cannot replace existing key")
-        _add(container, key + after if exists else key, parse(value))
+        _add(container, key + after if exists else key, document_of(value))
 
     return _changed(text, path, change)
 
@@ -101,4 +101,4 @@ def _without_nulls(node: Any) -> Any:
     return list(map(_without_nulls, node)) if isinstance(node, list) else node
 
 
-family.add("JSONB_STRIP_NULLS", "PG_JSONB -> PG_JSONB", lambda text: write(_without_nulls(parse(text))))
+family.add("JSONB_STRIP_NULLS", "PG_JSONB -> PG_JSONB", lambda text: write(_without_nulls(document_of(text))))

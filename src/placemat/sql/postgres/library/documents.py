@@ -13,7 +13,7 @@ from placemat.sql.functions.signatures import Implementation, Site
 from placemat.sql.postgres.casts import cast_between
 from placemat.sql.postgres.library.family import PostgresFamily
 from placemat.sql.postgres.values import numerics
-from placemat.sql.postgres.values.jsonb import parse, write
+from placemat.sql.postgres.values.jsonb import document_of, write
 from placemat.sql.types import BOOL, FLOAT32, FLOAT64, INT64, PG_JSONB, PG_NUMERIC, STRING, Kind, Type
 from placemat.sql.values.numbers import format_float32
 from placemat.sql.values.times import format_rfc3339
@@ -55,7 +55,7 @@ def _part(site: Site) -> Implementation:
     as_text = site.name.endswith(">>")
 
     def part(text: str, step: Any) -> str | None:
-        node = follow(parse(text), step)
+        node = follow(document_of(text), step)
         if as_text and (node is None or isinstance(node, str)):
             return node
         return None if node is MISSING else write(node)
@@ -76,12 +76,12 @@ def _contains(whole: Any, part: Any) -> bool:
 @family.function("@>", "PG_JSONB, PG_JSONB -> BOOL")
 def _contains_document(whole_text: str, part_text: str) -> bool:
     """At the top, and only there, an array contains a scalar that is among its elements."""
-    whole, part = parse(whole_text), parse(part_text)
+    whole, part = document_of(whole_text), document_of(part_text)
     return _contains(whole, [part] if isinstance(whole, list) and not isinstance(part, list | dict) else part)
 
 
 def _names(text: str) -> set[str]:
-    node = parse(text)
+    node = document_of(text)
     return {each for each in (node if isinstance(node, list | dict) else [node]) if isinstance(each, str)}
 
 
@@ -89,14 +89,14 @@ family.add("<@", "PG_JSONB, PG_JSONB -> BOOL", lambda part, whole: _contains_doc
 family.add("?", "PG_JSONB, STRING -> BOOL", lambda text, name: name in _names(text))
 family.add("?|", "PG_JSONB, ARRAY<STRING> -> BOOL", lambda text, names: not _names(text).isdisjoint(names))
 family.add("?&", "PG_JSONB, ARRAY<STRING> -> BOOL", lambda text, names: _names(text) >= set(names) - {None})
-family.add("JSONB_TYPEOF", "PG_JSONB -> STRING", lambda text: _TYPE_NAMES[type(parse(text))])
+family.add("JSONB_TYPEOF", "PG_JSONB -> STRING", lambda text: _TYPE_NAMES[type(document_of(text))])
 family.lack("[]", "PG_JSONB, ANY -> PG_JSONB")
 family.lack("-", "PG_JSONB, ARRAY<STRING> -> PG_JSONB")
 
 
 @family.function("||", "PG_JSONB, PG_JSONB -> PG_JSONB")
 def _concatenate(*texts: str) -> str:
-    left, right = nodes = list(map(parse, texts))
+    left, right = nodes = list(map(document_of, texts))
     if isinstance(left, dict) and isinstance(right, dict):
         return write(left | right)
     return write([element for node in nodes for element in (node if isinstance(node, list) else [node])])
@@ -105,7 +105,7 @@ def _concatenate(*texts: str) -> str:
 @family.function("-", "PG_JSONB, INT64 -> PG_JSONB")
 @family.function("-", "PG_JSONB, STRING -> PG_JSONB")
 def _without(text: str, unwanted: Any) -> str:
-    node = parse(text)
+    node = document_of(text)
     if isinstance(node, list) and isinstance(unwanted, str):
         return write([element for element in node if element != unwanted])
     if not isinstance(node, list if isinstance(unwanted, int) else dict):
@@ -129,7 +129,7 @@ def _whole(value: Decimal) -> int:
 
 def _add_array_reader(name: str, element: Type, wanted: type, convert: Callable[[Any], Any] | None) -> None:
     def read(text: str) -> list[Any]:
-        return [(convert or unchanged)(_of_kind(node, wanted)) for node in _of_kind(parse(text), list)]
+        return [(convert or unchanged)(_of_kind(node, wanted)) for node in _of_kind(document_of(text), list)]
 
     family.add(name, f"PG_JSONB -> ARRAY<{element}>", read)
 
@@ -140,7 +140,7 @@ _add_array_reader("SPANNER.STRING_ARRAY", STRING, str, None)
 _add_array_reader("SPANNER.INT64_ARRAY", INT64, Decimal, _whole)
 _add_array_reader("SPANNER.FLOAT32_ARRAY", FLOAT32, Decimal, cast_between(PG_NUMERIC, FLOAT32))
 _add_array_reader("SPANNER.FLOAT64_ARRAY", FLOAT64, Decimal, cast_between(PG_NUMERIC, FLOAT64))
-family.add("JSONB_OBJECT_KEYS", "PG_JSONB -> ARRAY<STRING>", lambda text: list(_of_kind(parse(text), dict)))
+family.add("JSONB_OBJECT_KEYS", "PG_JSONB -> ARRAY<STRING>", lambda text: list(_of_kind(document_of(text), dict)))
 
 
 def _timestamp_text(timestamp: int) -> str:
@@ -179,7 +179,7 @@ def _to_node(type_: Type) -> Callable[[Any], Any]:
         case Kind.FLOAT32 | Kind.FLOAT64 | Kind.INT64:
             convert = _float32_node if type_.kind is Kind.FLOAT32 else _number_node
         case Kind.PG_JSONB:
-            convert = parse
+            convert = document_of
         case _:
             convert = cast_between(type_, STRING) or str
     return lambda value: None if value is None else convert(value)

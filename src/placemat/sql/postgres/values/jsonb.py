@@ -24,6 +24,7 @@ def _number(text: str) -> Decimal:
 
 
 _DECODER = json.JSONDecoder(parse_float=_number, parse_int=_number, parse_constant=refuse_constant)
+_NORMAL_DECODER = json.JSONDecoder(parse_float=Decimal, parse_int=Decimal)
 _encode = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -41,6 +42,11 @@ def parse(text: str) -> Any:
         raise too_deep() from None
     except ValueError as error:
         raise OutOfRange(f"invalid input syntax for type json: {error}") from None
+
+
+def document_of(normal_text: str) -> Any:
+    """Like `parse`, for a value of type jsonb, which needs no checks."""
+    return _NORMAL_DECODER.raw_decode(normal_text)[0]
 
 
 def _check_growth(text: str) -> None:
