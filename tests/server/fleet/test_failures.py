@@ -209,6 +209,16 @@ def test_nothing_is_lost_or_doubled_when_servers_die_or_pause_and_the_primary_fa
             workload.verify()
 
 
+def test_a_request_to_every_server_leaves_out_no_instance_of_one_that_has_just_died(tmp_path, engine_url):
+    with started(tmp_path, engine_url) as fleet:
+        fleet.callers[0].create_table()
+        fleet.callers[0].create_index()
+        remote = Remote(fleet.servers[1].address)
+        subjects = [check.subject for check in remote.check()]
+        fleet.servers[0].kill()
+        assert [check.subject for check in remote.check()] == subjects != []
+
+
 def fail_over(standbys):
     """Promote the standby that has received the most, as a failover manager would, and have the other follow it."""
     received = "SELECT pg_last_wal_receive_lsn() - '0/0'"

@@ -38,6 +38,10 @@ _TRIES_PER_BEAT = 5
 _log = logging.getLogger(__name__)
 
 
+class _RollCall(Struct):
+    """Asks only for a sign of life."""
+
+
 class Front(Control):
     """Serves, on `router`, every method and control request that `build_products` would. It is the server's control."""
 
@@ -57,6 +61,7 @@ class Front(Control):
         router.service_names |= self._model.router.service_names
         for request_type in self._model.control.request_types():
             self.on(request_type, lambda _: None)
+        self._take_from_peers(b"", _RollCall, lambda *_: [])
         for request_type in self._guest.control.request_types():
             self._take_from_peers(_GUESTS_PATH, request_type, lambda request, _: self._guest.control.ask(request))
         for path, method in self._model.router.methods.items():
@@ -81,7 +86,12 @@ class Front(Control):
         """Put a request to the home of the instance that it names in full, or else to every server."""
         if subjects.instance_of_control(request) is not None:
             return self.ask_home(request, object)
+        # The instances of a silent server can answer only once it has been replaced, and another has adopted them.
+        self._ask_others(b"", _RollCall())
+        present = {*self._servers.others()}
         answers = self._ask_here(request, None) + self._ask_others(b"", request)
+        if not present.issubset(self._servers.others()):
+            raise Unavailable("A Placemat server stopped meanwhile, so its instances may have been left out.")
         return list({msgspec.json.encode(answer): answer for answer in answers}.values())
 
     def ask_home(self, request: Struct, answer_type: type[T]) -> list[T]:
