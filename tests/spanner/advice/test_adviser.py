@@ -230,6 +230,16 @@ def test_a_joins_lookups_count_once_for_each_key(world, advise_on):
     assert (advice.costs[0].before_rows, advice.costs[0].after_rows) == (20 + 1500, 20 + 20 * 2)
 
 
+def test_no_index_is_said_to_keep_near_a_join_of_every_placements_rows(hotel, advise_on):
+    database, _ = hotel(
+        "CREATE TABLE Stay (id INT64 NOT NULL, night INT64, rate INT64) PRIMARY KEY (id, night), "
+        "INTERLEAVE IN PARENT Guest"
+    )
+    write(database, "insert", "Stay", "id night rate", *[(guest[0], 1, 90) for guest in GUESTS])
+    sql = "SELECT name, rate FROM Guest JOIN@{JOIN_METHOD=APPLY_JOIN} Stay USING (id)"
+    assert of_kind(advise_on(database, statement(sql, region=AMERICA)), "create") == []
+
+
 def test_a_lease_is_offered_in_place_of_a_second_index(hotel, advise_on):
     database, _ = hotel()
     text = statement(BY_EMAIL, "placement = 'default'", region="us-east1") + statement(BY_EMAIL, region=ASIA)

@@ -53,6 +53,12 @@ class Price(Struct, frozen=True):
     """Only an index on one of these can change the price."""
 
 
+class _Scan(Struct, frozen=True):
+    path: Path
+    runs: float
+    follows_rows: bool
+
+
 class Design:
     """A schema on some partitions. It has no stores."""
 
@@ -103,7 +109,7 @@ class Design:
         home = nearest if placement is None else self._home(placement)
         offered: list[Path] = []
         scans, mutations = self._plan(shape, calls, offered) if isinstance(shape, SqlShape) else ([], ())
-        paths = tuple(path for path, _ in scans)
+        paths = tuple(scan.path for scan in scans)
         if isinstance(shape, CommitShape):
             mutations = shape.mutations
         source = Specimens(layout, ReadMode.LOCKING if mutations else calls.mode, home, self._before(mutations))
@@ -112,13 +118,14 @@ class Design:
             _read(shape, reader, home)
         # A statement's scans see rows that its own write has yet to alter.
         scanning = Reader(Specimens(layout, source.mode, home, {}), ledger) if paths else reader
-        for path in paths:
-            _scan(path, scanning, home)
+        followed_homes = layout.homes if any(map(_yields_every_placement, paths)) else [home]
+        for scan in scans:
+            _scan(scan.path, scanning, followed_homes if scan.follows_rows else [home])
         if mutations:
             self._commit(mutations, source, scanning, home, is_dml=isinstance(shape, SqlShape))
         return Price(
             ledger.network_ms,
-            sum(path.rows_read * runs for path, runs in scans),
+            sum(scan.path.rows_read * scan.runs for scan in scans),
             sum(len(edits.by_key) for edits in source.edits.by_shard.values()),
             paths,
             tuple(offered),
@@ -148,9 +155,7 @@ class Design:
         )
         return price if is_same_plan else self.price(calls)
 
-    def _plan(
-        self, shape: SqlShape, calls: Calls, offered: list[Path]
-    ) -> tuple[list[tuple[Path, float]], Sequence[MutationShape]]:
+    def _plan(self, shape: SqlShape, calls: Calls, offered: list[Path]) -> tuple[list[_Scan], Sequence[MutationShape]]:
         catalog = SqlCatalog(self.layout, calls.region, Paths.CHEAPEST, offered, self._statistics)
         statement = self._engine.prepare(shape.sql, catalog, dict(shape.types), infer_missing=True)
         scans = list(_scans(statement.explain()))
@@ -219,17 +224,23 @@ class Design:
         return Write(kind, table, columns, [tuple(row[column.id] for column in columns)])
 
 
-def _scans(node: PlanNode) -> Iterator[tuple[Path, float]]:
+def _scans(node: PlanNode) -> Iterator[_Scan]:
     if isinstance(node.path, Path):
-        yield node.path, node.expected_runs
+        yield _Scan(node.path, node.expected_runs, node.follows_rows)
     for child in node.children:
         yield from _scans(child)
 
 
-def _scan(path: Path, reader: Reader, home: Home) -> None:
-    table = path.visit.keyspace.table
-    row, pinned = specimen(table, home), path.key[: path.request.match(path.key).equal]
-    list(path.scan(reader, [KeyRange(tuple(row[table.columns[part.column].id] for part in pinned))], False, None))
+def _yields_every_placement(path: Path) -> bool:
+    """Rows that are picked by a value are taken to be in one placement, and any others to be everywhere."""
+    return path.visit.keyspace.table.placed and all(each.points is None for each in path.request.constraints.values())
+
+
+def _scan(path: Path, reader: Reader, homes: Sequence[Home]) -> None:
+    table, pinned = path.visit.keyspace.table, path.key[: path.request.match(path.key).equal]
+    rows = [specimen(table, home) for home in homes]
+    prefixes = dict.fromkeys(tuple(row[table.columns[part.column].id] for part in pinned) for row in rows)
+    list(path.scan(reader, list(map(KeyRange, prefixes)), False, None))
 
 
 def _read(shape: ReadShape, reader: Reader, home: Home) -> None:

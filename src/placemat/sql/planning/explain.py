@@ -44,6 +44,8 @@ class PlanNode(Struct, frozen=True):
     """What a scan seeks."""
     expected_runs: float = 1
     """Of a scan, as in `PathScan`."""
+    follows_rows: bool = False
+    """Whether what a scan seeks comes from the rows of another."""
 
     def __str__(self) -> str:
         lines = [
@@ -112,7 +114,8 @@ class _Explainer:
             node = replace(node, rows=tally.rows, executions=tally.executions)
         if isinstance(relation, physical.PathScan):
             seek = self._seek(relation, relation.seek) if relation.seek else ""
-            node = replace(node, path=relation.path, seek=seek, expected_runs=relation.runs)
+            follows_rows = bool(children or typed.free_slots(relation))
+            node = replace(node, path=relation.path, seek=seek, expected_runs=relation.runs, follows_rows=follows_rows)
         return node
 
     def _headline(self, relation: Relation) -> tuple[str, str]:
