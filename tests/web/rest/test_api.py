@@ -108,6 +108,34 @@ def test_errors_have_google_s_form(site, session, method, path, body, http_statu
     assert cause in error["message"]
 
 
+@pytest.mark.parametrize(
+    ("verb", "body", "field"),
+    [
+        ("mutateRow", {"rowKey": "row#1"}, "rowKey"),
+        ("mutateRow", {"row_key": "order#1"}, "row_key"),
+        ("mutateRow", {"mutations": [{}, {"setCell": {"value": "YQ==YQ=="}}]}, "mutations[1].setCell.value"),
+        ("readRows", {"rows": {"rowKeys": ["YQ", "abcde"]}}, "rows.rowKeys[1]"),
+        ("readRows?rows.rowKeys=ab+cd", {}, "rows.rowKeys[0]"),
+    ],
+)
+def test_bytes_that_are_not_base64_are_refused_by_name(site, session, verb, body, field):
+    error = site.post(f"/v2/{PARCELS}:{verb}", body).json()["error"]
+    assert error["status"] == "INVALID_ARGUMENT"
+    assert error["message"].startswith(f"Invalid value at {field!r}: bytes are written in base64")
+
+
+def test_a_map_s_values_are_checked_for_base64(site, session):
+    answer = site.post(f"/v2/{FREIGHT}:executeQuery", {"params": {"key": {"bytesValue": "row#1"}}})
+    assert "'params[key].bytesValue'" in answer.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("key", ["+/8=", "+/8", "-_8=", "-_8", "+/\n8=\n"])
+def test_base64_may_have_either_alphabet_and_no_padding(site, session, key):
+    site.set_cells([(b"\xfb\xff", "blob", b"", 0)])
+    found = site.post(f"/v2/{PARCELS}:readRows", {"rows": {"rowKeys": [key]}}).json()
+    assert found[0]["chunks"][0]["rowKey"] == "+/8="
+
+
 def test_injected_faults_and_guards_apply(site, server, session):
     server.inject("ExecuteSql", code="UNAVAILABLE")
     assert site.post(f"{session}:executeSql", {"sql": "SELECT 1"}).status_code == 503

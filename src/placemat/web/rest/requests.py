@@ -5,7 +5,7 @@ servers. The body's content type is not looked at, as `curl -d` calls everything
 """
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import msgspec
@@ -16,6 +16,7 @@ from placemat.runtime.errors import InvalidArgument
 from placemat.web.rest.routes import Route
 
 _BOOLEANS = {"true": True, "false": False}
+_BASE64 = re.compile(r"([-_+/A-Za-z0-9]*)={0,2}")
 
 
 def build_request(route: Route, variables: Mapping[str, str], query: Iterable[tuple[str, str]], body: bytes) -> Message:
@@ -49,10 +50,40 @@ def _merge(request: Message, fields: dict[str, Any]) -> None:
         if _is_mask(field) and isinstance(value, str):  # protobuf's parser would refuse paths in snake case.
             paths = [re.sub("[A-Z]", r"_\g<0>", path.strip()).lower() for path in fields.pop(name).split(",") if path]
             getattr(request, field.name).paths.extend(paths)
+    for path, text in _bytes_values(request.DESCRIPTOR, fields):
+        if not _is_base64(text):  # protobuf's parser would drop the characters that do not belong.
+            raise InvalidArgument(f"Invalid value at {path!r}: bytes are written in base64, and this is not base64.")
     try:
         json_format.ParseDict(fields, request, descriptor_pool=pool)
     except (json_format.ParseError, OverflowError) as error:
         raise InvalidArgument(f"Invalid JSON payload received. {' '.join(str(error).split())}") from None
+
+
+def _bytes_values(message: Any, fields: dict[str, Any]) -> Iterator[tuple[str, str]]:
+    """The path and the text of each value of a bytes field, at any depth. The parser reports what is misshapen."""
+    waiting = [("", message, fields)]
+    while waiting:
+        prefix, message, fields = waiting.pop()
+        for name, given in fields.items():
+            if (field := _field(message, name)) is None:
+                continue
+            values = {prefix + name: given}
+            if field.is_repeated and isinstance(given, list):
+                values = {f"{prefix}{name}[{at}]": value for at, value in enumerate(given)}
+            elif isinstance(given, dict) and field.message_type and field.message_type.GetOptions().map_entry:
+                values = {f"{prefix}{name}[{key}]": value for key, value in given.items()}
+                field = field.message_type.fields_by_name["value"]
+            for path, value in values.items():
+                if isinstance(value, str) and field.type == field.TYPE_BYTES:
+                    yield path, value
+                elif isinstance(value, dict) and field.message_type:
+                    waiting.append((f"{path}.", field.message_type, value))
+
+
+def _is_base64(text: str) -> bool:
+    """Line ends are allowed, as the `base64` command writes them."""
+    match = _BASE64.fullmatch(text.replace("\r", "").replace("\n", ""))
+    return match is not None and match.end(1) % 4 != 1
 
 
 def _parameter_as_json(message: Any, dotted_name: str, values: list[str]) -> dict[str, Any]:
