@@ -136,6 +136,20 @@ def test_no_digit_is_lost_to_a_float(spanner, load):
     assert texts(spanner, "Made") == [[*row[:3], "0.1", "2.5"]]
 
 
+def test_a_header_matches_a_column_that_spells_its_letters_out_or_drops_them(spanner, load):
+    spanner.execute("CREATE TABLE Made (id INT64, Strae STRING(MAX), Lodz STRING(MAX)) PRIMARY KEY (id)")
+    load(spanner, "Made", "id,Straße,Łódź\n1,a,b\n")
+    assert texts(spanner, "Made") == [["1", "a", "b"]]
+
+
+@pytest.mark.parametrize("kind", ["VIEW", "MATERIALIZED VIEW"])
+def test_a_bigtable_view_cannot_be_written(bigtable, load, kind):
+    add_table(bigtable, "t", {"f": {}})
+    bigtable.execute(f"CREATE {kind} v AS SELECT f['n'] AS n, COUNT(*) AS total FROM t GROUP BY n")
+    with pytest.raises(StatusError, match="v is a view, so it cannot be written"):
+        load(bigtable, "v", "id,n\na,1\n")
+
+
 def test_an_unnamed_first_column_is_no_title(spanner, load):
     load(spanner, "Made", ",id\n0,ada\n1,lin\n")
     assert rows(spanner, "SELECT column_1, id FROM Made ORDER BY 1") == [(0, "ada"), (1, "lin")]
@@ -154,7 +168,7 @@ def test_types_are_inferred_from_the_whole_file(spanner, load, monkeypatch):
         3,00501,2.5,NA,123456789012345678901,,2024-01-01 1:30 PM+01,,no\n"""
     imported = load(spanner, "Made", content, key=["order"])
     assert re.findall(r"  (.*?),?\n", imported.created) == [
-        *("`Order` INT64 NOT NULL", "Zip STRING(MAX)", "Groe_cm FLOAT64", "column_2024 INT64", "long STRING(MAX)"),
+        *("`Order` INT64 NOT NULL", "Zip STRING(MAX)", "Grosse_cm FLOAT64", "column_2024 INT64", "long STRING(MAX)"),
         *("flag BOOL", "`at` TIMESTAMP", "nothing STRING(MAX)", "note STRING(MAX)"),
     ]
     assert imported.notes[0] == "Column 'Zip' is text, as line 4 has '00501' in it."

@@ -107,16 +107,17 @@ def test_no_exported_text_is_a_formula(every_type, tmp_path):
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_postgresql(server, tmp_path, ending):
-    columns = "(id bigint PRIMARY KEY, cost numeric, notes jsonb, tags text[], data bytea)"
+    columns = "(id bigint PRIMARY KEY, cost numeric, notes jsonb, tags text[], data bytea, costs numeric[])"
     script = f"""CREATE TABLE src {columns}; CREATE TABLE dst {columns};
         INSERT INTO src (id, cost, notes, tags, data) VALUES (1, 1.500, '{{"b": 1.50}}', '{{a,NULL}}', 'x'),
-        (2, NULL, 'null', NULL, NULL)"""
+        (2, NULL, 'null', NULL, NULL);
+        INSERT INTO src (id, cost, costs) VALUES (3, 'NaN', '{{1.5,NaN}}')"""
     with new_session(server, Dialect.POSTGRESQL, script) as session:
         export_file(session, "src", tmp_path / f"out.{ending}")
         import_file(session, "dst", tmp_path / f"out.{ending}")
         assert contents(session, "dst") == contents(session, "src")
-        import_file(session, "made", tmp_path / f"out.{ending}")
-        assert rows(session, "SELECT id FROM made ORDER BY id") == [(1,), (2,)]
+        import_file(session, "Made", tmp_path / f"out.{ending}")
+        assert rows(session, "SELECT id FROM made ORDER BY id") == [(1,), (2,), (3,)]
 
 
 def put(session, table, key, *mutations):

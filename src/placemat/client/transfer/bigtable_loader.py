@@ -64,6 +64,9 @@ class BigtableLoader(Loader):
             families, self._has_micros = table.column_families, table.granularity == table.MICROS
             self._exists, self._families = True, set(families)
             self._aggregates = {name for name in families if families[name].value_type.HasField("aggregate_type")}
+        if not self._exists:
+            for relation in self._session.relations():
+                self.refuse_view(relation)
         if len(self._families) <= 1:
             self._default_family = self._default_family or min(self._families, default=_DEFAULT_FAMILY)
         batches = self.batches()

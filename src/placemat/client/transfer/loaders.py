@@ -7,8 +7,9 @@ from contextlib import contextmanager
 import pyarrow.compute as pc
 from msgspec import Struct
 
+from placemat.client.results import Relation
 from placemat.client.transfer.sources import Array, Batch, Source, match_name, shown
-from placemat.runtime.errors import Cancelled, DeadlineExceeded, Internal, Unavailable
+from placemat.runtime.errors import Cancelled, DeadlineExceeded, Internal, InvalidArgument, Unavailable
 
 Progress = Callable[[str, int, float | None], None]
 """Is told what is being done, to how many rows so far, and what share of the whole that is."""
@@ -65,6 +66,10 @@ class Loader(ABC):
     @abstractmethod
     def encode(self, batch: Batch) -> Callable[[], None]:
         """Return a function that writes the batch. It may run on another thread, while the next is encoded."""
+
+    def refuse_view(self, relation: Relation) -> None:
+        if relation.name == self.table and relation.kind != "table":
+            raise InvalidArgument(f"{self.table} is a view, so it cannot be written.")
 
     def batches(self) -> Iterator[Batch]:
         """The source's batches, as the options change them."""

@@ -32,6 +32,10 @@ _INSERT_OR_UPDATE = 3
 _REMEMBERED_VALUES = 4096
 _MAX_REMEMBERED_CHARS = 64
 _NULL = wire.blob(1, spanner_value(None, types.STRING).SerializeToString())
+# The Latin letters that Unicode does not take apart into an ASCII letter and an accent.
+_SPELT_OUT = str.maketrans("øØłŁđĐðÐ\u0131", "oOlLdDdDi") | str.maketrans(
+    {"ß": "ss", "ẞ": "SS", "æ": "ae", "Æ": "Ae", "œ": "oe", "Œ": "Oe", "þ": "th", "Þ": "Th"}
+)
 
 _GOOGLESQL_TYPES = {
     Kind.STRING: "STRING(MAX)",
@@ -65,8 +69,7 @@ class SpannerLoader(Loader):
         with suppress(NotFound):
             self._existing = self._session.describe(self.table)
             self.table = self._existing.relation.name
-            if self._existing.relation.kind != "table":
-                raise InvalidArgument(f"{self.table} is a view, so it cannot be written.")
+            self.refuse_view(self._existing.relation)
         surveys = self._survey(progress)
         found = {name: survey.conclude() for name, survey in surveys.items()}
         self._encoders = {name: _encoder(reading) for name, reading in found.items()}
@@ -105,10 +108,12 @@ class SpannerLoader(Loader):
 
     def _new_survey(self, name: str) -> ColumnSurvey | None:
         declared = None
-        target = _identifier(name, len(self._targets) + 1, self._session.dialect)
+        identifier = partial(_identifier, position=len(self._targets) + 1, dialect=self._session.dialect)
+        target = identifier(name.translate(_SPELT_OUT))
         if self._existing:
             columns = {column.name: column for column in self._existing.columns}
-            if (target := match_name(name, list(columns)) or match_name(target, list(columns)) or "") not in columns:
+            matches = (match_name(spelling, list(columns)) for spelling in (name, target, identifier(name)))
+            if (target := next(filter(None, matches), "")) not in columns:
                 cause = f"{self.table} has no such column, only {listed(list(columns))}. To leave it out, use --skip."
                 raise self.source.fault(None, name, cause)
             if columns[target].is_generated:
@@ -134,6 +139,7 @@ class SpannerLoader(Loader):
 
     def _create(self, column_types: dict[str, Type], key: list[str], not_null: list[str]) -> None:
         dialect = self._session.dialect
+        self.table = _folded(self.table, dialect)
         names = {name: quote_if_needed(target, dialect) for name, target in self._targets.items()}
         lines = [
             f"  {names[name]} {_declared(each, dialect)}{' NOT NULL' if name in not_null else ''}"
@@ -223,8 +229,12 @@ def _identifier(name: str, position: int, dialect: Dialect) -> str:
     """Spanner's names have only ASCII letters, digits and underscores, and start with a letter."""
     unaccented = unicodedata.normalize("NFKD", name).encode("ascii", "ignore").decode()
     plain = re.sub(r"\W+", "_", unaccented).strip("_") or str(position)
-    identifier = plain if plain[0].isalpha() else f"column_{plain}"
-    return identifier.lower() if dialect is Dialect.POSTGRESQL else identifier
+    return _folded(plain if plain[0].isalpha() else f"column_{plain}", dialect)
+
+
+def _folded(name: str, dialect: Dialect) -> str:
+    """As the dialect takes a name that has no quotes."""
+    return name.lower() if dialect is Dialect.POSTGRESQL else name
 
 
 def _declared(value_type: Type, dialect: Dialect) -> str:

@@ -100,6 +100,8 @@ def _number(kind: Kind, pattern: re.Pattern[str], text: str) -> int | float | De
     if not (match := pattern.fullmatch(text)):
         if is_float and _NOT_FINITE.fullmatch(text):
             return float(text)
+        if kind is Kind.PG_NUMERIC and text.lower() == "nan":
+            return Decimal("NaN")
         raise ValueError(text)
     plain = f"{match['sign']}{re.sub('[^0-9]', '', match['whole'])}.{match['fraction'] or ''}{match['exponent'] or ''}"
     if is_float:
