@@ -298,5 +298,19 @@ def test_an_error_names_the_file_the_line_and_the_cause(write, name, text, expec
     assert re.match(expected, refusal(name))
 
 
+@pytest.mark.parametrize(
+    ("name", "typo", "warning"),
+    [
+        ("load.Rider", "load.Riders", "init.toml:10: .*There was no table Riders, so riders.csv has made one"),
+        ('family = "info"', 'family = "inof"', "init.toml:.*Added to orders the family 'inof'"),
+    ],
+)
+def test_a_load_says_what_it_adds_to_the_schema(write, caplog, name, typo, warning):
+    write(FILES | {"init.toml": WHOLE.replace(name, typo)})
+    with Server(init="init.toml"):
+        (message,) = caplog.messages
+    assert re.match(warning, message)
+
+
 def test_a_missing_path_is_an_error():
     assert refusal("nowhere") == "Cannot read nowhere: No such file or directory."

@@ -1,6 +1,7 @@
 """What earlier runs of the init have done, and the steps that both products take with it."""
 
 import hashlib
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -10,6 +11,7 @@ from pathlib import Path
 import msgspec
 
 from placemat.client.session import Session
+from placemat.client.wording import printable
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, NotFound, StatusError, error_of
 from placemat.server.init.reading import DataFile
@@ -17,6 +19,8 @@ from placemat.storage.catalog import Catalog
 from placemat.storage.store import Batch
 
 _DEFINITION = "definition"
+
+_log = logging.getLogger(__name__)
 
 
 class Entry(msgspec.Struct, frozen=True):
@@ -105,7 +109,13 @@ class Journal:
             return
         entry = entry or Entry(str(time.time_ns() // 1_000_000 * 1000), is_done=False)
         self.write(resource, {step: entry})
-        import_file(session, data.table, data.path, ImportOptions(key, family, timestamp_micros=int(entry.note)))
+        options = ImportOptions(key, family, timestamp_micros=int(entry.note))
+        imported = import_file(session, data.table, data.path, options)
+        if imported.created:  # It may be meant, or a slip in the name.
+            _log.warning("%s: There was no table %s, so %s has made one.", data.origin, data.table, data.path)
+        else:  # The notes on a new table quote its values, which no log may hold.
+            for note in imported.notes:
+                _log.warning("%s: %s", data.origin, printable(note))
         self.write(resource, {step: Entry(content)})
         self.has_loaded = True
 
