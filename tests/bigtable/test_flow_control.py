@@ -116,7 +116,7 @@ def test_autoscaling_adds_nodes_at_once_and_sheds_them_slowly(server, instance):
 
 def test_a_clock_that_steps_back_does_not_stop_the_measuring(server, instance):
     write(instance)
-    server.advance_clock(-100)
+    server._clock.advance(-100)
     write(instance, kib=3000)
     server.advance_clock(1)
     assert factor(instance) == 0.7

@@ -43,6 +43,12 @@ def test_a_bad_init_fails_its_own_test_alone(placemat):
     pass
 
 
+@pytest.mark.placemat(regions=["us-west1"])
+def test_the_marker_alone_brings_the_fixture():
+    assert "SPANNER_EMULATOR_HOST" in os.environ
+    assert database().run_in_transaction(lambda t: t.execute_update("INSERT INTO Rider (id) VALUES (1)")) == 1
+
+
 @pytest.mark.placemat(stricter=True)
 def test_a_misspelt_marker(placemat):
     pass
@@ -68,9 +74,27 @@ def test_each_test_gets_an_empty_server_and_keeps_its_clients(pytester):
     pytester.makefile(".sql", schema="CREATE TABLE Rider (id INT64) PRIMARY KEY (id)")
     pytester.makepyfile(PROJECT)
     result = pytester.runpytest_subprocess("--strict-markers")
-    result.assert_outcomes(passed=6, errors=2)
+    result.assert_outcomes(passed=7, errors=2)
     result.stdout.no_fnmatch_line("*Connecting to Bigtable emulator*")
     result.stdout.fnmatch_lines(["placemat: Cannot read *missing.sql*", "The placemat marker takes only*"])
+
+
+def test_a_server_that_one_test_stops_is_back_for_the_next_at_the_same_addresses(pytester):
+    pytester.makeini("[pytest]\nplacemat_regions = europe-west1")
+    pytester.makepyfile(
+        """
+        import pytest
+
+        addresses = set()
+
+        @pytest.mark.parametrize("round", range(2))
+        def test_it(placemat, round):
+            addresses.add((placemat.address, placemat.http, placemat.regions["europe-west1"]))
+            assert (len(addresses), placemat.targets()) == (1, [])
+            placemat.stop()
+        """
+    )
+    pytester.runpytest_subprocess().assert_outcomes(passed=2)
 
 
 def test_each_worker_of_xdist_has_a_server_of_its_own(pytester):

@@ -2,6 +2,7 @@
 
 import os
 from abc import ABC, abstractmethod
+from enum import Enum
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,7 +16,7 @@ from placemat.runtime.errors import InvalidArgument, NotFound
 
 T = TypeVar("T")
 
-_TARGETS = {"isolate": "cluster", "down": "cluster or partition", "pause": "view", "abort": "database"}
+_TARGETS = {"isolate": "cluster", "down": "cluster or partition", "pause": "materialized view", "abort": "database"}
 
 
 class Controls(ABC):
@@ -48,13 +49,16 @@ class Controls(ABC):
         """Abort the first attempt of each read-write transaction in a Spanner database."""
         return self._fault("abort", database)
 
-    def inject(self, method: str, *, code: str | None = None, delay_seconds: float = 0.0, rate: float = 1.0) -> str:
+    def inject(
+        self, method: str, *, code: str | Enum | None = None, delay_seconds: float = 0.0, rate: float = 1.0
+    ) -> str:
         """Delay a share of the calls to a method, such as "ReadRows", or fail them with `code` before they run."""
-        return self._ask(requests.InjectFault(method, rate, code, delay_seconds), str)[0]
+        status = None if code is None else _status_name(code)
+        return self._ask(requests.InjectFault(method, rate, status, delay_seconds), str)[0]
 
-    def fail_entries(self, rate: float, code: str = "UNAVAILABLE") -> None:
+    def fail_entries(self, rate: float, code: str | Enum = "UNAVAILABLE") -> None:
         """Fail a share of the entries of every MutateRows call, and apply the rest."""
-        self._ask(requests.FailEntries(rate, code), object)
+        self._ask(requests.FailEntries(rate, _status_name(code)), object)
 
     def clear_faults(self) -> None:
         self._ask(requests.ClearFaults(), object)
@@ -107,3 +111,7 @@ class Controls(ABC):
                 self._ask(EndFault(kind, name), object)
             raise InvalidArgument(f"{target!r} is ambiguous. Name one of: {', '.join(sorted(names))}.")
         return " and ".join(names)
+
+
+def _status_name(code: str | Enum) -> str:
+    return code.name if isinstance(code, Enum) else str(code)

@@ -26,7 +26,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 
 def pytest_configure(config: pytest.Config) -> None:
-    config.addinivalue_line("markers", f"placemat({', '.join(_MARKER_ARGUMENTS)}): set up the placemat fixture")
+    config.addinivalue_line("markers", f"placemat({', '.join(_MARKER_ARGUMENTS)}): use the placemat fixture")
 
 
 @pytest.fixture(scope="session")
@@ -57,6 +57,13 @@ def placemat(request: pytest.FixtureRequest, _placemat_server: "Server") -> Iter
     except StatusError as error:
         raise pytest.fail.Exception(f"placemat: {error.message}", pytrace=False) from None
     yield from _as_emulator(_placemat_server)
+
+
+@pytest.fixture(autouse=True)
+def _placemat_marker(request: pytest.FixtureRequest) -> None:
+    """Without the fixture, a marked test's clients would dial Google."""
+    if request.node.get_closest_marker("placemat"):
+        request.getfixturevalue("placemat")
 
 
 def _as_emulator(server: "Server") -> Iterator["Server"]:

@@ -7,6 +7,7 @@ from asyncio import AbstractEventLoop
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager
+from datetime import UTC, datetime
 from pathlib import Path
 from textwrap import indent
 from typing import Self, TypeVar, get_args
@@ -28,6 +29,8 @@ T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 
 SPANNER_HELPERS = "google.cloud.spanner_v1._helpers"
+# Timestamps end with the year 9999, and the server adds to the present, as for a backup's expiry.
+_CLOCK_END = datetime(9000, 1, 1, tzinfo=UTC)
 
 
 class Server(Controls):
@@ -97,7 +100,10 @@ class Server(Controls):
 
     def start(self) -> None:
         """Start the server, leaving the environment alone."""
-        self._lifecycle = Lifecycle(self._settings, self._clock)
+        self._start(self._settings)
+
+    def _start(self, settings: Settings) -> None:
+        self._lifecycle = Lifecycle(settings, self._clock)
         ready: Future[Addresses] = Future()
         self._thread = threading.Thread(target=self._run, args=(ready,), name="placemat", daemon=True)
         self._thread.start()
@@ -125,8 +131,21 @@ class Server(Controls):
         """Become as a new `Server` with these arguments, but at the same addresses, so that clients carry on."""
         if self._settings.data is not None or self._settings.store is not None:
             raise FailedPrecondition("Only a server that keeps its data in memory can be reset.")
+        if not self._is_running:
+            self._start(replace(self._on_former_ports(), init=()))
         self._settings, self._clock = _with_choices(self._settings, regions, latency, init, strict), Clock()
         self.regions = self._lifecycle.reset(self._settings, self._clock)
+
+    def _on_former_ports(self) -> Settings:
+        region_ports = {name: _port(address) for name, address in self.regions.items()}
+        grpc_port, http_port = _port(self.address), _port(self.http)
+        return replace(self._settings, ports=(grpc_port,), http_port=http_port, region_ports=region_ports)
+
+    @property
+    def _running(self) -> Lifecycle:
+        if not self._is_running:
+            raise FailedPrecondition("The server is not running.")
+        return self._lifecycle
 
     @property
     def loop(self) -> AbstractEventLoop:
@@ -135,10 +154,12 @@ class Server(Controls):
 
     def reload(self) -> None:
         """Read the certificate and the tokens again, as SIGHUP has `placemat serve` do."""
-        self._lifecycle.reload()
+        self._running.reload()
 
     def variables(self, region: str | None = None) -> dict[str, str]:
         """The environment variables that lead clients and commands here, as callers in one of `regions` if given."""
+        if region is not None and region not in self.regions:
+            raise ValueError(f"The region {region!r} has no port. Add it to regions, which is {list(self.regions)}.")
         address = self.address if region is None else self.regions[region]
         # gRPC would send even loopback calls to a proxy that the environment names.
         unproxied = os.environ.get("no_grpc_proxy") or os.environ.get("no_proxy")  # noqa: SIM112
@@ -166,6 +187,10 @@ class Server(Controls):
 
     def advance_clock(self, seconds: float) -> None:
         """Move the server's wall clock on, to age its data without waiting."""
+        if not 0 <= seconds <= _CLOCK_END.timestamp() - self._clock.now_micros() / 1e6:
+            raise ValueError(
+                f"The clock moves only forwards, and no further than the year {_CLOCK_END.year}, so not by {seconds} s."
+            )
         self._clock.advance(seconds)
         if self._is_running:
             self._lifecycle.ask(ClockMoved())
@@ -186,7 +211,7 @@ class Server(Controls):
 
     def _ask(self, request: Struct, answer_type: type[T]) -> list[T]:
         # Another server's answers are plain JSON.
-        return [convert(answer, answer_type) for answer in self._lifecycle.ask(request)]
+        return [convert(answer, answer_type) for answer in self._running.ask(request)]
 
     def _run(self, ready: Future[Addresses]) -> None:
         try:
@@ -210,6 +235,10 @@ def _using(round_trips: Mapping[tuple[str, str], float]) -> Iterator[None]:
 
 def _path(given: PathLike | None) -> Path | None:
     return None if given is None else Path(given)
+
+
+def _port(address: str) -> int:
+    return int(address.rpartition(":")[2])
 
 
 def _described(departure: Departure) -> str:
