@@ -55,6 +55,11 @@ def test_the_homes_for_data_are_one_setting(settings):
     assert (chosen.store, chosen.place_stores) == (None, {})
 
 
+def test_the_authority_that_the_commands_trust_does_not_ask_for_tls(settings):
+    assert settings(PLACEMAT_TLS_CA="ca.pem").tls_ca is None
+    assert settings("--tls-certificate", "own.pem", PLACEMAT_TLS_CA="ca.pem").tls_ca == Path("ca.pem")
+
+
 def test_paths_in_the_file_start_from_its_folder(settings):
     Path("ci").mkdir()
     Path("ci/other.toml").write_bytes(b'\xef\xbb\xbfdata = "kept"\r\ninit = ["a.sql", "/b.sql"]\r\n')
@@ -80,6 +85,8 @@ def test_a_password_is_never_shown(settings):
         ('latency = "slow"', "placemat.toml:1: latency: Use one of report, real."),
         (f'store = ["{URL}"]', "placemat.toml:1: store: Expected `str`, got `array`."),
         (f'[stores]\neurope = "{URL}"', "[stores] needs --store as well."),
+        ("lease-seconds = 5", "--lease-seconds needs --store as well."),
+        ('data = ""', "placemat.toml:1: data: A path cannot be empty."),
         (f'memory = true\nstore = "{URL}"', "Give --memory or --store, not both."),
     ],
 )
@@ -87,6 +94,12 @@ def test_a_bad_setting_is_named(settings, file, message):
     with pytest.raises(InvalidArgument) as caught:
         settings(file=file)
     assert caught.value.message == message
+
+
+def test_an_empty_path_is_not_the_current_folder(settings):
+    with pytest.raises(InvalidArgument, match="--data cannot be empty"):
+        settings("--data", "")
+    assert settings("--data", ".").data == Path()
 
 
 def test_the_shell_completes_commands_and_options():

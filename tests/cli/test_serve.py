@@ -24,6 +24,14 @@ def assert_one_line_error(result, cause):
     assert cause in result.stderr
 
 
+def started_with(on_hang_up, folder):
+    former = signal.signal(signal.SIGHUP, on_hang_up)
+    try:
+        return ServerProcess(folder)
+    finally:
+        signal.signal(signal.SIGHUP, former)
+
+
 def test_the_ready_file_names_ports_that_answer(tmp_path):
     with ServerProcess(tmp_path, "--region", "europe-west1", "--region", "asia-east1") as server:
         assert json.loads((tmp_path / "ready.json").read_text())["pid"] == server.process.pid
@@ -33,12 +41,12 @@ def test_the_ready_file_names_ports_that_answer(tmp_path):
                 assert health_pb2_grpc.HealthStub(channel).Check(health_pb2.HealthCheckRequest()).status == 1
 
 
-@pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGTERM])
+@pytest.mark.parametrize("stop_signal", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP])
 def test_a_signal_stops_it_cleanly_with_a_call_in_progress(tmp_path, stop_signal):
     def holds_data(path):
         return path.is_file() and path.stat().st_size and not path.name.endswith("-shm")
 
-    with ServerProcess(tmp_path) as server, grpc.insecure_channel(server.address) as channel:
+    with started_with(signal.SIG_DFL, tmp_path) as server, grpc.insecure_channel(server.address) as channel:
         watch = health_pb2_grpc.HealthStub(channel).Watch(health_pb2.HealthCheckRequest())
         next(watch)
         server.process.send_signal(stop_signal)
@@ -47,6 +55,12 @@ def test_a_signal_stops_it_cleanly_with_a_call_in_progress(tmp_path, stop_signal
         with pytest.raises(grpc.RpcError, match="The server is stopping"):
             next(watch)
     assert [path.name for path in tmp_path.rglob("*") if holds_data(path)] == ["catalog.sqlite"]
+
+
+def test_under_nohup_it_outlives_its_terminal(tmp_path):
+    with started_with(signal.SIG_IGN, tmp_path) as server:
+        server.process.send_signal(signal.SIGHUP)
+        assert placemat("check", "--endpoint", server.address).returncode == 0
 
 
 def test_it_stops_while_writers_keep_coming(tmp_path, monkeypatch):
@@ -86,6 +100,7 @@ def test_a_busy_port_is_a_one_line_error():
         (["--memory", "--region", "europe-wset1"], "Did you mean europe-west1?"),
         (["--memory", "--region", "europe-west1=high"], "the port must be a number"),
         (["--memory", "--ready-file", "/no/such/folder/ready.json"], "Cannot write the ready file"),
+        (["--memory", "--tls-ca", "ca.pem"], "--tls-ca needs --tls-certificate"),
         (["--data", "/dev/null"], "Cannot use /dev/null as the data folder"),
     ],
 )

@@ -24,10 +24,17 @@ from placemat.server.settings import (
 _MAX_PORT = 65535
 
 
+def _data_folder(text: str) -> Path:
+    if not text:  # As from a shell variable that is not set. `Path` would make it the current folder.
+        raise InvalidArgument("--data cannot be empty.")
+    return Path(text)
+
+
 def serve(
     context: Context,
     data: Annotated[
-        Path | None, Option(metavar="DIR", help=f"Keep the data here.  [default: ./{DEFAULT_DATA_FOLDER}]")
+        Path | None,
+        Option(metavar="DIR", parser=_data_folder, help=f"Keep the data here.  [default: ./{DEFAULT_DATA_FOLDER}]"),
     ] = None,
     memory: Annotated[bool, Option("--memory", help="Keep nothing on disk.")] = False,
     store: Annotated[
@@ -86,7 +93,7 @@ def serve(
     ] = None,
     config: options.Config = None,
 ) -> None:
-    """Run the server until SIGINT or SIGTERM. SIGHUP reads the certificate and the tokens again.
+    """Run the server until SIGINT, SIGTERM or SIGHUP. With TLS or tokens, SIGHUP reads those again instead.
 
     Each option is also a variable, and a key in placemat.toml.
 
@@ -106,8 +113,12 @@ def serve(
     home = _choose_home(context)
     ports = DEFAULT_PORTS if port is None else (port,)
     place_stores = options.file_setting(context, "stores") or {}
-    if store is None and (place_stores or advertise):
-        raise InvalidArgument(f"{'[stores]' if place_stores else '--advertise'} needs --store as well.")
+    has_lease = _source(context, "lease_seconds") != "DEFAULT"
+    for name, is_given in (("[stores]", place_stores), ("--advertise", advertise), ("--lease-seconds", has_lease)):
+        if is_given and store is None:
+            raise InvalidArgument(f"{name} needs --store as well.")
+    if tls_certificate is None and _source(context, "tls_ca") == "ENVIRONMENT":
+        tls_ca = None  # The same variable tells the other commands whom to trust.
     settings = Settings(
         data=data or DEFAULT_DATA_FOLDER if home == "data" else None,
         store=StoreUrl(store) if store and home == "store" else None,
@@ -135,6 +146,8 @@ def serve(
         lifecycle.loop.add_signal_handler(stop_signal, lifecycle.stop)
     if tokens or tls_certificate:
         lifecycle.loop.add_signal_handler(signal.SIGHUP, lifecycle.reload_on_signal)
+    elif signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:  # As it is under nohup.
+        lifecycle.loop.add_signal_handler(signal.SIGHUP, lifecycle.stop)
 
     def on_ready(addresses: Addresses) -> None:
         tune_interpreter(lifecycle.loop)
@@ -147,11 +160,16 @@ def serve(
         ready_file.unlink(missing_ok=True)
 
 
+def _source(context: Context, name: str) -> str | None:
+    source = context.get_parameter_source(name)
+    return source.name if source else None
+
+
 def _choose_home(context: Context) -> str:
     """The three homes for data are one setting, so `--memory` overrides a `data` in the file."""
-    sources = {name: context.get_parameter_source(name) for name in ("data", "memory", "store")}
+    sources = {name: _source(context, name) for name in ("data", "memory", "store")}
     for level in ("COMMANDLINE", "ENVIRONMENT", "DEFAULT_MAP"):
-        given = [name for name, source in sources.items() if source and source.name == level and context.params[name]]
+        given = [name for name, source in sources.items() if source == level and context.params[name]]
         if len(given) > 1:
             raise InvalidArgument(f"Give --{given[0]} or --{given[1]}, not both.")
         if given:

@@ -65,6 +65,8 @@ class TomlFile:
             choices = get_args(kind) if get_origin(kind) is Literal else ()
             cause = f"Use one of {', '.join(choices)}" if choices else str(error).replace("`object`", "a table")
             raise self.error(f"{cause}.", *keys) from None
+        if kind is Path and not converted:
+            raise self.error("A path cannot be empty.", *keys)
         if kind is Path and "\0" in converted:
             raise self.error("A path cannot hold a NUL character.", *keys)
         return self.path.parent / converted if kind is Path else converted

@@ -30,8 +30,10 @@ class _TokensFile(Struct):
 
 def open_door(settings: Settings) -> Door:
     certificate, key = settings.tls_certificate, settings.tls_key
-    if (certificate is None) != (key is None) or (settings.tls_ca and not certificate):
+    if (certificate is None) != (key is None):
         raise InvalidArgument("TLS needs both --tls-certificate and --tls-key.")
+    if settings.tls_ca and not certificate:
+        raise InvalidArgument("--tls-ca needs --tls-certificate and --tls-key as well.")
     if settings.allow_anonymous and settings.tokens:
         raise InvalidArgument("Give --tokens or --allow-anonymous, not both.")
     if not (is_loopback(settings.host) or settings.allow_anonymous or (certificate and settings.tokens)):
