@@ -95,6 +95,16 @@ def test_a_damaged_backup_is_refused_and_leaves_no_folder(tmp_path):
     assert not (tmp_path / "data").exists()
 
 
+def test_a_backup_is_not_restored_among_other_files(tmp_path):
+    backup = small_backup(tmp_path / "backup")
+    (tmp_path / "lost+found").mkdir()
+    (tmp_path / "notes.txt").touch()
+    with pytest.raises(FailedPrecondition, match=r"holds other files, such as notes\.txt"):
+        restore(backup, tmp_path)
+    (tmp_path / "notes.txt").unlink()
+    assert len(restore(backup, tmp_path)) == 1
+
+
 def test_a_backup_cannot_name_a_file_outside_the_folder(tmp_path):
     with pytest.raises(DataLoss, match="a name that Placemat never gives"):
         restore(small_backup(tmp_path / "backup", "../outside"), tmp_path / "data")

@@ -31,7 +31,7 @@ def backup(
 
 def restore(
     file: Annotated[Path, Argument(help="A file that `placemat backup` wrote.")],
-    folder: Annotated[Path, Argument(help="The data folder to make, which must hold no Placemat data.")],
+    folder: Annotated[Path, Argument(help="The data folder to make, which must be new or empty.")],
 ) -> None:
     """Make a data folder from a backup, and verify it. No server need be running.
 

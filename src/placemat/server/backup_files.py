@@ -44,9 +44,17 @@ def restore(path: Path, folder: Path) -> list[Copied]:
             finish_copy(stores)
             return copies
 
+    _refuse_other_files(folder, path)
     with _reporting(f"Cannot read {path}"), closing(uvloop.new_event_loop()) as loop:
         _read_through(sources())  # So that a damaged backup leaves the folder alone.
         return fibers.run(loop, fill_folder)
+
+
+def _refuse_other_files(folder: Path, backup: Path) -> None:
+    """Stores are for the copy to judge, as it replaces those of one that was cut short."""
+    for entry in sorted(folder.glob("[!.]*")):
+        if not (entry.match("*.sqlite*") or entry.name == "lost+found" or entry.resolve() == backup.resolve()):
+            raise FailedPrecondition(f"The folder {folder} holds other files, such as {entry.name}. Give a new one.")
 
 
 def _read_through(sources: Iterator[Source]) -> int:
