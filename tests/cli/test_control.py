@@ -8,7 +8,7 @@ from google.cloud.bigtable.data import SetCell
 from typer.testing import CliRunner
 
 from placemat.cli import app
-from placemat.runtime.errors import NotFound, Unavailable
+from placemat.runtime.errors import InvalidArgument, NotFound, Unavailable
 from tests.bigtable.clients import INSTANCE, INSTANCE_ID, Clients
 
 BY_AGE = "SELECT CAST(a['age'] AS INT64) AS age, _key AS name FROM people ORDER BY age, name"
@@ -37,14 +37,15 @@ def test_views_shows_size_skipped_rows_and_a_pause(bigtable):
     report = placemat("views")
     assert placemat("fault", "clear") == "Cleared all faults.\n"
     assert "paused" in report
-    assert "1 source rows skipped" in report
+    assert "  1 row, " in report
+    assert "1 source row skipped" in report
     assert "bob" in report
 
 
 def test_check_reports_on_each_view(bigtable):
     (line,) = placemat("check").splitlines()
     assert "by_age" in line
-    assert line.endswith("ok")
+    assert line.endswith(": 1 row, ok")
 
 
 def test_advise_prints_a_view_for_a_recorded_scan(bigtable):
@@ -68,8 +69,23 @@ def test_a_fault_lasts_until_it_is_cleared(bigtable, fault):
 def test_an_unknown_target_or_an_absent_server_is_named(bigtable):
     with pytest.raises(NotFound, match="There is no cluster 'mars'"):
         placemat("fault", "isolate", "mars")
+    with pytest.raises(NotFound, match="There is no materialized view 'people'"):
+        placemat("fault", "pause", "people")
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         with pytest.raises(Unavailable, match=f"No Placemat server answers at {address}"):
             placemat("check", "--endpoint", address)
+
+
+def test_an_endpoint_may_be_a_url(server, bigtable):
+    assert "by_age" in placemat("views", "--endpoint", f"http://{server.address}/")
+
+
+def test_create_is_refused_for_a_target_of_another_kind(bigtable):
+    database = f"{INSTANCE}/databases/ledger"
+    for _ in range(2):
+        placemat("sql", database, "--create", "postgresql", "-c", "SELECT 1")
+    for target, cause in ((database, "exists in the other dialect"), (INSTANCE, "names a Bigtable instance")):
+        with pytest.raises(InvalidArgument, match=cause):
+            placemat("sql", target, "--create", "googlesql", "-c", "SELECT 1")

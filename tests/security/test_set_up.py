@@ -115,7 +115,10 @@ def test_init_files_and_the_commands_work_under_tls_and_tokens(credentials, tmp_
         secured.grant(DATABASE, bob="spanner.databaseReader")
         assert "kettle" in run("sql", DATABASE, "-c", "SELECT kind FROM Pot", PLACEMAT_TOKEN=TOKENS["bob"])
         assert "Aborting" in run("fault", "abort", "shop")
-        with pytest.raises(Unauthenticated):
+        with pytest.raises(Unauthenticated, match="PLACEMAT_TOKEN"):
             run("fault", "clear", PLACEMAT_TOKEN="")
+        for no_certificate in ("pots.csv", "/dev/null"):
+            with pytest.raises(InvalidArgument, match=f"PLACEMAT_TLS_CA names {no_certificate}, which holds no"):
+                run("fault", "clear", PLACEMAT_TLS_CA=no_certificate)
         with pytest.raises(Unavailable, match="certificate is not trusted"):
             run("fault", "clear", PLACEMAT_TLS_CA=str(write_credentials(tmp_path)["tls_ca"]))

@@ -3,14 +3,15 @@
 import typer
 
 from placemat.cli.endpoint import DEFAULT_ENDPOINT, Endpoint, connect
+from placemat.client.wording import counted
 
 
 def check(endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     """Recompute every view and index from its source. Exits with 1 if any differs."""
     reports = connect(endpoint).check()
     for report in reports:
-        verdict = f"{report.difference_count:,} differences" if report.difference_count else "ok"
-        print(f"{report.subject}: {report.rows:,} rows, {verdict}")
+        verdict = counted(report.difference_count, "difference") if report.difference_count else "ok"
+        print(f"{report.subject}: {counted(report.rows, 'row')}, {verdict}")
         for difference in report.differences:
             print(f"  {difference}")
     if not reports:
@@ -23,7 +24,8 @@ def views(endpoint: Endpoint = DEFAULT_ENDPOINT) -> None:
     statuses = connect(endpoint).views()
     for view in statuses:
         print(f"{view.view} on {view.cluster}: {view.state}, {view.lag_seconds:.1f} s behind")
-        print(f"  {view.rows:,} rows, {view.size_bytes:,} bytes, {view.skipped_rows:,} source rows skipped")
+        size = f"{counted(view.rows, 'row')}, {counted(view.size_bytes, 'byte')}"
+        print(f"  {size}, {counted(view.skipped_rows, 'source row')} skipped")
         for key, cause in view.skipped.items():
             print(f"    {key}: {cause}")
     if not statuses:

@@ -1,6 +1,8 @@
 """A running server, as the commands reach it."""
 
 import os
+import re
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,16 +27,27 @@ T = TypeVar("T")
 
 def channel_to(endpoint: str) -> GrpcChannel:
     """The token comes from a variable, as other users of a machine can see flags."""
-    address, token = endpoint.removeprefix("https://"), os.environ.get("PLACEMAT_TOKEN", "").strip() or None
+    address = re.sub("^https?://", "", endpoint).rstrip("/")
+    token = os.environ.get("PLACEMAT_TOKEN", "").strip() or None
     if token and not (token.isascii() and token.isprintable()):
         raise InvalidArgument("PLACEMAT_TOKEN must be printable ASCII.")
-    if address != endpoint:
+    if endpoint.startswith("https://"):
         authority = os.environ.get("PLACEMAT_TLS_CA")
-        roots = read_text(Path(authority)).encode() if authority else None
-        return GrpcChannel(address.rstrip("/"), token, grpc.ssl_channel_credentials(roots))
+        roots = _read_authority(Path(authority)) if authority else None
+        return GrpcChannel(address, token, grpc.ssl_channel_credentials(roots))
     if token and not is_on_loopback(address):
         raise InvalidArgument(f"PLACEMAT_TOKEN is not sent to another machine without TLS. Use https://{address}.")
     return GrpcChannel(address, token)
+
+
+def _read_authority(path: Path) -> bytes:
+    """gRPC would only log what is wrong with it, and then fail to connect."""
+    pem = read_text(path).encode("ascii", "ignore")
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=pem.decode())
+    except (ssl.SSLError, ValueError):
+        raise InvalidArgument(f"PLACEMAT_TLS_CA names {path}, which holds no certificate in PEM.") from None
+    return pem
 
 
 class Remote(Controls):

@@ -9,6 +9,7 @@ from typer import Option
 
 from placemat.cli.endpoint import DEFAULT_ENDPOINT, Endpoint, Target
 from placemat.cli.shell import Format
+from placemat.runtime.errors import InvalidArgument
 
 
 def sql(
@@ -31,6 +32,13 @@ def sql(
     from placemat.client.targets import DIALECTS
 
     with session_with(endpoint, target, DIALECTS[create] if create else None, region) as session:
+        if create and not session.dialect.is_spanner:
+            raise InvalidArgument(
+                f"--create makes a Spanner database, but {target} names a Bigtable instance. "
+                "Name the database in full: projects/P/instances/I/databases/D."
+            )
+        if create and session.dialect is not DIALECTS[create]:
+            raise InvalidArgument(f"{target} exists in the other dialect. Leave out --create {create} to use it.")
         interpreter = Interpreter(session, Display(output_format))
         if command or not sys.stdin.isatty():
             scripts = [StringIO(each) for each in command] if command else [sys.stdin]

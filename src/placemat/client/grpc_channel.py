@@ -6,7 +6,7 @@ from typing import Self
 
 import grpc
 
-from placemat.runtime.errors import StatusError, Unavailable, error_of
+from placemat.runtime.errors import StatusError, Unauthenticated, Unavailable, error_of
 
 _OPTIONS = [("grpc.enable_http_proxy", 0), ("grpc.max_receive_message_length", -1)]
 _TLS_FAILURE = re.compile("(ssl|tls) handshake|verification", re.IGNORECASE)
@@ -36,10 +36,12 @@ class GrpcChannel:
             responses.cancel()
 
     def _explained(self, code: str, details: str) -> StatusError:
-        """gRPC describes its own failures in terms of sockets and streams."""
+        """gRPC describes its own failures in terms of sockets and streams, and the server speaks of headers."""
         if code == "UNAVAILABLE" and "failed to connect" in details:
             hint = " Its certificate is not trusted, or it has no TLS." if _TLS_FAILURE.search(details) else ""
             return Unavailable(f"No Placemat server answers at {self._address}.{hint}")
         if code in ("UNAVAILABLE", "UNKNOWN") and _LOST.match(details):
             return Unavailable(f"The connection to the server at {self._address} was lost.")
+        if code == "UNAUTHENTICATED" and not self._credentials:
+            return Unauthenticated(f"The server at {self._address} needs a token. Put one in PLACEMAT_TOKEN.")
         return error_of(code, details)
