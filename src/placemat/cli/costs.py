@@ -5,6 +5,8 @@ from typing import Annotated
 
 from typer import Argument, BadParameter, Option
 
+from placemat.runtime.errors import StatusError
+
 
 def costs(
     configs: Annotated[
@@ -23,13 +25,9 @@ def costs(
     from placemat.geo.regions import check_region, use_round_trips
     from placemat.geo.replicas import CONFIGS
     from placemat.geo.round_trips import read_round_trips
-    from placemat.spanner.admin.instances import MAX_PARTITIONS
     from placemat.spanner.advice.comparison import CALLS, compare
 
-    if unknown := [name for name in configs if name not in CONFIGS]:
-        raise BadParameter(f"Unknown instance config {unknown[0]!r}. Use one such as nam3 or regional-europe-west1.")
-    if len(configs) > MAX_PARTITIONS:
-        raise BadParameter(f"An instance has at most {MAX_PARTITIONS} partitions.")
+    _check_configs(configs)
     if round_trips is not None:
         use_round_trips(read_round_trips(round_trips))
     replicas = [CONFIGS[name] for name in configs]
@@ -38,3 +36,22 @@ def costs(
     print(line("key", "index", "caller", *CALLS))
     for key, kind, caller, costs_ms in compare(replicas, regions):
         print(line(*((key, kind) if caller == regions[0] else ("", "")), caller, *costs_ms))
+
+
+def _check_configs(names: list[str]) -> None:
+    """Refuse a set-up that the server would. The further partitions are numbered from 1."""
+    from placemat.geo.replicas import CONFIGS
+    from placemat.spanner.admin.configs import Config
+    from placemat.spanner.admin.instances import _check_fits
+    from placemat.spanner.schema.model import DEFAULT_PARTITION
+
+    if unknown := [name for name in names if name not in CONFIGS]:
+        raise BadParameter(f"Unknown instance config {unknown[0]!r}. Use one such as nam3 or regional-europe-west1.")
+    own, *further = (Config(name, name, name) for name in names)
+    partitions = {DEFAULT_PARTITION: own}
+    for number, config in enumerate(further, 1):
+        try:
+            _check_fits(config, partitions)
+        except StatusError as error:
+            raise BadParameter(error.message) from None
+        partitions[str(number)] = config

@@ -22,7 +22,14 @@ def test_the_manual_has_the_table_that_the_command_prints():
 
 
 @pytest.mark.parametrize(
-    ("arguments", "cause"), [(["nam"], "Unknown instance config 'nam'"), (["nam3"] * 30, "at most")]
+    ("arguments", "cause"),
+    [
+        (["nam"], "Unknown instance config 'nam'"),
+        (["emulator-config"] * 30, "Too many"),
+        (["regional-us-east4", "regional-europe-west1"], "Only an instance with a multi-region config"),
+        (["nam3", "dual-region-japan1"], "cannot have the dual-region config"),
+        (["nam3", "eur3", "eur3"], "no two may share one"),
+    ],
 )
 def test_bad_configs_are_refused(arguments, cause):
     result = CliRunner().invoke(app, ["costs", *arguments])
