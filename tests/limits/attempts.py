@@ -170,7 +170,9 @@ SPANNER_ATTEMPTS = {
     "A result that is not streamed": lambda c, n: c.query(
         f"SELECT REPEAT('x', {n // 1000}) FROM UNNEST(GENERATE_ARRAY(1, 1000))"
     ),
-    "Mutations in a transaction": lambda c, n: c.insert("k v", *([str(key), ""] for key in range(-(-n // 2)))),
+    "Mutations in a commit or a statement": lambda c, n: c.insert(
+        "k v", *([str(key), ""] for key in range(-(-n // 2)))
+    ),
     "A key": lambda c, n: c.insert("k", ["x" * n]),
     "Characters in a STRING": lambda c, n: c.insert("k v", ["k", "x" * n]),
     "A BYTES value": lambda c, n: c.insert("k b", ["k", b64encode(bytes(n)).decode()]),
