@@ -42,7 +42,7 @@ def _check_configs(names: list[str]) -> None:
     """Refuse a set-up that the server would. The further partitions are numbered from 1."""
     from placemat.geo.replicas import CONFIGS
     from placemat.spanner.admin.configs import Config
-    from placemat.spanner.admin.instances import _check_fits
+    from placemat.spanner.admin.instances import check_fits
     from placemat.spanner.schema.model import DEFAULT_PARTITION
 
     if unknown := [name for name in names if name not in CONFIGS]:
@@ -51,7 +51,7 @@ def _check_configs(names: list[str]) -> None:
     partitions = {DEFAULT_PARTITION: own}
     for number, config in enumerate(further, 1):
         try:
-            _check_fits(config, partitions)
+            check_fits(config, partitions)
         except StatusError as error:
             raise BadParameter(error.message) from None
         partitions[str(number)] = config

@@ -134,7 +134,7 @@ class Instances:
         if partition_id in configs:
             raise AlreadyExists(f"Instance partition already exists: {partition.name}")
         _check_partition(partition)
-        _check_fits(self._config_of(partition), configs)
+        check_fits(self._config_of(partition), configs)
         self._configs.use(change, partition.config_name)
         partition = self._with_new_store(change, partition, partition.name)
         self._partitions.put(change.batch, partition.name, partition)
@@ -203,7 +203,7 @@ def _check_partition(partition: PartitionRecord) -> None:
         raise InvalidArgument("An instance partition needs a whole number of nodes (1000 processing_units each).")
 
 
-def _check_fits(config: Config, configs: Mapping[str, Config]) -> None:
+def check_fits(config: Config, configs: Mapping[str, Config]) -> None:
     """`config` is that of a new partition, and `configs` those of the instance's partitions so far, by short id."""
     if is_dual_region(config.replicas):
         raise InvalidArgument(f"An instance partition cannot have the dual-region config {config.base}.")
