@@ -1,5 +1,6 @@
 import os
 import shutil
+from contextlib import closing
 from functools import partial
 from random import Random
 
@@ -11,7 +12,7 @@ from placemat.runtime.errors import DataLoss, FailedPrecondition, Unavailable
 from placemat.storage.catalog import Catalog
 from placemat.storage.errors import StoreClosed
 from placemat.storage.sqlite.folder import DataFolder
-from placemat.storage.store import Batch, delete_gradually
+from placemat.storage.store import FORMAT_VERSION, Batch, delete_gradually
 from tests.harness import GatedDisk, on_fiber
 from tests.storage.contents import batch_of, everything
 
@@ -83,6 +84,24 @@ def test_the_files_of_a_running_store_hold_every_acknowledged_commit(tmp_path):
     recovered = DataFolder(tmp_path / "crashed")
     assert everything(recovered.open("s")) == {b"b": b"2"}
     recovered.close()
+
+
+@pytest.mark.parametrize("value", [b"logged", bytes(5 << 20)], ids=len)
+@on_fiber
+def test_an_older_store_takes_the_present_format_with_its_first_write(tmp_path, value):
+    def format_after(use):
+        with closing(DataFolder(tmp_path)) as stores:
+            use(stores.open("older"))
+        with closing(apsw.Connection(path)) as connection:
+            return connection.pragma("user_version")
+
+    path, batch = str(tmp_path / "older.sqlite"), Batch()
+    with closing(DataFolder(tmp_path)) as stores:
+        stores.create("older")
+    apsw.Connection(path).execute("PRAGMA user_version = 2").connection.close()
+    batch.put(b"key", value)
+    assert format_after(lambda store: store.get(b"key")) == 2
+    assert format_after(lambda store: store.commit(batch)) == FORMAT_VERSION
 
 
 @on_fiber

@@ -12,7 +12,9 @@ from placemat.storage.keys import successor
 
 Entry = tuple[bytes, bytes]
 
-FORMAT_VERSION: Final = 2
+FORMAT_VERSION: Final = 3
+_OLDEST_FORMAT_VERSION: Final = 2
+"""Each version since has only added kinds of key, so older data is read as it is."""
 """Covers the engines' tables, and all that the products keep in them."""
 
 PAGE_ENTRIES: Final = 1024
@@ -117,8 +119,11 @@ def page_of(
 
 
 def check_format(subject: str, version: int) -> None:
-    if version != FORMAT_VERSION:
-        raise FailedPrecondition(f"{subject} has format version {version}, and this Placemat reads {FORMAT_VERSION}.")
+    if not _OLDEST_FORMAT_VERSION <= version <= FORMAT_VERSION:
+        raise FailedPrecondition(
+            f"{subject} has format version {version}, and this Placemat reads {_OLDEST_FORMAT_VERSION} to "
+            f"{FORMAT_VERSION}."
+        )
 
 
 def pages(

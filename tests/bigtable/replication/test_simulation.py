@@ -20,7 +20,7 @@ from placemat.bigtable.replication.replicas import Replicas
 from placemat.bigtable.rows.layout import WHOLE_TABLE, span_of_prefix
 from placemat.bigtable.schema import Cluster, Family, GcTerm, InstanceRecord, TableSchema
 from placemat.bigtable.tables import Table
-from placemat.bigtable.writes import marks, writer
+from placemat.bigtable.writes import marks, row_marks, writer
 from placemat.rpc.messages import Package
 from placemat.runtime.clock import Clock
 from placemat.runtime.errors import FailedPrecondition, Unavailable
@@ -293,6 +293,8 @@ def test_clusters_end_identical_with_every_undeleted_add_counted_once(seed, monk
     if seed % 2:  # Cut links soon let the log go, and are rebuilt a row at a time.
         monkeypatch.setattr(link_module, "MAX_BACKLOG_BYTES", 8000)
         monkeypatch.setattr(marks, "PAGE_BYTES", 1)
+    if seed % 3:  # A row's marks are then partly packed and partly loose.
+        monkeypatch.setattr(row_marks, "MAX_PACK_BYTES", 100 * (seed % 3))
     simulation = Simulation(seed)
     simulation.run()
 

@@ -12,7 +12,7 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 import placemat
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
 from placemat.storage.postgres.stores import PostgresStores
-from placemat.storage.store import Batch
+from placemat.storage.store import FORMAT_VERSION, Batch
 from tests import postgres
 from tests.harness import on_fiber
 from tests.server.fleet.rig import DATABASE, INSTANCE, ONCE, PEOPLE, PROJECT, TABLE, Caller, index_keys, until_available
@@ -183,8 +183,11 @@ def test_an_error_never_shows_the_password(postgres_cluster, url, error):
     assert raised.value.__cause__ is None
 
 
-def test_an_engine_in_a_newer_format_is_refused(engine_url):
+def test_an_engine_in_an_older_format_is_raised_and_one_in_a_newer_is_refused(engine_url):
     with Servers(engine_url, 1):
+        postgres.execute(engine_url, "UPDATE placemat.engine SET format = 2")
+    with Servers(engine_url, 1):
+        assert postgres.execute(engine_url, "SELECT format FROM placemat.engine") == [(FORMAT_VERSION,)]
         postgres.execute(engine_url, "UPDATE placemat.engine SET format = 99")
     with pytest.raises(FailedPrecondition, match="format version 99"):
         placemat.Server(store=engine_url).start()

@@ -1,6 +1,6 @@
 """How a replicated row takes edits, so that the same edits leave the same cells in whatever order they arrive.
 
-The row itself is stored as on a single cluster. Beside it lie marks, each of which starts with an edit's stamp:
+The row itself is stored as on a single cluster. Beside it lie marks. Each starts with an edit's stamp, and is named:
 
     "w", family, qualifier, timestamp, identity     a SET, whose identity is empty; or one ADD, with its state
     "t", and what was deleted                       a tombstone: of the row, a family, or a column's range of time
@@ -15,8 +15,8 @@ So an aggregate cell is always the combination of its adds since the last delete
 that is later than all that the cluster has seen, as every local one is, wins without looking at any mark.
 """
 
-from bisect import bisect_left, insort
 from hashlib import blake2b
+from typing import Final
 
 from placemat.bigtable.edits import (
     ADD,
@@ -34,12 +34,16 @@ from placemat.bigtable.edits import (
 )
 from placemat.bigtable.rows.cells import Cell
 from placemat.bigtable.writes.draft import ROW_END, ROW_START, Draft
+from placemat.bigtable.writes.row_marks import RowMarks
 from placemat.bigtable.writes.rules import TableRules
 from placemat.runtime import fibers
 from placemat.storage import keys
-from placemat.storage.store import UNLIMITED, Batch, Entry, Store, first_entry
+from placemat.storage.store import Entry
 
-_EDITS_PER_TIME_CHECK = 256
+_WRITE: Final = b"w"
+_TOMBSTONE: Final = b"t"
+_NO_MARKS: Final = RowMarks(None, b"", None, b"")
+_EDITS_PER_TIME_CHECK: Final = 256
 
 
 class Commit:
@@ -50,7 +54,7 @@ class Commit:
         self.folded = folded
         self.drops = drops
         self.effects: list[Effect] = []
-        """Every local edit, and each remote one that changed anything."""
+        """Every local edit, and for a change stream each remote one that changed anything."""
         self.is_streamed = False
         self._micros = micros
         self._origin = origin
@@ -64,19 +68,13 @@ class Commit:
 
 
 class Journal:
-    """One row's marks, during one commit. With no `store`, the row starts with none."""
+    """One row's edits and marks, during one commit."""
 
-    def __init__(self, commit: Commit, store: Store | None, prefix: bytes, newest: bytes) -> None:
+    def __init__(self, commit: Commit, marks: RowMarks, newest: bytes) -> None:
+        self.marks = marks
         self.newest = newest
         """No mark of the row has a later stamp."""
         self._commit = commit
-        self._store = store
-        self._prefix = prefix
-        self._is_probed = False
-        self._writes_prefix = prefix + b"w"
-        self._tombstones_prefix = prefix + b"t"
-        self._changed: dict[bytes, bytes | None] = {}
-        self._changed_keys: list[bytes] = []
         self._change: RowChange | None = None
 
     def set(self, draft: Draft, cell: Cell) -> None:
@@ -111,8 +109,8 @@ class Journal:
                 applied.append(edit)
             if index % _EDITS_PER_TIME_CHECK == _EDITS_PER_TIME_CHECK - 1:
                 fibers.share_time()
-        if applied:
-            self.end_write()
+        self.end_write()
+        if applied and self._commit.is_streamed:
             self._commit.effects.append(RowChange(change.row_key, change.is_garbage_collection, applied))
 
     def apply(self, draft: Draft, edit: Edit) -> bool:
@@ -125,13 +123,10 @@ class Journal:
     def unfolded(self, draft: Draft) -> list[Edit]:
         """The edits that the row's marks stand for, oldest first."""
         edits = [
-            *(self._write_of(draft, key, mark) for key, mark in self._under(self._writes_prefix)),
-            *(self._delete_of(key, mark) for key, mark in self._under(self._tombstones_prefix)),
+            *(self._write_of(draft, name, mark) for name, mark in self.marks.under(_WRITE)),
+            *(self._delete_of(name, mark) for name, mark in self.marks.under(_TOMBSTONE)),
         ]
         return sorted(edits, key=lambda edit: edit.stamp)
-
-    def save(self, batch: Batch) -> None:
-        batch.writes.update(self._changed)
 
     def _make(self, draft: Draft, edit: Edit, is_garbage: bool = False) -> None:
         if edit.kind == DELETE_ROW and self._commit.is_streamed:
@@ -156,12 +151,12 @@ class Journal:
             self._delete(draft, edit)
             return True
 
-        key = self._writes_prefix + keys.encode([edit.family, edit.qualifier, edit.timestamp, edit.identity])
+        name = _WRITE + keys.encode([edit.family, edit.qualifier, edit.timestamp, edit.identity])
         may_have_twin = edit.kind == ADD and edit.identity != edit.stamp
-        mark = self._get(key) if may_have_twin or not is_latest else None
+        mark = self.marks.get(name) if may_have_twin or not is_latest else None
         if mark is not None and mark[:STAMP_BYTES] >= edit.stamp:
             return False
-        self._put(key, edit.stamp + edit.value if edit.kind == ADD else edit.stamp)
+        self.marks.put(name, edit.stamp + edit.value if edit.kind == ADD else edit.stamp)
         if mark is not None and edit.kind == ADD:
             return False  # Another attempt of the same add, which now counts as made at this later time.
         self._write(draft, edit)
@@ -176,17 +171,17 @@ class Journal:
 
     def _delete(self, draft: Draft, edit: Edit) -> None:
         later: list[Edit] = []
-        for key, mark in self._within(self._writes_prefix, edit):
+        for name, mark in self._within(_WRITE, edit):
             if mark[:STAMP_BYTES] < edit.stamp:
-                self._put(key, None)
-            elif (write := self._write_of(draft, key, mark)).family in self._commit.rules.families:
+                self.marks.put(name, None)
+            elif (write := self._write_of(draft, name, mark)).family in self._commit.rules.families:
                 later.append(write)
             else:
-                self._put(key, None)
-        for key, mark in self._within(self._tombstones_prefix, edit):
-            if mark < edit.stamp and _covers(edit, self._delete_of(key, mark)):
-                self._put(key, None)
-        self._put(self._tombstones_prefix + keys.encode(_scope(edit)), edit.stamp)
+                self.marks.put(name, None)
+        for name, mark in self._within(_TOMBSTONE, edit):
+            if mark < edit.stamp and _covers(edit, self._delete_of(name, mark)):
+                self.marks.put(name, None)
+        self.marks.put(_TOMBSTONE + keys.encode(_scope(edit)), edit.stamp)
         draft.delete(edit.kind, edit.family, edit.qualifier, edit.oldest, edit.timestamp)
         for write in later:
             self._write(draft, write)
@@ -195,25 +190,21 @@ class Journal:
         """Whether a tombstone that is no earlier covers all that the edit touches."""
         if any(drop.stamp > edit.stamp and drop.span[0] <= row_key < drop.span[1] for drop in self._commit.drops):
             return True
-        if self._store is not None and not self._is_probed:
-            self._is_probed = True
-            if first_entry(self._store, self._prefix, keys.prefix_end(self._prefix)) is None:
-                self._store = None  # Most rows have no marks, and one look spares several for each edit.
-        prefix = self._tombstones_prefix
-        wider = [(key, self._get(key)) for key in (prefix, prefix + keys.encode([edit.family]))]
+        of_column = self.marks.under(_TOMBSTONE + keys.encode([edit.family, edit.qualifier]))
+        wider = [(name, self.marks.get(name)) for name in (_TOMBSTONE, _TOMBSTONE + keys.encode([edit.family]))]
         return any(
-            mark is not None and mark >= edit.stamp and _covers(self._delete_of(key, mark), edit)
-            for key, mark in [*wider, *self._under(prefix + keys.encode([edit.family, edit.qualifier]))]
+            mark is not None and mark >= edit.stamp and _covers(self._delete_of(name, mark), edit)
+            for name, mark in [*wider, *of_column]
         )
 
-    def _write_of(self, draft: Draft, key: bytes, mark: bytes) -> Edit:
-        family, qualifier, timestamp, identity = keys.decode(key, len(self._writes_prefix))
+    def _write_of(self, draft: Draft, name: bytes, mark: bytes) -> Edit:
+        family, qualifier, timestamp, identity = keys.decode(name, len(_WRITE))
         if identity:
             return Edit(ADD, mark[:STAMP_BYTES], family, qualifier, timestamp, mark[STAMP_BYTES:], identity)
         return Edit(SET, mark, family, qualifier, timestamp, draft.at(Cell(family, qualifier, timestamp))[0].value)
 
-    def _delete_of(self, key: bytes, stamp: bytes) -> Edit:
-        match keys.decode(key, len(self._tombstones_prefix)):
+    def _delete_of(self, name: bytes, stamp: bytes) -> Edit:
+        match keys.decode(name, len(_TOMBSTONE)):
             case [family, qualifier, oldest, newest]:
                 return Edit(DELETE_COLUMN, stamp, family, qualifier, newest, oldest=oldest)
             case [family]:
@@ -222,35 +213,16 @@ class Journal:
 
     def _within(self, prefix: bytes, delete: Edit) -> list[Entry]:
         if delete.kind != DELETE_COLUMN:
-            return self._under(prefix + keys.encode(_scope(delete)))
+            return self.marks.under(prefix + keys.encode(_scope(delete)))
         column = prefix + keys.encode([delete.family, delete.qualifier])
-        return self._scan(column + keys.encode([delete.oldest]), column + keys.encode([delete.timestamp + 1]))
-
-    def _under(self, prefix: bytes) -> list[Entry]:
-        return self._scan(prefix, keys.prefix_end(prefix))
-
-    def _scan(self, start: bytes, end: bytes) -> list[Entry]:
-        found: dict[bytes, bytes | None] = {}
-        if self._store is not None:
-            found.update(self._store.scan(start, end, False, UNLIMITED, UNLIMITED).entries)
-        for key in self._changed_keys[bisect_left(self._changed_keys, start) : bisect_left(self._changed_keys, end)]:
-            found[key] = self._changed[key]
-        return [(key, mark) for key, mark in found.items() if mark is not None]
-
-    def _get(self, key: bytes) -> bytes | None:
-        return self._changed.get(key) if key in self._changed or self._store is None else self._store.get(key)
-
-    def _put(self, key: bytes, mark: bytes | None) -> None:
-        if key not in self._changed:
-            insort(self._changed_keys, key)
-        self._changed[key] = mark
+        return self.marks.between(column + keys.encode([delete.oldest]), column + keys.encode([delete.timestamp + 1]))
 
 
 class Recorder(Journal):
     """Takes down the edits of a table that has a change stream but one cluster. Nothing races, so it keeps no marks."""
 
     def __init__(self, commit: Commit) -> None:
-        super().__init__(commit, None, b"", b"")
+        super().__init__(commit, _NO_MARKS, b"")
 
     def _apply(self, draft: Draft, edit: Edit) -> bool:
         if edit.kind == TOKEN:

@@ -1,7 +1,7 @@
 """All the marks of one replica of a replicated table. `journal` says what they are for.
 
     table id, "m", 00, stamp        the tombstone of a range of rows
-    table id, "m", row key, ...     a row's marks
+    table id, "m", row key, ...     a row's marks (see `row_marks`)
     table id, "f"                   the stamp up to which marks have been folded
 
 A mark is folded, which is to say deleted, once every cluster has passed its edit. So the marks are a compacted log of
@@ -16,6 +16,7 @@ from placemat.bigtable.edits import STAMP_BYTES, Drop, Edit, Effect, RowChange, 
 from placemat.bigtable.rows.layout import END_OF_TABLE, Rows, Span
 from placemat.bigtable.writes.draft import Draft
 from placemat.bigtable.writes.journal import Commit, Journal
+from placemat.bigtable.writes.row_marks import PACK, RowMarks
 from placemat.bigtable.writes.rules import TableRules
 from placemat.runtime import fibers
 from placemat.storage import keys
@@ -40,11 +41,13 @@ class Marks:
     def begin(self, commit_micros: int, rules: TableRules) -> Commit:
         return Commit(commit_micros, self._origin, rules, self.folded, self._drops)
 
-    def journal(self, commit: Commit, row_key: bytes) -> Journal:
-        return Journal(commit, self._store, self._rows.marks_of(row_key), self._newest)
+    def open_journals(self, commit: Commit, drafts: list[Draft]) -> None:
+        prefixes = [self._rows.marks_of(draft.row_key) for draft in drafts]
+        for at, pack in enumerate(self._store.get_many([prefix + PACK for prefix in prefixes])):
+            drafts[at].journal = Journal(commit, RowMarks(self._store, prefixes[at], pack, self.folded), self._newest)
 
     def save(self, batch: Batch, journal: Journal) -> None:
-        journal.save(batch)
+        journal.marks.save(batch)
         self._newest = max(self._newest, journal.newest)
 
     def is_news(self, drop: Drop) -> bool:
@@ -58,12 +61,12 @@ class Marks:
         if drop.stamp < self._newest:
             for row_key, edits in self._unfolded_rows(commit, drop.span):
                 draft = Draft(rows, row_key, rows.store_key(row_key), None)
-                journal = Journal(commit, None, rows.marks_of(row_key), b"")
+                journal = Journal(commit, RowMarks(None, rows.marks_of(row_key), None, b""), b"")
                 for edit in edits:
                     if edit.stamp > drop.stamp:
                         journal.apply(draft, edit)
                 draft.save(batch)
-                journal.save(batch)
+                journal.marks.save(batch)
         self._newest = max(self._newest, drop.stamp)
 
     def dropped(self, drop: Drop) -> None:
@@ -97,6 +100,8 @@ class Marks:
             row_key, _ = keys.decode_part(entry[0], len(self._prefix))
             store_key = rows.store_key(row_key)
             draft = Draft(rows, row_key, store_key, self._store.get(store_key))
-            yield row_key, self.journal(commit, row_key).unfolded(draft)
+            self.open_journals(commit, [draft])
+            assert draft.journal is not None
+            yield row_key, draft.journal.unfolded(draft)
             start = keys.prefix_end(rows.marks_of(row_key))
             fibers.share_time()

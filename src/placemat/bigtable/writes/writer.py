@@ -176,8 +176,7 @@ class Writer:
         commit_micros = self._commit_clock.next(now_micros)
         commit = self._begin(commit_micros, rules)
         if commit is not None:
-            for draft in drafts:
-                draft.journal = Recorder(commit) if marks is None else marks.journal(commit, draft.row_key)
+            self._open_journals(commit, drafts)
         for index, write in enumerate(writes):
             draft = by_write[index]
             try:
@@ -225,6 +224,15 @@ class Writer:
             return None
         commit.is_streamed = is_streamed
         return commit
+
+    def _open_journals(self, commit: Commit, drafts: list[Draft]) -> None:
+        if self.marks is None:
+            for draft in drafts:
+                draft.journal = Recorder(commit)
+            return
+        for start in range(0, len(drafts), _KEYS_PER_READ):
+            self.marks.open_journals(commit, drafts[start : start + _KEYS_PER_READ])
+            fibers.share_time()
 
     def _preserve(self, batch: Batch) -> None:
         for snapshot in self.snapshots.copy():

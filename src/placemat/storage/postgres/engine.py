@@ -238,6 +238,8 @@ class Engine:
         check_format(f"The engine of {self.label}", version)
         if self._deployment not in ("", deployment):
             raise FailedPrecondition(f"The engine of {self.label} belongs to another Placemat deployment.")
+        if version < FORMAT_VERSION:
+            await _rows(connection, "UPDATE placemat.engine SET format = $1", [FORMAT_VERSION])
         self.buckets = sorted(bucket for (bucket,) in await _rows(connection, "SELECT bucket FROM placemat.buckets"))
         return str(deployment)
 

@@ -96,6 +96,7 @@ class Writer:
     def __init__(self, connection: apsw.Connection) -> None:
         self._connection = connection
         self._wal_pages = 0
+        self._format_version = FORMAT_VERSION
         if connection.filename:
             connection.pragma("cache_size", -_WRITE_CACHE_KIB)
         connection.pragma("synchronous", "FULL")
@@ -116,7 +117,8 @@ class Writer:
     def check_format(self, store_name: str) -> None:
         if self._connection.pragma("application_id") != _APPLICATION_ID:
             raise DataLoss(f"Store {store_name} is damaged, or is not a Placemat store.")
-        check_format(f"Store {store_name}", self._connection.pragma("user_version"))
+        self._format_version = self._connection.pragma("user_version")
+        check_format(f"Store {store_name}", self._format_version)
 
     def sync_recovered(self) -> None:
         """A process that was killed may have left a commit unsynced, which must not be read until it is durable."""
@@ -128,12 +130,20 @@ class Writer:
         """Commit a page that changes nothing, which takes the failed commit's place in the write-ahead log."""
         self._connection.pragma("user_version", FORMAT_VERSION)
 
+    def _raise_format(self) -> None:
+        """Not until the first write, so that a full disk can be read, and a source is left as it was."""
+        if self._format_version < FORMAT_VERSION:
+            self._connection.pragma("user_version", FORMAT_VERSION)
+            self._format_version = FORMAT_VERSION
+
     def append_to_log(self, writes: dict[bytes, bytes | None]) -> None:
+        self._raise_format()
         self._connection.execute("INSERT INTO log (writes) VALUES (?)", (msgspec.msgpack.encode(writes),))
 
     def replace_log(self, batch: Batch) -> None:
         """Apply `batch`, which includes all that the log holds, to the table, and empty the log."""
         puts, deletes = _in_key_order(batch.writes)
+        self._raise_format()
         connection = self._connection
         connection.execute("BEGIN")
         try:
