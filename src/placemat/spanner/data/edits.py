@@ -1,4 +1,8 @@
-"""The changes that a transaction has made and not yet committed."""
+"""The changes that a transaction has made and not yet committed.
+
+A client may change rows as it reads a query's stream. So edits are numbered by statement, and a query sees those of the
+statements that had ended when it began.
+"""
 
 from bisect import bisect_left, insort
 from collections.abc import Iterator, Sequence
@@ -14,6 +18,7 @@ from placemat.sql.values.times import TIMESTAMP_MAX
 
 COMMIT_TIMESTAMP: Final = TIMESTAMP_MAX + 1
 """Stands for the commit timestamp until there is one. It is an int, so that it can be part of a key meanwhile."""
+EVERY_STATEMENT: Final = 1 << 60
 DEFAULT: Final = object()
 """Stands for the keyword in the values that DML writes."""
 
@@ -27,6 +32,15 @@ class Edit:
         """Unless it is all of them, other transactions may yet change the rest, so only these values of `row` count."""
         self.is_new = is_new
         """The key is known not to be stored, and locks keep it so."""
+        self.statement = 0
+        self.earlier: Edit | None = None
+        """What the key had before that statement."""
+
+    def as_of(self, statement: int) -> "Edit | None":
+        edit: Edit | None = self
+        while edit is not None and edit.statement > statement:
+            edit = edit.earlier
+        return edit
 
     def applied_to(self, stored: Row | None) -> Row | None:
         if self.columns == ALL_COLUMNS or self.row is None or stored is None:
@@ -55,18 +69,20 @@ class ShardEdits:
             return {key: edit.columns for key, edit in self.by_key.items()}
         return dict.fromkeys(self.by_key, ALL_COLUMNS)
 
-    def over_rows(self, keys: list[bytes], stored: list[Row | None]) -> list[Row | None]:
-        edits = self.by_key
+    def over_rows(self, keys: list[bytes], stored: list[Row | None], statement: int) -> list[Row | None]:
+        edits = self._as_of(statement, keys)
         return [edits[key].applied_to(row) if key in edits else row for key, row in zip(keys, stored, strict=True)]
 
-    def over_pages(self, pages: Iterator[Page], start: bytes, end: bytes, reverse: bool) -> Iterator[Page]:
-        """Lay the edits, as they are now, over a scan of what is stored."""
+    def over_pages(
+        self, pages: Iterator[Page], start: bytes, end: bytes, reverse: bool, statement: int
+    ) -> Iterator[Page]:
+        """Lay the edits up to a statement over a scan of what is stored."""
         if self._sorted_keys is None:
             self._sorted_keys = sorted(self.by_key)
         inside = self._sorted_keys[bisect_left(self._sorted_keys, start) : bisect_left(self._sorted_keys, end)]
-        if not inside:
+        edits = self._as_of(statement, inside[::-1] if reverse else inside)
+        if not edits:
             return pages
-        edits = {key: self.by_key[key] for key in (reversed(inside) if reverse else inside)}
         replaced = {key: edit.row for key, edit in edits.items() if edit.columns == ALL_COLUMNS}
 
         def others() -> Iterator[Page]:
@@ -79,6 +95,13 @@ class ShardEdits:
 
         return spans.merge([others(), spans.page_of(replaced.items())], reverse)
 
+    def _as_of(self, statement: int, keys: list[bytes]) -> dict[bytes, Edit]:
+        found: dict[bytes, Edit] = {}
+        for key in keys:
+            if key in self.by_key and (edit := self.by_key[key].as_of(statement)) is not None:
+                found[key] = edit
+        return found
+
 
 class Edits:
     def __init__(self) -> None:
@@ -87,6 +110,8 @@ class Edits:
         """By table id, the columns that hold `COMMIT_TIMESTAMP` in some row."""
         self.moves: set[tuple[str, str, str]] = set()
         """Each table whose rows have changed placement, with from where to where. Only the adviser looks."""
+        self.statements_ended = 0
+        self._is_watched = True
         self._undo: list[tuple[ShardEdits, bytes, Edit | None]] | None = None
         self._stamped_before: dict[int, int] = {}
 
@@ -96,11 +121,15 @@ class Edits:
         if edits is None:
             edits = self.by_shard[shard] = ShardEdits()
         earlier = edits.by_key.get(key)
+        edit = Edit(row, columns, is_new) if earlier is None else Edit(row, columns | earlier.columns, earlier.is_new)
+        edit.statement = self.statements_ended + 1
         if earlier is not None:
-            columns, is_new = columns | earlier.columns, earlier.is_new
+            edit.earlier = before = earlier.as_of(self.statements_ended)
+            if before is not None and not self._is_watched:
+                before.earlier = None
         if self._undo is not None:
             self._undo.append((edits, key, earlier))
-        edits.set(key, Edit(row, columns, is_new))
+        edits.set(key, edit)
 
     def note_stamps(self, table: Table, column: Column, values: Sequence[Any]) -> None:
         if column.allow_commit_timestamp and COMMIT_TIMESTAMP in values:
@@ -110,7 +139,9 @@ class Edits:
         """Carry on under a later version of the schema, in which the edited tables are as they were."""
         self.by_shard = {layout.counterpart(shard): edits for shard, edits in self.by_shard.items()}
 
-    def begin_statement(self) -> None:
+    def begin_statement(self, is_watched: bool) -> None:
+        """Unless it `is_watched` by a query that is still running, it lets go of the edits that no new one can see."""
+        self._is_watched = is_watched
         self._stamped_before = self.stamped_columns.copy()
         self._undo = []
 
@@ -121,7 +152,8 @@ class Edits:
                 edits.set(key, earlier)
             self.by_shard = {shard: edits for shard, edits in self.by_shard.items() if edits.by_key}
             self.stamped_columns = self._stamped_before
-        self._undo = None
+        self._undo, self._is_watched = None, True
+        self.statements_ended += 1
 
     def stamped(self, commit_micros: int) -> dict[Shard, dict[bytes, Edit]]:
         """Return the edits with the commit timestamp filled in, in their keys too."""

@@ -21,7 +21,7 @@ from placemat.runtime.clock import Clock
 from placemat.runtime.errors import Aborted, Cancelled, DeadlineExceeded, FailedPrecondition, StatusError, Unavailable
 from placemat.spanner.change_streams.capture import ANONYMOUS, Capture
 from placemat.spanner.data import spans
-from placemat.spanner.data.edits import COMMIT_TIMESTAMP, Edits, ShardEdits
+from placemat.spanner.data.edits import COMMIT_TIMESTAMP, EVERY_STATEMENT, Edits, ShardEdits
 from placemat.spanner.data.layout import Home, Layout, Shard
 from placemat.spanner.data.reader import Checks, Reader
 from placemat.spanner.data.records import ALL_COLUMNS
@@ -100,7 +100,7 @@ class _Statement:
         self._mutation_count = transaction.mutation_count
 
     def __enter__(self) -> None:
-        self._edits.begin_statement()
+        self._edits.begin_statement(self._transaction.open_calls > 1)
 
     def __exit__(self, error_type: object, error: object, traceback: object) -> None:
         self._edits.end_statement(error is not None)
@@ -132,7 +132,7 @@ class ReadWrite:
         """What it has read from its snapshot, and needs to be unchanged at its commit."""
         self.table_ids: set[int] = set()
         """The tables that it has read or written."""
-        self._open_calls = 0
+        self.open_calls = 0
         self._isolation = isolation
         self._snapshot_micros: int | None = None
         self._outcome_key = outcome_key
@@ -142,15 +142,15 @@ class ReadWrite:
     def __enter__(self) -> None:
         """Note that a call is using the transaction, which is therefore not idle."""
         self.check()
-        if self.layout is not (latest := self.shared.schemas.latest) and not (self._open_calls or self.owner.is_sealed):
+        if self.layout is not (latest := self.shared.schemas.latest) and not (self.open_calls or self.owner.is_sealed):
             # Nothing that it has used has changed, and its next statement may name something new.
             self.layout = latest
             self.edits.move_to(latest)
-        self._open_calls += 1
+        self.open_calls += 1
         self.owner.calls_running += 1
 
     def __exit__(self, error_type: object, error: object, traceback: object) -> None:
-        self._open_calls -= 1
+        self.open_calls -= 1
         self.rest()
 
     def resume(self) -> None:
@@ -169,7 +169,9 @@ class ReadWrite:
         self.owner.check()
 
     def source(self, purpose: Purpose) -> TransactionSource:
-        return TransactionSource(self, CLAIMS[self._isolation][purpose])
+        is_writing = purpose in (Purpose.DML, Purpose.CHECK)
+        statement = EVERY_STATEMENT if is_writing else self.edits.statements_ended
+        return TransactionSource(self, CLAIMS[self._isolation][purpose], statement)
 
     def fix_snapshot(self) -> int:
         if self._snapshot_micros is None:
@@ -261,7 +263,7 @@ class ReadWrite:
     def _apply(self, mutations: Mutations, ledger: Ledger) -> Checks:
         """A transaction that has seen no snapshot has no use for one now: locking is as cheap, and aborts less."""
         claim = SHARED if self._snapshot_micros is None else VALIDATED
-        checks = Checks(TransactionSource(self, claim), ledger)
+        checks = Checks(TransactionSource(self, claim, EVERY_STATEMENT), ledger)
         try:
             self._write(checks, mutations(self.layout), 0, MAX_MUTATIONS)
         except StatusError:

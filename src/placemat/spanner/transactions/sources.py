@@ -1,4 +1,4 @@
-"""How a read-write transaction sees the shards: committed rows, with its own edits laid over them.
+"""How a read-write transaction sees the shards: committed rows, with its edits up to a statement laid over them.
 
 Before a read, the transaction *claims* the cells concerned, by locking them or by noting them for validation or both.
 """
@@ -34,11 +34,12 @@ VALIDATED: Final = 4
 class TransactionSource:
     """A `reader.Source`. With a SHARED claim alone or with EXCLUSIVE, it reads the latest rows; else the snapshot."""
 
-    def __init__(self, transaction: "ReadWrite", claim: int) -> None:
+    def __init__(self, transaction: "ReadWrite", claim: int, statement: int) -> None:
         self.mode = ReadMode.LOCKING
         self.layout = transaction.layout
         self._transaction = transaction
         self._shared = transaction.shared
+        self._statement = statement
         self._is_locking = bool(claim & SHARED)
         self._is_exclusive = bool(claim & EXCLUSIVE)
         self._is_validated = bool(claim & VALIDATED)
@@ -54,7 +55,7 @@ class TransactionSource:
         # Had it been aborted meanwhile, these rows would have been read without their locks.
         transaction.check()
         edits = transaction.edits.by_shard.get(shard)
-        return rows if edits is None else edits.over_rows(keys, rows)
+        return rows if edits is None else edits.over_rows(keys, rows, self._statement)
 
     def scan(
         self, shard: Shard, start: bytes, end: bytes, columns: int, reverse: bool, first_limit: int
@@ -102,7 +103,7 @@ class TransactionSource:
         self._claim(shard, columns, [], start, end)
         pages = self._shared.versions.scan(shard, start, end, reverse, first_limit, self._read_micros())
         edits = transaction.edits.by_shard.get(shard)
-        for page in pages if edits is None else edits.over_pages(pages, start, end, reverse):
+        for page in pages if edits is None else edits.over_pages(pages, start, end, reverse, self._statement):
             transaction.check()
             yield page
         transaction.check()
