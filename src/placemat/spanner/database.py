@@ -187,13 +187,16 @@ class Database:
         """The oldest timestamp that can still be read."""
         return self.transactions.earliest_readable_micros()
 
+    def let_go_of(self, partition: str) -> None:
+        """Refuse reads from when a partition had placements, as it is to be deleted, and another may take its name."""
+        self._raise_horizon(self._schemas.end_of_use_micros(partition))
+
     def reclaim(self) -> None:
         """Remove what the retention period no longer covers: old versions, dropped objects and their schemas."""
         with self._reclaiming:
             horizon_micros = self.earliest_version_micros()
             self.timestamps.fence(horizon_micros)
-            self._versions.horizon_micros = horizon_micros
-            self._save_times(self._saved_times.ceiling_micros)
+            self._raise_horizon(horizon_micros)
             self._discard_dropped(self._schemas.until(horizon_micros))
             erase_dropped_columns(self._schemas.latest, self._schemas.until(horizon_micros))
             self._schemas.forget_before(horizon_micros)
@@ -232,6 +235,10 @@ class Database:
 
     def _stores(self) -> list[Store]:
         return [partition.store for partition in self._partitions().values()]
+
+    def _raise_horizon(self, micros: int) -> None:
+        self._versions.horizon_micros = max(self._versions.horizon_micros, micros)
+        self._save_times(self._saved_times.ceiling_micros)
 
     def _save_times(self, ceiling_micros: int) -> None:
         self._saved_times = _Times(ceiling_micros, self._versions.horizon_micros)

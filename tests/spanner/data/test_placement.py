@@ -1,5 +1,6 @@
 """Where rows live, and what reaching them costs from each region."""
 
+import grpc
 import pytest
 from google.api_core import exceptions
 
@@ -236,6 +237,46 @@ def test_the_managed_root_table_follows_the_placements(world):
     delete(database, "Rider", [3])
     database.update_ddl(["DROP PLACEMENT apac", "CREATE PLACEMENT uk OPTIONS (instance_partition = 'europe')"]).result()
     assert query(database, "SELECT location FROM Places ORDER BY 1") == [("default",), ("eu",), ("uk",)]
+
+
+@pytest.mark.parametrize("action", ["", "ON DELETE CASCADE"])
+def test_a_placement_stays_while_a_foreign_key_refers_to_its_location(world, action):
+    key = f"FOREIGN KEY (at_) REFERENCES Places (location) {action}"
+    office = f"CREATE TABLE Office (id INT64 PRIMARY KEY, at_ STRING(MAX), {key})"
+    database = world.database(*PLACEMENTS, MANAGED_ROOT, office)
+    write(database, "insert", "Office", "id at_", (1, "apac"), (2, "eu"))
+    with pytest.raises(exceptions.FailedPrecondition, match="Foreign key constraint"):
+        database.update_ddl(["DROP PLACEMENT apac"]).result()
+    delete(database, "Office", [1])
+    database.update_ddl(["DROP PLACEMENT apac"]).result()
+    assert read(database, "Office", "at_") == [("eu",)]
+
+
+def test_no_read_goes_back_to_when_a_deleted_partition_was_in_use(tmp_path):
+    def ids_at(time):
+        selector = {"single_use": {"read_only": {"read_timestamp": time}}}
+        return sorted(Caller(server.address, database.name).sql("SELECT id FROM Rider", selector).rows)
+
+    def check():
+        with pytest.raises(grpc.RpcError, match="deleted partition"):
+            ids_at(in_use)
+        assert ids_at(later) == [(1,), (2,), (4,)]
+
+    with placemat.Server(tmp_path) as server:
+        world = World()
+        database, columns = world.database(*RIDERS), "id home phone"
+        in_use = write(database, "insert", "Rider", columns, (1, "default", "1"), (2, "eu", "2"), (3, "apac", "3"))
+        delete(database, "Rider", [3])
+        database.update_ddl(["DROP PLACEMENT apac"]).result()
+        later = write(database, "insert", "Rider", columns, (4, "eu", "4"))
+        assert ids_at(in_use) == [(1,), (2,), (3,)]
+        world.admin.instances.delete_instance_partition(name=f"{world.instance.name}/instancePartitions/asia")
+        check()
+        database.reload()
+        assert in_use < database.earliest_version_time < later
+        world.admin.partition(world.instance, "asia", f"regional-{ASIA}")
+    with placemat.Server(tmp_path) as server:
+        check()
 
 
 def test_a_loose_child_of_an_entity_needs_the_entity_to_place_it(world):

@@ -80,6 +80,8 @@ class Registry:
                 raise FailedPrecondition(f"Instance partition {name} is used by placements of: {', '.join(users)}.")
             holders = self._backups_and_restores(names.parent(name), names.short_id(name))
             _check_unheld(f"Instance partition {name}", holders)
+            for database_name, _ in self.databases.under(names.parent(name)):
+                self.databases.open_within(change, database_name).let_go_of(names.short_id(name))
             self.instances.delete_partition(change, partition)
             self._forget(change, name)
 

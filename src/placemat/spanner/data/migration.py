@@ -122,11 +122,7 @@ class Migration:
                 self._plan_alteration(old.tables[table_id], new.tables[table_id])
         for home in self._old.homes:
             if all(home.id != kept.id for kept in self._new.homes):
-                for table in old.tables.values():
-                    if table.placed and not table.managed and table.id in new.tables:
-                        shard = self._old.rows(table).shards[home]
-                        self._followed[shard.prefix] = shard
-                        self._tasks.append(partial(_check_empty, shard))
+                self._plan_departure(home)
         if root := new.managed_root:
             keyspace = self._new.rows(root)
             had_rows = {home.id for home in self._old.homes} if root.id in old.tables else set()
@@ -134,6 +130,19 @@ class Migration:
                 if home.id not in had_rows:
                     row = (None, home.name)
                     self.edits.put(shard, keyspace.key_of(row), row, is_new=True)
+
+    def _plan_departure(self, home: Home) -> None:
+        """A placement can go only if it has no rows, and none refers to its row in the managed root."""
+        new = self._new.schema
+        for table in self._old.schema.tables.values():
+            if table.placed and not table.managed and table.id in new.tables:
+                shard = self._old.rows(table).shards[home]
+                self._followed[shard.prefix] = shard
+                self._tasks.append(partial(_check_empty, shard))
+        for table, key in new.references_to(new.managed_root) if new.managed_root else ():
+            if key.enforced:
+                self._follow(table)
+                self._tasks.append(partial(_check_unreferenced, Reference(self._new, table, key), home))
 
     def _plan_alteration(self, before: Table, table: Table) -> None:
         computed = Computed(self._new, table)
@@ -229,6 +238,10 @@ def _check_empty(shard: Shard, this: _Round) -> None:
         raise FailedPrecondition(
             f"Cannot drop placement {shard.home.name}: table {shard.keyspace.name} has rows in it."
         )
+
+
+def _check_unreferenced(reference: Reference, home: Home, this: _Round) -> None:
+    reference.check(this.reader, [(home.name,)])
 
 
 def _check_rows(computed: Computed, check: Check, shards: list[Shard], this: _Round) -> None:

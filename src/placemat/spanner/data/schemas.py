@@ -8,6 +8,7 @@ holds the same differences, and only the latest version and a few that are being
 from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from itertools import pairwise
 from typing import Final
 
 from msgspec import msgpack
@@ -68,6 +69,13 @@ class Schemas:
     def created_micros(self, stream: ChangeStream) -> int:
         """The commit timestamp of the version that first had it, even if that version has been forgotten."""
         return self._stream_micros[stream.id]
+
+    def end_of_use_micros(self, partition: str) -> int:
+        """When the last of the kept versions with a placement in this partition went out of force, or 0."""
+        for earlier, later in reversed(list(pairwise(self._versions))):
+            if any(placement.partition == partition for placement in earlier.schema.placements):
+                return later.micros
+        return 0
 
     @contextmanager
     def publishing(self, layout: Layout, micros: int) -> Iterator[Entry]:

@@ -54,6 +54,13 @@ def time_bytes(micros: int) -> bytes:
     return micros.to_bytes(_TIME_BYTES, "big")
 
 
+def too_old() -> FailedPrecondition:
+    return FailedPrecondition(
+        "The read timestamp is before the database's earliest_version_time. Reads go back by its "
+        "version_retention_period, but not past a restore, nor to when a deleted partition was in use."
+    )
+
+
 def current_key(shard: Shard, key: bytes) -> bytes:
     return shard.prefix + _CURRENT + key
 
@@ -313,7 +320,7 @@ class Versions:
 
     def _check_retained(self, micros: int) -> None:
         if micros < self.horizon_micros:
-            raise FailedPrecondition("The read timestamp is older than the database's version_retention_period.")
+            raise too_old()
 
     def _rewind(self, shard: Shard, page: Page, start: bytes, end: bytes, reverse: bool, micros: int) -> Iterator[Page]:
         """Turn the current rows of a range into those that it held at an earlier time."""

@@ -26,7 +26,7 @@ from placemat.runtime.errors import (
 )
 from placemat.spanner.change_streams.capture import ANONYMOUS, Origin
 from placemat.spanner.data.layout import Layout
-from placemat.spanner.data.versions import time_bytes
+from placemat.spanner.data.versions import time_bytes, too_old
 from placemat.spanner.transactions.identity import IdKind, Outcome, TransactionId
 from placemat.spanner.transactions.locks import IDLE_MICROS
 from placemat.spanner.transactions.read_write import INTERRUPTIONS, Isolation, ReadWrite, Shared
@@ -96,7 +96,7 @@ class Transactions:
 
     def snapshot_at(self, micros: int, mode: ReadMode = ReadMode.STALE) -> Snapshot:
         if micros < self.earliest_readable_micros():
-            raise FailedPrecondition("The read timestamp is older than the database's version_retention_period.")
+            raise too_old()
         self._shared.timestamps.fence(micros)
         return self._snapshot(micros, mode)
 
