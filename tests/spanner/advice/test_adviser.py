@@ -1,6 +1,7 @@
 """Advice from recorded calls and from workload files, through the server and the command."""
 
 import json
+import re
 
 import pytest
 from google.cloud import spanner_v1
@@ -417,3 +418,52 @@ def test_expect_local_counts_a_quorum_in_another_region_and_a_caller_in_one(serv
         write(database, "update", "Guest", "id visits", (1, 1))
     with pytest.raises(AssertionError, match=f"from {EUROPE}"), server.expect_local(ASIA):
         europe.read("Guest", "name", (2,))
+
+
+def priced_ms(advise_on, database, sql, *more):
+    """Under a budget that it must miss, some advice or note gives the statement's cost."""
+    advised = advise_on(database, statement(sql, "budget_ms = 0.01", *more).replace(f"'{sql}'", f'"{sql}"'))
+    costs = [cost.before_ms for advice in advised for cost in advice.costs]
+    return costs[0] if costs else float(re.search(r"takes (\S+) ms", repr(advised))[1])
+
+
+def test_rows_are_priced_where_the_statement_or_the_statistics_put_them(server, hotel, advise_on):
+    database, europe = hotel("CREATE INDEX ByVisits ON Guest (visits)")
+
+    def check(sql):
+        transaction = europe.begin()
+        real_ms = europe.sql(sql, transaction).network_ms + europe.commit(transaction=transaction).network_ms
+        assert priced_ms(advise_on, database, sql, "mode = 'locking'") == pytest.approx(real_ms), sql
+
+    check("UPDATE Guest SET name = 'z' WHERE true")
+    check("UPDATE Guest SET name = 'y' WHERE home = 'apac'")
+    check("SELECT name FROM Guest WHERE home IN ('eu', 'default')")
+    homes = ["default", "eu", "apac"]
+    rows = [(n, f"{n}@x", f"of {homes[n % 3]}", n % 50, homes[n % 3]) for n in range(10, 1500)]
+    write(database, "insert", "Guest", "id email name visits home", *rows)
+    server.settle()
+    check("SELECT name FROM Guest@{FORCE_INDEX=ByVisits} WHERE visits = 4")
+    check("UPDATE Guest SET email = 'x' WHERE visits = 4")
+    check("UPDATE Guest SET email = 'y' WHERE name = 'of eu'")
+    check("UPDATE Guest SET email = 'z' WHERE id = 2")
+
+
+def test_one_recorded_location_does_not_stand_for_all_the_calls_of_its_shape(server, hotel):
+    database, europe = hotel()
+    for home in ("apac", "eu", "eu"):
+        europe.sql(f"SELECT id FROM Guest WHERE home = '{home}' AND visits = 1")
+    assert of_kind(server.advise(database.name), "create")[0].costs[0].before_ms == 0.3
+
+
+def test_calls_may_name_a_table_by_its_synonym(server, hotel, advise_on):
+    database, europe = hotel("ALTER TABLE Guest ADD SYNONYM Lodger", "CREATE INDEX Idle ON Guest (visits)")
+    europe.sql("UPDATE Lodger SET visits = 1 WHERE id = 2", europe.begin())
+    assert [advice.kind for advice in server.advise(database.name)] == ["drop"]
+    declared = f"[[mutation]]\nkind = 'insert'\ntable = 'Lodger'\ncalls = {{{EUROPE} = 1}}"
+    assert [advice.kind for advice in advise_on(database, declared)] == ["drop"]
+
+
+@pytest.mark.parametrize("column", ["id", "email"])
+def test_a_seek_of_a_unique_value_in_a_longer_index_needs_no_other(hotel, advise_on, column):
+    database, _ = hotel("CREATE UNIQUE INDEX U ON Guest (email)", f"CREATE INDEX Longer ON Guest ({column}, name)")
+    assert not advise_on(database, statement(f"SELECT name FROM Guest WHERE {column} = @value", region=AMERICA))

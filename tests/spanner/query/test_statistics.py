@@ -7,7 +7,7 @@ from placemat.spanner.query import statistics
 from tests.harness import on_fiber
 from tests.spanner.query.trade import REPORTS, Trade
 from tests.spanner.rig import Rig
-from tests.spanner.world import EUROPE, MANAGED_ROOT, PLACEMENTS, Caller, write
+from tests.spanner.world import AMERICA, ASIA, EUROPE, MANAGED_ROOT, PLACEMENTS, Caller, write
 
 HOMES = ["default", "eu", "apac"]
 
@@ -152,3 +152,27 @@ def test_a_role_learns_nothing_of_the_rows_behind_a_view_from_errors_or_advice(s
 
     assert advice(owner)
     assert not advice(reader)
+
+
+def test_many_rows_are_not_fetched_from_everywhere_through_a_global_index(server, world):
+    database = world.database(
+        *PLACEMENTS,
+        """CREATE TABLE Pet (id INT64 NOT NULL, chip INT64, age INT64, name STRING(MAX),
+           home STRING(MAX) NOT NULL PLACEMENT KEY) PRIMARY KEY (id)""",
+        "CREATE INDEX Ages ON Pet (age)",
+        "CREATE INDEX Chips ON Pet (chip)",
+    )
+    callers = [Caller(server.regions[region], database.name) for region in (AMERICA, EUROPE, ASIA)]
+
+    def sources(rest):
+        return {scanned(caller, f"SELECT name FROM Pet {rest}") for caller in callers}
+
+    assert sources("LIMIT 10") == {"Pet"}
+    assert sources("WHERE age = 4") == {"Ages"}
+    write(database, "insert", "Pet", "id chip age home", *[(n, n, n % 50, HOMES[n % 3]) for n in range(1500)])
+    server.settle()
+    assert sources("") == sources("LIMIT 10") == {"Pet"}
+    assert sources("WHERE chip = 4") == {"Chips"}
+    for caller in callers[1:]:
+        for condition in ("age = 4", "age > 44"):
+            assert caller.sql(f"SELECT name FROM Pet WHERE {condition}").network_ms == 213

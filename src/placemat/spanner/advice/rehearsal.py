@@ -7,6 +7,8 @@ specimen, and is committed to the ledger alone.
 
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from itertools import compress, product
+from operator import is_
 from typing import Final, cast
 
 from msgspec import Struct
@@ -37,6 +39,8 @@ from placemat.sql.engine import Change, ChangeKind, Engine, PlanNode
 from placemat.storage.store import Store
 
 _KINDS: Final = {ChangeKind.UPDATE: "update", ChangeKind.DELETE: "delete"}
+_SEVERAL: Final = 1.5
+"""An estimated average that is nearer two than one."""
 
 
 class Price(Struct, frozen=True):
@@ -102,27 +106,38 @@ class Design:
     def price(self, calls: Calls) -> Price:
         """Raise as the call itself would, if it names something that the design lacks."""
         fibers.checkpoint()
+        offered: list[Path] = []
+        shape = calls.shape
+        if isinstance(shape, SqlShape):
+            return self._rehearse(calls, *self._plan(shape, calls, offered), offered)
+        return self._rehearse(calls, [], shape.mutations if isinstance(shape, CommitShape) else (), offered)
+
+    def _rehearse(
+        self, calls: Calls, scans: list[_Scan], mutations: Sequence[MutationShape], offered: list[Path]
+    ) -> Price:
         layout, shape = self.layout, calls.shape
         ledger = Journey(calls.region, frozenset(), choose_replica=calls.directions)
         nearest = min(layout.homes, key=lambda home: round_trip_ms(calls.region, home.leader))
         placement = calls.placement or (shape.mutations[0].origin if isinstance(shape, CommitShape) else None)
         home = nearest if placement is None else self._home(placement)
-        offered: list[Path] = []
-        scans, mutations = self._plan(shape, calls, offered) if isinstance(shape, SqlShape) else ([], ())
         paths = tuple(scan.path for scan in scans)
-        if isinstance(shape, CommitShape):
-            mutations = shape.mutations
-        source = Specimens(layout, ReadMode.LOCKING if mutations else calls.mode, home, self._before(mutations))
+        found = [[] if calls.placement else self._homes_of_rows(path, calls) for path in paths]
+        followed = [each for each in layout.homes if any(each in homes for homes in found)] or [home]
+        scanned = [own or (followed if scan.follows_rows else [home]) for scan, own in zip(scans, found, strict=True)]
+        written = [home]
+        if paths and mutations and (table := table_called(self.schema, mutations[0].table)).placed:
+            is_target = [path.request.for_update and path.visit.keyspace.table.id == table.id for path in paths]
+            written = next(compress(scanned, is_target), followed)
+        source = Specimens(layout, ReadMode.LOCKING if mutations else calls.mode, written, self._before(mutations))
         reader = Reader(source, ledger)
         if isinstance(shape, ReadShape):
             _read(shape, reader, home)
         # A statement's scans see rows that its own write has yet to alter.
-        scanning = Reader(Specimens(layout, source.mode, home, {}), ledger) if paths else reader
-        followed_homes = layout.homes if any(map(_yields_every_placement, paths)) else [home]
-        for scan in scans:
-            _scan(scan.path, scanning, followed_homes if scan.follows_rows else [home])
+        scanning = Reader(Specimens(layout, source.mode, (), {}), ledger) if paths else reader
+        for path, homes in zip(paths, scanned, strict=True):
+            _scan(path, scanning, homes)
         if mutations:
-            self._commit(mutations, source, scanning, home, is_dml=isinstance(shape, SqlShape))
+            self._commit(mutations, source, scanning, written, is_dml=isinstance(shape, SqlShape))
         return Price(
             ledger.network_ms,
             sum(scan.path.rows_read * scan.runs for scan in scans),
@@ -132,28 +147,53 @@ class Design:
             frozenset(source.table_ids.union(path.visit.keyspace.table.id for path in paths)),
         )
 
+    def _homes_of_rows(self, path: Path, calls: Calls) -> list[Home]:
+        """Return where a scan's matches are, or nothing if they are in one placement that it does not name."""
+        table, constraints, homes = path.visit.keyspace.table, path.request.constraints, list(self.layout.homes)
+        if not table.placed:
+            return []
+        equal = {column for column, each in constraints.items() if each.points is not None}
+        if not equal:
+            return homes
+        rows = self.layout.rows(table)
+        entity = table.key[: rows.entity_parts]
+        ids = [rows.placement_column_id] if rows.placement_column_id else [part.column_id for part in entity]
+        placing = [table.positions[id_] for id_ in ids]
+        if rows.placement_column_id and placing[0] in equal:
+            is_one_of_many = isinstance(calls.shape, SqlShape) and calls.shape.hides_literals
+            named = () if is_one_of_many else constraints[placing[0]].known or ()
+            return [home for home in homes if KeyRange((home.name,)) in named]
+        if (survey := self._statistics.survey(table)) is None:
+            return []
+        # A value is spread out if it goes with several locations, or where rows have none, with several entities.
+        sample = survey.sample(table)
+        values, pairs = sample.distinct(equal), sample.distinct({*equal, *placing})
+        return homes if values and pairs and pairs >= _SEVERAL * values else []
+
     def _home(self, placement: str) -> Home:
         if placement not in self.layout.homes_by_name:
             raise NotFound(f"Placement not found: {placement}")
         return self.layout.homes_by_name[placement]
 
-    def price_again(self, calls: Calls, price: Price, table_id: int) -> Price:
-        """`price` is that under a design which differs only in one table's indexes. Most often it still holds."""
+    def price_again(self, calls: Calls, price: Price, table_id: int, earlier: Schema) -> Price:
+        """`price` is that under `earlier`, which differs only in one table's indexes. Most often it still holds."""
         if table_id not in price.table_ids:
             return price
         if price.entries_written or not price.offered:
             return self.price(calls)
         fibers.checkpoint()
-        layout = self.layout
-        is_same_plan = all(
-            PathChooser(layout, layout.schema.tables[table_id], calls.region, path.request, self._statistics)
-            .choose(None)
-            .name
-            == path.name
-            for path in price.offered
-            if path.visit.keyspace.table.id == table_id
-        )
-        return price if is_same_plan else self.price(calls)
+        layout, table = self.layout, self.layout.schema.tables[table_id]
+        old = [path for path in price.offered if path.visit.keyspace.table.id == table_id]
+        new = [
+            PathChooser(layout, table, calls.region, path.request, self._statistics).choose_again(path, earlier.last_id)
+            for path in old
+        ]
+        if all(map(is_, old, new)):
+            return price
+        if len(price.offered) == len(price.paths) == 1 and not old[0].is_forced:
+            # A lone scan has no join to be planned afresh, and planning is most of the work.
+            return self._rehearse(calls, [_Scan(new[0], 1, False)], (), new)
+        return self.price(calls)
 
     def _plan(self, shape: SqlShape, calls: Calls, offered: list[Path]) -> tuple[list[_Scan], Sequence[MutationShape]]:
         catalog = SqlCatalog(self.layout, calls.region, Paths.CHEAPEST, offered, self._statistics)
@@ -170,7 +210,7 @@ class Design:
 
     def _columns(self, mutation: MutationShape) -> list[Column]:
         """Those that a write gives a value, itself or through the schema."""
-        table = rules.table_named(self.schema, mutation.table)
+        table = table_called(self.schema, mutation.table)
         ids = {rules.column_named(table, name).id for name in mutation.columns}
         if mutation.kind != "update":
             ids.update(each.id for each in table.columns if each.not_null or each.has_default or each.generated)
@@ -184,7 +224,7 @@ class Design:
         """Set the specimens up so that each mutation is allowed, and changes every column that it can."""
         before: dict[int, int | None] = {}
         for mutation in mutations:
-            table = rules.table_named(self.schema, mutation.table)
+            table = table_called(self.schema, mutation.table)
             if mutation.kind == "delete":
                 before.update(dict.fromkeys(_obstacles(self.schema, table)))
             elif mutation.kind not in ("update", "move"):
@@ -196,12 +236,12 @@ class Design:
         return before
 
     def _commit(
-        self, mutations: Sequence[MutationShape], source: Specimens, reader: Reader, home: Home, is_dml: bool
+        self, mutations: Sequence[MutationShape], source: Specimens, reader: Reader, homes: Sequence[Home], is_dml: bool
     ) -> None:
         """DML pays for its checks at once. Those of mutations travel with the commit."""
         checks = Checks(source, reader.ledger, reader.visited)
         writer = Writer(checks, source.edits, 0, MAX_MUTATIONS)
-        for mutation in mutations:
+        for mutation, home in product(mutations, homes):
             writer.apply(self._mutation(mutation, home))
         writer.finish()
         written = {shard.home.site for shard in source.edits.by_shard}
@@ -210,7 +250,7 @@ class Design:
         reader.ledger.commit(written if is_dml else written | checks.visited)
 
     def _mutation(self, shape: MutationShape, home: Home) -> Mutation:
-        table = rules.table_named(self.layout.schema, shape.table)
+        table = table_called(self.layout.schema, shape.table)
         row, keyspace = specimen(table, home), self.layout.rows(table)
         if shape.kind == "delete":
             return Delete(table, [spans.under(keyspace, keyspace.key_values(row))])
@@ -224,16 +264,16 @@ class Design:
         return Write(kind, table, columns, [tuple(row[column.id] for column in columns)])
 
 
+def table_called(schema: Schema, name: str) -> Table:
+    """Unlike DDL, a call may use a synonym."""
+    return rules.found(schema.find_table(name), "Table", name)
+
+
 def _scans(node: PlanNode) -> Iterator[_Scan]:
     if isinstance(node.path, Path):
         yield _Scan(node.path, node.expected_runs, node.follows_rows)
     for child in node.children:
         yield from _scans(child)
-
-
-def _yields_every_placement(path: Path) -> bool:
-    """Rows that are picked by a value are taken to be in one placement, and any others to be everywhere."""
-    return path.visit.keyspace.table.placed and all(each.points is None for each in path.request.constraints.values())
 
 
 def _scan(path: Path, reader: Reader, homes: Sequence[Home]) -> None:
@@ -245,7 +285,7 @@ def _scan(path: Path, reader: Reader, homes: Sequence[Home]) -> None:
 
 def _read(shape: ReadShape, reader: Reader, home: Home) -> None:
     layout = reader.layout
-    table = rules.table_named(layout.schema, shape.table)
+    table = table_called(layout.schema, shape.table)
     keyspace = layout.rows(table)
     if shape.index is not None:
         index = layout.schema.find_index(shape.index)

@@ -5,7 +5,7 @@ of one type are equal, and every string is the placement's name. So each row is 
 parent, and satisfies its foreign keys.
 """
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from decimal import Decimal
 from typing import Any, Final
 
@@ -59,15 +59,17 @@ def _value(type_: Type, number: int, name: str) -> Any:
 
 
 class Specimens:
-    """A `reader.Source`. By table id, `before` has the altered columns of the row of `home`, or None for no row."""
+    """A `reader.Source`. By table id, `before` has the altered columns of the rows of `homes`, or None for none."""
 
-    def __init__(self, layout: Layout, mode: ReadMode, home: Home, before: Mapping[int, int | None]) -> None:
+    def __init__(
+        self, layout: Layout, mode: ReadMode, homes: Collection[Home], before: Mapping[int, int | None]
+    ) -> None:
         self.layout = layout
         self.mode = mode
         self.edits = Edits()
         self.table_ids: set[int] = set()
         """The tables that have been looked at."""
-        self._home = home
+        self._homes = homes
         self._before = before
 
     def get(self, shard: Shard, keys: list[bytes], columns: int) -> list[Row | None]:
@@ -92,7 +94,7 @@ class Specimens:
         self.table_ids.add(table.id)
         rows: dict[bytes, Row | None] = {}
         for home in [shard.home] if keyspace.placed else self.layout.homes:
-            altered = self._before.get(table.id, 0) if home is self._home else 0
+            altered = self._before.get(table.id, 0) if home in self._homes else 0
             if altered is not None:
                 row = specimen(table, home, altered)
                 rows[keyspace.key_of(row)] = row

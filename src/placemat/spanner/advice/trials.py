@@ -20,8 +20,9 @@ class Trial(Struct, frozen=True):
 
     def under(self, design: Design, table_id: int | None = None) -> "Trial":
         """Price the workload under another design. With a `table_id`, only that table's indexes differ."""
+        earlier = self.design.schema
         prices = {
-            calls: design.price(calls) if table_id is None else design.price_again(calls, price, table_id)
+            calls: design.price(calls) if table_id is None else design.price_again(calls, price, table_id, earlier)
             for calls, price in self.prices.items()
         }
         return Trial(design, prices)

@@ -19,6 +19,11 @@ class SqlShape(Struct, frozen=True, cache_hash=True):
     """One statement of this shape, for the planner."""
     types: tuple[tuple[str, Type], ...] = ()
 
+    @property
+    def hides_literals(self) -> bool:
+        """If so, other calls of this shape may have other values than `sql` has."""
+        return self.text.split() != self.sql.split()
+
     @staticmethod
     def of(text: str, sql: str, statement: "Statement") -> "SqlShape":
         return SqlShape(text, sql, tuple((parameter.name, parameter.type) for parameter in statement.parameters))

@@ -12,6 +12,7 @@ from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import check_region
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.advice.record import MAX_ENTRIES
+from placemat.spanner.advice.rehearsal import table_called
 from placemat.spanner.advice.workload import (
     Calls,
     CommitShape,
@@ -23,7 +24,7 @@ from placemat.spanner.advice.workload import (
 )
 from placemat.spanner.data.layout import is_entity_table
 from placemat.spanner.schema.ddl import rules
-from placemat.spanner.schema.model import Schema
+from placemat.spanner.schema.model import Schema, Table
 
 # By the place in the file that an error names.
 _EXAMPLES: Final = {
@@ -122,8 +123,12 @@ def _directions(statement: _Statement, caller: str) -> Directions | None:
     return Directions(caller, bool(included), tuple(selections))
 
 
+def _user_table(schema: Schema, name: str) -> Table:
+    return rules.user_table_named(schema, table_called(schema, name).name)
+
+
 def _commit(mutation: _Mutation, schema: Schema) -> CommitShape:
-    table = rules.user_table_named(schema, mutation.table)
+    table = _user_table(schema, mutation.table)
     if mutation.kind != "insert" and bool(mutation.columns) != (mutation.kind == "update"):
         raise InvalidArgument(
             "Invalid workload file: an update must list its columns, and a delete or a move has none."
@@ -143,7 +148,7 @@ def _commit(mutation: _Mutation, schema: Schema) -> CommitShape:
 
 
 def _unique(unique: _Unique, schema: Schema) -> UniqueColumns:
-    table = rules.user_table_named(schema, unique.table)
+    table = _user_table(schema, unique.table)
     columns = rules.distinct_columns(table, unique.columns, f"A unique key of {table.name}")
     if unfit := [column.name for column in columns if not column.type.is_orderable]:
         raise InvalidArgument(f"{table.name}.{unfit[0]} cannot be unique, as its type cannot be part of a key.")

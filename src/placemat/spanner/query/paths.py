@@ -78,6 +78,7 @@ class Path(AccessPath, frozen=True, kw_only=True, eq=False):
     visit: Visit
     fallback: Visit | None = None
     """Makes it a local-first lookup."""
+    is_forced: bool = False
 
 
 class _Option(Struct, frozen=True):
@@ -100,16 +101,36 @@ class PathChooser:
         self._columns = records.column_set(read_ids)
         reads = dict(zip(read_ids, request.reads, strict=True))
         self._row_layout = tuple(map(reads.get, range(max(read_ids, default=0) + 1)))
+        self._keyspaces = [layout.rows(table), *filter(self._can_serve, layout.indexes_on(table))]
+        self._unique_keys = [
+            {table.positions[part.column_id] for part in keyspace.key}
+            for keyspace in self._keyspaces
+            if keyspace.index is None or keyspace.index.unique
+        ]
 
     def choose(self, forced: Keyspace | None) -> Path:
         if forced is None:
-            keyspaces = [self._layout.rows(self._table), *filter(self._can_serve, self._layout.indexes_on(self._table))]
-        elif self._can_serve(forced):
-            keyspaces = [forced]
-        else:
+            return self._cheapest(self._keyspaces)
+        if not self._can_serve(forced):
             raise InvalidArgument(
                 f"The index {forced.name} cannot be used: it leaves out rows with NULLs that the query may need."
             )
+        return replace(self._cheapest([forced]), is_forced=True)
+
+    def choose_again(self, path: Path, last_id: int) -> Path:
+        """`path` was chosen when no index had an id above `last_id`. If it still wins, return that very one."""
+
+        def loses_again(keyspace: Keyspace) -> bool:
+            """No other index can pair with this one, or change its estimates."""
+            index = keyspace.index
+            if index is None or index.id > last_id or index.unique or keyspace.placed or keyspace.name == path.name:
+                return False
+            return self._table.positions[index.key[0].column_id] not in self._request.constraints
+
+        best = self._cheapest([each for each in self._keyspaces if not loses_again(each)])
+        return path if (best.name, best.rows) == (path.name, path.rows) else best
+
+    def _cheapest(self, keyspaces: list[Keyspace]) -> Path:
         options: list[_Option] = []
         for keyspace in keyspaces:
             options += self._shapes(keyspace)
@@ -150,10 +171,7 @@ class PathChooser:
             ]
 
         if not keyspace.placed:
-            # The rows behind a global index may be anywhere, but finding them is never worse than asking everywhere.
-            joins_far = self._table.placed and self._columns & ~keyspace.columns
-            trip_ms = min(trips_ms[0] + fmean(trips_ms), max(trips_ms)) if joins_far else trips_ms[0]
-            yield self._option(keyspace, Reach.DEFAULT, key, as_given, trip_ms)
+            yield self._option(keyspace, Reach.DEFAULT, key, as_given, trips_ms[0])
         elif at is not None and pinned > at:
             yield self._option(keyspace, Reach.GIVEN, key, as_given, min(trips_ms))
         else:
@@ -179,12 +197,13 @@ class PathChooser:
     ) -> _Option:
         request, columns = self._request, self._columns
         match, order = request.match(key), self._key(keyspace)
-        if {part.column for part in order} <= {part.column for part in key[: match.equal]}:
-            rows = float(match.seeks)
+        sought = [part.column for part in key[: match.equal + match.ranged]]
+        if any(map(set(sought[: match.equal]).issuperset, self._unique_keys)):
+            rows = likely_rows = float(match.seeks)
         else:
-            sought = [part.column for part in key[: match.equal + match.ranged]]
+            likely_rows = self._sample.rows * self._share(keyspace, sought)
             # No estimate may make a seek look as good as that of a whole unique key.
-            rows = min(max(self._sample.rows * self._share(keyspace, sought), 2.0 * match.seeks), self._sample.rows)
+            rows = min(max(likely_rows, 2.0 * match.seeks), self._sample.rows)
         order = tuple(
             KeyPart(
                 part.column, part.descending, at in keyspace.late_null_parts and part.column not in request.not_null
@@ -198,6 +217,10 @@ class PathChooser:
             passing = self._sample.rows * self._share(keyspace, list(request.constraints))
             rows_read = min(rows, _LIMITED_ROWS * max(rows / max(passing, 1), 1))
         fetch_ms = SEEK_MS if columns & ~keyspace.columns else 0
+        if fetch_ms and self._table.placed and not keyspace.placed:
+            # A mere guess at the rows is no reason to pass over an index that suits the query.
+            is_guess = (self._survey is None or self._sample.is_tiny) and (sought or ordered)
+            trip_ms = self._index_and_fetch_ms(1 if is_guess else likely_rows)
         row_ms = ROW_MS * (2 if request.order and not ordered else 1) + fetch_ms
 
         sifted = None if fetch_ms else self._sifted_column(key[: match.equal + match.ranged], rows_read)
@@ -236,6 +259,22 @@ class PathChooser:
             visit=visit,
         )
         return _Option(path, trip_ms + match.seeks * seeks_per_range * SEEK_MS + rows_read * row_ms)
+
+    def _index_and_fetch_ms(self, rows: float) -> float:
+        """The trips to a global index, and then to the placements of its rows.
+
+        One row is often near, so is taken to cost no more than asking everywhere. Each further row makes it likelier
+        that the farthest placement is needed too.
+        """
+        homes, trips_ms, survey = self._layout.homes, self._trips_ms, self._survey
+        one_ms = min(trips_ms[0] + fmean(trips_ms), max(trips_ms))
+        further_ms = {home: ms for home, ms in zip(homes, trips_ms, strict=True) if home.site != homes[0].site}
+        far = [home for home in further_ms if home not in self._near_homes]
+        if not any(survey is None or not survey.rows or survey.rows_by_placement.get(home.name) for home in far):
+            return one_ms
+        all_ms = trips_ms[0] + max(further_ms.values())
+        chance_of_no_further: float = (1 - 1 / len(homes)) ** max(rows - 1, 0)
+        return all_ms - (all_ms - one_ms) * chance_of_no_further
 
     def _sifted_column(self, sought: Sequence[KeyPart], rows_read: float) -> int | None:
         """Of the columns that are stored as integers and are not sought, the one that leaves the fewest rows."""

@@ -24,11 +24,12 @@ from placemat.sql.functions import like
 from placemat.sql.planning.physical import Seek, Test, Tests, tests_in
 from placemat.sql.planning.ranges import range_builder
 from placemat.sql.planning.screens import Screen, cannot_fail
-from placemat.sql.types import BOOL
+from placemat.sql.types import BOOL, STRING
 
 _MIRRORED = {"=": "=", "<": ">", "<=": ">=", ">": "<", ">=": "<="}
 _PREFIXES = ("STARTS_WITH", "LIKE")
 _GUESSED_POINTS = 10
+_MAX_NAMED_PLACES = 20
 _MAX_GUARD_TERMS = 64
 """They are copied into each value that they guard."""
 
@@ -51,7 +52,7 @@ class Conditions:
             found.append(dict.fromkeys(lookup.columns, 1))
             self.not_null |= set(lookup.columns)
         self.constraints = {
-            column: Constraint(points, column in self.not_null, self._known(column) if is_sampled else None)
+            column: Constraint(points, column in self.not_null, self._known(column, points, is_sampled))
             for column, points in _all_of(found).items()
         }
         self.has_others = any(not seek or not _constraints(seek) for _, seek in self._seeks)
@@ -92,7 +93,11 @@ class Conditions:
     def _tests_of(self, column: int) -> Seek | None:
         return _combine("AND", [_restrict(each, [column]) for _, each in self._seeks if each])
 
-    def _known(self, column: int) -> tuple[KeyRange, ...] | None:
+    def _known(self, column: int, points: int | None, is_sampled: bool) -> tuple[KeyRange, ...] | None:
+        """With no sample to look them up in, values matter only if they may be the names of places."""
+        may_be_places = points and points <= _MAX_NAMED_PLACES and self._table.columns[column].type == STRING
+        if not (is_sampled or may_be_places):
+            return None
         seek = self._tests_of(column)
         if seek is None or (self._lookup and column in self._lookup.columns):
             return None
