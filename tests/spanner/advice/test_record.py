@@ -20,3 +20,10 @@ def test_a_shape_has_no_literals_in_either_dialect():
     assert without_literals(googlesql, Dialect.SPANNER) == "SELECT t1.a, ?, ? FROM t1 WHERE a IN (?, ?, @p)"
     postgres = "SELECT \"A\" FROM t WHERE a IN ('it''s', $$x$$, 2.5, $1)"
     assert without_literals(postgres, Dialect.POSTGRESQL) == 'SELECT "A" FROM t WHERE a IN (?, ?, ?, $1)'
+
+
+def test_lists_of_literals_have_one_shape_whatever_their_length():
+    for values in ("1, 2", "-1,2 , 3", ", ".join(["'a'"] * 200)):
+        sql = f"SELECT IF(a, 1, 2) FROM t WHERE a IN ({values}) OR a IN UNNEST([{values}]) OR a IN (1)"
+        shape = "SELECT IF(a, ?, ?) FROM t WHERE a IN (?, ...) OR a IN UNNEST([?, ...]) OR a IN (?)"
+        assert without_literals(sql, Dialect.SPANNER) == shape

@@ -4,6 +4,7 @@ A call costs one look-up in a dict. Only a text that has not been seen lately is
 and such a text is being planned anyway.
 """
 
+import re
 from collections import Counter
 from typing import TYPE_CHECKING, Final, final
 
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
 
 MAX_ENTRIES: Final = 500
 MAX_SQL_CHARS: Final = 10_000
+_LIST_OF_LITERALS: Final = re.compile(r"(\bIN ?\(|\[) ?-?\?(?: ?, ?-?\?)+ ?(?=[)\]])", re.IGNORECASE)
 
 
 @final
@@ -78,6 +80,7 @@ class Record:
 def without_literals(sql: str, dialect: Dialect) -> str:
     """Return a valid statement on one line, without its comments, and with `?` for each literal.
 
+    Lists of literals are cut short, so that their lengths make no difference.
     Hints stay as they are: statements that force different indexes are of different shapes.
     """
     grammar = GRAMMARS[dialect]
@@ -88,4 +91,4 @@ def without_literals(sql: str, dialect: Dialect) -> str:
         is_hidden = token.kind in LITERAL_KINDS and not is_in_hint
         pieces.append(" " * (token.at > end) + ("?" if is_hidden else sql[token.at : token.end]))
         end = token.end
-    return "".join(pieces).strip()
+    return _LIST_OF_LITERALS.sub(r"\1?, ...", "".join(pieces).strip())
