@@ -4,6 +4,10 @@ from textwrap import dedent
 
 import pytest
 
+from placemat.spanner.query.tables import Paths, SqlCatalog
+from placemat.sql.planning import scans
+from tests.harness import on_fiber
+from tests.spanner.rig import Rig
 from tests.spanner.world import EUROPE, MANAGED_ROOT, PLACEMENTS, Caller, write
 
 PLAN, PROFILE, WITH_STATS, WITH_PLAN_AND_STATS = 1, 2, 3, 4
@@ -171,3 +175,14 @@ def test_a_subquery_that_gives_a_seek_its_values_is_shown_and_counted_once(europ
     stats = europe.sql(f"SELECT id FROM Boat WHERE {condition}", query_mode=PROFILE).response.stats
     assert sum("Subquery" in line for line in draw(stats.query_plan.plan_nodes)) == 1
     assert stats.query_stats["rows_scanned"] == str(4 + sought_rows)
+
+
+@on_fiber
+def test_others_may_run_between_the_arms_of_an_or_that_is_being_planned(monkeypatch):
+    pauses = []
+    monkeypatch.setattr(scans, "checkpoint", lambda: pauses.append(None))
+    rig = Rig()
+    rig.ddl("CREATE INDEX Names ON Pet (name)")
+    catalog = SqlCatalog(rig.database.layout, "us-east4", Paths.CHEAPEST)
+    rig.database.engine.prepare("SELECT id FROM Pet WHERE id = 1 OR name = 'a'", catalog, {})
+    assert len(pauses) == 2

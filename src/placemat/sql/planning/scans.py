@@ -6,6 +6,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
+from placemat.runtime.fibers import checkpoint
 from placemat.sql.analysis.typed import (
     Constant,
     Expr,
@@ -96,7 +97,10 @@ class Scans:
         if whole.rows_read < 2 * SUBQUERY_COST or any(map(has_subquery, conditions)):
             return None
         for copies in islice(split_by_arm(conditions), _MAX_SPLIT_ORS):
-            arms = [self.by_one_path(scan, copy, Wish() if wish.order else wish) for copy in copies]
+            arms = []
+            for copy in copies:
+                checkpoint()
+                arms.append(self.by_one_path(scan, copy, Wish() if wish.order else wish))
             rows, trip_cost = sum(arm.rows for arm in arms), max(arm.trip_cost for arm in arms)
             # A union is in no order, so a LIMIT stops it early only if none is wished for.
             share = 1.0 if wish.rows is None else min(needed_rows(wish.rows) / rows, 1)
