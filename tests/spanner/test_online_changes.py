@@ -193,6 +193,15 @@ def test_the_housekeeper_expires_old_rows_with_what_they_cascade_to(monkeypatch)
 
 
 @on_fiber
+def test_rows_in_a_partition_that_is_down_do_not_expire():
+    rig = Rig()
+    rig.ddl(*EXPIRING)
+    rig.put(("eu", 1, "out of reach", 0), ("default", 2, "old", 0))
+    expire_rows(rig.database.transactions, rig.database.schema.find_table("Pet").id, {"europe"})
+    assert [name for _, _, name, _ in rig.read()] == ["out of reach"]
+
+
+@on_fiber
 def test_a_row_renewed_after_the_search_does_not_expire():
     rig = Rig()
     rig.ddl(*EXPIRING)

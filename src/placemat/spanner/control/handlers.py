@@ -72,6 +72,7 @@ def add_controls(control: Control, registry: Registry, faults: Faults, traffic: 
 
     def settle(_: Settle) -> None:
         for database in registry.databases.opened():
+            database.expire_rows()
             database.statistics.settle()
 
     def notice_clock(_: ClockMoved) -> None:
