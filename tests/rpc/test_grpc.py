@@ -2,6 +2,7 @@
 
 import gzip
 import socket
+from contextlib import ExitStack
 
 import grpc
 import pytest
@@ -87,6 +88,14 @@ def test_a_lost_connection_stops_its_handlers(service):
         client.ping()
         service.waiting.get()
     assert service.interruptions.get() == "CANCELLED"
+
+
+def test_a_server_that_stops_invites_no_retry_of_the_calls_that_it_has_not_seen():
+    with ExitStack() as stack:
+        with serving() as service:
+            client = stack.enter_context(BareClient(service.address))
+            client.ping()
+        assert client.socket.recv(1 << 16) == b""
 
 
 def test_the_server_enforces_the_deadline_itself(service):

@@ -155,6 +155,14 @@ class Connection:
             self._http2.terminate_connection()
         except NGH2Error:
             _log.debug("The connection was already closing")
+        self.leave()
+
+    def leave(self) -> None:
+        """Send what has been answered, and hang up.
+
+        After a GOAWAY, grpcio would by itself retry the calls that crossed it. If the server has gone by then, some of
+        those never end, even at their deadlines.
+        """
         self._flush()
         self._hang_up()
 

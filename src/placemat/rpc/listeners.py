@@ -60,4 +60,4 @@ class Listeners:
     def hang_up(self) -> None:
         for connection in list(self._door.connections):
             if isinstance(connection, Connection):
-                connection.close()
+                connection.leave()
