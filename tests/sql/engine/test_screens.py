@@ -71,7 +71,7 @@ def test_a_screen_thins_its_table_and_hides_no_error(catalog):
     sql = f"SELECT 1 FROM {JOINED} JOIN kind AS b USING (is_number) WHERE {NUMBER} > 0"
     lines = [line.strip() for line in str(FULL.prepare(sql, catalog).explain()).splitlines()]
     [at] = [at for at, line in enumerate(lines) if "SCREEN" in line]
-    assert (lines[at], lines[at + 1].split()[:2]) == ("Filter SCREEN((CAST(value) > 0))", ["Scan", "item"])
+    assert (lines[at], lines[at + 1].split()[:2]) == ("Filter SCREEN((CAST(value AS INT64) > 0))", ["Scan", "item"])
     with pytest.raises(OutOfRange, match="hidden"):
         run(FULL, sql, catalog)
 
