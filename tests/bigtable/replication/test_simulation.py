@@ -5,7 +5,7 @@ The model is the list of all writes in the order in which they were made. PLACEM
 
 import os
 from contextlib import suppress
-from itertools import islice
+from itertools import chain, islice
 from random import Random
 
 import pytest
@@ -461,6 +461,38 @@ def test_late_edits_to_a_row_without_marks_cost_one_look_at_the_store():
     second.receive(first.log.read_after(0)[0].effects())
     assert len(scans) == 1
     assert len(contents(second)) == 101
+    simulation.disk.stores.close()
+
+
+def added_and_deleted(millis):
+    time_range = {"start_timestamp_micros": millis * 1000, "end_timestamp_micros": millis * 1000 + 1000}
+    deleted = {"family_name": "sum", "column_qualifier": b"q", "time_range": time_range}
+    return [add_to_cell("sum", millis * 1000, int_value=1000), {"delete_from_column": deleted}]
+
+
+@pytest.mark.parametrize(
+    ("earlier", "later"),
+    [
+        ([add_to_cell("sum", 0, int_value=1000), {"delete_from_row": {}}] * 50, []),
+        ([*chain(*map(added_and_deleted, range(1, 100, 2)))], [*chain(*map(added_and_deleted, range(2, 100, 2)))]),
+    ],
+    ids=["one scope", "a version each"],
+)
+@on_fiber
+def test_many_late_deletes_read_the_marks_of_later_edits_once(earlier, later, monkeypatch):
+    def send(replica, mutations):
+        simulation.send(replica, [bigtable.MutateRowsRequest.Entry(row_key=b"a", mutations=[m]) for m in mutations])
+
+    monkeypatch.setattr(row_marks, "MAX_PACK_BYTES", 0)
+    simulation = with_clusters(2)
+    first, second = simulation.serving()
+    send(first, earlier)
+    send(second, later + [add_to_cell("sum", 0, int_value=1)] * 100)
+    scan, pages = second.store.scan, []
+    second.store.scan = lambda *arguments: pages.append(scan(*arguments)) or pages[-1]
+    second.receive(first.log.read_after(0)[0].effects())
+    assert sum(len(page.entries) for page in pages) < 200
+    assert list(map(int.from_bytes, contents(second).values())) == [100]
     simulation.disk.stores.close()
 
 

@@ -15,8 +15,10 @@ So an aggregate cell is always the combination of its adds since the last delete
 that is later than all that the cluster has seen, as every local one is, wins without looking at any mark.
 """
 
+from bisect import bisect_left, bisect_right, insort
 from hashlib import blake2b
-from typing import Final
+from operator import attrgetter
+from typing import Final, final
 
 from placemat.bigtable.edits import (
     ADD,
@@ -42,6 +44,8 @@ from placemat.storage.store import Entry
 
 _WRITE: Final = b"w"
 _TOMBSTONE: Final = b"t"
+_DELETES: Final = (DELETE_COLUMN, DELETE_FAMILY, DELETE_ROW)
+_OLDEST: Final = attrgetter("oldest")
 _NO_MARKS: Final = RowMarks(None, b"", None, b"")
 _EDITS_PER_TIME_CHECK: Final = 256
 
@@ -67,6 +71,24 @@ class Commit:
         return make_stamp(self._micros, self._origin, self._stamps)
 
 
+@final
+class _ColumnTombstones:
+    """Those of one column, by time. One that a later delete has covered may stay, as it changes no verdict."""
+
+    def __init__(self) -> None:
+        self._deletes: list[Edit] = []
+        self._widest = 0
+
+    def add(self, delete: Edit) -> None:
+        insort(self._deletes, delete, key=_OLDEST)
+        self._widest = max(self._widest, delete.timestamp - delete.oldest)
+
+    def around(self, timestamp: int) -> list[Edit]:
+        """At least those whose range has this time."""
+        first = bisect_left(self._deletes, timestamp - self._widest, key=_OLDEST)
+        return self._deletes[first : bisect_right(self._deletes, timestamp, key=_OLDEST)]
+
+
 class Journal:
     """One row's edits and marks, during one commit."""
 
@@ -76,6 +98,8 @@ class Journal:
         """No mark of the row has a later stamp."""
         self._commit = commit
         self._change: RowChange | None = None
+        # Of the columns that late edits have come for.
+        self._tombstones: dict[tuple[bytes, bytes], _ColumnTombstones] = {}
 
     def set(self, draft: Draft, cell: Cell) -> None:
         stamp = self._commit.next_stamp()
@@ -99,26 +123,41 @@ class Journal:
     def end_write(self) -> None:
         self._change = None
 
-    def receive(self, draft: Draft, change: RowChange) -> None:
-        """Apply edits that were made elsewhere. Applying one again does nothing."""
-        applied: list[Edit] = []
-        for index, edit in enumerate(change.edits):
-            if edit.kind == DELETE_ROW and self._commit.is_streamed:
-                edit = _naming_families(draft, edit)
-            if edit.stamp > self._commit.folded and self.apply(draft, edit):
-                applied.append(edit)
-            if index % _EDITS_PER_TIME_CHECK == _EDITS_PER_TIME_CHECK - 1:
-                fibers.share_time()
-        self.end_write()
-        if applied and self._commit.is_streamed:
-            self._commit.effects.append(RowChange(change.row_key, change.is_garbage_collection, applied))
+    def receive(self, draft: Draft, changes: list[RowChange]) -> None:
+        """Apply edits that were made elsewhere. Applying one again does nothing.
 
-    def apply(self, draft: Draft, edit: Edit) -> bool:
+        A late delete repeats all the later writes, so of several with one scope, only the last is carried out.
+        """
+        commit, count = self._commit, 0
+        last_late_deletes = {
+            tuple(_scope(edit)): edit.stamp
+            for change in changes
+            for edit in change.edits
+            if edit.stamp < self.newest and edit.kind in _DELETES
+        }
+        for change in changes:
+            news: list[Edit] = []
+            for edit in change.edits:
+                is_superseded = False
+                if last_late_deletes and edit.kind in _DELETES:
+                    is_superseded = edit.stamp < last_late_deletes.get(tuple(_scope(edit)), b"")
+                if edit.kind == DELETE_ROW and commit.is_streamed:
+                    edit = _naming_families(draft, edit)
+                if edit.stamp > commit.folded and self.apply(draft, edit, is_superseded):
+                    news.append(edit)
+                count += 1
+                if count % _EDITS_PER_TIME_CHECK == 0:
+                    fibers.share_time()
+            if news and commit.is_streamed:
+                commit.effects.append(RowChange(change.row_key, change.is_garbage_collection, news))
+        self.end_write()
+
+    def apply(self, draft: Draft, edit: Edit, is_superseded: bool = False) -> bool:
         """Return whether the edit is news."""
         rules = self._commit.rules
         if edit.family and (edit.family not in rules.families or edit.stamp <= rules.emptied.get(edit.family, b"")):
             return False
-        return self._apply(draft, edit)
+        return not self._is_deleted(draft.row_key, edit) if is_superseded else self._apply(draft, edit)
 
     def unfolded(self, draft: Draft) -> list[Edit]:
         """The edits that the row's marks stand for, oldest first."""
@@ -147,7 +186,7 @@ class Journal:
             self.newest = edit.stamp
         elif self._is_deleted(draft.row_key, edit):
             return False
-        if edit.kind not in (SET, ADD):
+        if edit.kind in _DELETES:
             self._delete(draft, edit)
             return True
 
@@ -182,6 +221,8 @@ class Journal:
             if mark < edit.stamp and _covers(edit, self._delete_of(name, mark)):
                 self.marks.put(name, None)
         self.marks.put(_TOMBSTONE + keys.encode(_scope(edit)), edit.stamp)
+        if edit.kind == DELETE_COLUMN and (edit.family, edit.qualifier) in self._tombstones:
+            self._tombstones[edit.family, edit.qualifier].add(edit)
         draft.delete(edit.kind, edit.family, edit.qualifier, edit.oldest, edit.timestamp)
         for write in later:
             self._write(draft, write)
@@ -190,12 +231,19 @@ class Journal:
         """Whether a tombstone that is no earlier covers all that the edit touches."""
         if any(drop.stamp > edit.stamp and drop.span[0] <= row_key < drop.span[1] for drop in self._commit.drops):
             return True
-        of_column = self.marks.under(_TOMBSTONE + keys.encode([edit.family, edit.qualifier]))
-        wider = [(name, self.marks.get(name)) for name in (_TOMBSTONE, _TOMBSTONE + keys.encode([edit.family]))]
-        return any(
-            mark is not None and mark >= edit.stamp and _covers(self._delete_of(name, mark), edit)
-            for name, mark in [*wider, *of_column]
-        )
+        deletes = self._tombstones_of(edit.family, edit.qualifier).around(edit.timestamp)
+        for name in (_TOMBSTONE, _TOMBSTONE + keys.encode([edit.family])):
+            if (stamp := self.marks.get(name)) is not None:
+                deletes.append(self._delete_of(name, stamp))
+        return any(delete.stamp >= edit.stamp and _covers(delete, edit) for delete in deletes)
+
+    def _tombstones_of(self, family: bytes, qualifier: bytes) -> _ColumnTombstones:
+        found = self._tombstones.get((family, qualifier))
+        if found is None:
+            found = self._tombstones[family, qualifier] = _ColumnTombstones()
+            for name, stamp in self.marks.under(_TOMBSTONE + keys.encode([family, qualifier])):
+                found.add(self._delete_of(name, stamp))
+        return found
 
     def _write_of(self, draft: Draft, name: bytes, mark: bytes) -> Edit:
         family, qualifier, timestamp, identity = keys.decode(name, len(_WRITE))

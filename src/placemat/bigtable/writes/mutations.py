@@ -268,8 +268,7 @@ class Replicate(RowWrite):
             {(e.family, e.qualifier) for e in edits if e.kind == DELETE_COLUMN and e.family in versioned}
         ):
             _collect_column(draft, family, qualifier, rules, now_micros)
-        for change in self._changes:
-            journal.receive(draft, change)
+        journal.receive(draft, self._changes)
         for family, qualifier in sorted({(e.family, e.qualifier) for e in edits if e.family in capped}):
             _collect_column(draft, family, qualifier, rules, now_micros)
 
