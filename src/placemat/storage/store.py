@@ -13,9 +13,9 @@ from placemat.storage.keys import successor
 Entry = tuple[bytes, bytes]
 
 FORMAT_VERSION: Final = 3
+"""Covers the engines' tables, and all that the products keep in them."""
 _OLDEST_FORMAT_VERSION: Final = 2
 """Each version since has only added kinds of key, so older data is read as it is."""
-"""Covers the engines' tables, and all that the products keep in them."""
 
 PAGE_ENTRIES: Final = 1024
 PAGE_BYTES: Final = 1 << 20

@@ -11,6 +11,8 @@ from grpc_health.v1 import health_pb2, health_pb2_grpc
 
 import placemat
 from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
+from placemat.server.migration import migrate
+from placemat.server.settings import StoreUrl
 from placemat.storage.postgres.stores import PostgresStores
 from placemat.storage.store import FORMAT_VERSION, Batch
 from tests import postgres
@@ -183,10 +185,13 @@ def test_an_error_never_shows_the_password(postgres_cluster, url, error):
     assert raised.value.__cause__ is None
 
 
-def test_an_engine_in_an_older_format_is_raised_and_one_in_a_newer_is_refused(engine_url):
+def test_an_engine_in_an_older_format_is_raised_by_a_write_and_one_in_a_newer_is_refused(engine_url, tmp_path):
     with Servers(engine_url, 1):
         postgres.execute(engine_url, "UPDATE placemat.engine SET format = 2")
-    with Servers(engine_url, 1):
+    migrate(StoreUrl(engine_url), tmp_path / "copy", {}, lambda *_: None)
+    assert postgres.execute(engine_url, "SELECT format FROM placemat.engine") == [(2,)]
+    with Servers(engine_url, 1) as fleet:
+        fleet.callers[0].create_table()
         assert postgres.execute(engine_url, "SELECT format FROM placemat.engine") == [(FORMAT_VERSION,)]
         postgres.execute(engine_url, "UPDATE placemat.engine SET format = 99")
     with pytest.raises(FailedPrecondition, match="format version 99"):

@@ -67,6 +67,7 @@ class Engine:
         self._is_main = False
         self._deployment = ""
         self._fenced = ""
+        self._format_version = FORMAT_VERSION
         self._warnings = self._failed_connects = 0
 
     def join(self, address: str) -> tuple[str, Tenure]:
@@ -102,6 +103,13 @@ class Engine:
         self._fence()
         self.tenure.check()
         return fibers.wait_for(self._in_turn(statement, arguments, True))
+
+    def raise_format(self) -> None:
+        """Call it before writing to a store. An engine that is only read stays open to the Placemat that made it."""
+        self._fence()
+        if self._format_version < FORMAT_VERSION:
+            self.write("UPDATE placemat.engine SET format = greatest(format, $1)", FORMAT_VERSION)
+            self._format_version = FORMAT_VERSION
 
     def attempt(self, statement: str, *arguments: object) -> Rows:
         """Run a statement that is harmless to repeat, ahead of any queue, whether or not the tenure is good."""
@@ -238,8 +246,7 @@ class Engine:
         check_format(f"The engine of {self.label}", version)
         if self._deployment not in ("", deployment):
             raise FailedPrecondition(f"The engine of {self.label} belongs to another Placemat deployment.")
-        if version < FORMAT_VERSION:
-            await _rows(connection, "UPDATE placemat.engine SET format = $1", [FORMAT_VERSION])
+        self._format_version = version
         self.buckets = sorted(bucket for (bucket,) in await _rows(connection, "SELECT bucket FROM placemat.buckets"))
         return str(deployment)
 

@@ -167,6 +167,7 @@ class PostgresStore:
         writes |= batch.writes
         keys = sorted(writes)
         buckets = self._buckets_of(keys)
+        self._engine.raise_format()
         self._engine.write(
             "SELECT placemat.write($1, $2, $3, $4, $5, $6, $7, $8, $9)",
             self._engine.tenure.server_id,
