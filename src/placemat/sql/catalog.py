@@ -81,7 +81,7 @@ class Constraint(Struct, frozen=True):
     not_null: bool
     """No row with NULL here can match. `IS NULL` is a point for which this is false."""
     known: tuple[KeyRange, ...] | None = None
-    """Its values, as ranges of a key of this one column, if they are constants and the table has statistics."""
+    """Its values, as ranges of a one-column key, if they are constants. Without statistics, only a few strings."""
 
 
 class KeyMatch(Struct, frozen=True):

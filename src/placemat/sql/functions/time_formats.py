@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable
 from datetime import UTC, tzinfo
 from functools import lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec import Struct
 
@@ -18,6 +18,9 @@ from placemat.sql.functions.limits import MAX_PADDED_LENGTH, check_size
 from placemat.sql.values import times
 from placemat.sql.values.times import DAY_NANOS, HOUR_NANOS, MINUTE_NANOS, SECOND_NANOS
 
+T = TypeVar("T")
+
+_SHORT_FORMAT_CHARS = 200
 _ELEMENT = re.compile(r"(%(?:E(?:\*|\d\d?)S|E4Y|Ez|[EO]?.)?)", re.DOTALL | re.ASCII)
 _COMPOSITES = {
     "%c": "%a %b %e %H:%M:%S %Y",
@@ -31,6 +34,12 @@ _COMPOSITES = {
 }
 _CHARACTERS = {"%n": "\n", "%t": "\t", "%%": "%"}
 _TIME_ELEMENT = re.compile(r"%(?:[HIklMPpRrSsTXZzc]|E.+S|Ez)")
+
+
+def _cached(prepare: Callable[[str, bool], T]) -> Callable[[str, bool], T]:
+    """What is made of a format is far larger than its text, so of the long ones only the latest is kept."""
+    of_short, of_long = lru_cache(maxsize=128)(prepare), lru_cache(maxsize=1)(prepare)
+    return lambda format_, for_date: (of_short if len(format_) <= _SHORT_FORMAT_CHARS else of_long)(format_, for_date)
 
 
 def _pieces(format_: str, for_date: bool) -> list[tuple[str, bool]]:
@@ -122,7 +131,7 @@ def _writer(piece: str, is_element: bool) -> Callable[[_Moment], str]:
     return partial(_seconds, digits=piece[2:-1]) if is_element and len(piece) > 3 else lambda _: piece
 
 
-@lru_cache(maxsize=128)
+@_cached
 def _writers(format_: str, for_date: bool) -> list[Callable[[_Moment], str]]:
     return [_writer(piece, is_element) for piece, is_element in _pieces(format_, for_date) if piece]
 
@@ -212,7 +221,7 @@ _DISPLACED = {
 }
 
 
-@lru_cache(maxsize=128)
+@_cached
 def _steps(format_: str, for_date: bool) -> list[tuple[re.Pattern[str], _Reader | None]]:
     """Return the pattern of each piece, and its reader if it is an element. White space matches any other, or none."""
     steps: list[tuple[re.Pattern[str], _Reader | None]] = [(_SPACE, None)]
