@@ -132,6 +132,8 @@ class Server(Controls):
         if self._settings.data is not None or self._settings.store is not None:
             raise FailedPrecondition("Only a server that keeps its data in memory can be reset.")
         if not self._is_running:
+            if not hasattr(self, "address"):
+                raise FailedPrecondition("The server has never been started.")
             self._start(replace(self._on_former_ports(), init=()))
         self._settings, self._clock = _with_choices(self._settings, regions, latency, init, strict), Clock()
         self.regions = self._lifecycle.reset(self._settings, self._clock)
