@@ -7,7 +7,7 @@ Its keys, in any store, begin with its id. Next comes that of an object in its s
 """
 
 import logging
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Set
 from functools import cache, partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
@@ -77,7 +77,8 @@ class Database:
     """Opening one finishes or undoes whatever a crash interrupted, and may wait. Open each only once at a time.
 
     `database_id` comes from `Catalog.new_id`; under an id not seen before, the schema is `Schema()`. `partitions`
-    returns the instance's partitions as they are now, by short id, `default` included.
+    returns the instance's partitions as they are now, by short id, `default` included. `down` returns the ids of
+    those that a fault has taken down.
     """
 
     def __init__(
@@ -87,6 +88,7 @@ class Database:
         partitions: Callable[[], Mapping[str, Partition]],
         catalog: Catalog,
         clock: Clock,
+        down: Callable[[], Set[str]] = frozenset,
     ) -> None:
         self.name = name
         self.last_call: tuple[Ledger, str | ReadShape | CommitShape, Call] | None = None
@@ -94,6 +96,7 @@ class Database:
         self.record = Record()
         self._prefix = keys.encode([database_id])
         self._partitions = partitions
+        self._down = down
         self._catalog = catalog
         self._clock = clock
         self._times = catalog.records(_TIMES, _Times)
@@ -181,7 +184,8 @@ class Database:
         """Carry out the row deletion policies."""
         for table in self.schema.tables.values():
             if table.deletion_policy:
-                self._attempt(f"Expiring rows of {table.name}", partial(expire_rows, self.transactions, table.id))
+                expire = partial(expire_rows, self.transactions, table.id, self._down())
+                self._attempt(f"Expiring rows of {table.name}", expire)
 
     def earliest_version_micros(self) -> int:
         """The oldest timestamp that can still be read."""
@@ -212,6 +216,7 @@ class Database:
     def close(self) -> None:
         """End its transactions and background work. Stopping the server needs no such call."""
         gone = NotFound(f"Database not found: {self.name}")
+        self._versions.gone = gone.message
         self._housekeeper.cancel()
         self.statistics.close()
         self.transactions.end_all(gone)

@@ -6,7 +6,7 @@ from random import Random
 import pytest
 
 from placemat.geo.ledger import Ledger
-from placemat.runtime.errors import Aborted, FailedPrecondition
+from placemat.runtime.errors import Aborted, FailedPrecondition, NotFound
 from placemat.spanner.query.statements import run_query
 from placemat.spanner.query.tables import catalog_for
 from placemat.spanner.transactions.read_write import Isolation, ReadWrite
@@ -154,3 +154,15 @@ def test_a_long_scan_in_a_transaction_claims_even_the_rows_that_its_sieve_drops(
     depot.put((*dropped[:2], 255), table="Part")
     with pytest.raises(Aborted):
         transaction.commit(lambda layout: [], Ledger("us-east4"))
+
+
+@on_fiber
+def test_a_long_scan_does_not_end_as_if_whole_once_its_database_is_dropped():
+    depot = Depot()
+    snapshot = depot.database.transactions.strong_snapshot()
+    query = depot.database.engine.prepare("SELECT * FROM Part", catalog_for(snapshot.layout, "us-east4"))
+    batches = run_query(query, [], snapshot, Ledger("us-east4"))
+    next(batches)
+    depot.database.close()
+    with pytest.raises(NotFound, match="Database not found"):
+        list(batches)

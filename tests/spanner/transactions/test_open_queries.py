@@ -3,6 +3,7 @@
 import pytest
 
 from placemat.geo.ledger import Ledger
+from placemat.runtime.errors import Aborted, InvalidArgument
 from placemat.spanner.query.statements import run_dml, run_query
 from placemat.spanner.query.tables import catalog_for
 from placemat.spanner.transactions.read_write import Isolation
@@ -59,3 +60,26 @@ def test_a_row_that_is_changed_again_and_again_keeps_no_history_that_nothing_can
     edits = [edit for shard in harbour.transaction.edits.by_shard.values() for edit in shard.by_key.values()]
     assert max(edit.statement for edit in edits) == 5
     assert all(edit.earlier is None or edit.earlier.earlier is None for edit in edits)
+
+
+@on_fiber
+def test_a_commit_timestamp_that_is_written_later_does_not_end_a_query_of_its_column():
+    harbour = Harbour(Isolation.SERIALIZABLE)
+    harbour.ddl("ALTER TABLE Boat ADD COLUMN seen TIMESTAMP OPTIONS (allow_commit_timestamp = true)")
+    rows = harbour.rows("SELECT seen FROM Boat WHERE id = 0 UNION ALL SELECT seen FROM Boat WHERE id = 1")
+    assert next(rows) == (None,)
+    harbour.change("UPDATE Boat SET seen = PENDING_COMMIT_TIMESTAMP() WHERE id = 1")
+    assert list(rows) == [(None,)]
+    with pytest.raises(InvalidArgument, match="pending commit timestamp"):
+        next(harbour.rows("SELECT seen FROM Boat"))
+
+
+@on_fiber
+def test_no_statement_runs_under_a_schema_that_only_an_open_query_holds_on_to():
+    harbour = Harbour(Isolation.SERIALIZABLE)
+    rows = harbour.rows("SELECT id FROM Boat")
+    next(rows)
+    harbour.ddl("CREATE TABLE Buoy (id INT64 PRIMARY KEY)")
+    with pytest.raises(Aborted, match="the schema changed"):
+        harbour.change("INSERT Buoy (id) VALUES (1)")
+    rows.close()

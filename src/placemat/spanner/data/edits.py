@@ -18,9 +18,10 @@ from placemat.sql.values.times import TIMESTAMP_MAX
 
 COMMIT_TIMESTAMP: Final = TIMESTAMP_MAX + 1
 """Stands for the commit timestamp until there is one. It is an int, so that it can be part of a key meanwhile."""
-EVERY_STATEMENT: Final = 1 << 60
 DEFAULT: Final = object()
 """Stands for the keyword in the values that DML writes."""
+EVERY_STATEMENT: Final = 1 << 60
+"""What a write reads up to, as its checks must see its own edits."""
 
 
 @final
@@ -107,13 +108,13 @@ class Edits:
     def __init__(self) -> None:
         self.by_shard: dict[Shard, ShardEdits] = {}
         self.stamped_columns: dict[int, int] = {}
-        """By table id, the columns that hold `COMMIT_TIMESTAMP` in some row."""
+        """By table id, the columns that hold `COMMIT_TIMESTAMP` in some row. It is replaced, never modified."""
+        self.stamped_by_ended_statements = self.stamped_columns
         self.moves: set[tuple[str, str, str]] = set()
         """Each table whose rows have changed placement, with from where to where. Only the adviser looks."""
         self.statements_ended = 0
         self._is_watched = True
         self._undo: list[tuple[ShardEdits, bytes, Edit | None]] | None = None
-        self._stamped_before: dict[int, int] = {}
 
     def put(self, shard: Shard, key: bytes, row: Row | None, columns: int = ALL_COLUMNS, is_new: bool = False) -> None:
         """Change a row, as the transaction sees it: `is_new` says that it sees none under this key."""
@@ -133,7 +134,8 @@ class Edits:
 
     def note_stamps(self, table: Table, column: Column, values: Sequence[Any]) -> None:
         if column.allow_commit_timestamp and COMMIT_TIMESTAMP in values:
-            self.stamped_columns[table.id] = self.stamped_columns.get(table.id, 0) | 1 << column.id
+            stamped = self.stamped_columns
+            self.stamped_columns = stamped | {table.id: stamped.get(table.id, 0) | 1 << column.id}
 
     def move_to(self, layout: Layout) -> None:
         """Carry on under a later version of the schema, in which the edited tables are as they were."""
@@ -142,7 +144,6 @@ class Edits:
     def begin_statement(self, is_watched: bool) -> None:
         """Unless it `is_watched` by a query that is still running, it lets go of the edits that no new one can see."""
         self._is_watched = is_watched
-        self._stamped_before = self.stamped_columns.copy()
         self._undo = []
 
     def end_statement(self, has_failed: bool) -> None:
@@ -151,7 +152,8 @@ class Edits:
             for edits, key, earlier in reversed(self._undo or []):
                 edits.set(key, earlier)
             self.by_shard = {shard: edits for shard, edits in self.by_shard.items() if edits.by_key}
-            self.stamped_columns = self._stamped_before
+            self.stamped_columns = self.stamped_by_ended_statements
+        self.stamped_by_ended_statements = self.stamped_columns
         self._undo, self._is_watched = None, True
         self.statements_ended += 1
 

@@ -24,7 +24,7 @@ from collections.abc import Callable, Iterator
 from typing import Final, Protocol
 
 from placemat.runtime import fibers
-from placemat.runtime.errors import FailedPrecondition
+from placemat.runtime.errors import FailedPrecondition, NotFound
 from placemat.spanner.data import records, spans
 from placemat.spanner.data.edits import Edit
 from placemat.spanner.data.holders import Holders
@@ -129,6 +129,8 @@ class Versions:
         """Versions that ended at or before this may be gone."""
         self.watched: dict[bytes, set[bytes]] = {}
         """By shard prefix, where a schema change collects the keys of commits as they get their timestamps."""
+        self.gone: str | None = None
+        """Once the database is closed, what to tell the reads that are still running, as their rows may now vanish."""
         self._two_phase = two_phase
         self._count_edits = count_edits
         self._latest = LatestRecords()
@@ -319,6 +321,8 @@ class Versions:
         return self._last_delete_micros.get(shard.prefix, self._opened_micros) > micros
 
     def _check_retained(self, micros: int) -> None:
+        if self.gone is not None:
+            raise NotFound(self.gone)
         if micros < self.horizon_micros:
             raise too_old()
 

@@ -142,7 +142,10 @@ class ReadWrite:
     def __enter__(self) -> None:
         """Note that a call is using the transaction, which is therefore not idle."""
         self.check()
-        if self.layout is not (latest := self.shared.schemas.latest) and not (self.open_calls or self.owner.is_sealed):
+        if self.layout is not (latest := self.shared.schemas.latest) and not self.owner.is_sealed:
+            if self.open_calls:  # Those still need the old version, and this one must not run under it.
+                self._abort_for_schema()
+                self.owner.check()
             # Nothing that it has used has changed, and its next statement may name something new.
             self.layout = latest
             self.edits.move_to(latest)
@@ -165,8 +168,11 @@ class ReadWrite:
         """A snapshot belongs to one version of the schema. Locks mind only a change to the tables that they are on."""
         table_ids = self.table_ids if self._snapshot_micros is None else None
         if not self.shared.schemas.is_current(self.layout, table_ids) and not self.owner.is_sealed:
-            self.owner.end(Aborted("The transaction was aborted because the schema changed."))
+            self._abort_for_schema()
         self.owner.check()
+
+    def _abort_for_schema(self) -> None:
+        self.owner.end(Aborted("The transaction was aborted because the schema changed."))
 
     def source(self, purpose: Purpose) -> TransactionSource:
         is_writing = purpose in (Purpose.DML, Purpose.CHECK)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Final, final
 from placemat.geo.ledger import ReadMode
 from placemat.runtime.errors import InvalidArgument
 from placemat.spanner.data import records, versions
+from placemat.spanner.data.edits import EVERY_STATEMENT
 from placemat.spanner.data.layout import Keyspace, Shard
 from placemat.spanner.data.projection import Sieve
 from placemat.spanner.data.records import EXISTENCE
@@ -40,6 +41,7 @@ class TransactionSource:
         self._transaction = transaction
         self._shared = transaction.shared
         self._statement = statement
+        self._stamped_at_start = transaction.edits.stamped_by_ended_statements
         self._is_locking = bool(claim & SHARED)
         self._is_exclusive = bool(claim & EXCLUSIVE)
         self._is_validated = bool(claim & VALIDATED)
@@ -90,7 +92,9 @@ class TransactionSource:
         transaction.check()
 
     def check_readable(self, keyspace: Keyspace, columns: int) -> None:
-        stamped = self._transaction.edits.stamped_columns.get(keyspace.table_id)
+        sees_later = self._statement == EVERY_STATEMENT
+        by_table = self._transaction.edits.stamped_columns if sees_later else self._stamped_at_start
+        stamped = by_table.get(keyspace.table_id)
         if stamped and stamped & (columns | records.column_set(part.column_id for part in keyspace.key)):
             raise InvalidArgument(
                 f"{keyspace.name} cannot be read, as this transaction has written a pending commit timestamp to it."
