@@ -39,8 +39,10 @@ class Faults:
     def ledger(self, database_name: str, region: str, choose_replica: ChooseReplica | None = None) -> Ledger:
         if not (self.down or self._real_latency or choose_replica):
             return Ledger(region)
-        down = self.down.get(database_name.partition("/databases/")[0], set())
-        return Journey(region, down, self._real_latency, choose_replica)
+        return Journey(region, self.down_under(database_name), self._real_latency, choose_replica)
+
+    def down_under(self, database_name: str) -> set[str]:
+        return self.down.get(database_name.partition("/databases/")[0], set())
 
     def clear(self) -> None:
         self.down.clear()

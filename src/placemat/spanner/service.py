@@ -16,7 +16,8 @@ from placemat.spanner.faults import Faults
 
 
 def add_spanner(host: Host) -> None:
-    registry, faults, traffic = Registry(host), Faults(host.real_latency), Traffic()
+    faults, traffic = Faults(host.real_latency), Traffic()
+    registry = Registry(host, faults)
     host.router.add(SPANNER_INSTANCE_ADMIN, ConfigAdmin(registry, host.operations))
     host.router.add(SPANNER_INSTANCE_ADMIN, InstanceAdmin(registry, host.operations))
     host.router.add(DATABASE_ADMIN, DatabaseAdmin(registry, host.operations))

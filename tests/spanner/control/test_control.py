@@ -199,11 +199,15 @@ def test_check_finds_what_has_been_tampered_with():
     ]
 
 
-def test_settling_carries_out_row_deletion_policies(server, world):
+def test_settling_carries_out_row_deletion_policies_once_their_partition_is_up(server, world):
     database = world.database(
         """CREATE TABLE Visit (id INT64 NOT NULL, seen TIMESTAMP) PRIMARY KEY (id),
            ROW DELETION POLICY (OLDER_THAN(seen, INTERVAL 1 DAY))"""
     )
     write(database, "insert", "Visit", "id seen", (1, "2001-01-01T00:00:00Z"), (2, None))
+    server.down(f"{world.instance.name}/instancePartitions/default")
+    server.settle()
+    server.clear_faults()
+    assert query(database, "SELECT id FROM Visit") == [(1,), (2,)]
     server.settle()
     assert query(database, "SELECT id FROM Visit") == [(2,)]

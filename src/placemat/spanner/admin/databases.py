@@ -19,6 +19,7 @@ from placemat.spanner.admin.instances import Instances
 from placemat.spanner.admin.migrations import Migration
 from placemat.spanner.admin.records import DatabaseRecord
 from placemat.spanner.database import Database, Partition, begin_history
+from placemat.spanner.faults import Faults
 from placemat.spanner.schema.ddl.placements import Partitions
 from placemat.spanner.schema.model import Schema
 from placemat.sql.dialect import Dialect
@@ -43,12 +44,13 @@ class _Running(Struct, frozen=True):
 class Databases:
     """A database opens on first use, and then carries on with any migration that a stop interrupted."""
 
-    def __init__(self, host: Host, changes: Changes, instances: Instances) -> None:
+    def __init__(self, host: Host, changes: Changes, instances: Instances, faults: Faults) -> None:
         self.restoring_into: Callable[[str], list[str]] = lambda instance_name: []
         """Gives the names of an instance's databases that are being restored."""
         self._catalog = catalog = host.catalog
         self._changes = changes
         self._instances = instances
+        self._faults = faults
         self._operations = host.operations
         self._clock = host.clock
         self._max_databases = host.limits.databases
@@ -259,7 +261,8 @@ class Databases:
 
     def _new_database(self, record: DatabaseRecord) -> Database:
         partitions = self._partitions(record.name)
-        return Database(record.id, record.name, lambda: partitions, self._catalog, self._clock)
+        down = partial(self._faults.down_under, record.name)
+        return Database(record.id, record.name, lambda: partitions, self._catalog, self._clock, down)
 
     def _partitions(self, database_name: str) -> Mapping[str, Partition]:
         return self._instances.open_partitions(names.parent(database_name))

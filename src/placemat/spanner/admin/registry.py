@@ -15,6 +15,7 @@ from placemat.spanner.admin.instances import Instances
 from placemat.spanner.admin.records import DatabaseRecord
 from placemat.spanner.admin.restores import Restores
 from placemat.spanner.admin.schedules import Schedules
+from placemat.spanner.faults import Faults
 
 _TENDING_SECONDS = 30.0
 
@@ -26,12 +27,12 @@ class PartitionUsers(Struct):
 class Registry:
     """Deleting an instance or a database that is not there succeeds, which set-up scripts rely on."""
 
-    def __init__(self, host: Host) -> None:
+    def __init__(self, host: Host, faults: Faults) -> None:
         self._host = host
         self.changes = Changes(host.catalog)
         self.configs = Configs(host.catalog, host.clock)
         self.instances = Instances(host.catalog, self.configs, host.clock, host.limits.instances)
-        self.databases = Databases(host, self.changes, self.instances)
+        self.databases = Databases(host, self.changes, self.instances, faults)
         self.backups = Backups(host, self.changes, self.instances, self.databases)
         self.restores = Restores(host, self.changes, self.instances, self.databases, self.backups)
         self.schedules = Schedules(host, self.changes, self.databases, self.backups)
