@@ -50,6 +50,7 @@ def add_sql_and_views(host: Host, instances: Instances, tables: Tables) -> ViewR
 
     for hooks in (tables.on_replica_added, tables.on_replica_removed):
         hooks.append(views.follow_replicas)
+    tables.schema_guards.append(views.check_schema_change)
     tables.on_instance_deleting.append(partial(_delete_all, views, logical_views))
 
     host.control.on(Settle, lambda _: views.settle())

@@ -85,6 +85,10 @@ class Tables:
         self._opening = fibers.Lock()
         self.membership = fibers.Lock()
         """Held while a table, or anything that depends on one, is created or deleted."""
+        self.schema_changes = fibers.Lock()
+        """Held from the check of a table's new schema to its commit, and while a view is made from a schema."""
+        self.schema_guards: list[Callable[[Table, TableSchema], None]] = []
+        """Each raises if the table must not take that schema."""
         self.on_replica_added: list[Callable[[Table, Replica], None]] = []
         self.on_replica_removed: list[Callable[[Table, Replica], None]] = []
         self.on_instance_deleting: list[Callable[[str], None]] = []
@@ -233,11 +237,19 @@ class Tables:
             if name not in self._open:
                 schema = self._records.get(name)
                 if schema is None:
-                    raise _not_found(name)
+                    raise self._absent(name)
                 self._open[name] = self._start(name, schema)
                 if schema.retiring:  # The server stopped during a sweep.
                     fibers.spawn(partial(self._sweep, name))
             return self._open[name]
+
+    def _absent(self, name: str) -> NotFound:
+        instance_name, table_id = names.split_name(name, "tables")
+        if self.views.get(view_name(instance_name, table_id)) is not None:
+            return _not_found(f"{name}. There is a materialized view of that id, which cannot be written.")
+        if self.views.logical.get(logical_view_name(instance_name, table_id)) is not None:
+            return _not_found(f"{name}. There is a logical view of that id, which only SQL can read.")
+        return _not_found(name)
 
     def _load_deleted(self, name: str) -> Table | None:
         with self._opening:
@@ -288,10 +300,13 @@ class Tables:
 
     def _adopt(self, table: Table, schema: TableSchema) -> None:
         if schema != table.schema:
-            batch = Batch()
-            self._records.put(batch, table.name, schema)
-            self._catalog.commit(batch)
-            table.schema = schema
+            with self.schema_changes:
+                for guard in self.schema_guards:
+                    guard(table, schema)
+                batch = Batch()
+                self._records.put(batch, table.name, schema)
+                self._catalog.commit(batch)
+                table.schema = schema
             table.replication.adopt(schema)
 
     def _sweep(self, name: str) -> None:

@@ -3,7 +3,7 @@
 import pytest
 from google.api_core import exceptions
 
-from tests.bigtable.clients import INSTANCE
+from tests.bigtable.clients import INSTANCE, aggregate_family
 from tests.bigtable.query.helpers import create_index, select, start_index, view_name, watched_server, write
 
 
@@ -144,5 +144,45 @@ def test_a_refusal_gives_the_rule_and_the_position(bigtable, query, message):
 
 @pytest.mark.usefixtures("_sources")
 def test_a_view_cannot_be_written(bigtable):
-    with pytest.raises(exceptions.NotFound):
+    with pytest.raises(exceptions.NotFound, match="materialized view of that id, which cannot be written"):
         write(bigtable, bigtable.table("v"), {"r": {"a:q": "1"}})
+
+
+def remake(bigtable, table, family, **given):
+    modifications = [{"id": family, "drop": True}, {"id": family, "create": given}]
+    bigtable.tables.modify_column_families(name=table.table_name, modifications=modifications)
+
+
+def set_key_fields(bigtable, table, *names):
+    fields = [{"field_name": name, "type_": {"string_type": {"encoding": {"utf8_bytes": {}}}}} for name in names]
+    schema = {"fields": fields, "encoding": {"delimited_bytes": {"delimiter": b"#"}}} if names else None
+    given = {"name": table.table_name, "row_key_schema": schema}
+    bigtable.tables.update_table(
+        {"table": given, "update_mask": {"paths": ["row_key_schema"]}, "ignore_warnings": True}
+    )
+
+
+def test_a_family_that_a_view_reads_cannot_come_back_with_another_type(bigtable, table):
+    view_id = create_index(bigtable, by_value(table))
+    with pytest.raises(exceptions.FailedPrecondition, match=f"{view_id} reads column family 'a'"):
+        remake(bigtable, table, "a", **aggregate_family("sum"))
+    remake(bigtable, table, "a")
+    remake(bigtable, table, "b", **aggregate_family("sum"))
+    counts = create_index(bigtable, by_value(table).replace("a['q']", "b['q']"))
+    remake(bigtable, table, "b", **aggregate_family("max"))
+    bigtable.tables.modify_column_families(name=table.table_name, modifications=[{"id": "b", "drop": True}])
+    with pytest.raises(exceptions.FailedPrecondition, match=counts):
+        bigtable.tables.modify_column_families(name=table.table_name, modifications=[{"id": "b", "create": {}}])
+
+
+def test_a_row_key_schema_that_a_view_reads_cannot_be_replaced(bigtable, table):
+    set_key_fields(bigtable, table, "x", "y")
+    create_index(bigtable, by_value(table))
+    view_id = create_index(bigtable, f"SELECT y, _key FROM {table.table_id} ORDER BY y, _key")
+    set_key_fields(bigtable, table)
+    with pytest.raises(exceptions.FailedPrecondition, match=f"{view_id} reads the row key field 'y'"):
+        set_key_fields(bigtable, table, "y", "x")
+    set_key_fields(bigtable, table, "x", "y")
+    set_key_fields(bigtable, table)
+    bigtable.instances.delete_materialized_view(name=view_name(view_id))
+    set_key_fields(bigtable, table, "y", "x")

@@ -49,7 +49,9 @@ def test_a_paused_view_goes_stale_and_then_catches_up(library):
     assert select(clients, newest) == [(b"before",)]
     [status] = server.views()
     assert (status.state, status.lag_seconds >= 60) == ("paused", True)
-    assert [(checked.rows, checked.differences) for checked in server.check()] == [(2001, [])]
+    [checked] = server.check()
+    assert (checked.rows, checked.differences) == (2001, [])
+    assert checked.subject.endswith("(paused, so checked as of its pause)")
     server.clear_faults()
     server.settle()
     assert select(clients, newest) == [(b"after",), (b"before",)]

@@ -59,6 +59,18 @@ class TableSource(Source):
                 projection.add_family(position, name.encode(), name in self.shape.integer_families, read.entry)
         return projection
 
+    def misread(self, reads: Sequence[Read], other: TableShape) -> set[str]:
+        """Describe what is read that a table of another shape holds in another form. What it lacks is no conflict."""
+        found: set[str] = set()
+        for read in reads:
+            name = self.columns[read.column].name
+            if read.column >= self._first_family:
+                if name in other.families and (name in other.integer_families) != (name in self.shape.integer_families):
+                    found.add(f"column family {name!r}")
+            elif read.column != KEY_COLUMN and other.row_key_schema not in (b"", self.shape.row_key_schema):
+                found.add(f"the row key field {name!r}")
+        return found
+
     def choose_path(self, request: ScanRequest) -> AccessPath:
         layout = tuple(dict.fromkeys(request.reads))
         read = partial(self._read, layout, self.projection(layout, self.versions))

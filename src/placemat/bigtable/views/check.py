@@ -55,7 +55,7 @@ def _check_still(subject: str, definition: Definition, copy: Copy, position: int
             shown.append(difference[:_MAX_DESCRIPTION_CHARACTERS])
     rows = Totals(second).rows
     delete_gradually(store, prefix, keys.prefix_end(prefix))
-    return Checked(subject, rows, count, shown)
+    return Checked(f"{subject} (paused, so checked as of its pause)" if copy.is_paused else subject, rows, count, shown)
 
 
 class _LaterChanges:

@@ -67,6 +67,7 @@ class Definition:
         self.columns = [Column(c.name, c.type, nullable=index not in key) for index, c in enumerate(view.columns)]
         self.entries = Entries(self.columns, key)
         self.groups = None if view.grouping is None else Groups(view.grouping, self.entries)
+        self.reads = view.reads
         self.reads_history = self.source.versions != NEWEST
         self._projection = self.source.projection(view.reads, self.source.versions)
         self._run = view.program.over

@@ -11,6 +11,7 @@ from placemat.bigtable import names
 from placemat.bigtable.query.tables import TableSource, shape_of_table
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.rows.layout import Span
+from placemat.bigtable.schema import TableSchema
 from placemat.bigtable.tables import Table, Tables
 from placemat.bigtable.views.copy import Copy
 from placemat.bigtable.views.definition import Definition
@@ -134,7 +135,7 @@ class Views:
         names.check_instance_name(instance_name)
         check_view_id("materialized", view_id)
         name = view_name(instance_name, view_id)
-        with self._tables.membership, self._opening:
+        with self._tables.membership, self._tables.schema_changes, self._opening:
             self._tables.check_room(instance_name, view_id)
             definition = self.define(instance_name, query)
             source = definition.source
@@ -170,6 +171,20 @@ class Views:
             view.record.check_etag(name, etag)
             view.record.check_deletable(name)
             self._remove(view, "The materialized view was deleted.")
+
+    def check_schema_change(self, table: Table, schema: TableSchema) -> None:
+        """A view goes on reading its table by the shape in its record, which the table must not come to contradict."""
+        before, after = shape_of_table(table.schema), shape_of_table(schema)
+        if before == after:
+            return
+        for name in self._records.reading(table.name):
+            if view := self._load(name):
+                misread = partial(view.definition.source.misread, view.definition.reads)
+                if newly := misread(after) - misread(before):
+                    raise FailedPrecondition(
+                        f"Materialized view {name} reads {min(newly)}, to which this change would give another "
+                        "meaning. Delete the view first."
+                    )
 
     def follow_replicas(self, table: Table, changed: Replica) -> None:
         """Give each view of a table one copy for each replica. An added one is not ready until its copies are."""
@@ -221,6 +236,7 @@ class Views:
             try:
                 self._load(name)
             except StatusError as error:
+                fibers.checkpoint()  # Raises again if the error was the server's stop.
                 _log.warning("Materialized view %s could not be resumed. %s", name, error.message)
 
     def _start(self, view: View) -> None:
