@@ -6,15 +6,20 @@ from unittest.mock import patch
 import pytest
 from google.cloud.bigtable_v2 import BigtableClient, types
 
+from placemat.bigtable.access.subset import Subset
+from placemat.bigtable.admin.descriptions import admin
 from placemat.bigtable.api import row_stream
 from placemat.bigtable.api.filters import FilterCompiler
 from placemat.bigtable.rows.cells import Cell
+from placemat.bigtable.rows.filters import Filter
 from placemat.bigtable.rows.layout import WHOLE_TABLE, stored_bytes
 from placemat.bigtable.schema import GcTerm
 from placemat.bigtable.writes.mutations import CheckAndMutate, Mutate
 from placemat.runtime import fibers
 from placemat.runtime.errors import Cancelled, FailedPrecondition, InvalidArgument, NotFound
+from tests.bigtable.access.views import create_view
 from tests.bigtable.clients import contents
+from tests.bigtable.query.helpers import watched_server, write
 from tests.bigtable.wide_rows import PIECE_BYTES, Table, many_columns, mutation, protos, set_cell
 from tests.harness import on_fiber
 
@@ -105,6 +110,52 @@ def test_a_predicate_on_the_newest_cell_leaves_its_history_unloaded(value, is_ma
     predicate = compiled(chain(columns("a", b"q", b"q"), NEWEST, {"value_regex_filter": value}))
     assert table.write(CheckAndMutate(b"row", predicate, [set_cell("a", b"q", 3001, b"")], [])).matched == is_matched
     assert table.store.scanned_bytes < 3 * PIECE_BYTES
+
+
+@pytest.mark.parametrize(
+    ("fields", "expected"),
+    [
+        (NEWEST, HISTORIES[4000::2000]),
+        (chain({"column_qualifier_regex_filter": b"q"}, {"cells_per_row_limit_filter": 2}), HISTORIES[6000:6002]),
+    ],
+)
+@on_fiber
+def test_a_filter_spares_as_much_through_an_authorized_view(fields, expected):
+    table, row_filter = Table(), compiled(fields)
+    table.set(HISTORIES)
+    view = admin.AuthorizedView.SubsetView(row_prefixes=[b""], family_subsets={"b": {"qualifier_prefixes": [b""]}})
+    [(_, loaded)], *_ = Subset(view).read(table.replica, [WHOLE_TABLE], meant_for=row_filter)
+    found = [(c.family.decode(), c.qualifier, c.timestamp // 1000, c.value) for c in row_filter.run(b"row", loaded)]
+    assert found == expected
+    assert table.store.scanned_bytes < 6 * PIECE_BYTES
+
+
+def test_read_rows_gives_its_filter_to_an_authorized_view():
+    with watched_server() as (_, clients, traffic):
+        table = clients.create_table("a", "b")
+        write(clients, table, {"in": {f"b:{number:04}": "v" * 1000 for number in range(500)}})
+        view = create_view(clients, table.table_name)
+        traffic.reset()
+        [response] = clients.raw.read_rows(
+            {"authorized_view_name": view.name, "filter": columns("b", b"0250", b"0250")}
+        )
+        assert [chunk.qualifier for chunk in response.chunks] == [b"0250"]
+        assert traffic.entries_read < 10
+
+
+@on_fiber
+def test_a_check_without_a_predicate_stops_at_a_visible_cell():
+    table = Table(GcTerm(age_micros=1))
+    harmless = [mutation(delete_from_column={"family_name": "b", "column_qualifier": b"absent"})]
+    table.set(many_columns(5000))
+    assert not table.write(CheckAndMutate(b"row", Filter(), harmless, [])).matched
+    table.set([("b", b"q", 1, b"after the garbage")])
+    assert table.write(CheckAndMutate(b"row", Filter(), harmless, [])).matched
+
+    table = Table()
+    table.set(many_columns(5000))
+    assert table.write(CheckAndMutate(b"row", compiled({}), harmless, [])).matched
+    assert table.store.scanned_bytes < 4 * PIECE_BYTES
 
 
 def random_filter(random, depth=0, may_sink=True):

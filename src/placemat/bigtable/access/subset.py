@@ -71,10 +71,16 @@ class Subset:
         return clipped
 
     def read(
-        self, replica: Replica, spans: list[Span], reverse: bool = False, first_limit: int = PAGE_ENTRIES
+        self,
+        replica: Replica,
+        spans: list[Span],
+        reverse: bool = False,
+        first_limit: int = PAGE_ENTRIES,
+        meant_for: filters.Filter | None = None,
     ) -> Iterator[list[Row]]:
         """`Replica.read`, of a table that holds only what is in the view."""
-        for batch in replica.read(self.clip(spans), reverse, first_limit, meant_for=self._cells):
+        needed = self._cells if meant_for is None else self.confine(meant_for)
+        for batch in replica.read(self.clip(spans), reverse, first_limit, meant_for=needed):
             yield [(row_key, inside) for row_key, cells in batch if (inside := self._cells.run(row_key, cells))]
 
     def sample(self, replica: Replica, span: Span, splits: tuple[bytes, ...]) -> Iterator[tuple[bytes, int]]:

@@ -81,7 +81,8 @@ class DataApi:
         stream = RowStream(replica, spans, request.is_reversed, request.rows_limit, call)
         row_filter = self._filter(request.filter, table, subset) if request.filter else _PASS_ALL
         if subset is not None:
-            stream.read = partial(subset.read, replica)
+            # Which cells a filter leaves unloaded depends on those outside the view, so statistics must not show it.
+            stream.read = partial(subset.read, replica, meant_for=None if request.wants_statistics else row_filter)
         if request.wants_statistics:
             return with_statistics(stream, row_filter)
         if subset is None and row_filter is _PASS_ALL:

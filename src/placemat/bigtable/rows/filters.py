@@ -125,6 +125,12 @@ class _Combination(Filter):
 
 
 class Chain(_Combination):
+    def __init__(self, members: list[Filter]) -> None:
+        flat: list[Filter] = []  # So that `is_decided_by` sees a limit inside a member.
+        for member in members:
+            flat += member._members if isinstance(member, Chain) else [member]
+        super().__init__(flat)
+
     def apply(self, row_key: bytes, cells: list[Cell], sunk: list[Cell]) -> list[Cell]:
         for member in self._members:
             _METER.count(len(cells))

@@ -113,6 +113,14 @@ class Draft:
                 found += self.newest(first.family, first.qualifier)
         return found
 
+    def leading(self) -> list[Cell]:
+        """Some of the row's first cells, which cost a piece or two."""
+        if not self._is_whole:
+            following = first_entry(self._rows.store, self._key_after(ROW_START), self._key_after(ROW_END))
+            if following is not None:
+                return self.between(ROW_START, encoding.decode(following[1])[-1])
+        return self.between(ROW_START, ROW_END)
+
     def newest(self, family: bytes, qualifier: bytes) -> list[Cell]:
         """A column's newest cell, if it has one, without loading all its versions."""
         start, end = Cell(family, qualifier, MAX_TIMESTAMP), Cell(family, qualifier, -1)

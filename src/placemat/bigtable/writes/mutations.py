@@ -186,9 +186,14 @@ class CheckAndMutate(RowWrite):
     def apply(self, draft: Draft, rules: TableRules, now_micros: i64) -> None:
         _check_request(self.row_key, max(len(self._if_true), len(self._if_false)))
         _check_mutations(self._if_true + self._if_false, rules)
-        cells = rules.retention.visible(draft.needed_by(self._predicate, rules.families), now_micros)
-        self.matched = len(self._predicate.run(self.row_key, cells)) > 0
+        self.matched = self._matches(draft, rules, now_micros)
         _apply_mutations(self._if_true if self.matched else self._if_false, draft, rules, now_micros)
+
+    def _matches(self, draft: Draft, rules: TableRules, now_micros: i64) -> bool:
+        if type(self._predicate) is Filter and rules.retention.visible(draft.leading(), now_micros):
+            return True
+        cells = rules.retention.visible(draft.needed_by(self._predicate, rules.families), now_micros)
+        return len(self._predicate.run(self.row_key, cells)) > 0
 
 
 class Modification:
