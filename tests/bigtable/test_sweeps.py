@@ -5,6 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from google.api_core import exceptions
 from google.cloud.bigtable.data import SetCell
+from google.rpc import code_pb2
 
 import placemat
 from placemat.bigtable import tables
@@ -41,6 +42,24 @@ def test_deleting_a_table_ends_its_sweep_which_goes_on_after_an_undelete(bigtabl
     sweep.released.set()
     bigtable.tables.undelete_table(name=table.table_name).result()
     assert contents(table) == {b"r": [("b", b"q", 0, b"v")]}
+
+
+def test_a_family_that_is_made_again_is_unavailable_until_its_old_cells_are_gone(bigtable, table, monkeypatch):
+    sweep = HeldSweep(monkeypatch)
+    entries = [{"row_key": b"r", "mutations": [{"set_cell": {"family_name": family}}]} for family in "abc"]
+
+    def codes():
+        [response] = bigtable.raw.mutate_rows(table_name=table.table_name, entries=entries)
+        return [code_pb2.Code.Name(entry.status.code) for entry in response.entries]
+
+    with ThreadPoolExecutor() as pool:
+        change = pool.submit(bigtable.tables.modify_column_families, name=table.table_name, modifications=REMAKE)
+        sweep.begun.wait()
+        meanwhile = codes()
+        sweep.released.set()
+        change.result()
+    assert meanwhile == ["UNAVAILABLE", "OK", "NOT_FOUND"]
+    assert codes() == ["OK", "OK", "NOT_FOUND"]
 
 
 def test_a_sweep_passes_over_a_cluster_that_is_deleted_meanwhile(bigtable, monkeypatch):

@@ -237,4 +237,5 @@ def _rules_of(schema: TableSchema) -> TableRules:
         for name, family in schema.writable_families().items()
     }
     emptied = {name.encode(): last_stamp(micros) for name, micros in schema.emptied_micros.items()}
-    return TableRules(families, schema.granularity_micros, schema.retention(), emptied)
+    remade = frozenset(name.encode() for name in schema.families).difference(families)
+    return TableRules(families, schema.granularity_micros, schema.retention(), emptied, remade)

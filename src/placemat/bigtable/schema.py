@@ -9,12 +9,16 @@ from msgspec.structs import replace
 
 from placemat.bigtable.rows.cells import MAX_TIMESTAMP
 from placemat.bigtable.rows.garbage import Retention, Term
-from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unavailable
 
 HOUR_MICROS = 3600 * 1_000_000
 DAY_MICROS = 24 * HOUR_MICROS
 
 _FAMILY_ID = re.compile(r"[-_.a-zA-Z0-9]{1,64}")
+
+
+class FamilyNotReady(Unavailable):
+    """Unlike a store's failure, it concerns one write alone."""
 
 
 class Cluster(Struct, frozen=True):

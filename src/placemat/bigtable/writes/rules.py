@@ -5,6 +5,7 @@ from typing import Final, final
 from mypy_extensions import i64
 
 from placemat.bigtable.rows.garbage import Retention
+from placemat.bigtable.schema import FamilyNotReady
 from placemat.bigtable.writes.aggregates import Aggregate
 from placemat.runtime.errors import InvalidArgument, NotFound
 
@@ -21,6 +22,7 @@ class TableRules:
         granularity_micros: i64,
         retention: Retention,
         emptied: dict[bytes, bytes],
+        remade: frozenset[bytes],
     ) -> None:
         # Those that can be written, each with its aggregate if it has one.
         self.families = families
@@ -28,11 +30,17 @@ class TableRules:
         self.retention = retention
         # For each family that was ever dropped, the stamp up to which its edits no longer count.
         self.emptied = emptied
+        # Those that exist, but cannot be written until the cells of a dropped family of the same name are gone.
+        self._remade = remade
 
     def check_column(self, family: bytes, qualifier: bytes) -> Aggregate | None:
         try:
             aggregate = self.families[family]
         except KeyError:
+            if family in self._remade:
+                raise FamilyNotReady(
+                    f"Column family {_shown(family)} was dropped and made again, and its old cells are being deleted."
+                ) from None
             raise NotFound(f"Requested column family not found: {_shown(family)}.") from None
         if len(qualifier) > MAX_QUALIFIER_BYTES:
             raise InvalidArgument(f"A column qualifier of {len(qualifier)} bytes exceeds {MAX_QUALIFIER_BYTES}.")

@@ -19,6 +19,7 @@ from placemat.bigtable.changelog import ChangeLog, DroppedRow
 from placemat.bigtable.edits import UNREPLICATED, CommitClock, Drop, Effect
 from placemat.bigtable.handover import Written
 from placemat.bigtable.rows.layout import Rows, Span
+from placemat.bigtable.schema import FamilyNotReady
 from placemat.bigtable.writes.draft import Draft
 from placemat.bigtable.writes.journal import Commit, Recorder, families_of
 from placemat.bigtable.writes.marks import Marks
@@ -181,7 +182,7 @@ class Writer:
             draft = by_write[index]
             try:
                 write.apply(draft, rules, now_micros)
-            except (InvalidArgument, NotFound, FailedPrecondition, Unimplemented) as error:
+            except (InvalidArgument, NotFound, FailedPrecondition, Unimplemented, FamilyNotReady) as error:
                 if isinstance(write, Replicate):
                     raise  # It may be half applied, and must be sent again.
                 write.error = error  # The write's own fault. A store's failure, by contrast, fails the group.
