@@ -236,3 +236,23 @@ def test_a_token_remembers_the_start_time_when_an_earlier_write_arrives_late(ser
     server.settle()
     near.mutate_row("second", SetCell("a", "q", "v"))
     assert keys(read(bigtable, near, continuation_tokens=tokens(token))) == [b"second"]
+
+
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_waiting_stream_ends_as_soon_as_its_cluster_is_down_or_deleted(server, bigtable, is_deleted):
+    instance = bigtable.create_instance(near="us-east4", far="europe-west1")
+    instance.create_table(a={})
+    configure(bigtable, instance.table_name, STREAM)
+    far, start = instance.table("far"), now()
+    far.mutate_row("r", SetCell("a", "q", "v"))
+    server.settle()
+    stream = open_stream(bigtable, far, start_time=start, heartbeat_duration=DAY)
+    next(stream)
+    if is_deleted:
+        bigtable.instances.delete_app_profile(name=f"{instance.name}/appProfiles/far", ignore_warnings=True)
+        bigtable.instances.delete_cluster(name=instance.cluster("far"))
+    else:
+        server.down(instance.cluster("far"))
+    with pytest.raises(exceptions.ServiceUnavailable):
+        next(stream)
+    server.clear_faults()

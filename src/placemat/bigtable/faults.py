@@ -75,6 +75,7 @@ class Faults(EntryFaults):
             instance, cluster = clusters[name]
             with self._catalog.changing():
                 _afflicted(instance, fault.kind).add(cluster.number)
+            self._wake_followers(instance)
         return name
 
     def _fail_entries(self, request: FailEntries) -> None:
@@ -100,7 +101,7 @@ class Faults(EntryFaults):
         elif request.kind in _CLUSTER_FAULTS and (found := self._clusters().get(request.target)):
             instance, cluster = found
             _afflicted(instance, request.kind).discard(cluster.number)
-            self._wake_links(instance)
+            self._wake_followers(instance)
 
     def _clear(self, request: ClearFaults) -> None:
         self._entry_error = None
@@ -108,9 +109,9 @@ class Faults(EntryFaults):
             if instance.down or instance.isolated:
                 instance.down.clear()
                 instance.isolated.clear()
-                self._wake_links(instance)
+                self._wake_followers(instance)
 
-    def _wake_links(self, instance: Instance) -> None:
+    def _wake_followers(self, instance: Instance) -> None:
         for table in self._tables.of_instance(instance.name):
             table.replication.wake()
 

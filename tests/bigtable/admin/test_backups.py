@@ -297,3 +297,18 @@ def test_an_expired_backup_goes_with_its_instance(tmp_path):
 def test_a_time_that_clients_cannot_decode_is_refused(bigtable, table, field, time):
     with pytest.raises(exceptions.InvalidArgument, match=f"{field} is not a valid"):
         start_backup(bigtable, table, "undecodable", backup_type="HOT", **{field: time})
+
+
+def test_a_backup_cannot_be_read_while_its_cluster_is_down(server, bigtable):
+    instance = bigtable.create_instance(near="us-east4", far="europe-west1")
+    instance.create_table(a={})
+    backup = start_backup(bigtable, instance.table(), "kept", instance.cluster("far")).result()
+    server.down(instance.cluster("far"))
+    with pytest.raises(exceptions.ServiceUnavailable, match="far is down"):
+        start_restore(bigtable, backup.name, "restored", instance.name)
+    with pytest.raises(exceptions.ServiceUnavailable, match="far is down"):
+        bigtable.tables.copy_backup(
+            parent=instance.cluster("near"), backup_id="copy", source_backup=backup.name, expire_time=after(1)
+        )
+    server.clear_faults()
+    start_restore(bigtable, backup.name, "restored", instance.name).result()

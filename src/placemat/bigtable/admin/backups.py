@@ -85,7 +85,7 @@ class Backups:
         with self._tables.membership:
             cluster = self._cluster(cluster_of_backup(backup.name))
             if backup.source_backup:
-                source = self._describe(self.ready(backup.source_backup))
+                source = self._describe(self.readable(backup.source_backup))
                 if source.source_backup:
                     raise FailedPrecondition(f"Backup {source.name} cannot be copied: it is itself a copy.")
                 backup.source_table = source.source_table
@@ -147,6 +147,11 @@ class Backups:
             raise FailedPrecondition(f"Backup {name} is still being created.")
         return record
 
+    def readable(self, name: str) -> BackupRecord:
+        record = self.ready(name)
+        self._check_up(cluster_of_backup(name))
+        return record
+
     def _under(self, prefix: str) -> Iterator[Message]:
         return (self._describe(record) for _, record in self._records.items(prefix) if not self._has_expired(record))
 
@@ -181,14 +186,18 @@ class Backups:
         instance_name, cluster_id = names.split_name(cluster_name, "clusters")
         return self._instances.get(instance_name).cluster(cluster_id)
 
+    def _check_up(self, cluster_name: str) -> None:
+        cluster = self._cluster(cluster_name)
+        if cluster.number in self._instances.get(names.split_name(cluster_name, "clusters")[0]).down:
+            raise Unavailable(f"Cluster {cluster.id} is down.")
+
     # What may be made and deleted
 
     def _check_room(self, backup: Message, cluster: Cluster) -> None:
         cluster_name = cluster_of_backup(backup.name)
         if cluster.creation:
             raise FailedPrecondition(f"Cluster {cluster.id} is still being created.")
-        if cluster.number in self._instances.get(names.split_name(cluster_name, "clusters")[0]).down:
-            raise Unavailable(f"Cluster {cluster.id} is down.")
+        self._check_up(cluster_name)
         others = self.of_cluster(cluster_name)
         if any(other.name == backup.name for other in others):
             raise AlreadyExists(f"Backup already exists: {backup.name}")

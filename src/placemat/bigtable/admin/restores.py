@@ -53,7 +53,7 @@ class Restores:
         """Return the operation."""
         name = names.new_table_name(instance_name, table_id)
         with self._tables.membership:
-            record = self._backups.ready(backup_name)
+            record = self._backups.readable(backup_name)
             assert record.schema is not None
             self._tables.check_room(instance_name, table_id)
             if self._records.get(name) is not None:

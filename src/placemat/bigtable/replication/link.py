@@ -14,6 +14,7 @@ from placemat.bigtable.replica import Replica
 from placemat.bigtable.trail import Trail
 from placemat.geo.regions import round_trip_ms
 from placemat.runtime import fibers
+from placemat.runtime.errors import Unavailable
 from placemat.storage.persistence import retried
 from placemat.storage.store import Batch
 
@@ -85,10 +86,14 @@ class Link:
                 self._rebuild = None
             if self.is_cut and not even_if_cut:
                 return
-            if self._rebuild is None and (cursor := self._log.cursor(self._follower)) is not None:
-                self._send(self._log.read_after(cursor, self._trail.last_due(cursor)), even_if_cut)
-            else:
-                self._continue_rebuild()
+            try:
+                if self._rebuild is None and (cursor := self._log.cursor(self._follower)) is not None:
+                    self._send(self._log.read_after(cursor, self._trail.last_due(cursor)), even_if_cut)
+                else:
+                    self._continue_rebuild()
+            except Unavailable as error:
+                if even_if_cut or error is not self.target.writer.refusal:  # Otherwise the link has just been cut.
+                    raise
         self._moved.notify_all()
 
     def _is_overdue(self) -> bool:

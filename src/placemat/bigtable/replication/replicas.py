@@ -65,7 +65,7 @@ class Replicas:
             self._stop_job(owner)
 
     def wake(self) -> None:
-        """Have the links look again at whether they are cut, and at what is due."""
+        """Have the links and change streams look again at whether they are cut off, and at what is due."""
         for replica in self.all:
             replica.log.changed.notify_all()
 
@@ -171,6 +171,7 @@ class Replicas:
         persist(f"The deletion of cluster {cluster.id}", self._rewire)
         if replica is not None:
             replica.rows.gone = replica.writer.refusal
+            replica.log.changed.notify_all()  # For readers of the change stream.
 
     def _open(self, schema: TableSchema, cluster: Cluster) -> Replica:
         is_replicated = len(self._instance.record.clusters) > 1
