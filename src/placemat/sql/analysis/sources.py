@@ -196,6 +196,8 @@ class SourceAnalyser(WindowAnalyser):
         if function is None:
             if is_unbuilt(name, self.dialect):
                 raise self.unimplemented(node, f"The table function {name}")
+            if self.dialect is Dialect.BIGTABLE and node.arguments:
+                raise self.error(node.arguments[0], "A table's arguments must be named, as in with_history => TRUE")
             raise self.error(node, f"Table-valued function not found: {name}")
         names = [parameter.name for parameter in function.parameters]
         if len(node.arguments) > len(names):

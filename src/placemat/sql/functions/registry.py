@@ -54,6 +54,8 @@ _FAMILIES = (
 )
 _SHARED = {"STRING": ("dates", "json_reading")}
 
+SPANNER_ONLY_KINDS = (Kind.NUMERIC, Kind.JSON, Kind.UUID, Kind.INTERVAL)
+
 _WORD_POSITIONS = {
     **dict.fromkeys(("DATE_TRUNC", "TIMESTAMP_TRUNC", "LAST_DAY", "NORMALIZE", "NORMALIZE_AND_CASEFOLD"), 1),
     **dict.fromkeys(("DATE_DIFF", "TIMESTAMP_DIFF"), 2),
@@ -173,9 +175,9 @@ def _choose(written: str, arguments: Sequence[Argument], dialect: Dialect) -> tu
         if (match := signature.match(arguments, dialect))
     ]
     if not matches and dialect is Dialect.POSTGRESQL and name in PARTLY_BUILT:
-        raise Unimplemented(_describe_mismatch(name, arguments, overloads))
+        raise Unimplemented(_describe_mismatch(name, arguments, overloads, dialect))
     if not matches:
-        raise InvalidArgument(_describe_mismatch(name, arguments, overloads))
+        raise InvalidArgument(_describe_mismatch(name, arguments, overloads, dialect))
     overload, match = min(matches, key=lambda pair: pair[1].cost)
     values = tuple(_constant(argument, type_, dialect) for argument, type_ in zip(arguments, match.types, strict=True))
     return overload, match, overload.build(Site(name, dialect, match.types, values))
@@ -202,18 +204,21 @@ def _with_opened(implementation: Implementation, openers: list[Implementation]) 
     return lambda *values, **named: implementation(*map(call, openers, values), **named)
 
 
-def _describe_mismatch(name: str, arguments: Sequence[Argument], overloads: list[Overload]) -> str:
+def _describe_mismatch(name: str, arguments: Sequence[Argument], overloads: list[Overload], dialect: Dialect) -> str:
     is_operator = not name[0].isalpha() or name in ("LIKE", "NOT", "IS DISTINCT FROM")
     what = "operator" if is_operator else "aggregate function" if overloads[0].is_aggregate else "function"
     given = ", ".join("WORD" if each.source is Source.WORD else str(each.type or "NULL") for each in arguments)
+    signatures = [signature for overload in overloads for signature in read_signature(overload.signature)]
+    if dialect is Dialect.BIGTABLE:
+        signatures = [
+            each for each in signatures if not any(kind.value in each.parameters for kind in SPANNER_ONLY_KINDS)
+        ] or signatures
     supported = dict.fromkeys(
-        signature.parameters.replace(", ", f" {name} ")
-        if is_operator and len(signature.required) == 2
-        else f"{name}({signature.parameters})"
-        for overload in overloads
-        for signature in read_signature(overload.signature)
+        each.as_operator(name) if is_operator else f"{name}({each.parameters})" for each in signatures
     )
+    unfit = [type_ for each in signatures for type_ in each.unfit_types(arguments)]
     return (
         f"No matching signature for {what} {name} {f'for argument types: {given}' if given else 'with no arguments'}. "
         f"Supported signature{'s' if len(supported) > 1 else ''}: {'; '.join(supported)}"
+        f"{f', where ANY cannot be {unfit[0]}' if unfit else ''}"
     )

@@ -189,11 +189,8 @@ class Signature(Struct, frozen=True):
         patterns = self._patterns(arguments)
         if patterns is None:
             return None
-        uses: dict[str, list[Argument]] = {}
-        for pattern, argument in zip(patterns, arguments, strict=True):
-            pattern.collect(argument, uses)
         variables = {}
-        for variable, bound in uses.items():
+        for variable, bound in _uses(patterns, arguments).items():
             common = supertype(bound, dialect)
             if common is None or not _VARIABLES[variable](common):
                 return None
@@ -214,6 +211,25 @@ class Signature(Struct, frozen=True):
             return None
         return Match(tuple(types), self.result.instantiate(variables), (Kind.INTERVAL in unasked, cost[0], cost[1]))
 
+    def unfit_types(self, arguments: Sequence[Argument]) -> list[Type]:
+        """Those that lack a property which it asks for, where `parameters` shows only ANY."""
+        patterns = self._patterns(arguments)
+        return [
+            argument.type
+            for variable, bound in ({} if patterns is None else _uses(patterns, arguments)).items()
+            for argument in bound
+            if argument.type is not None and not _VARIABLES[variable](argument.type)
+        ]
+
+    def as_operator(self, name: str) -> str:
+        """How an operator with this signature is written."""
+        match list(_split(self.parameters)):
+            case [left, right] if name.startswith("["):
+                return f"{left}[{right}]" if name == "[]" else f"{left}{name[:-1]}({right})]"
+            case [left, right]:
+                return f"{left} {name} {right}"
+        return f"{name}({self.parameters})"
+
     def _patterns(self, arguments: Sequence[Argument]) -> list[_Pattern] | None:
         """Pair each argument with a parameter."""
         names = [argument.name for argument in arguments if argument.name]
@@ -224,6 +240,13 @@ class Signature(Struct, frozen=True):
         while self.repeated and len(patterns) < count:
             patterns += self.repeated
         return patterns + [self.named[name] for name in names] if len(patterns) == count else None
+
+
+def _uses(patterns: list[_Pattern], arguments: Sequence[Argument]) -> dict[str, list[Argument]]:
+    uses: dict[str, list[Argument]] = {}
+    for pattern, argument in zip(patterns, arguments, strict=True):
+        pattern.collect(argument, uses)
+    return uses
 
 
 def _target(pattern: _Pattern, argument: Argument, variables: dict[str, Type], dialect: Dialect) -> Type | None:
