@@ -192,3 +192,78 @@ def test_a_function_needs_usage_on_its_schema(vault, guard):
     assert failure(guard.sql, "SELECT bank.Master()").startswith("PERMISSION_DENIED")
     vault.update_ddl(["GRANT USAGE ON SCHEMA bank TO ROLE guard"]).result()
     assert (guard.sql(listing).rows, guard.sql("SELECT bank.Master()").rows) == ([("777",)], [(777,)])
+
+
+NARROW = "CREATE OR REPLACE VIEW Front SQL SECURITY DEFINER AS SELECT Note.id FROM Note WHERE false"
+NARROW_BENEATH = "CREATE OR REPLACE VIEW Back SQL SECURITY INVOKER AS SELECT Note.id FROM Note WHERE false"
+NARROW_FUNCTION = "CREATE OR REPLACE FUNCTION f.shown(n INT64) AS (false)"
+SWAP = "RENAME TABLE Note TO Spare, Draft TO Note, Spare TO Draft"
+
+
+@pytest.mark.parametrize(
+    ("change", "source", "is_hidden"),
+    [
+        (NARROW, "Front", True),
+        (NARROW_BENEATH, "Front", True),
+        (NARROW_FUNCTION, "Front", True),
+        (SWAP, "Front", True),
+        ("ALTER TABLE Note DROP COLUMN body", "Note", True),
+        ("ALTER TABLE Note ALTER COLUMN hint STRING(MAX) AS (SUBSTR(body, 1, 1))", "Note", True),
+        ("ALTER TABLE Note ADD COLUMN more INT64", "Front", False),
+        ("ALTER TABLE Note ADD COLUMN more INT64", "Note", False),
+    ],
+)
+def test_a_grant_does_not_reach_back_to_what_was_gone_before_it(server, world, change, source, is_hidden):
+    def grant(role):
+        kind = "TABLE" if source == "Note" else "VIEW"
+        return f"CREATE ROLE {role}", f"GRANT SELECT ON {kind} {source} TO ROLE {role}"
+
+    hint = "hint STRING(MAX) AS (SUBSTR(body, 1, 9))" if "hint" in change else "hint STRING(MAX)"
+    database = world.database(
+        f"CREATE TABLE Note (id INT64 PRIMARY KEY, body STRING(MAX), {hint})",
+        "CREATE TABLE Draft (id INT64 PRIMARY KEY)",
+        "CREATE SCHEMA f",
+        "CREATE FUNCTION f.shown(n INT64) AS (true)",
+        "CREATE VIEW Back SQL SECURITY INVOKER AS SELECT Note.id FROM Note LEFT JOIN Draft USING (id)",
+        "CREATE VIEW Front SQL SECURITY DEFINER AS SELECT Back.id FROM Back WHERE f.shown(Back.id)",
+        *grant("early"),
+    )
+    then = {"single_use": {"read_only": {"read_timestamp": write(database, "insert", "Note", "id body", (1, "x"))}}}
+    database.update_ddl([change, *grant("late")]).result()
+    early, late = (Caller(server.address, database.name, role=role) for role in ("early", "late"))
+    sql = f"SELECT * FROM {source}"
+    assert len(early.sql(sql, then).rows) == 1
+    if not is_hidden:
+        assert len(late.sql(sql, then).rows) == 1
+        return
+    assert failure(late.sql, sql, then).startswith("PERMISSION_DENIED")
+    if source == "Note":
+        assert failure(late.read, "Note", "body hint", transaction=then).startswith("PERMISSION_DENIED")
+        assert late.read("Note", "id", transaction=then).rows == [(1,)]
+
+
+@pytest.mark.parametrize("is_batch", [True, False])
+def test_a_revocation_stops_the_transactions_that_a_running_call_has_yet_to_commit(server, world, is_batch):
+    privileges = "SELECT, UPDATE ON TABLE Tally"
+    database = world.database(
+        "CREATE TABLE Tally (id INT64 PRIMARY KEY, n INT64)", "CREATE ROLE r", f"GRANT {privileges} TO ROLE r"
+    )
+    write(database, "insert", "Tally", "id n", (1, 0), (2, 0))
+    owner, limited = (Caller(server.address, database.name, role=role) for role in ("", "r"))
+    blocker = owner.begin()
+    owner.sql("SELECT n FROM Tally WHERE id = 2 FOR UPDATE", blocker)
+    if is_batch:
+        groups = [{"mutations": [mutation("update", "Tally", "id n", (id_, 1))]} for id_ in (1, 2)]
+        running = limited.stubs.batch_write(
+            spanner_v1.BatchWriteRequest(session=limited.session, mutation_groups=groups)
+        )
+        assert next(running).status.code == 0
+    else:
+        request = limited.sql_request("UPDATE Tally SET n = 1 WHERE id = 2", limited.begin({"partitioned_dml": {}}))
+        running = limited.stubs.execute_sql.future(request)
+        limited.sql("SELECT 1")  # Calls on one channel start in order.
+    database.update_ddl([f"REVOKE {privileges} FROM ROLE r"]).result()
+    owner.rollback(blocker)
+    refusal = next(running).status.message if is_batch else failure(running.result)
+    assert "Role r does not have required privileges" in refusal
+    assert owner.read("Tally", "n", [2]).rows == [(0,)]

@@ -24,10 +24,12 @@ _PRIVILEGES = {
 }
 
 
-def rights_of(layout: Layout, role: str) -> Rights:
-    rights: Rights | None = layout.derived.get((Rights, role))
-    if rights is None:
-        rights = layout.derived[Rights, role] = Rights(layout.schema, role)
+def rights_of(latest: Layout, role: str, read: Layout | None = None) -> Rights:
+    """Return what the latest grants allow in the version that is read, which by default is the latest."""
+    read = read or latest
+    rights: Rights | None = read.derived.get((Rights, role))
+    if rights is None or rights.schema is not latest.schema:
+        rights = read.derived[Rights, role] = Rights(latest.schema, role, read.schema)
     return rights
 
 

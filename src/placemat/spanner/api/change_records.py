@@ -14,7 +14,7 @@ from placemat.geo.ledger import ReadMode
 from placemat.rpc.messages import Message
 from placemat.runtime import fibers
 from placemat.runtime.errors import InvalidArgument, OutOfRange
-from placemat.spanner.access import check_stream, rights_of
+from placemat.spanner.access import check_stream
 from placemat.spanner.api.requests import Request
 from placemat.spanner.api.results import Heading, Result
 from placemat.spanner.api.scope import Scope
@@ -85,7 +85,7 @@ class _Reader:
         end_micros = (TIMESTAMP_MAX if end_nanos is None else end_nanos) // 1000
         for step in database.feeds.follow(stream, start_micros, end_micros, heartbeat_ms / 1000, self.position):
             if self._scope.rights is not None:  # The query may run for days, so a revocation must reach it.
-                check_stream(rights_of(database.layout, self._scope.rights.role_name), stream)
+                check_stream(self._scope.renew_rights(database.layout), stream)
             values = [self._write({"data_change_record": _data_change(change)}) for change in step.changes]
             self.position = step.position
             yield values or [self._write({"heartbeat_record": {"timestamp": _time(step.through_micros)}})]

@@ -193,7 +193,7 @@ def _mutations(holder: bytes, field_tag: int, scope: Scope, layout: Layout) -> I
     shapes: dict[MutationShape, None] = {}
     for mutation in mutations_from(holder, field_tag, layout, shapes):
         if scope.rights is not None:
-            check_mutation(scope.rights, mutation)
+            check_mutation(scope.renew_rights(layout), mutation)
         yield mutation
     if shapes:
         scope.note(CommitShape(tuple(shapes)))

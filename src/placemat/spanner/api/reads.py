@@ -81,7 +81,7 @@ def read(request: Request, scope: Scope) -> Result:
     prepared = _prepare(form, reader.layout)
     keyspace, spans = prepared.keyspace, prepared.keys.spans_from(request.subject)
     if scope.rights is not None:
-        check_read(scope.rights, keyspace, prepared.column_ids, spans)
+        check_read(scope.renew_rights(reader.layout), keyspace, prepared.column_ids, spans)
     scope.note(prepared.shapes[len(spans[0].prefix) if spans else 0])
     ordered = keyspace.placed and form.order_by != _NO_ORDER
     batches = reader.rows(keyspace, spans, prepared.columns, ordered, False, limit or PAGE_ENTRIES)
@@ -95,7 +95,7 @@ def split(request: Request, scope: Scope, splitter: Reader) -> None:
     prepared = _prepare(request.form, splitter.layout)
     spans = prepared.keys.spans_from(request.subject)
     if scope.rights is not None:
-        check_read(scope.rights, prepared.keyspace, prepared.column_ids, spans)
+        check_read(scope.renew_rights(splitter.layout), prepared.keyspace, prepared.column_ids, spans)
     splitter.read(prepared.keyspace, spans, 0)
 
 

@@ -21,8 +21,10 @@ from placemat.spanner.api.results import Result
 from placemat.spanner.api.selectors import Options, selector_from
 from placemat.spanner.api.tokens import NO_PROGRESS, Progress
 from placemat.spanner.change_streams.capture import Origin
+from placemat.spanner.data.layout import Layout
 from placemat.spanner.database import Database
 from placemat.spanner.faults import Faults
+from placemat.spanner.schema.rights import Rights
 from placemat.spanner.session import Session
 from placemat.spanner.sessions import Sessions, session_not_found
 from placemat.spanner.transactions.identity import Outcome
@@ -84,7 +86,7 @@ class Scope:
         self.database, self._session = services.find_session(session_name)
         role = self._session.role
         self.rights = rights_of(self.database.layout, role) if role else None
-        """Under the latest schema, whatever time is read."""
+        """Under the latest schema, whatever time is read. Checks go through `renew_rights`."""
         self.shuffle_seed = services.shuffle_seed
         self.transactions = self.database.transactions
         self._record: Record = self.database.record
@@ -134,6 +136,12 @@ class Scope:
             error.details = (google_rpc.RetryInfo(retry_delay=protobuf.Duration(nanos=_RETRY_DELAY_NANOS)),)
         elif self.rights is not None and isinstance(error, StatusError):
             self.rights.censor(error)
+
+    def renew_rights(self, layout: Layout) -> Rights:
+        """For a session with a role, each time that it uses a layout: a call may outlast a revocation."""
+        assert self.rights is not None
+        self.rights = rights = rights_of(self.database.layout, self.rights.role_name, layout)
+        return rights
 
     def status_of(self, error: StatusError) -> Message:
         """For the failure of one part of a batch."""

@@ -190,7 +190,8 @@ def _run_batch(request: Request, scope: Scope, transaction: OpenTransaction) -> 
 def _catalog(scope: Scope, layout: Layout, paths: Paths) -> SqlCatalog:
     edition = scope.database.statistics.edition(scope.resumed.statistics_edition)
     scope.statistics_edition = edition.number
-    return catalog_for(layout, scope.ledger.region, paths, edition, scope.rights)
+    rights = None if scope.rights is None else scope.renew_rights(layout)
+    return catalog_for(layout, scope.ledger.region, paths, edition, rights)
 
 
 def _bind(request: Request, scope: Scope, layout: Layout, paths: Paths) -> tuple[_Prepared, list[Any]]:
