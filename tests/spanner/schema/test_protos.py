@@ -2,6 +2,7 @@
 
 import itertools
 from base64 import b64decode, b64encode
+from contextlib import nullcontext
 
 import pytest
 from google.api_core import exceptions
@@ -68,6 +69,38 @@ def test_the_ddl_and_its_descriptors_recreate_the_schema(world, shelf):
     copy = create(world, shelf.ddl_statements, shelf.proto_descriptors)
     copy.reload()
     assert (copy.ddl_statements, copy.proto_descriptors) == (shelf.ddl_statements, shelf.proto_descriptors)
+
+
+@pytest.mark.parametrize(
+    ("columns", "refused"),
+    [
+        ("n INT64", {"renumber"}),
+        ("pot studio.Pot", {"renumber"}),
+        ("clays ARRAY<studio.Clay>", {"renumber", "remove"}),
+        ("clay studio.Clay, name STRING(MAX) AS (CAST(clay AS STRING))", {"renumber", "remove", "rename"}),
+        ("pot studio.Pot, CHECK (CAST(pot.clay AS STRING) != 'BLUE')", {"renumber", "remove", "rename"}),
+    ],
+)
+@pytest.mark.parametrize("edit", ["add", "rename", "remove", "renumber"])
+def test_an_enum_keeps_the_values_that_rows_depend_on(world, columns, refused, edit):
+    white, black = 'value { name: "WHITE" number: 1 }', 'value { name: "BLACK" number: 2 }'
+    values = {
+        "add": white + black,
+        "rename": white.replace("WHITE", "PALE"),
+        "remove": "",
+        "renumber": white.replace("1", "2") + black.replace("2", "1"),
+    }
+    database = create(world, [SCHEMA[0], f"CREATE TABLE Bin (id INT64 PRIMARY KEY, {columns})"], descriptors())
+    refusal = pytest.raises(exceptions.FailedPrecondition, match=r"WHITE of studio\.Clay")
+    with refusal if edit in refused else nullcontext():
+        files = descriptors(white, values[edit])
+        database.update_ddl(["ALTER PROTO BUNDLE UPDATE (studio.Clay)"], proto_descriptors=files).result()
+
+
+def test_the_first_value_of_an_enum_is_the_default_of_its_fields(shelf):
+    files = descriptors('value { name: "RED"', 'value { name: "BLACK" number: 2 } value { name: "RED"')
+    with pytest.raises(exceptions.FailedPrecondition, match=r"studio\.Pot\.clay cannot change"):
+        shelf.update_ddl(["ALTER PROTO BUNDLE UPDATE (studio.Clay)"], proto_descriptors=files).result()
 
 
 def test_an_update_changes_how_stored_values_are_read(shelf):

@@ -7,6 +7,7 @@ takes every file that it needs from the descriptors sent with it, and keeps an o
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from google.protobuf.descriptor import EnumDescriptor
 from google.protobuf.descriptor_pb2 import FileDescriptorProto, FileDescriptorSet
 from msgspec.structs import replace
 
@@ -90,30 +91,76 @@ def _defined_names(file: FileDescriptorProto) -> Iterator[str]:
 
 def _check_compatible(old: Schema, new: Schema) -> None:
     """Stored bytes must go on meaning what they did, as generated columns and indexes have been computed from them."""
+    for former, heir in _successions(old, new, old.proto_names):
+        if _is_enum(former):
+            for value in former.values:
+                if heir.values_by_name.get(value.name, value).number != value.number:
+                    raise _refusal(value, former, "change its number")
+            continue
+        for field, successor in _field_successions(former, heir):
+            if _encoding(successor) != _encoding(field):
+                raise FailedPrecondition(f"The field {field.full_name} cannot change its number, type or default.")
+    for table in old.tables.values():
+        _check_enums_in_use(old, new, table)
+
+
+def _check_enums_in_use(old: Schema, new: Schema, table: Table) -> None:
+    """A column needs its enum's numbers. An expression may also see their names, and those within messages."""
+    sources = [check.condition for check in table.checks] + [each.generated for each in table.columns if each.generated]
+    input_ids = {column_id for source in sources for column_id in source.column_ids}
+    for column in table.columns:
+        name = (column.type.element if column.type.kind is types.Kind.ARRAY else column.type).name
+        if not name:
+            continue
+        is_computed_on = column.id in input_ids or column.generated is not None
+        for former, heir in _successions(old, new, [name]):
+            for value in former.values if _is_enum(former) else ():
+                if is_computed_on and value.name not in heir.values_by_name:
+                    reason = f"a check or a generated column depends on {table.name}.{column.name}"
+                    raise _refusal(value, former, f"be renamed or removed while {reason}")
+                if former.full_name == name and value.number not in heir.values_by_number:
+                    raise _refusal(value, former, f"be removed while {table.name}.{column.name} may hold it")
+
+
+def _successions(old: Schema, new: Schema, names: Iterable[str]) -> Iterator[tuple[Descriptor, Descriptor]]:
+    """Yield these types and those of their fields, at any depth, each with what takes its place."""
     before, after = proto_bundle(old), proto_bundle(new)
     waiting: list[tuple[Descriptor, Descriptor]] = []
-    for name in old.proto_names:
-        was, now = before.type_named(name), after.type_named(name)
-        if was and now and was != now:
-            raise FailedPrecondition(f"The type {name} cannot change between a message and an enum.")
-        if was and now and was.kind is types.Kind.PROTO:
+    for name in names:
+        if (was := before.type_named(name)) and (now := after.type_named(name)):
+            if was != now:
+                raise FailedPrecondition(f"The type {name} cannot change between a message and an enum.")
             waiting.append((before.descriptor(was), after.descriptor(now)))
     seen = set()
     while waiting:
-        former, message = waiting.pop()
-        if former.full_name in seen:
+        former, heir = waiting.pop()
+        if (former.full_name, heir.full_name) in seen:
             continue
-        seen.add(former.full_name)
-        for field in former.fields:
-            for heir in (message.fields_by_name.get(field.name), message.fields_by_number.get(field.number)):
-                if heir and _encoding(heir) != _encoding(field):
-                    raise FailedPrecondition(f"The field {field.full_name} cannot change its number, type or default.")
-                if heir and field.message_type:
-                    waiting.append((field.message_type, heir.message_type))
+        seen.add((former.full_name, heir.full_name))
+        yield former, heir
+        for field, successor in () if _is_enum(former) else _field_successions(former, heir):
+            if inner := field.message_type or field.enum_type:
+                waiting.append((inner, successor.message_type or successor.enum_type))
+
+
+def _field_successions(former: Descriptor, heir: Descriptor) -> Iterator[tuple[Descriptor, Descriptor]]:
+    for field in former.fields:
+        for successor in (heir.fields_by_name.get(field.name), heir.fields_by_number.get(field.number)):
+            if successor:
+                yield field, successor
+
+
+def _is_enum(described: Descriptor) -> bool:
+    return isinstance(described, EnumDescriptor)
 
 
 def _encoding(field: Descriptor) -> tuple[object, ...]:
-    return field.number, field.type, field.is_repeated, field.has_default_value and field.default_value
+    has_default = field.has_default_value or field.enum_type is not None  # That of an enum is its first value.
+    return field.number, field.type, field.is_repeated, has_default and field.default_value
+
+
+def _refusal(value: Descriptor, enum: Descriptor, change: str) -> FailedPrecondition:
+    return FailedPrecondition(f"The value {value.name} of {enum.full_name} cannot {change}.")
 
 
 def _check_table(schema: Schema, table: Table) -> None:
