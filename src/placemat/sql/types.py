@@ -47,6 +47,9 @@ class Kind(Enum):
     PG_OID = "PG_OID"
 
 
+SPANNER_ONLY_KINDS = (Kind.NUMERIC, Kind.JSON, Kind.UUID, Kind.INTERVAL)
+
+
 class Field(Struct, frozen=True):
     name: str
     """Empty for an anonymous field. Names need not be distinct."""

@@ -30,7 +30,18 @@ from placemat.sql.functions.coercion import Argument, Source, coerces, supertype
 from placemat.sql.protos.bundle import bundle_of
 from placemat.sql.syntax import tree
 from placemat.sql.syntax.positions import error_at
-from placemat.sql.types import INT64, NUMERIC, STRING, Kind, Type, array_of, map_of, scalar_named, struct_of
+from placemat.sql.types import (
+    INT64,
+    NUMERIC,
+    SPANNER_ONLY_KINDS,
+    STRING,
+    Kind,
+    Type,
+    array_of,
+    map_of,
+    scalar_named,
+    struct_of,
+)
 from placemat.sql.values.numbers import parse_numeric
 
 P = ParamSpec("P")
@@ -38,7 +49,6 @@ R = TypeVar("R")
 
 # The service refuses these, so a statement that works here works there.
 _REFUSED = {Dialect.BIGTABLE: ("JOIN", "WITH", "set operation", "expression subquery", "FOR UPDATE", "TABLESAMPLE")}
-_SPANNER_ONLY = (Kind.NUMERIC, Kind.JSON, Kind.UUID, Kind.INTERVAL)
 _FOREIGN_KINDS = {
     False: (Kind.PG_NUMERIC, Kind.PG_JSONB, Kind.PG_OID),
     True: (Kind.NUMERIC, Kind.JSON, Kind.STRUCT, Kind.PROTO, Kind.ENUM),
@@ -184,7 +194,7 @@ class BaseAnalyser:
             case tree.StructType():
                 return struct_of((field.name or "", self.type_named(field.type)) for field in node.fields)
         type_ = self.located(node, scalar_named, node.name) or self.bundle.type_named(node.name)
-        if type_ is None or (self.dialect is Dialect.BIGTABLE and type_.kind in _SPANNER_ONLY):
+        if type_ is None or (self.dialect is Dialect.BIGTABLE and type_.kind in SPANNER_ONLY_KINDS):
             raise self.error(node, f"Type not found: {node.name}")
         if node.parameters:
             raise self.error(node, "Parameterized types are not allowed in expressions")

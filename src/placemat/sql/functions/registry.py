@@ -44,7 +44,7 @@ from placemat.sql.functions.unbuilt import PARTLY_BUILT, is_unbuilt
 from placemat.sql.postgres.library import FAMILIES as POSTGRESQL_FAMILIES
 from placemat.sql.protos.bundle import NO_BUNDLE, Bundle
 from placemat.sql.protos.conversions import opener
-from placemat.sql.types import STRING, Kind, Type
+from placemat.sql.types import SPANNER_ONLY_KINDS, STRING, Kind, Type
 
 # Imported in this order, and only until the name is found: a name belongs to one family, unless it is `_SHARED`.
 _FAMILIES = (
@@ -54,7 +54,6 @@ _FAMILIES = (
 )
 _SHARED = {"STRING": ("dates", "json_reading")}
 
-SPANNER_ONLY_KINDS = (Kind.NUMERIC, Kind.JSON, Kind.UUID, Kind.INTERVAL)
 
 _WORD_POSITIONS = {
     **dict.fromkeys(("DATE_TRUNC", "TIMESTAMP_TRUNC", "LAST_DAY", "NORMALIZE", "NORMALIZE_AND_CASEFOLD"), 1),
