@@ -160,6 +160,7 @@ def test_key_sets(unchanged, keys, options, expected):
 
 def test_reads_and_queries_that_are_refused(server, unchanged):
     caller = Caller(server.address, unchanged.name)
+    misspelt = {"exclude_replicas": {"replica_selections": [{"location": "europe-wset1"}]}}
     for status, function, arguments, options in [
         ("NOT_FOUND: Column not found in index", caller.read, ("Shelf", "floor"), {"index": "ByCode"}),
         ("NOT_FOUND: Index not found", caller.read, ("Shelf", "id"), {"index": "ByTitle"}),
@@ -170,6 +171,12 @@ def test_reads_and_queries_that_are_refused(server, unchanged):
         ("INVALID_ARGUMENT: data_boost_enabled", caller.read, ("Shelf", "id"), {"data_boost_enabled": True}),
         ("INVALID_ARGUMENT: Unknown isolation", caller.begin, [{"read_write": {}, "isolation_level": 9}], {}),
         ("INVALID_ARGUMENT: REPEATABLE_READ", caller.begin, [{"read_only": {}, "isolation_level": 2}], {}),
+        ("INVALID_ARGUMENT: strong", caller.begin, [{"read_only": {"strong": False}}], {}),
+        ("INVALID_ARGUMENT: Unknown order_by", caller.read, ("Shelf", "id"), {"order_by": 9}),
+        ("INVALID_ARGUMENT: Unknown lock_hint", caller.read, ("Shelf", "id"), {"lock_hint": 9}),
+        ("INVALID_ARGUMENT: Unknown priority", caller.sql, ["SELECT 1"], {"request_options": {"priority": 9}}),
+        ("INVALID_ARGUMENT: Invalid optim", caller.sql, ["SELECT 1"], {"query_options": {"optimizer_version": "x"}}),
+        ("INVALID_ARGUMENT: Unknown region", caller.sql, ["SELECT 1"], {"directed_read_options": misspelt}),
         ("UNIMPLEMENTED: A STRUCT", caller.sql, ["SELECT STRUCT(1)"], {}),
         ("INVALID_ARGUMENT: The ExecuteSqlRequest is larger", caller.sql, ("SELECT @p", None, {"p": "x" * 2**24}), {}),
         ("INVALID_ARGUMENT: DML", caller.sql, ["DELETE Loan WHERE true"], {}),
@@ -179,6 +186,18 @@ def test_reads_and_queries_that_are_refused(server, unchanged):
         ("INVALID_ARGUMENT: Unsupported table hint", caller.sql, ["SELECT id FROM Shelf@{wish=1}"], {}),
     ]:
         assert failure(function, *arguments, **options).startswith(status)
+
+
+@pytest.mark.parametrize("version", ["", "7", "latest", "LATEST_VERSION"])
+def test_any_version_of_the_optimizer_may_be_asked_for(server, unchanged, version):
+    options = {"optimizer_version": version, "optimizer_statistics_package": "auto_20191128_14_47_22UTC"}
+    assert Caller(server.address, unchanged.name).sql("SELECT 1", query_options=options).rows == [(1,)]
+
+
+def test_a_database_must_have_a_known_dialect(world):
+    request = {"parent": world.instance.name, "create_statement": "CREATE DATABASE odd", "database_dialect": 9}
+    with pytest.raises(exceptions.InvalidArgument, match="Unknown database_dialect 9"):
+        world.admin.client.database_admin_api.create_database(request)
 
 
 def test_requests_that_hold_nothing_but_a_session_are_refused(server, unchanged):
@@ -293,6 +312,20 @@ def test_partitioned_dml(library):
     for bad in ("SELECT 1", "INSERT Loan (id, n) VALUES (1, 1)", "DELETE Book WHERE id IN (SELECT id FROM Loan)"):
         with pytest.raises(exceptions.InvalidArgument):
             library.execute_partitioned_dml(bad)
+
+
+def test_a_partitioned_dml_transaction_runs_one_statement_once(server, world):
+    database = world.database("CREATE TABLE Tally (id INT64 PRIMARY KEY, n INT64)")
+    write(database, "insert", "Tally", "id n", (1, 0))
+    caller, increment = Caller(server.address, database.name), "UPDATE Tally SET n = n + 1 WHERE true"
+    first, second = (caller.begin({"partitioned_dml": {}}) for _ in range(2))
+    request = caller.sql_request(increment, first, seqno=1)
+    for call in [caller.stubs.execute_sql.future(request) for _ in range(3)]:
+        assert call.result().stats.row_count_lower_bound == 1
+    for sql, seqno in ((increment, 2), ("DELETE Tally WHERE true", 1)):
+        assert "only one statement" in failure(caller.sql, sql, first, seqno=seqno)
+    caller.sql(increment, second, seqno=1)
+    assert read(database, "Tally", "n") == [(2,)]
 
 
 def test_each_group_of_a_batch_write_stands_alone(library):

@@ -5,7 +5,7 @@ from time import monotonic
 
 import pytest
 from google.api_core import exceptions
-from google.cloud.spanner_v1 import ExecuteSqlRequest, PartialResultSet, ResultSet
+from google.cloud.spanner_v1 import ExecuteSqlRequest, PartialResultSet, ReadRequest, ResultSet
 
 from placemat.rpc.call import Call
 from placemat.runtime import fibers
@@ -71,6 +71,45 @@ def test_a_stream_that_would_come_out_differently_is_not_resumed(server, book):
         for sql in (random, "SELECT 1"):
             assert failure(messages, caller, sql, transaction, resume_token=token).startswith(f"{status}: The stream")
     assert failure(messages, caller, random, resume_token=b"junk").startswith("INVALID_ARGUMENT: resume_token")
+
+
+@pytest.mark.parametrize("is_query", [True, False])
+def test_a_stream_is_not_resumed_after_later_dml(server, book, is_query):
+    caller = Caller(server.address, book.name)
+    transaction = caller.begin()
+
+    def stream(token=b""):
+        if is_query:
+            return messages(caller, EVERYTHING, transaction, resume_token=token)
+        page = {"table": "Page", "columns": ["body"], "key_set": {"all_": True}, "resume_token": token}
+        request = ReadRequest(session=caller.session, transaction={"id": transaction}, **page)
+        return list(caller.stubs.streaming_read(request))
+
+    caller.sql("UPDATE Page SET body = 'earlier' WHERE id = 19", transaction)
+    first, *rest = stream()
+    assert len(stream(first.resume_token)) == len(rest)
+    caller.sql("UPDATE Page SET body = 'later' WHERE id = 19", transaction)
+    assert failure(stream, first.resume_token).startswith("ABORTED: The stream")
+    assert failure(caller.commit, transaction=transaction).startswith("ABORTED")
+
+
+def test_the_rows_that_dml_returns_are_resumed_after_later_dml(server, book):
+    caller = Caller(server.address, book.name)
+    returned = partial(messages, caller, "DELETE Page WHERE id > 0 THEN RETURN body", caller.begin(), seqno=1)
+    first, *rest = returned()
+    caller.sql("DELETE Page WHERE true", returned.args[-1])
+    assert [m.values for m in returned(resume_token=first.resume_token)] == [m.values for m in rest]
+
+
+def test_only_its_own_resumption_may_follow_a_query_marked_as_the_last(server, book):
+    caller = Caller(server.address, book.name)
+    transaction = caller.begin()
+    last = partial(messages, caller, EVERYTHING, transaction, last_statement=True)
+    first, *rest = last()
+    assert len(last(resume_token=first.resume_token)) == len(last()) - 1 == len(rest)
+    for sql in ("SELECT 1", "DELETE Page WHERE true"):
+        assert failure(caller.sql, sql, transaction).startswith("FAILED_PRECONDITION")
+    caller.commit(transaction=transaction)
 
 
 @pytest.mark.parametrize(("method", "kind"), [("ExecuteSql", ResultSet), ("ExecuteStreamingSql", PartialResultSet)])

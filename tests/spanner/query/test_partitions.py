@@ -104,6 +104,16 @@ def test_partitioned_dml_fails_if_another_table_takes_the_name(server, stock):
     assert failure(running.result).startswith("FAILED_PRECONDITION: Another table took the name Item")
 
 
+def test_the_token_of_a_read_is_for_its_columns(server, stock):
+    caller = Caller(server.address, stock.name)
+    snapshot = caller.begin({"read_only": {}})
+    request = {"table": "Item", "columns": ["id"], "key_set": {"all_": True}, "transaction": {"id": snapshot}}
+    token = caller.api.partition_read({"session": caller.session, **request}).partitions[0].partition_token
+    options = {"transaction": snapshot, "partition_token": token}
+    assert caller.read("Item", "id", **options).rows
+    assert failure(caller.read, "Item", "size", **options).startswith("INVALID_ARGUMENT: partition_token")
+
+
 def test_tokens_hold_no_key_that_the_role_cannot_read(server, stock):
     stock.update_ddl(["CREATE ROLE r", "GRANT SELECT(size) ON TABLE Item TO ROLE r"]).result()
 

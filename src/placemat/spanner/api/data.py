@@ -104,6 +104,8 @@ class DataApi:
 
     def begin_transaction(self, request: Message, call: Call) -> bytes:
         with self._scope(request.session, call) as scope:
+            if request.HasField("request_options"):
+                requests.check_enums(request.request_options)
             transaction, response = scope.begin(Options(request.options))
             if request.HasField("mutation_key") and (token := scope.precommit_token(transaction)):
                 response += field(_PRECOMMIT_TAG, token)
@@ -144,6 +146,7 @@ class DataApi:
         with self._scope(request.session, call) as scope:
             if not request.mutation_groups or not all(group.mutations for group in request.mutation_groups):
                 raise InvalidArgument("A batch must have at least one mutation group, and each of them a mutation.")
+            requests.check_enums(request.request_options)
             origin = Origin(request.request_options.transaction_tag, request.exclude_txn_from_change_streams)
             for position, group in enumerate(request.mutation_groups):
                 try:

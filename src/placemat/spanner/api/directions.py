@@ -6,6 +6,7 @@ A partition is up or down as a whole, so there is never a failover for `auto_fai
 from typing import Final
 
 from placemat.geo.directions import Directions, Selection
+from placemat.geo.regions import check_region
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import InvalidArgument
 
@@ -20,4 +21,7 @@ def directions_from(options: Message, caller: str) -> Directions:
         raise InvalidArgument(f"directed_read_options can have at most {_MAX_SELECTIONS} replica selections.")
     if not all(0 <= each.type < len(_TYPES) and (each.type or each.location) for each in selections):
         raise InvalidArgument("Each replica selection must have a location, a type (READ_WRITE or READ_ONLY) or both.")
+    for each in selections:
+        if each.location not in ("", "leader", "non-leader"):
+            check_region(each.location)
     return Directions(caller, includes, tuple(Selection(each.location, _TYPES[each.type]) for each in selections))

@@ -78,5 +78,5 @@ def _fingerprint(request: Message, snapshot: Snapshot) -> int:
     if "sql" in request.DESCRIPTOR.fields_by_name:
         names, values = request.sql, request.params
     else:
-        names, values = f"{request.table} {request.index}", request.key_set
+        names, values = " ".join([request.table, request.index, *request.columns]), request.key_set
     return crc32(f"{snapshot.micros} {names}".encode() + values.SerializeToString(deterministic=True))

@@ -76,6 +76,7 @@ def read(request: Request, scope: Scope) -> Result:
     elif transaction.no_more_statements == LAST_STATEMENT:
         raise FailedPrecondition("Nothing can be read after a statement that was marked as the transaction's last.")
     else:
+        scope.begin_reading(transaction)
         purpose = Purpose.FOR_UPDATE if form.lock_hint == _EXCLUSIVE else Purpose.QUERY
         reader = Reader(transaction.source(purpose), scope.ledger)
     prepared = _prepare(form, reader.layout)

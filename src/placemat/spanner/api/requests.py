@@ -11,6 +11,7 @@ So the parts that vary stay as bytes, and a form goes through the message classe
 checked by whatever reads it.
 """
 
+import re
 from typing import Any, Final, final
 
 from mypy_extensions import i64
@@ -23,6 +24,7 @@ from placemat.spanner.api.values import spanner
 
 _MAX_REMEMBERED: Final = 256
 _MAX_REMEMBERED_BYTES: Final = 4096
+_OPTIMIZER_VERSION: Final = re.compile(r"|0*[1-9][0-9]*|(latest|default)(_version)?", re.IGNORECASE)
 
 # The tags of a Struct's entries, and of their parts.
 _ENTRY_TAG: Final = 0x0A
@@ -43,12 +45,29 @@ def check_size(data: bytes, message: Message, max_bytes: int) -> None:
         raise InvalidArgument(f"The {message.DESCRIPTOR.name} is larger than the limit of {max_bytes >> 20} MiB.")
 
 
+def check_enums(message: Message) -> None:
+    """Refuse a number that the API does not define, in any of a message's own singular fields."""
+    for field, value in message.ListFields():
+        if field.enum_type is not None and value not in field.enum_type.values_by_number:
+            raise InvalidArgument(f"Unknown {field.name} {value}.")
+
+
+def _check_optimizer_version(version: str) -> None:
+    if not _OPTIMIZER_VERSION.fullmatch(version):
+        raise InvalidArgument(f"Invalid optimizer_version {version[:64]!r}: expected a positive integer, or latest.")
+
+
 @final
 class Form:
     """Each attribute has its default in a kind of request that lacks the field."""
 
     def __init__(self, message: Message) -> None:
         given = {field.name: value for field, value in message.ListFields()}
+        check_enums(message)
+        if "request_options" in given:
+            check_enums(message.request_options)
+        if "query_options" in given:
+            _check_optimizer_version(message.query_options.optimizer_version)
         self.message = message
         self.sql: str = given.get("sql", "")
         self.query_mode: int = given.get("query_mode", 0)

@@ -104,6 +104,7 @@ class Scope:
         self.resumed = NO_PROGRESS
         """What the client already has of a stream."""
         self.statistics_edition: int | None = None
+        self._statements_ended = 0
         self.has_answered = False
         """Whether the client can know of a transaction that this call began."""
         self._call = call
@@ -200,9 +201,18 @@ class Scope:
             raise NotFound("Transaction not found: it belongs to another session.")
         return found
 
+    def begin_reading(self, transaction: OpenTransaction) -> None:
+        """A read or a query sees the DML that has ended by now, and so must whatever resumes it."""
+        self._statements_ended = transaction.edits.statements_ended
+        if self.resumed.message_count and self.resumed.statements_ended != self._statements_ended:
+            abort = Aborted("The stream cannot be resumed: its transaction has run DML since it began.")
+            if not transaction.owner.is_sealed:
+                transaction.owner.end(abort)
+            raise abort
+
     def progress(self, message_count: int, checksum: int) -> Progress:
         snapshot_id = self.transactions.id_of(self._selected) if isinstance(self._selected, Snapshot) else b""
-        return Progress(snapshot_id, self.statistics_edition, message_count, checksum)
+        return Progress(snapshot_id, self.statistics_edition, message_count, checksum, b"", self._statements_ended)
 
     def is_first_attempt(self, names_earlier_attempt: bool = False) -> bool:
         """Whether a fault is to abort the transaction that begins now."""

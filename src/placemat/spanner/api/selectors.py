@@ -38,6 +38,8 @@ class Options:
         self.isolation = isolation
         self.retried_id: bytes = message.read_write.multiplexed_session_previous_transaction_id
         read_only = message.read_only
+        if read_only.HasField("strong") and not read_only.strong:
+            raise InvalidArgument("strong must be true if it is set.")
         self.bound: str = read_only.WhichOneof("timestamp_bound") or "strong"
         self.bound_micros = 0 if self.bound == "strong" else micros_of(getattr(read_only, self.bound))
         self.returns_timestamp: bool = read_only.return_read_timestamp

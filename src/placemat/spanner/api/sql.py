@@ -1,5 +1,6 @@
 """SQL requests: binding their parameters, and running them."""
 
+from collections.abc import Iterator
 from functools import partial
 from time import monotonic
 from typing import Any, Final, final
@@ -36,6 +37,7 @@ from placemat.spanner.query.tables import Paths, SqlCatalog, catalog_for
 from placemat.spanner.transactions.read_write import INTERRUPTIONS, LAST_STATEMENT
 from placemat.spanner.transactions.registry import OpenTransaction
 from placemat.spanner.transactions.snapshot import Snapshot
+from placemat.sql.catalog import Row
 from placemat.sql.engine import Change, OutputColumn, Query
 from placemat.sql.types import Type
 
@@ -43,7 +45,6 @@ _NORMAL: Final = 0
 _PLAN: Final = 1
 _PROFILE: Final = 2
 _WITH_STATS: Final = 3
-_LAST_MODE: Final = 4
 _MAX_PARAMETERS: Final = 950
 _MAX_ADVISED_TABLES: Final = 6
 
@@ -72,8 +73,6 @@ class _Prepared:
 def execute(request: Request, scope: Scope) -> Result:
     """Run an ExecuteSqlRequest. The rows of a query are read as the result is consumed."""
     mode, started = request.form.query_mode, monotonic()
-    if not _NORMAL <= mode <= _LAST_MODE:
-        raise InvalidArgument(f"Unknown query_mode {mode}.")
     transaction = scope.select(request)
     part = part_reader(request, transaction, scope) if request.form.partition_token else None
     if transaction is None:
@@ -97,6 +96,8 @@ def execute(request: Request, scope: Scope) -> Result:
         result = _dml_result(heading, _execute_dml(request, statement, values, transaction, scope.ledger, probes))
     elif prepared.reads_stream:
         result = read_stream(request, statement, values, heading, scope)
+    elif isinstance(transaction, OpenTransaction):
+        result = Result(heading, _query_in_read_write(request, statement, values, transaction, scope, probes))
     elif part is None:
         result = Result(heading, run_query(statement, values, transaction, scope.ledger, probes))
     else:
@@ -104,6 +105,24 @@ def execute(request: Request, scope: Scope) -> Result:
     if mode != _NORMAL:
         _add_statistics(result, request.form.message, statement, probes, started, scope)
     return result
+
+
+def _query_in_read_write(
+    request: Request, query: Query, values: list[Any], transaction: OpenTransaction, scope: Scope, probes: Probes | None
+) -> Iterator[list[Row]]:
+    scope.begin_reading(transaction)
+    if not request.form.last_statement:
+        return run_query(query, values, transaction, scope.ledger, probes)
+    digest = _digest(request)
+    if transaction.last_query_digest == digest:  # A client sends it again if its stream breaks.
+        transaction.no_more_statements = None
+    batches = run_query(query, values, transaction, scope.ledger, probes)
+    transaction.no_more_statements, transaction.last_query_digest = LAST_STATEMENT, digest
+    return batches
+
+
+def _digest(request: Request) -> int:
+    return hash((request.form.sql, frozenset(request.parameters().items())))
 
 
 def _add_statistics(
@@ -130,8 +149,10 @@ def _execute_partitioned(request: Request, scope: Scope) -> Result:
 
     transactions = scope.transactions
     scope.note_sql(request.form.sql, bind(transactions.strong_snapshot().layout, Paths.CHEAPEST)[0])
-    origin = Origin(request.form.transaction_tag, transactions.is_excluded(request.transaction.id))
-    row_count = run_partitioned_dml(bind, transactions, scope.ledger, origin)
+    transaction_id = request.transaction.id
+    origin = Origin(request.form.transaction_tag, transactions.is_excluded(transaction_id))
+    run = partial(run_partitioned_dml, bind, transactions, scope.ledger, origin)
+    row_count = transactions.run_partitioned_once(transaction_id, (request.seqno, _digest(request)), run)
     return Result(Heading(()), [], lambda _: spanner.ResultSetStats(row_count_lower_bound=row_count))
 
 

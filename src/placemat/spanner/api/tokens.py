@@ -19,6 +19,8 @@ class Progress(Struct, frozen=True, array_like=True):
     checksum: int = 0
     position: bytes = b""
     """In a change stream, which is not run again from its start."""
+    statements_ended: int = 0
+    """How much of a read-write transaction's DML the stream sees."""
 
 
 NO_PROGRESS: Final = Progress()

@@ -54,6 +54,8 @@ class OpenTransaction(ReadWrite):
         """Set only while a fault aborts those."""
         self.id = msgpack.encode(identity)
         self.precommit_tokens_given = 0
+        self.last_query_digest: int | None = None
+        """Of the query that was marked as its last statement, if one was."""
         self._answers: dict[int, tuple[object, Any]] = {}
         self._last_seqno = -1
 
@@ -79,6 +81,13 @@ class OpenTransaction(ReadWrite):
             return cast(T, answer)
 
 
+class _PartitionedStatement:
+    def __init__(self, request: object) -> None:
+        self.request = request
+        self.running = fibers.Lock()
+        self.row_count: int | None = None
+
+
 class Transactions:
     def __init__(self, shared: Shared, database_id: int, prefix: bytes, stores: Callable[[], Iterable[Store]]) -> None:
         self._shared = shared
@@ -87,6 +96,7 @@ class Transactions:
         self._stores = stores
         self._open: dict[bytes, OpenTransaction] = {}
         self._endings: OrderedDict[bytes, Outcome | StatusError] = OrderedDict()
+        self._partitioned: OrderedDict[bytes, _PartitionedStatement] = OrderedDict()
 
     def latest_layout(self) -> Layout:
         return self._shared.schemas.latest
@@ -116,8 +126,22 @@ class Transactions:
         return msgpack.encode(TransactionId(kind, self._database_id, snapshot.micros))
 
     def begin_partitioned_dml(self, is_excluded: bool) -> bytes:
-        micros = self._shared.timestamps.now()
+        micros = self._shared.timestamps.for_commit()
         return msgpack.encode(TransactionId(IdKind.PARTITIONED_DML, self._database_id, micros, 0, is_excluded))
+
+    def run_partitioned_once(self, partitioned_dml_id: bytes, request: object, run: Callable[[], int]) -> int:
+        """Clients repeat a request whose stream broke. That gets the first count, or runs again if there was none."""
+        statement = self._partitioned.get(partitioned_dml_id)
+        if statement is None:
+            statement = self._partitioned[partitioned_dml_id] = _PartitionedStatement(request)
+            if len(self._partitioned) > _REMEMBERED_ENDINGS:
+                self._partitioned.popitem(last=False)
+        if statement.request != request:
+            raise InvalidArgument("A partitioned DML transaction can run only one statement.")
+        with statement.running:
+            if statement.row_count is None:
+                statement.row_count = run()
+            return statement.row_count
 
     def is_excluded(self, partitioned_dml_id: bytes) -> bool:
         return self._parse(partitioned_dml_id).is_excluded

@@ -15,6 +15,7 @@ from placemat.spanner.admin.descriptions import admin, describe_database
 from placemat.spanner.admin.records import DatabaseRecord
 from placemat.spanner.admin.registry import Registry
 from placemat.spanner.admin.restores import Restore
+from placemat.spanner.api.requests import check_enums
 from placemat.spanner.schema.bundles import descriptor_set
 from placemat.spanner.schema.spelling import spelling
 from placemat.sql.dialect import Dialect
@@ -28,6 +29,7 @@ class DatabaseAdmin:
 
     def create_database(self, request: Message, call: Call) -> Message:
         refuse_unbuilt(request.encryption_config, "kms_key_name", "kms_key_names")
+        check_enums(request)
         is_postgres = request.database_dialect == admin.DatabaseDialect.POSTGRESQL
         dialect = Dialect.POSTGRESQL if is_postgres else Dialect.SPANNER
         with self._registry.changes.begin() as change:
