@@ -124,7 +124,7 @@ def test_a_filter_spares_as_much_through_an_authorized_view(fields, expected):
     table, row_filter = Table(), compiled(fields)
     table.set(HISTORIES)
     view = admin.AuthorizedView.SubsetView(row_prefixes=[b""], family_subsets={"b": {"qualifier_prefixes": [b""]}})
-    [(_, loaded)], *_ = Subset(view).read(table.replica, [WHOLE_TABLE], meant_for=row_filter)
+    [(_, loaded)], *_ = Subset(view, lambda: None).read(table.replica, [WHOLE_TABLE], meant_for=row_filter)
     found = [(c.family.decode(), c.qualifier, c.timestamp // 1000, c.value) for c in row_filter.run(b"row", loaded)]
     assert found == expected
     assert table.store.scanned_bytes < 6 * PIECE_BYTES

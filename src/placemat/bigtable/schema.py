@@ -133,6 +133,10 @@ class TableSchema(Struct, frozen=True):
         """A family that was dropped and made again takes no writes until its old cells are gone."""
         return {name: f for name, f in self.families.items() if _EVERYTHING not in self.retiring.get(name, ())}
 
+    def incarnation_of(self, name: str) -> int | None:
+        """Tells a family from any other that has had its name. None while there is none that takes writes."""
+        return self.emptied_micros.get(name, 0) if name in self.writable_families() else None
+
     def swept(self, commit_micros: int) -> Self:
         """The schema once every cluster has removed what the retiring rules hid."""
         emptied = {name: commit_micros for name, terms in self.retiring.items() if _EVERYTHING in terms}

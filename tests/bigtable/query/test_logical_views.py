@@ -73,3 +73,18 @@ def test_what_is_refused(bigtable, table):
         bigtable.create_table(table_id="taken")
     with pytest.raises(exceptions.InvalidArgument, match="another view"):
         create_index(bigtable, "SELECT _key FROM taken ORDER BY _key")
+
+
+def test_a_prepared_query_expires_with_the_query_of_any_view_beneath_it(bigtable, table):
+    query = f"SELECT a['q'] AS v FROM {table.table_id}"
+    view = create(bigtable, "inner_one", query)
+    outer = create(bigtable, "outer_one", "SELECT v FROM inner_one")
+    prepared = bigtable.raw.prepare_query({"instance_name": INSTANCE, "query": "SELECT v FROM outer_one"})
+    request = {"instance_name": INSTANCE, "prepared_query": prepared.prepared_query}
+    update(bigtable, "deletion_protection", name=view.name)
+    assert list(bigtable.raw.execute_query(request))
+    update(bigtable, "query", name=view.name, query=query.replace("'q'", "'z'"))
+    with pytest.raises(exceptions.FailedPrecondition, match="What it reads has changed"):
+        list(bigtable.raw.execute_query(request))
+    for name in (outer.name, view.name):
+        bigtable.instances.delete_logical_view(name=name)

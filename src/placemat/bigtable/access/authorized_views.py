@@ -9,7 +9,7 @@ from placemat.bigtable.tables import Table, Tables
 from placemat.rpc.host import Host
 from placemat.rpc.limits import check_room
 from placemat.rpc.messages import Message, Package
-from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound
+from placemat.runtime.errors import AlreadyExists, FailedPrecondition, InvalidArgument, NotFound, Unavailable
 from placemat.storage.store import Batch
 
 admin = Package("google.bigtable.admin.v2")
@@ -25,12 +25,13 @@ class AuthorizedViews:
         self._host = host
         self._tables = tables
         self._records = host.catalog.records("bigtable authorized view", bytes)
+        self._subset = lru_cache(256)(self._new_subset)
         tables.deletion_guards.append(self._check_deletable)
         tables.dependents.append(self._delete_all)
 
     def open(self, name: str) -> tuple[Table, Subset]:
         """What a data call reaches through a view."""
-        return self._tables.get(_table_name(name)), _subset(self._stored(name))
+        return self._tables.get(_table_name(name)), self._subset(self._stored(name))
 
     def check_free(self, name: str) -> None:
         """Raise unless a view of this name may be created."""
@@ -74,10 +75,15 @@ class AuthorizedViews:
             raise NotFound(f"Authorized view not found: {name}")
         return stored
 
+    def _new_subset(self, stored: bytes) -> Subset:
+        view = admin.AuthorizedView.FromString(stored)
 
-@lru_cache(256)
-def _subset(stored: bytes) -> Subset:
-    return Subset(admin.AuthorizedView.FromString(stored).subset_view)
+        def check_current() -> None:
+            # Clients resume after UNAVAILABLE, and so get the rest of what the view now shows.
+            if self._stored(view.name) != stored and self.get(view.name).subset_view != view.subset_view:
+                raise Unavailable(f"Authorized view {view.name} has changed since the read began.")
+
+        return Subset(view.subset_view, check_current)
 
 
 def _table_name(view_name: str) -> str:

@@ -37,7 +37,7 @@ _DATA = {
     "PrepareQuery": "instances.executeQuery@instance_name",
     "ExecuteQuery": "instances.executeQuery@instance_name",
 }
-_READING_STREAMS = ("ReadRows", "ReadChangeStream", "ExecuteQuery")
+_READING_STREAMS = ("ReadRows", "SampleRowKeys", "ReadChangeStream", "ExecuteQuery")
 _POLICIES = {
     "GetIamPolicy": "*.getIamPolicy@resource",
     "SetIamPolicy": "*.setIamPolicy@resource",

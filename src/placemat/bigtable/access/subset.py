@@ -4,7 +4,7 @@ Reads and predicates never test a cell for being outside. They get only the cell
 count or size can depend on the rest.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import cast
 
 from placemat.bigtable.replica import Replica, Row
@@ -45,7 +45,10 @@ class Columns:
 
 
 class Subset:
-    def __init__(self, subset_view: Message) -> None:
+    """`check_current` raises once the view shows something else, which ends the reads that are under way."""
+
+    def __init__(self, subset_view: Message, check_current: Callable[[], None]) -> None:
+        self._check_current = check_current
         self._row_prefixes = tuple(subset_view.row_prefixes)
         self._spans = merged([span_of_prefix(prefix) for prefix in self._row_prefixes])
         self.families = {name.encode(): Columns(given) for name, given in subset_view.family_subsets.items()}
@@ -80,7 +83,9 @@ class Subset:
     ) -> Iterator[list[Row]]:
         """`Replica.read`, of a table that holds only what is in the view."""
         needed = self._cells if meant_for is None else self.confine(meant_for)
-        for batch in replica.read(self.clip(spans), reverse, first_limit, meant_for=needed):
+        for number, batch in enumerate(replica.read(self.clip(spans), reverse, first_limit, meant_for=needed)):
+            if number:
+                self._check_current()
             yield [(row_key, inside) for row_key, cells in batch if (inside := self._cells.run(row_key, cells))]
 
     def sample(self, replica: Replica, span: Span, splits: tuple[bytes, ...]) -> Iterator[tuple[bytes, int]]:
@@ -88,6 +93,7 @@ class Subset:
         offset_bytes = 0
         for start, end in self.clip([span]):
             for boundary in [*(split for split in splits if start < split < end), end]:
+                self._check_current()
                 sampled_at_bytes = offset_bytes
                 for batch in self.read(replica, [(start, boundary)]):
                     for row_key, cells in batch:

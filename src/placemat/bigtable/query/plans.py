@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, cast
 from zlib import crc32
 
 import msgspec
+from msgspec.structs import replace
 
 from placemat.bigtable import names
 from placemat.bigtable.query.indexes import view_source
@@ -36,8 +37,16 @@ class _InstanceCatalog(msgspec.Struct, frozen=True):
     logical_views: LogicalViews
     instance_name: str
     generation: int
+    through: tuple[str, ...] = ()
+    """The queries of the logical views that are being expanded."""
 
     def find_table(self, reference: TableReference) -> Source | QueryTable | None:
+        found = self._find(reference)
+        if isinstance(found, Source):
+            found.through = self.through
+        return found
+
+    def _find(self, reference: TableReference) -> Source | QueryTable | None:
         if len(reference.path) != 1:
             return None
         if view := self.views.find(self.instance_name, reference.path[0]):
@@ -47,7 +56,7 @@ class _InstanceCatalog(msgspec.Struct, frozen=True):
         if reference.hints and (table or logical):
             raise InvalidArgument(f"A {'table' if table else 'logical view'} takes no hint {min(reference.hints)}")
         if logical:
-            return QueryTable(reference.path[0], logical.query)
+            return QueryTable(reference.path[0], logical.query, replace(self, through=(*self.through, logical.query)))
         check_argument_types(reference)
         return None if table is None else TableSource(table, shape_of_table(table.schema), reference.arguments)
 
@@ -108,9 +117,9 @@ def sources_of(query: "Query") -> list[Source]:
 
 
 def signature(query: "Query") -> int:
-    """A number that changes if the same text comes to read other tables or families, or to return other columns."""
+    """A number that changes if the same text comes to read other tables, families or views, or has other columns."""
     identities = [cast(Source, use.table).identity(use.named) for use in query.tables]
-    return crc32(msgspec.msgpack.encode([query.columns, identities]))
+    return crc32(msgspec.msgpack.encode([query.columns, identities, [each.through for each in sources_of(query)]]))
 
 
 def _step(node: "PlanNode") -> PlanStep:

@@ -45,6 +45,8 @@ class Source(ABC):
         """The table itself, or the one that the view reads."""
         self.columns = columns
         self.primary_key = key
+        self.through: tuple[str, ...] = ()
+        """The queries of the logical views by which it was reached."""
 
     def identity(self, columns: frozenset[int]) -> list[int]:
         """Tells it, and some of its columns, from earlier ones of the same names."""

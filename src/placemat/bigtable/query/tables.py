@@ -12,6 +12,7 @@ from placemat.bigtable.rows.layout import END_OF_TABLE, Span, is_wide, span_of_k
 from placemat.bigtable.schema import TableSchema
 from placemat.bigtable.tables import Table
 from placemat.bigtable.views.records import TableShape
+from placemat.runtime.errors import FailedPrecondition
 from placemat.sql.catalog import AccessPath, Column, KeyPart, KeyRange, Read, Row, ScanRequest
 from placemat.sql.types import BYTES, INT64, TIMESTAMP, Type, array_of, map_of, struct_of
 from placemat.storage import keys
@@ -103,6 +104,7 @@ class TableSource(Source):
         replica = execution.replica
         rows = replica.rows
         for entries in rows.scan(spans, reverse, first_limit):
+            self._check_families(layout)
             retention, now_micros = replica.retention, replica.clock.now_micros()
             batch: list[Row] = []
             for store_key, stored in entries:
@@ -118,6 +120,16 @@ class TableSource(Source):
                     batch = []
             if batch:
                 yield batch, row_key
+        self._check_families(layout)
+
+    def _check_families(self, reads: Sequence[Read]) -> None:
+        """A query must not take a family that is dropped under it for empty, nor its successor for the same."""
+        planned, present = self._schema, self.table.schema
+        if present is planned:
+            return
+        for name in {self.columns[read.column].name for read in reads if read.column >= self._first_family}:
+            if present.incarnation_of(name) != planned.incarnation_of(name):
+                raise FailedPrecondition(f"Column family {name!r} was dropped while the query was reading it.")
 
 
 def _span_of(key_range: KeyRange) -> Span:
