@@ -1,6 +1,7 @@
 """A database of the PostgreSQL dialect, through Google's client."""
 
 import itertools
+from datetime import timedelta
 from decimal import Decimal
 
 import pytest
@@ -74,6 +75,12 @@ def test_null_comes_last_through_an_index(shop):
     assert query(shop, "SELECT id FROM items /*@ FORCE_INDEX = by_name */ ORDER BY name") == [(3,), (2,), (1,)]
     assert read(shop, "items", "id", spanner_v1.KeySet(keys=[["b"]]), index="by_name") == [(2,)]
     assert read(shop, "items", "id", index="by_name") == [(3,), (2,), (1,)]
+
+
+def test_a_read_from_before_the_creation_is_in_the_dialect_and_finds_no_tables(shop):
+    with shop.snapshot(exact_staleness=timedelta(minutes=30), multi_use=True) as snapshot:
+        tables = "SELECT count(*)::text FROM information_schema.tables WHERE table_schema = 'public'"
+        assert list(snapshot.execute_sql(tables)) == [["0"]]
 
 
 def test_information_schema_is_in_its_postgresql_spelling(shop):

@@ -60,7 +60,7 @@ class Schemas:
             return self.latest
         position = self._position_at(micros)
         since_micros = self._versions[position].micros
-        layout = self._earlier.pop(since_micros, None) or self._lay_out(whole(self._versions[: position + 1]))
+        layout = self._earlier.pop(since_micros, None) or self._lay_out(self._schema_at(position))
         self._earlier[since_micros] = layout
         if len(self._earlier) > _KEPT_LAYOUTS:
             del self._earlier[next(iter(self._earlier))]
@@ -105,13 +105,19 @@ class Schemas:
         """Drop the versions that were out of force by then."""
         position = self._position_at(micros)
         if position > 1:
-            kept = self._difference(self._versions[position].micros, Schema(), whole(self._versions[: position + 1]))
+            kept = self._difference(self._versions[position].micros, Schema(), self._schema_at(position))
             batch = Batch()
             batch.writes = dict.fromkeys(self._space + time_bytes(old.micros) for old in self._versions[1:position])
             batch.put(*entry_of(self._space, kept))
             self._store.commit(batch)
             self._versions[1 : position + 1] = [kept]
             self._earlier.clear()
+
+    def _schema_at(self, position: int) -> Schema:
+        """Before its creation a database is empty, but already has its dialect."""
+        if position:
+            return whole(self._versions[: position + 1])
+        return Schema(dialect=self.latest.schema.dialect, database_id=self.latest.schema.database_id)
 
     def _position_at(self, micros: int) -> int:
         return bisect_right(self._versions, micros, key=lambda version: version.micros) - 1
