@@ -190,6 +190,7 @@ def test_a_newcomer_imports_queries_and_exports(server, tmp_path):
     target = "projects/newcomer/instances/first/databases/stock"
     imported = run("import", target, "Prices", tmp_path / "in.csv", "--key", "shop,sku")
     assert ") PRIMARY KEY (shop, sku)\nImported 2 rows into Prices" in imported.stdout
+    assert run("import", target, "PRICES", tmp_path / "in.csv").stdout.startswith("Imported 2 rows into Prices")
     assert run("sql", "stock", "--format", "csv", "-c", "SELECT SUM(price) s FROM Prices").stdout == "s\n5.5\n"
     assert run("export", "stock", "Prices", tmp_path / "out.csv").stdout.startswith("Exported 2 rows")
     assert (tmp_path / "out.csv").read_text() == "shop,sku,price\nA,1,2.5\nB,1,3.0\n"

@@ -65,7 +65,7 @@ def import_table(
     started = monotonic()
     with _long_job(), session_with(endpoint, target, create=Dialect.SPANNER) as session, _progress() as progress:
         imported = import_file(session, table, file, options, progress, overlap=True)
-    summary = f"Imported {counted(imported.rows, 'row')} into {table} in {monotonic() - started:.1f} s."
+    summary = f"Imported {counted(imported.rows, 'row')} into {imported.table} in {monotonic() - started:.1f} s."
     print(printable("\n".join(filter(None, [imported.created, *imported.notes, summary])), keep="\n"))
 
 

@@ -45,6 +45,7 @@ def import_file(
         account = loader.imported.account(loader.source.unit) if loader else Imported().account("")
         raise type(cause)(f"{cause.message}\n{account}") from None
     imported = loader.imported
+    imported.table = loader.table
     imported.notes = source.notes + imported.bare_rows(source.unit)
     if imported.created and not loader.merges_rows:
         [(kept,)] = session.execute(f"SELECT COUNT(*) FROM {quote(loader.table, session.dialect)}").rows

@@ -21,6 +21,8 @@ _MAX_LISTED = 10
 
 
 class Imported(Struct):
+    table: str = ""
+    """As the database spells it."""
     rows: int = 0
     """Of the file."""
     created: str = ""
