@@ -23,6 +23,7 @@ FOUND = [
     *(("keys", b"keys\n" + key) for key in (b"\x50\xfe\x00\x01", b"\x40\x01", b"\x41", b"\x41\x50a\x00\x01")),
     ("wire", f"{READ}\n".encode() + serialized(READ, table_name=TABLE) + MASK + EMPTY_MASK),
     ("wire", f"{READ}\n".encode() + serialized(READ, table_name=TABLE) + b"\x1a\x06\x60\x80\x80\x80\x80\x10"),
+    ("sql", b"spanner\nSELECT ERROR('')"),
     ("keys", b"prepared_query\n\x01"),
     ("keys", b"prepared_query\n" + msgpack.encode([INSTANCE, "SELECT @p", {"p": {"kind": "ARRAY"}}, 0, 2**62])),
 ]

@@ -46,7 +46,8 @@ class Loop(VirtualLoop):
 
 
 def check_status(error):
-    if error and (error.code in _NEVER_THE_CALLERS_FAULT or not error.message):
+    """Every error must name a cause, but for the OUT_OF_RANGE of a query that says ERROR('')."""
+    if error and (error.code in _NEVER_THE_CALLERS_FAULT or not (error.message or error.code == Code.OUT_OF_RANGE)):
         raise error
 
 

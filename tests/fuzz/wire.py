@@ -83,10 +83,13 @@ def _effect_of(method, data, server):
         for name, entries in server.disk.contents.items()
         for entry in entries.items() - before.get(name, {}).items()
     }
-    return [_untimed(response) for response in answer], stored
+    return [_essence(response) for response in answer], stored
 
 
-def _untimed(response):
+def _essence(response):
+    """Without times, and without the cause of a BatchWrite group's failure: it may name any one of several faults."""
+    if response.DESCRIPTOR.name == "BatchWriteResponse" and response.status.code:
+        response.ClearField("status")
     for name in {"request_stats", "stats", "heartbeat"} & set(response.DESCRIPTOR.fields_by_name):
         response.ClearField(name)
     return response.SerializeToString(deterministic=True)
