@@ -7,15 +7,14 @@ from bench.harness.figures import Figure
 from bench.harness.programs import BenchmarkError, Job, run_job, scratch_folder
 from bench.harness.run import Run
 from bench.parts.sweep.site import Site, expect
-from bench.parts.sweep.tables import Table, cell, new_instance, random_key
+from bench.parts.sweep.tables import STREAMED, Table, cell, new_instance, random_key
 from placemat.client.grpc_channel import GrpcChannel
 
 _WRITES_PER_SECOND = 2_000
 _REGIONS = ("us-east4", "europe-west1", "asia-east1")
-_STREAMED: dict[str, Any] = {"change_stream_config": {"retention_period": {"seconds": 86_400}}}
 _SET_UPS = {
     "One cluster": (1, {}),
-    "One cluster, with a change stream": (1, _STREAMED),
+    "One cluster, with a change stream": (1, STREAMED),
     "Two clusters": (2, {}),
     "Three clusters": (3, {}),
 }

@@ -14,6 +14,7 @@ Mutation = dict[str, Any]
 
 _SUM: dict[str, Any] = {"value_type": {"aggregate_type": {"input_type": {"int64_type": {}}, "sum": {}}}}
 FAMILIES = {"f": {}, "newest": {"gc_rule": {"max_num_versions": 1}}, "sum": _SUM}
+STREAMED: dict[str, Any] = {"change_stream_config": {"retention_period": {"seconds": 86_400}}}
 _BATCH_ROWS = 1000
 _BATCH_BYTES = 4 << 20
 

@@ -19,7 +19,7 @@ from placemat.bigtable.edits import DELETE_ROW, TOKEN, UNREPLICATED, Edit, RowCh
 from placemat.bigtable.replica import Replica
 from placemat.bigtable.tables import Table
 from placemat.runtime import fibers
-from placemat.runtime.errors import FailedPrecondition, InvalidArgument, Unavailable
+from placemat.runtime.errors import FailedPrecondition, InvalidArgument
 
 NEVER = (1 << 63) - 1
 
@@ -165,8 +165,7 @@ class Reader:
     def _check_readable(self) -> None:
         table, replica = self._table, self._replica
         replica.rows.check_exists()
-        if replica.cluster.number in table.instance.down:
-            raise Unavailable(f"Cluster {replica.cluster.id} is down.")
+        table.instance.check_up(replica.cluster)
         if _identity(table, replica) != self._stream:
             raise FailedPrecondition(f"The change stream of table {table.name} was disabled while it was being read.")
         if self._place[0] < window_of(table, replica).first_position:

@@ -11,7 +11,7 @@ from placemat.rpc.call import Call
 from placemat.rpc.host import Host
 from placemat.rpc.limits import check_room
 from placemat.runtime.clock import Clock
-from placemat.runtime.errors import InvalidArgument, NotFound
+from placemat.runtime.errors import InvalidArgument, NotFound, Unavailable
 from placemat.storage.store import Batch
 
 DEFAULT_PROFILE = "default"
@@ -58,6 +58,10 @@ class Instance:
         if not load.period_start_micros <= now_micros < load.period_end_micros:
             load.advance(now_micros)
         return load
+
+    def check_up(self, cluster: Cluster) -> None:
+        if cluster.number in self.down:
+            raise Unavailable(f"Cluster {cluster.id} is down.")
 
     def is_cut_off(self, cluster: Cluster) -> bool:
         return cluster.number in self.down or cluster.number in self.isolated

@@ -2,9 +2,13 @@
 
 from msgspec import Struct
 
-from placemat.geo.regions import round_trip_ms
+from placemat.geo.regions import check_region, round_trip_ms
 from placemat.geo.replicas import ReplicaSet
 from placemat.runtime.errors import FailedPrecondition
+
+
+def check_location(location: str) -> str:
+    return location if location in ("leader", "non-leader") else check_region(location)
 
 
 class Selection(Struct, frozen=True):

@@ -40,6 +40,11 @@ class Depot(Rig):
             emptying.delete_range(b"\xfe", b"\xff")
             store.commit(emptying)
 
+    def open_scan(self):
+        snapshot = self.database.transactions.strong_snapshot()
+        query = self.database.engine.prepare("SELECT * FROM Part", catalog_for(snapshot.layout, "us-east4"))
+        return run_query(query, [], snapshot, Ledger("us-east4"))
+
     def query(self, sql, *values, snapshot=None):
         snapshot = snapshot or self.database.transactions.strong_snapshot()
         catalog = catalog_for(snapshot.layout, "us-east4", statistics=self.database.statistics.edition())
@@ -100,9 +105,7 @@ def test_a_sieve_does_not_make_a_subquery_scan_again_for_each_outer_row():
 @on_fiber
 def test_a_long_scan_yields_nothing_more_once_its_snapshot_has_expired():
     depot = Depot()
-    snapshot = depot.database.transactions.strong_snapshot()
-    query = depot.database.engine.prepare("SELECT * FROM Part", catalog_for(snapshot.layout, "us-east4"))
-    batches = run_query(query, [], snapshot, Ledger("us-east4"))
+    batches = depot.open_scan()
     next(batches)
     next(batches)
     depot.put(*[(*row[:4], "later") for row in depot.rows], table="Part")
@@ -159,9 +162,7 @@ def test_a_long_scan_in_a_transaction_claims_even_the_rows_that_its_sieve_drops(
 @on_fiber
 def test_a_long_scan_does_not_end_as_if_whole_once_its_database_is_dropped():
     depot = Depot()
-    snapshot = depot.database.transactions.strong_snapshot()
-    query = depot.database.engine.prepare("SELECT * FROM Part", catalog_for(snapshot.layout, "us-east4"))
-    batches = run_query(query, [], snapshot, Ledger("us-east4"))
+    batches = depot.open_scan()
     next(batches)
     depot.database.close()
     with pytest.raises(NotFound, match="Database not found"):

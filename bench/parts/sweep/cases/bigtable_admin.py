@@ -1,14 +1,12 @@
 """Bigtable's admin API, replication, change streams and backups."""
 
 import time
-from typing import Any
 
 from bench.parts.sweep.case import CONSTANT, LINEAR, case
 from bench.parts.sweep.site import Site, expect
-from bench.parts.sweep.tables import Table, cell, cluster, key, new_instance, random_key
+from bench.parts.sweep.tables import STREAMED, Table, cell, cluster, key, new_instance, random_key
 from placemat.rpc.services import BIGTABLE_INSTANCE_ADMIN, TABLE_ADMIN
 
-_STREAMED: dict[str, Any] = {"change_stream_config": {"retention_period": {"seconds": 86_400}}}
 _REGIONS = ("us-east4", "europe-west1")
 
 
@@ -98,7 +96,7 @@ def _changes_since(table: Table, start: dict[str, int]) -> int:
 
 @case(500, "changes", LINEAR, CONSTANT)
 def change_stream(site: Site, n: int) -> None:
-    table, start = Table(site, **_STREAMED), _now()
+    table, start = Table(site, **STREAMED), _now()
     with site.measured():
         table.fill(n).call("GenerateInitialChangeStreamPartitions")
         expect(_changes_since(table, start), n)
@@ -106,7 +104,7 @@ def change_stream(site: Site, n: int) -> None:
 
 @case(50, "earlier commits", CONSTANT)
 def change_stream_tail(site: Site, n: int) -> None:
-    table = Table(site, **_STREAMED).write(((key(number), [cell()]) for number in range(n * 10)), batch_rows=10)
+    table = Table(site, **STREAMED).write(((key(number), [cell()]) for number in range(n * 10)), batch_rows=10)
     start = _now()
     table.fill(1)
     with site.measured():

@@ -29,7 +29,6 @@ from placemat.runtime.errors import (
     NotFound,
     ResourceExhausted,
     StatusError,
-    Unavailable,
 )
 from placemat.storage import copies
 from placemat.storage.copies import Area, Snapshot
@@ -187,9 +186,9 @@ class Backups:
         return self._instances.get(instance_name).cluster(cluster_id)
 
     def _check_up(self, cluster_name: str) -> None:
-        cluster = self._cluster(cluster_name)
-        if cluster.number in self._instances.get(names.split_name(cluster_name, "clusters")[0]).down:
-            raise Unavailable(f"Cluster {cluster.id} is down.")
+        instance_name, cluster_id = names.split_name(cluster_name, "clusters")
+        instance = self._instances.get(instance_name)
+        instance.check_up(instance.cluster(cluster_id))
 
     # What may be made and deleted
 

@@ -125,7 +125,7 @@ class Design:
         followed = [each for each in layout.homes if any(each in homes for homes in found)] or [home]
         scanned = [own or (followed if scan.follows_rows else [home]) for scan, own in zip(scans, found, strict=True)]
         written = [home]
-        if paths and mutations and (table := table_called(self.schema, mutations[0].table)).placed:
+        if paths and mutations and (table := rules.table_called(self.schema, mutations[0].table)).placed:
             is_target = [path.request.for_update and path.visit.keyspace.table.id == table.id for path in paths]
             written = next(compress(scanned, is_target), followed)
         source = Specimens(layout, ReadMode.LOCKING if mutations else calls.mode, written, self._before(mutations))
@@ -210,7 +210,7 @@ class Design:
 
     def _columns(self, mutation: MutationShape) -> list[Column]:
         """Those that a write gives a value, itself or through the schema."""
-        table = table_called(self.schema, mutation.table)
+        table = rules.table_called(self.schema, mutation.table)
         ids = {rules.column_named(table, name).id for name in mutation.columns}
         if mutation.kind != "update":
             ids.update(each.id for each in table.columns if each.not_null or each.has_default or each.generated)
@@ -224,7 +224,7 @@ class Design:
         """Set the specimens up so that each mutation is allowed, and changes every column that it can."""
         before: dict[int, int | None] = {}
         for mutation in mutations:
-            table = table_called(self.schema, mutation.table)
+            table = rules.table_called(self.schema, mutation.table)
             if mutation.kind == "delete":
                 before.update(dict.fromkeys(_obstacles(self.schema, table)))
             elif mutation.kind not in ("update", "move"):
@@ -250,7 +250,7 @@ class Design:
         reader.ledger.commit(written if is_dml else written | checks.visited)
 
     def _mutation(self, shape: MutationShape, home: Home) -> Mutation:
-        table = table_called(self.layout.schema, shape.table)
+        table = rules.table_called(self.layout.schema, shape.table)
         row, keyspace = specimen(table, home), self.layout.rows(table)
         if shape.kind == "delete":
             return Delete(table, [spans.under(keyspace, keyspace.key_values(row))])
@@ -262,11 +262,6 @@ class Design:
         columns = self._columns(shape)
         kind = WriteKind.UPDATE if shape.kind == "update" else WriteKind.INSERT_OR_UPDATE
         return Write(kind, table, columns, [tuple(row[column.id] for column in columns)])
-
-
-def table_called(schema: Schema, name: str) -> Table:
-    """Unlike DDL, a call may use a synonym."""
-    return rules.found(schema.find_table(name), "Table", name)
 
 
 def _scans(node: PlanNode) -> Iterator[_Scan]:
@@ -285,7 +280,7 @@ def _scan(path: Path, reader: Reader, homes: Sequence[Home]) -> None:
 
 def _read(shape: ReadShape, reader: Reader, home: Home) -> None:
     layout = reader.layout
-    table = table_called(layout.schema, shape.table)
+    table = rules.table_called(layout.schema, shape.table)
     keyspace = layout.rows(table)
     if shape.index is not None:
         index = layout.schema.find_index(shape.index)

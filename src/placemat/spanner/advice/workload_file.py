@@ -7,12 +7,11 @@ import msgspec
 from msgspec import Meta, Struct
 from msgspec.structs import replace
 
-from placemat.geo.directions import Directions, Selection
+from placemat.geo.directions import Directions, Selection, check_location
 from placemat.geo.ledger import ReadMode
 from placemat.geo.regions import check_region
 from placemat.runtime.errors import InvalidArgument, NotFound
 from placemat.spanner.advice.record import MAX_ENTRIES
-from placemat.spanner.advice.rehearsal import table_called
 from placemat.spanner.advice.workload import (
     Calls,
     CommitShape,
@@ -115,16 +114,14 @@ def _directions(statement: _Statement, caller: str) -> Directions | None:
             "Invalid workload file: only a strong or stale read can include or exclude replicas, and it cannot do both."
         )
     selections = [
-        Selection(type=word)
-        if word in ("READ_WRITE", "READ_ONLY")
-        else Selection(word if word in ("leader", "non-leader") else check_region(word))
+        Selection(type=word) if word in ("READ_WRITE", "READ_ONLY") else Selection(check_location(word))
         for word in included or excluded
     ]
     return Directions(caller, bool(included), tuple(selections))
 
 
 def _user_table(schema: Schema, name: str) -> Table:
-    return rules.user_table_named(schema, table_called(schema, name).name)
+    return rules.user_table_named(schema, rules.table_called(schema, name).name)
 
 
 def _commit(mutation: _Mutation, schema: Schema) -> CommitShape:

@@ -5,8 +5,7 @@ A partition is up or down as a whole, so there is never a failover for `auto_fai
 
 from typing import Final
 
-from placemat.geo.directions import Directions, Selection
-from placemat.geo.regions import check_region
+from placemat.geo.directions import Directions, Selection, check_location
 from placemat.rpc.messages import Message
 from placemat.runtime.errors import InvalidArgument
 
@@ -22,6 +21,6 @@ def directions_from(options: Message, caller: str) -> Directions:
     if not all(0 <= each.type < len(_TYPES) and (each.type or each.location) for each in selections):
         raise InvalidArgument("Each replica selection must have a location, a type (READ_WRITE or READ_ONLY) or both.")
     for each in selections:
-        if each.location not in ("", "leader", "non-leader"):
-            check_region(each.location)
+        if each.location:
+            check_location(each.location)
     return Directions(caller, includes, tuple(Selection(each.location, _TYPES[each.type]) for each in selections))

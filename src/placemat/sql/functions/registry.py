@@ -54,7 +54,6 @@ _FAMILIES = (
 )
 _SHARED = {"STRING": ("dates", "json_reading")}
 
-
 _WORD_POSITIONS = {
     **dict.fromkeys(("DATE_TRUNC", "TIMESTAMP_TRUNC", "LAST_DAY", "NORMALIZE", "NORMALIZE_AND_CASEFOLD"), 1),
     **dict.fromkeys(("DATE_DIFF", "TIMESTAMP_DIFF"), 2),

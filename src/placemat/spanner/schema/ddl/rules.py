@@ -85,8 +85,13 @@ def namespace_named(schema: Schema, name: str) -> model.Namespace:
     return found(schema.find_namespace(name), "Schema", name)
 
 
+def table_called(schema: Schema, name: str) -> Table:
+    """By its name or its synonym, as a call may have it."""
+    return found(schema.find_table(name), "Table", name)
+
+
 def table_named(schema: Schema, name: str) -> Table:
-    table = found(schema.find_table(name), "Table", name)
+    table = table_called(schema, name)
     if table.name.lower() != name.lower():
         raise NotFound(f"Table not found: {name}. That is a synonym of {table.name}, and DDL cannot use synonyms.")
     return table
